@@ -1,0 +1,133 @@
+//! The global allocator. Runs in the allocator hook.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use stackspy_stacks::native::Registers;
+
+use crate::hook::{self, Request};
+
+/// A global allocator that forwards to another one, and records while a scope is open.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {}
+/// ```
+///
+/// It changes no layout and adds no header. While nothing records, a call costs one more load and
+/// branch. If the program has several wrapping allocators, make this the outermost.
+#[derive(Debug, Default)]
+pub struct Allocator<A = System> {
+    inner: A,
+}
+
+impl Allocator {
+    /// Wraps the system allocator.
+    pub const fn system() -> Self {
+        Self::new(System)
+    }
+}
+
+impl<A> Allocator<A> {
+    /// Wraps any allocator.
+    pub const fn new(inner: A) -> Self {
+        Self { inner }
+    }
+
+    /// The allocator inside.
+    pub const fn inner(&self) -> &A {
+        &self.inner
+    }
+}
+
+// SAFETY: Each method calls the inner allocator's once, with the caller's arguments, and returns
+// its result. The hook never unwinds and never touches the blocks.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on.
+        unsafe {
+            if hook::is_armed() && !hook::skips(layout.size()) {
+                return self.alloc_recorded(layout);
+            }
+            self.inner.alloc(layout)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on.
+        unsafe {
+            if hook::is_armed() && !hook::skips(layout.size()) {
+                return self.alloc_zeroed_recorded(layout);
+            }
+            self.inner.alloc_zeroed(layout)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on.
+        unsafe {
+            if hook::is_armed() && (hook::follows(block) || !hook::skips(new_size)) {
+                return self.realloc_recorded(block, layout, new_size);
+            }
+            self.inner.realloc(block, layout, new_size)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: The caller's promises are passed on.
+        unsafe {
+            if hook::is_armed() && hook::follows(block) {
+                return self.dealloc_recorded(block, layout);
+            }
+            self.inner.dealloc(block, layout);
+        }
+    }
+}
+
+/// Out of line, so that the idle path stays a jump and each stack starts in a frame of ours.
+/// They have the contracts of the methods that call them.
+impl<A: GlobalAlloc> Allocator<A> {
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_recorded(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on.
+        let block = unsafe { self.inner.alloc(layout) };
+        hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
+        block
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_zeroed_recorded(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on.
+        let block = unsafe { self.inner.alloc_zeroed(layout) };
+        hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
+        block
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_recorded(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // Before the call, since another thread may be given the old address right after it.
+        let struck = hook::resizing(old as usize);
+        // SAFETY: The caller's promises are passed on.
+        let block = unsafe { self.inner.realloc(old, layout, new_size) };
+        if let Some(struck) = struck {
+            hook::resized(struck, old as usize, layout.size(), !block.is_null());
+        }
+        hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
+        block
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
+        hook::freeing(block as usize, layout.size());
+        // SAFETY: The caller's promises are passed on.
+        unsafe { self.inner.dealloc(block, layout) }
+    }
+}

@@ -1,0 +1,51 @@
+//! Remembers what each check allocated when it last passed, to explain its next failure.
+//! Trouble with these files is ignored, since they never affect a verdict.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use stackspy_report::Metric;
+use stackspy_stacks::process::{self, ProcessLock};
+
+use super::record::Record;
+use crate::AllocReport;
+
+/// A check in a loop gets a history for this many rounds.
+const MOST_ROUNDS: u32 = 64;
+
+/// How often each check has run in this process.
+static ROUNDS: ProcessLock<BTreeMap<u64, u32>> = ProcessLock::new();
+
+pub(super) struct History(Option<PathBuf>);
+
+impl History {
+    /// The next history of a check, known by the function around its closure, by its name and by
+    /// the test that runs it.
+    pub(super) fn of_check(closure: &str, name: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (closure, name, crate::hook::thread_name()).hash(&mut hasher);
+        let check = hasher.finish();
+        let round =
+            *ROUNDS.lock().entry(check).and_modify(|n| *n = n.saturating_add(1)).or_default();
+        let program = (round < MOST_ROUNDS).then(std::env::current_exe).and_then(Result::ok);
+        Self(program.map(|program| {
+            let file = format!("{}-{check:016x}-{round}.toml", process::program_name());
+            program.with_file_name("stackspy-history").join(file)
+        }))
+    }
+
+    pub(super) fn read(&self) -> Option<Record> {
+        Record::read(self.0.as_ref()?).ok()
+    }
+
+    /// Names the sites and rewrites the file, but only if the totals have changed.
+    pub(super) fn update(&self, report: &AllocReport) {
+        let totals = [Metric::Allocations, Metric::Bytes].map(|metric| report.total(metric));
+        if let Some(path) = &self.0
+            && self.read().is_none_or(|old| [old.allocations, old.bytes] != totals)
+        {
+            let _ = Record::of(report).write(path);
+        }
+    }
+}

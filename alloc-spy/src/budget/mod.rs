@@ -1,0 +1,216 @@
+//! Allocation limits for tests.
+
+mod baseline;
+mod failure;
+mod history;
+mod record;
+
+use std::fmt;
+use std::panic::Location;
+
+use stackspy_report::gate::Quiet;
+use stackspy_report::model::Extent;
+use stackspy_report::unrecorded;
+
+use self::failure::{Bound, Excess};
+use self::history::History;
+use crate::builder::Settings;
+use crate::{AllocReport, AllocSpy};
+
+/// Limits on what a closure may allocate. It is enforced whatever the environment says.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {
+/// use stackspy::Budget;
+///
+/// let text = Budget::new().max_allocations(1).max_bytes(64).check(|| "hello".to_uppercase());
+/// Budget::zero().check(|| text.len());
+/// assert!(Budget::zero().try_check(|| std::hint::black_box(text.clone())).is_err());
+/// # }
+/// ```
+///
+/// A failure says what changed since the check last passed on this machine. That history is kept
+/// beside the test binary, and never affects a verdict.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a budget does nothing until `check` is called"]
+pub struct Budget {
+    plan: Quiet<Plan>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Plan {
+    name: String,
+    limits: Vec<(Bound, u64)>,
+    all_threads: bool,
+    baseline: Option<String>,
+    tolerance_percent: f64,
+}
+
+impl Budget {
+    /// A budget without limits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A budget that allows no allocation.
+    pub fn zero() -> Self {
+        Self::new().max_allocations(0)
+    }
+
+    /// Names the budget in its failure, and keeps its history apart. For table-driven tests.
+    pub fn name(mut self, name: &str) -> Self {
+        unrecorded(|| self.plan.name = name.to_owned());
+        self
+    }
+
+    /// Allows at most this many allocations, reallocations included.
+    pub fn max_allocations(self, count: u64) -> Self {
+        self.limit(Bound::MaxAllocations, count)
+    }
+
+    /// Demands just this many allocations, so that a saving is noticed and locked in too.
+    pub fn exact_allocations(self, count: u64) -> Self {
+        self.limit(Bound::ExactAllocations, count)
+    }
+
+    /// Allows at most this many bytes to be asked for in all.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        self.limit(Bound::MaxBytes, bytes)
+    }
+
+    /// Allows at most this many of the closure's bytes to be alive at once.
+    pub fn max_peak_bytes(self, bytes: u64) -> Self {
+        self.limit(Bound::MaxPeakBytes, bytes)
+    }
+
+    /// Allows at most this many of the closure's bytes to outlive it, its result included.
+    pub fn max_live_bytes(self, bytes: u64) -> Self {
+        self.limit(Bound::MaxLiveBytes, bytes)
+    }
+
+    fn limit(mut self, bound: Bound, limit: u64) -> Self {
+        self.plan.limits.retain(|&(earlier, _)| earlier != bound);
+        unrecorded(|| self.plan.limits.push((bound, limit)));
+        self
+    }
+
+    /// Counts every thread of the process, other tests included. To count only the closure's
+    /// own workers, let them enter [`ScopeHandle::current`](crate::ScopeHandle::current).
+    pub fn all_threads(mut self, all: bool) -> Self {
+        self.plan.all_threads = all;
+        self
+    }
+
+    /// Allows no more allocations and bytes than the file `baselines/NAME.debug.toml` (or
+    /// `.release.toml`) beside the test's source. `STACKSPY_UPDATE=1` writes that file.
+    pub fn baseline(mut self, name: &str) -> Self {
+        unrecorded(|| self.plan.baseline = Some(name.to_owned()));
+        self
+    }
+
+    /// Lets the totals exceed the baseline by this many percent. The default is 0.
+    pub fn tolerance_percent(mut self, percent: f64) -> Self {
+        self.plan.tolerance_percent = percent;
+        self
+    }
+
+    /// Runs `work` and returns its result.
+    ///
+    /// # Panics
+    /// At the caller's line, if `work` breaks the budget or the budget cannot be checked.
+    #[track_caller]
+    pub fn check<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.try_check(work) {
+            Ok(result) => result,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Like [`check`](Self::check), but runs `work` once unrecorded first, so that lazy statics
+    /// and thread-locals are in place.
+    #[track_caller]
+    pub fn check_warm<T>(&self, mut work: impl FnMut() -> T) -> T {
+        unrecorded(|| drop(work()));
+        self.check(work)
+    }
+
+    /// Like [`check`](Self::check), but returns the failure.
+    #[track_caller]
+    pub fn try_check<T, F: FnOnce() -> T>(&self, work: F) -> Result<T, BudgetError> {
+        let caller = Location::caller();
+        let measured = AllocSpy::around(unrecorded(|| self.plan.settings()), work);
+        let (result, report) =
+            measured.map_err(|error| unrecorded(|| BudgetError::new(error.to_string(), None)))?;
+        // The closure's type names the function around it, which stays when lines move.
+        match unrecorded(|| self.plan.judge(&report, caller, std::any::type_name::<F>())) {
+            Ok(()) => Ok(result),
+            Err(message) => Err(unrecorded(|| BudgetError::new(message, Some(report)))),
+        }
+    }
+}
+
+impl Plan {
+    fn settings(&self) -> Settings {
+        let mut settings = Settings {
+            extent: if self.all_threads { Extent::AllThreads } else { Extent::ThisThread },
+            live: Some(self.limits.iter().any(|(bound, _)| bound.needs_live_heap())),
+            // The frames that label a one-time initialiser may lie far out.
+            whole_stacks: true,
+            ..Settings::exact(if self.name.is_empty() { "budget" } else { &self.name })
+        }
+        .with_environment();
+        // Baselines and the history must not depend on what some run was asked to show.
+        settings.selection = Default::default();
+        settings.presentation.filter = Default::default();
+        settings
+    }
+
+    fn judge(&self, report: &AllocReport, caller: &Location, closure: &str) -> Result<(), String> {
+        let broken =
+            self.limits.iter().filter_map(|&(bound, limit)| Excess::of(bound, limit, report));
+        let broken: Vec<Excess> = broken.collect();
+        let history = History::of_check(closure, &self.name);
+        if !broken.is_empty() {
+            return Err(failure::over_budget(&self.name, &broken, report, history.read()));
+        }
+        match &self.baseline {
+            Some(name) => baseline::check(name, self.tolerance_percent, report, caller),
+            None => Ok(()),
+        }
+        .inspect(|()| history.update(report))
+    }
+}
+
+/// A budget was broken, or could not be checked. It prints as the message of a failing test.
+#[derive(Clone)]
+pub struct BudgetError {
+    message: Quiet<String>,
+    report: Quiet<Option<Box<AllocReport>>>,
+}
+
+impl BudgetError {
+    fn new(message: String, report: Option<AllocReport>) -> Self {
+        Self { message: Quiet(message), report: Quiet(report.map(Box::new)) }
+    }
+
+    /// What the closure allocated; `None` if stackspy is not the global allocator.
+    pub fn report(&self) -> Option<&AllocReport> {
+        self.report.as_deref()
+    }
+}
+
+impl fmt::Display for BudgetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message.trim_end())
+    }
+}
+
+/// The same as `Display`, because that is what `unwrap` and a test that returns an error print.
+impl fmt::Debug for BudgetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for BudgetError {}

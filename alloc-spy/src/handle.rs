@@ -1,0 +1,141 @@
+//! Carries scopes to other threads and into futures.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::Arc;
+
+use stackspy_report::gate::{self, Gate, Quiet};
+use stackspy_report::model::Extent;
+use stackspy_report::unrecorded;
+
+use crate::builder::Settings;
+use crate::scope::{OpenScope, Scope};
+use crate::{AllocReport, hook};
+
+/// Lets other threads and futures count toward a scope and the scopes around it.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {
+/// let ((), report) = stackspy::measure(|| {
+///     let handle = stackspy::ScopeHandle::current();
+///     std::thread::scope(|threads| {
+///         threads.spawn(|| {
+///             let _entered = handle.enter();
+///             std::hint::black_box(vec![0u8; 1 << 20]);
+///         });
+///     });
+/// });
+/// assert!(report.bytes() >= 1 << 20);
+/// # }
+/// ```
+///
+/// A handle does not keep its scopes open. Once they have ended, it does nothing.
+#[derive(Clone, Default)]
+pub struct ScopeHandle {
+    /// Outermost first.
+    scopes: Quiet<Vec<Arc<Scope>>>,
+}
+
+impl ScopeHandle {
+    /// The scopes that record on this thread now, those of `measure` and `Budget` included.
+    pub fn current() -> Self {
+        let entered = |recorder: &mut crate::recorder::Recorder, is_counting| {
+            if is_counting { recorder.entered() } else { Vec::new() }
+        };
+        let scopes = hook::is_armed().then(|| hook::with_recorder(entered)).flatten();
+        Self { scopes: Quiet(scopes.unwrap_or_default()) }
+    }
+
+    pub(crate) fn and(mut self, inner: &Arc<Scope>) -> Self {
+        unrecorded(|| self.scopes.push(inner.clone()));
+        self
+    }
+
+    /// Counts this thread toward the scopes until the guard is dropped. A thread that already
+    /// counts toward one is not counted twice.
+    pub fn enter(&self) -> Entered {
+        Entered::new(&self.scopes, false)
+    }
+
+    /// Counts `future` toward the scopes, on whichever thread polls it, and nothing between polls.
+    pub fn wrap<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        let handle = self.clone();
+        async move {
+            let mut future = pin!(future);
+            poll_fn(|context| {
+                let _entered = handle.enter();
+                future.as_mut().poll(context)
+            })
+            .await
+        }
+    }
+}
+
+impl fmt::Debug for ScopeHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.scopes.iter().map(|scope| &scope.settings.name)).finish()
+    }
+}
+
+/// Counts its thread toward some scopes until it is dropped. See [`ScopeHandle::enter`].
+#[derive(Debug)]
+#[must_use = "the thread leaves the scope when this is dropped"]
+pub struct Entered {
+    handle: ScopeHandle,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Entered {
+    fn new(scopes: &[Arc<Scope>], hides_outer: bool) -> Self {
+        let enter = |recorder: &mut crate::recorder::Recorder, _| {
+            scopes.iter().for_each(|scope| recorder.enter(scope, hides_outer));
+            scopes.to_vec()
+        };
+        let scopes = (!scopes.is_empty()).then(|| hook::with_recorder(enter)).flatten();
+        let handle = ScopeHandle { scopes: Quiet(scopes.unwrap_or_default()) };
+        Self { handle, _this_thread: PhantomData }
+    }
+
+    pub(crate) fn nothing() -> Self {
+        Self::new(&[], false)
+    }
+
+    /// Enters the last scope of the handle, which this thread has just opened.
+    pub(crate) fn innermost(handle: &ScopeHandle) -> Self {
+        let innermost = &handle.scopes[handle.scopes.len().saturating_sub(1)..];
+        Self::new(innermost, gate::current() == Gate::Paused)
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        let scopes = &self.handle.scopes;
+        if !scopes.is_empty() {
+            hook::with_recorder(|recorder, _| {
+                scopes.iter().for_each(|scope| recorder.leave(scope))
+            });
+        }
+    }
+}
+
+/// Like [`measure`](crate::measure), for a future: it counts what the future allocates while it
+/// is polled, on any thread, and not the tasks that run in between. It needs no runtime.
+///
+/// # Panics
+/// If stackspy is not the global allocator.
+#[track_caller]
+pub fn measure_future<F: Future>(future: F) -> impl Future<Output = (F::Output, AllocReport)> {
+    let open = unrecorded(|| {
+        let settings = Settings { extent: Extent::EnteredThreads, ..Settings::exact("future") };
+        OpenScope::open(settings.with_environment())
+    });
+    let open = match open {
+        Ok(open) => open,
+        Err(error) => panic!("{error}"),
+    };
+    let counted = ScopeHandle::current().and(open.scope()).wrap(future);
+    async move { (counted.await, open.scope().snapshot()) }
+}

@@ -1,0 +1,286 @@
+//! Decides, from one thread-local, what a call of the allocator needs, and lends out the thread's
+//! [`Recorder`]. Runs in the allocator hook.
+//!
+//! The thread-local is const and has no destructor, so it works before `main` and while a thread
+//! exits. The recorder is used only under the gate's [`Exclusive`] token, so the hook's own
+//! allocations pass straight through.
+
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use stackspy_report::gate::{self, Exclusive, Gate};
+use stackspy_stacks::native::Registers;
+use stackspy_stacks::os::{KeepErrno, ThreadExit};
+use stackspy_stacks::process::ProcessLock;
+
+use crate::recorder::{Recorder, Struck};
+use crate::{sampling, scope};
+
+/// The number of open scopes in the process.
+static ARMED: AtomicUsize = AtomicUsize::new(0);
+/// Changes whenever the scopes that concern every thread do. A thread that learns of a block or
+/// a scope from another also sees that thread's changes, so relaxed loads are enough.
+static EPOCH: AtomicUsize = AtomicUsize::new(1);
+
+/// Recorders of threads that have ended. Their rules and shapes serve the next thread.
+static IDLE: ProcessLock<Vec<Recorder>> = ProcessLock::new();
+const MOST_IDLE: usize = 4;
+static THREAD_EXIT: ThreadExit = ThreadExit::new(thread_exits);
+
+/// Whether an allocation is new or a resize.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    New,
+    Resize,
+}
+
+/// Which frees a thread must look at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Frees {
+    None,
+    Sampled,
+    All,
+}
+
+struct Local {
+    /// The [`EPOCH`] that the other fields reflect.
+    epoch: Cell<usize>,
+    /// The bytes that may be allocated before some scope wants to see one.
+    skip: Cell<usize>,
+    frees: Cell<Frees>,
+    /// Owned, or null.
+    recorder: Cell<*mut Recorder>,
+    /// Set once the exit hook has run. From then on, the recorder is borrowed call by call.
+    is_exiting: Cell<bool>,
+}
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local {
+            epoch: Cell::new(0),
+            skip: Cell::new(0),
+            frees: Cell::new(Frees::All),
+            recorder: Cell::new(ptr::null_mut()),
+            is_exiting: Cell::new(false),
+        }
+    };
+}
+
+#[inline(always)]
+fn local<'a>() -> &'a Local {
+    // SAFETY: The value has no destructor, so it lives as long as the thread, and the reference
+    // cannot leave the thread, as `Local` is not `Sync`.
+    unsafe { &*LOCAL.with(|local| local as *const Local) }
+}
+
+#[inline(always)]
+pub(crate) fn is_armed() -> bool {
+    ARMED.load(Relaxed) != 0
+}
+
+pub(crate) fn arm() {
+    ARMED.fetch_add(1, Relaxed);
+}
+
+pub(crate) fn disarm() {
+    ARMED.fetch_sub(1, Relaxed);
+}
+
+/// Makes every thread look at the shared scopes again.
+pub(crate) extern "C" fn announce() {
+    EPOCH.fetch_add(1, Relaxed);
+}
+
+/// Whether an allocation of this size can pass unseen. If so, it is counted off.
+#[inline(always)]
+pub(crate) fn skips(size: usize) -> bool {
+    let local = local();
+    let skip = local.skip.get();
+    let skips = skip > size
+        && local.epoch.get() == EPOCH.load(Relaxed)
+        && matches!(gate::current(), Gate::Open);
+    if skips {
+        local.skip.set(skip - size);
+    }
+    skips
+}
+
+/// Whether freeing or resizing this block may concern a scope.
+#[inline(always)]
+pub(crate) fn follows(block: *mut u8) -> bool {
+    let local = local();
+    match local.frees.get() {
+        Frees::All => true,
+        _ if local.epoch.get() != EPOCH.load(Relaxed) => true,
+        Frees::Sampled => sampling::may_be_sampled(block as usize),
+        Frees::None => false,
+    }
+}
+
+/// Records an allocation, unless `address` is 0 because it failed.
+#[inline(never)]
+pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, request: Request) {
+    let Some(exclusive) = Exclusive::claim() else { return };
+    if exclusive.was_open() && address != 0 {
+        let local = local();
+        if let Some(recorder) = local.recorder(&exclusive) {
+            recorder.allocated(registers, address, size, request, &local.skip);
+        }
+        local.give_back_if_exiting(&exclusive);
+    }
+}
+
+/// Records a free, before the block is handed back.
+#[inline(never)]
+pub(crate) fn freeing(address: usize, size: usize) {
+    let Some(exclusive) = Exclusive::claim() else { return };
+    let local = local();
+    if let Some(recorder) = local.recorder(&exclusive) {
+        recorder.freeing(address, size, exclusive.was_open(), &local.skip);
+    }
+    local.give_back_if_exiting(&exclusive);
+}
+
+/// Takes a block that is about to be resized out of the live heaps that know it.
+#[inline(never)]
+pub(crate) fn resizing(address: usize) -> Option<Struck> {
+    let exclusive = Exclusive::claim()?;
+    let local = local();
+    let struck = local.recorder(&exclusive).and_then(|recorder| recorder.strike(address));
+    local.give_back_if_exiting(&exclusive);
+    struck
+}
+
+/// Counts the old block as gone, or puts it back if the resize failed.
+#[inline(never)]
+pub(crate) fn resized(struck: Struck, address: usize, size: usize, succeeded: bool) {
+    let Some(exclusive) = Exclusive::claim() else { return };
+    let spare = struck.settle(address, size, succeeded);
+    if let Some(recorder) = local().recorder(&exclusive) {
+        recorder.keep(spare);
+    }
+}
+
+/// Lets `change` enter or leave scopes. `None` inside the hook, as in a signal handler that
+/// interrupted it.
+pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder, bool) -> T) -> Option<T> {
+    let exclusive = Exclusive::claim()?;
+    let local = local();
+    local.adopt_recorder();
+    let recorder = local.recorder(&exclusive)?;
+    recorder.count_skipped(local.skip.get());
+    let result = change(recorder, exclusive.was_open());
+    local.reflect(recorder);
+    local.give_back_if_exiting(&exclusive);
+    Some(result)
+}
+
+/// Whether the global allocator is ours.
+pub(crate) fn is_installed() -> bool {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.load(Relaxed) {
+        let _paused = gate::pause();
+        arm();
+        local().epoch.set(0);
+        drop(std::hint::black_box(Box::new(0u8)));
+        // Only the hook brings the epoch up to date.
+        INSTALLED.fetch_or(local().epoch.get() != 0, Relaxed);
+        disarm();
+    }
+    INSTALLED.load(Relaxed)
+}
+
+impl Local {
+    /// The recorder, up to date with the shared scopes. Callers use one borrow at a time.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]
+    fn recorder<'a>(&self, exclusive: &'a Exclusive) -> Option<&'a mut Recorder> {
+        if self.epoch.get() != EPOCH.load(Relaxed) {
+            self.catch_up(exclusive);
+        }
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        unsafe { self.recorder.get().as_mut() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn catch_up(&self, _: &Exclusive) {
+        let _errno = KeepErrno::now();
+        self.epoch.set(EPOCH.load(Relaxed));
+        let shared = scope::shared();
+        if !shared.is_empty() {
+            self.adopt_recorder();
+        }
+        // SAFETY: As in `recorder`.
+        match unsafe { self.recorder.get().as_mut() } {
+            Some(recorder) => {
+                recorder.count_skipped(self.skip.get());
+                recorder.watch(&shared);
+                self.reflect(recorder);
+            }
+            None => {
+                self.skip.set(usize::MAX);
+                self.frees.set(Frees::None);
+            }
+        }
+    }
+
+    fn reflect(&self, recorder: &mut Recorder) {
+        self.skip.set(recorder.grant_skip());
+        self.frees.set(recorder.frees());
+    }
+
+    fn adopt_recorder(&self) {
+        if self.recorder.get().is_null() {
+            let idle = IDLE.lock().pop();
+            let mut recorder = Box::new(idle.unwrap_or_default());
+            recorder.move_to_this_thread(self.is_exiting.get());
+            self.skip.set(recorder.grant_skip());
+            self.recorder.set(Box::into_raw(recorder));
+            THREAD_EXIT.arm();
+        }
+    }
+
+    #[inline(always)]
+    fn give_back_if_exiting(&self, exclusive: &Exclusive) {
+        if self.is_exiting.get() {
+            self.give_back_unless_entered(exclusive);
+        }
+    }
+
+    #[cold]
+    fn give_back_unless_entered(&self, exclusive: &Exclusive) {
+        // SAFETY: As in `recorder`.
+        if unsafe { self.recorder.get().as_ref() }.is_some_and(|recorder| !recorder.is_entered()) {
+            self.give_back(exclusive);
+        }
+    }
+
+    fn give_back(&self, _: &Exclusive) {
+        let recorder = self.recorder.replace(ptr::null_mut());
+        self.epoch.set(0);
+        if !recorder.is_null() {
+            // SAFETY: The pointer came from a box, and this was its only copy.
+            let mut recorder = unsafe { Box::from_raw(recorder) };
+            recorder.leave_all();
+            let mut idle = IDLE.lock();
+            if idle.len() < MOST_IDLE {
+                idle.push(*recorder);
+            }
+        }
+    }
+}
+
+fn thread_exits() {
+    if let Some(exclusive) = Exclusive::claim() {
+        local().is_exiting.set(true);
+        local().give_back(&exclusive);
+    }
+}
+
+/// The thread's name, also while it exits.
+pub(crate) fn thread_name() -> Option<std::sync::Arc<str>> {
+    with_recorder(|recorder, _| recorder.thread_name())
+}

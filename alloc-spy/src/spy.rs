@@ -1,0 +1,167 @@
+//! Scopes as users open them.
+
+use std::fmt;
+
+use stackspy_report::gate;
+use stackspy_report::model::Extent;
+use stackspy_report::unrecorded;
+use stackspy_stacks::{output, process};
+
+use crate::builder::Settings;
+use crate::scope::OpenScope;
+use crate::{AllocReport, AllocSpyBuilder, Entered, NotInstalled, ScopeHandle};
+
+/// A scope that records the allocations of the thread that opened it.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() -> Result<(), stackspy::NotInstalled> {
+/// // Inert unless STACKSPY names `alloc` or `live`; then it prints when closed or dropped.
+/// let spy = stackspy::AllocSpy::open("parse");
+/// let words: Vec<&str> = "a b c".split(' ').collect();
+/// spy.close();
+///
+/// // Always records, and prints nothing.
+/// let spy = stackspy::AllocSpy::builder().live(true).start()?;
+/// drop(std::hint::black_box(vec![0u8; 1000]));
+/// assert_eq!(spy.close().unwrap().peak_bytes(), Some(1000));
+/// # Ok(()) }
+/// ```
+///
+/// Scopes nest, and may end in any order.
+#[must_use = "a scope ends when it is dropped"]
+pub struct AllocSpy {
+    active: Option<Active>,
+}
+
+struct Active {
+    entered: Entered,
+    /// The scopes around this one, and then this one.
+    handle: ScopeHandle,
+    open: OpenScope,
+    prints: bool,
+}
+
+impl AllocSpy {
+    /// Opens a scope that obeys the environment. It records if `STACKSPY` names `alloc` or
+    /// `live` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    pub fn open(name: &str) -> Self {
+        Self::builder().open(name)
+    }
+
+    /// A builder with every setting.
+    pub fn builder() -> AllocSpyBuilder {
+        AllocSpyBuilder::default()
+    }
+
+    pub(crate) fn inert() -> Self {
+        Self { active: None }
+    }
+
+    pub(crate) fn start(settings: Settings, prints: bool) -> Result<Self, NotInstalled> {
+        let enters = settings.extent != Extent::EnteredThreads;
+        let open = unrecorded(|| OpenScope::open(settings))?;
+        let handle = ScopeHandle::current().and(open.scope());
+        let entered = if enters { Entered::innermost(&handle) } else { Entered::nothing() };
+        Ok(Self { active: Some(Active { entered, handle, open, prints }) })
+    }
+
+    /// Runs `work` in a scope that prints nothing.
+    pub(crate) fn around<T>(
+        settings: Settings,
+        work: impl FnOnce() -> T,
+    ) -> Result<(T, AllocReport), NotInstalled> {
+        let spy = Self::start(settings, false)?;
+        let result = {
+            let _counting = gate::resume();
+            work()
+        };
+        Ok((result, spy.close().expect("a started scope has a report")))
+    }
+
+    /// Whether the scope records.
+    pub fn is_enabled(&self) -> bool {
+        self.active.is_some()
+    }
+
+    /// A handle through which other threads and futures count toward this scope and those around
+    /// it. That of an inert scope does nothing.
+    pub fn handle(&self) -> ScopeHandle {
+        self.active.as_ref().map(|active| active.handle.clone()).unwrap_or_default()
+    }
+
+    /// The report so far, if the scope records. The scope stays open.
+    pub fn snapshot(&self) -> Option<AllocReport> {
+        self.active.as_ref().map(|active| active.open.scope().snapshot())
+    }
+
+    /// Ends the scope, and returns its report if it was recording.
+    pub fn close(mut self) -> Option<AllocReport> {
+        self.active.take().map(Active::close)
+    }
+}
+
+impl Active {
+    fn close(self) -> AllocReport {
+        drop(self.entered);
+        let prints = self.prints && self.open.scope().is_open();
+        let report = self.open.scope().snapshot();
+        drop(self.open);
+        if prints {
+            output::deliver(report.profile().recording());
+        }
+        report
+    }
+}
+
+impl Drop for AllocSpy {
+    fn drop(&mut self) {
+        self.active.take().filter(|active| active.prints).map(Active::close);
+    }
+}
+
+impl fmt::Debug for AllocSpy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AllocSpy").field("is_enabled", &self.is_enabled()).finish()
+    }
+}
+
+/// Runs `work` and returns what it allocated on this thread. It always records, and exactly.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {
+/// let (numbers, report) = stackspy::measure(|| std::hint::black_box(vec![0u32; 100]));
+/// assert_eq!((report.allocations(), report.bytes()), (1, 400));
+/// println!("{report}");
+/// # }
+/// ```
+///
+/// # Panics
+/// If stackspy is not the global allocator.
+#[track_caller]
+pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
+    match AllocSpy::around(unrecorded(|| Settings::exact("measure").with_environment()), work) {
+        Ok(measured) => measured,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// The scope over all threads that `STACKSPY` asks for.
+pub struct ProcessAllocations(OpenScope);
+
+impl ProcessAllocations {
+    /// Starts it, if the environment says so. Call this unrecorded.
+    pub fn start() -> Option<Self> {
+        let name = process::program_name();
+        let settings = Settings { name, extent: Extent::Process, ..Settings::default() };
+        OpenScope::open(settings.if_switched_on()?).map_err(NotInstalled::warn).ok().map(Self)
+    }
+
+    /// Ends it and delivers its report.
+    pub fn finish(self) {
+        let report = self.0.scope().snapshot();
+        drop(self);
+        output::deliver(report.profile().recording());
+    }
+}

@@ -1,0 +1,191 @@
+//! Sums a recording's allocations per call context and per site.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use crate::idiom::{self, Call};
+use crate::model::{FrameId, Recording};
+use crate::selection::Selector;
+use crate::{Label, Metric, Origin, StackTraceEntry, Values};
+
+/// The allocations that share what was called and the visible frames above it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Context {
+    pub(crate) call: Call,
+    label: Option<Label>,
+    frames: Vec<StackTraceEntry>,
+    thread: Option<Arc<str>>,
+    pub(crate) values: Values,
+}
+
+/// The allocations of one call in the source, whoever its callers were.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    contexts: Vec<Context>,
+    pub(crate) values: Values,
+}
+
+macro_rules! counts {
+    () => {
+        /// The number of allocations, reallocations included.
+        pub fn allocations(&self) -> u64 {
+            self.value(Metric::Allocations)
+        }
+
+        /// The bytes asked for.
+        pub fn bytes(&self) -> u64 {
+            self.value(Metric::Bytes)
+        }
+
+        /// The number for any metric; 0 for one that was not recorded.
+        pub fn value(&self, metric: Metric) -> u64 {
+            self.values.get(metric)
+        }
+    };
+}
+
+impl Context {
+    counts!();
+
+    /// What allocated, in the user's words: `Vec::push`, `vec!`, `format!`, `collect`.
+    pub fn call(&self) -> &str {
+        &self.call.name
+    }
+
+    /// What the allocation holds, if the build has the type.
+    pub fn element_type(&self) -> Option<&str> {
+        self.call.element.as_deref()
+    }
+
+    /// Why these allocations may come and go between runs.
+    pub fn label(&self) -> Option<Label> {
+        self.label
+    }
+
+    /// The visible frames, innermost first. There is at least one.
+    pub fn frames(&self) -> &[StackTraceEntry] {
+        &self.frames
+    }
+
+    /// The thread's name, in a report that is split by thread.
+    pub fn thread(&self) -> Option<&str> {
+        self.thread.as_deref()
+    }
+
+    /// The call with its element type and label.
+    pub(crate) fn heading(&self) -> String {
+        match self.label {
+            Some(label) => format!("{} [{label}]", self.call),
+            None => self.call.to_string(),
+        }
+    }
+}
+
+impl Site {
+    counts!();
+
+    /// What allocated, in the user's words.
+    pub fn call(&self) -> &str {
+        self.contexts[0].call()
+    }
+
+    /// Why these allocations may come and go between runs.
+    pub fn label(&self) -> Option<Label> {
+        self.contexts[0].label
+    }
+
+    /// The innermost visible frame.
+    pub fn frame(&self) -> &StackTraceEntry {
+        &self.contexts[0].frames[0]
+    }
+
+    /// The ways in which the site was reached, most bytes first. There is at least one.
+    pub fn contexts(&self) -> &[Context] {
+        &self.contexts
+    }
+
+    /// The call and label, with the element type if it is the same in all contexts.
+    pub(crate) fn heading(&self) -> String {
+        let first = &self.contexts[0];
+        if self.contexts.iter().all(|context| context.call == first.call) {
+            return first.heading();
+        }
+        let label = first.label.map(|label| format!(" [{label}]")).unwrap_or_default();
+        format!("{}{label}", first.call.name)
+    }
+}
+
+/// The contexts that pass the filter, most bytes first, and the sums of those that do not.
+pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
+    let selector = Selector::new(recording);
+    let same_entry = recording.classes(|frame| frame);
+    let frame_ids = 0..recording.frames.len() as FrameId;
+    let labels: Vec<_> = frame_ids.map(|id| Label::of_frame(selector.path(id))).collect();
+    let by_thread = recording.presentation.by_thread == Some(true);
+
+    let mut calls: HashMap<&[FrameId], Call> = HashMap::new();
+    let mut sums: HashMap<_, Values> = HashMap::new();
+    for sample in &recording.samples {
+        let is_library = |&&id: &&FrameId| recording.frame(id).origin() == Origin::Library;
+        let library = &sample.stack[..sample.stack.iter().take_while(is_library).count()];
+        let call = calls.entry(library).or_insert_with(|| {
+            // Where the library itself allocates, its call is the one into `alloc` or hashbrown.
+            let is_called = |&&id: &&FrameId| {
+                library.len() < sample.stack.len()
+                    || !["std::", "test::"].iter().any(|root| selector.path(id).starts_with(root))
+            };
+            let called = library.iter().take_while(is_called);
+            idiom::translate(called.map(|&id| (recording.frame(id), selector.path(id))))
+        });
+        let label = sample.stack.iter().enumerate().find_map(|(at, &id)| {
+            labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
+        });
+        let mut frames = selector.context(&sample.stack);
+        frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
+        let thread = sample.thread.clone().filter(|_| by_thread);
+        *sums.entry((call.clone(), label, frames, thread)).or_default() += &sample.values;
+    }
+
+    let mut hidden = Values::default();
+    let mut contexts = Vec::with_capacity(sums.len());
+    let mut passes = HashMap::new();
+    for ((call, label, ids, thread), values) in sums {
+        let mut frames: Vec<_> = ids.iter().map(|&id| recording.frame(id).clone()).collect();
+        if frames.is_empty() {
+            frames.push(StackTraceEntry::marker("no frames"));
+        }
+        let filter = &recording.presentation.filter;
+        if *passes.entry(ids.first().copied()).or_insert_with(|| filter.matches(&frames[0])) {
+            contexts.push(Context { call, label, frames, thread, values });
+        } else {
+            hidden += &values;
+        }
+    }
+    contexts.sort_unstable_by(|a, b| {
+        let weight = |context: &Context| Reverse((context.bytes(), context.allocations()));
+        let key = StackTraceEntry::sort_key;
+        (weight(a).cmp(&weight(b)))
+            .then_with(|| a.frames.iter().map(key).cmp(b.frames.iter().map(key)))
+            .then_with(|| (&a.call, a.label, &a.thread).cmp(&(&b.call, b.label, &b.thread)))
+    });
+    (contexts, hidden)
+}
+
+/// Groups sorted contexts by site, most bytes first.
+pub(crate) fn sites(contexts: impl IntoIterator<Item = Context>) -> Vec<Site> {
+    let mut sites: Vec<Site> = Vec::new();
+    let mut positions = HashMap::new();
+    for context in contexts {
+        let key = (context.call.name.clone(), context.label, context.frames[0].clone());
+        let position = *positions.entry(key).or_insert_with(|| {
+            sites.push(Site { contexts: Vec::new(), values: Values::default() });
+            sites.len() - 1
+        });
+        sites[position].values += &context.values;
+        sites[position].contexts.push(context);
+    }
+    sites.sort_by_key(|site| Reverse((site.bytes(), site.allocations())));
+    sites
+}

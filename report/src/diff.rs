@@ -1,0 +1,140 @@
+//! What changed between two reports. Sites are matched by function and call, because lines move.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::settings::Presentation;
+use crate::text::{self, Page};
+use crate::{Context, Label, StackTraceEntry, path, unrecorded};
+
+/// What identifies a site across builds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryKey {
+    /// The function's plain path.
+    pub function: String,
+    /// What it called.
+    pub call: String,
+}
+
+/// A site's numbers, and where it is if that is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    /// Allocations.
+    pub allocations: u64,
+    /// Bytes.
+    pub bytes: u64,
+    /// Its contexts, most bytes first; empty when read from a file.
+    pub contexts: Vec<Context>,
+}
+
+/// A report reduced to what stays the same when lines move.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally(pub BTreeMap<EntryKey, Entry>);
+
+impl Tally {
+    /// Sums contexts by function and call.
+    pub fn of(contexts: &[Context]) -> Self {
+        let mut tally = Self::default();
+        for context in contexts {
+            let function = path::plain(context.frames()[0].name());
+            let key = EntryKey { function, call: context.call().to_owned() };
+            let entry = tally.0.entry(key).or_default();
+            entry.allocations += context.allocations();
+            entry.bytes += context.bytes();
+            entry.contexts.push(context.clone());
+        }
+        tally
+    }
+}
+
+/// One site whose numbers differ between two reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    key: EntryKey,
+    old: Entry,
+    new: Entry,
+}
+
+impl Change {
+    /// The function that allocates, without generic arguments.
+    pub fn function(&self) -> &str {
+        &self.key.function
+    }
+
+    /// What it called, such as `String::clone`.
+    pub fn call(&self) -> &str {
+        &self.key.call
+    }
+
+    /// The allocations in the old report and in the new one.
+    pub fn allocations(&self) -> (u64, u64) {
+        (self.old.allocations, self.new.allocations)
+    }
+
+    /// The bytes in the old report and in the new one.
+    pub fn bytes(&self) -> (u64, u64) {
+        (self.old.bytes, self.new.bytes)
+    }
+
+    pub(crate) fn growth(&self) -> (i128, i128) {
+        let delta = |(old, new): (u64, u64)| i128::from(new) - i128::from(old);
+        (delta(self.allocations()), delta(self.bytes()))
+    }
+
+    pub(crate) fn contexts(&self) -> &[Context] {
+        if self.new.contexts.is_empty() { &self.old.contexts } else { &self.new.contexts }
+    }
+
+    pub(crate) fn label(&self) -> Option<Label> {
+        self.contexts().iter().find_map(Context::label)
+    }
+
+    /// The distinct places in the function that make this call.
+    pub(crate) fn places(&self) -> Vec<&StackTraceEntry> {
+        let mut seen = BTreeSet::new();
+        let sites = self.contexts().iter().map(|context| &context.frames()[0]);
+        sites.filter(|site| seen.insert(site.section())).collect()
+    }
+}
+
+/// The sites that differ between two allocation reports. It prints as a list, most growth first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diff {
+    changes: Vec<Change>,
+    pub(crate) unchanged: usize,
+    presentation: Presentation,
+}
+
+impl Diff {
+    #[doc(hidden)]
+    pub fn between(old: &Tally, new: &Tally, presentation: &Presentation) -> Self {
+        let keys: BTreeSet<&EntryKey> = old.0.keys().chain(new.0.keys()).collect();
+        let entry = |tally: &Tally, key| tally.0.get(key).cloned().unwrap_or_default();
+        let all = keys.iter().map(|&key| Change {
+            key: key.clone(),
+            old: entry(old, key),
+            new: entry(new, key),
+        });
+        let mut changes: Vec<_> = all.filter(|change| change.growth() != (0, 0)).collect();
+        changes.sort_by_key(|change| Reverse(change.growth()));
+        let unchanged = keys.len() - changes.len();
+        Self { changes, unchanged, presentation: presentation.clone() }
+    }
+
+    /// The sites that differ, most growth first.
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = unrecorded(|| {
+            let mut page = Page::new(&self.presentation, false);
+            text::write_diff(&mut page, self);
+            page.finish()
+        });
+        text::hand_over(text, f)
+    }
+}

@@ -1,0 +1,307 @@
+//! Turns the `STACKSPY*` variables into typed settings. No other module looks at them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use crate::filter::Patterns;
+use crate::selection::Selection;
+use crate::settings::Presentation;
+use crate::text::escape;
+use crate::{Format, Limit, View};
+
+/// An instrument that `STACKSPY` can switch on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instrument {
+    /// Allocations.
+    Alloc,
+    /// Allocations with the live heap.
+    Live,
+    /// The sampler, on the CPU clock.
+    Cpu,
+    /// The sampler, on the wall clock.
+    Wall,
+    /// The tracer.
+    Trace,
+    /// The compilation log.
+    Compile,
+}
+
+const INSTRUMENTS: [(&str, Instrument); 6] = [
+    ("alloc", Instrument::Alloc),
+    ("live", Instrument::Live),
+    ("cpu", Instrument::Cpu),
+    ("wall", Instrument::Wall),
+    ("trace", Instrument::Trace),
+    ("compile", Instrument::Compile),
+];
+
+/// All that the environment says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Environment {
+    /// `STACKSPY`.
+    pub instruments: Vec<Instrument>,
+    /// `STACKSPY_SCOPE`.
+    pub scopes: Option<Patterns>,
+    /// The variables that choose frames.
+    pub selection: Selection,
+    /// The variables that change how reports are shown.
+    pub presentation: Presentation,
+    /// `STACKSPY_SAMPLE_EVERY`, in bytes.
+    pub sample_every: Option<u64>,
+    /// `STACKSPY_PERIOD`.
+    pub period: Option<Duration>,
+    /// `STACKSPY_DELAY`.
+    pub delay: Option<Duration>,
+    /// `STACKSPY_STACK_LIMIT`.
+    pub stack_limit: Option<usize>,
+    /// `STACKSPY_OUTPUT`, with `%p` and `%k` not yet filled in.
+    pub outputs: Vec<PathBuf>,
+    /// `STACKSPY_UPDATE`.
+    pub update: bool,
+    /// Whether `NO_COLOR` or a dumb terminal forbids colour.
+    pub no_colour: bool,
+}
+
+/// Stores a value, or says what would have been accepted.
+type Reader = fn(&mut Environment, &str) -> Result<(), String>;
+
+const VARIABLES: [(&str, Reader); 23] = [
+    ("STACKSPY", |e, v| instruments(v).map(|v| e.instruments = v)),
+    ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
+    ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
+    ("STACKSPY_CONTEXT_SIZE", |e, v| context_size(v).map(|v| e.selection.context_size = Some(v))),
+    ("STACKSPY_EXCLUDE", |e, v| {
+        exclude(&mut e.selection, v);
+        Ok(())
+    }),
+    ("STACKSPY_FOCUS", |e, v| {
+        e.selection.focus = prefixes(v).collect();
+        Ok(())
+    }),
+    ("STACKSPY_FILTER_ROOT", |e, v| patterns(v).map(|v| e.presentation.filter.roots = v)),
+    ("STACKSPY_FILTER_FILE", |e, v| patterns(v).map(|v| e.presentation.filter.files = v)),
+    ("STACKSPY_FILTER_LANGUAGE", |e, v| {
+        patterns(&v.to_lowercase()).map(|v| e.presentation.filter.languages = v)
+    }),
+    ("STACKSPY_FILTER_TAGS", |e, v| {
+        patterns(&v.to_lowercase()).map(|v| e.presentation.filter.tags = v)
+    }),
+    ("STACKSPY_BYTES", |e, v| switch(v).map(|v| e.presentation.bytes = Some(v))),
+    ("STACKSPY_INSTANCES", |e, v| switch(v).map(|v| e.presentation.instances = Some(v))),
+    ("STACKSPY_SAMPLE_EVERY", |e, v| sample_every(v).map(|v| e.sample_every = v)),
+    ("STACKSPY_VIEW", |e, v| views(v).map(|v| e.presentation.views = v)),
+    ("STACKSPY_LIMIT", |e, v| limit(v).map(|v| e.presentation.limit = Some(v))),
+    ("STACKSPY_NAME_SIZE", |e, v| positive(v).map(|v| e.presentation.name_size = Some(v))),
+    ("STACKSPY_NUMBER_SIZE", |e, v| positive(v).map(|v| e.presentation.number_size = Some(v))),
+    ("STACKSPY_BAR_SIZE", |e, v| number(v).map(|v| e.presentation.bar_size = Some(v))),
+    ("STACKSPY_PERIOD", |e, v| period(v).map(|v| e.period = Some(v))),
+    ("STACKSPY_DELAY", |e, v| duration(v).map(|v| e.delay = Some(v))),
+    ("STACKSPY_STACK_LIMIT", |e, v| positive(v).map(|v| e.stack_limit = Some(v))),
+    ("STACKSPY_OUTPUT", |e, v| outputs(v).map(|v| e.outputs = v)),
+    ("STACKSPY_UPDATE", |e, v| switch(v).map(|v| e.update = v)),
+];
+
+impl Environment {
+    /// The settings, and one complaint for each variable that had to be ignored.
+    pub fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
+        let mut environment = Self::default();
+        let mut complaints = Vec::new();
+        for (name, value) in variables {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            let value = value.trim();
+            match (&*name, VARIABLES.iter().find(|(known, _)| *known == name)) {
+                _ if value.is_empty() => {}
+                ("COLUMNS", _) => environment.presentation.width = positive(value).ok(),
+                ("NO_COLOR", _) => environment.no_colour = true,
+                ("TERM", _) => environment.no_colour |= value == "dumb",
+                (_, Some((_, read))) => {
+                    if let Err(accepted) = read(&mut environment, value) {
+                        let value = escape(value);
+                        complaints.push(format!("ignoring {name}={value}: expected {accepted}"));
+                    }
+                }
+                _ if name.starts_with("STACKSPY_") => complaints.push(format!(
+                    "ignoring {}: no such variable. There are {}",
+                    escape(&name),
+                    VARIABLES.map(|(known, _)| known).join(", ")
+                )),
+                _ => {}
+            }
+        }
+        (environment, complaints)
+    }
+
+    /// Whether `STACKSPY` names the instrument.
+    pub fn has(&self, instrument: Instrument) -> bool {
+        self.instruments.contains(&instrument)
+    }
+
+    /// Whether `STACKSPY_SCOPE` lets a scope of this name record.
+    pub fn selects_scope(&self, name: &str) -> bool {
+        self.scopes.as_ref().is_none_or(|patterns| patterns.accepts(name))
+    }
+
+    /// Whether some output file holds stacks, which should then be whole.
+    pub fn wants_whole_stacks(&self) -> bool {
+        self.outputs.iter().any(|path| Format::of(path).is_some_and(|f| f != Format::Text))
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn words<T: Copy>(list: &str, known: &[(&str, T)]) -> Result<Vec<T>, String> {
+    let find = |word: &str| known.iter().find(|(name, _)| word.eq_ignore_ascii_case(name));
+    let found = items(list).flat_map(str::split_whitespace).map(|word| Some(find(word)?.1));
+    found.collect::<Option<_>>().ok_or_else(|| {
+        let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+        format!("a comma list of {}", names.join(", "))
+    })
+}
+
+fn instruments(value: &str) -> Result<Vec<Instrument>, String> {
+    match switch(value) {
+        Ok(true) => Ok(vec![Instrument::Alloc]),
+        Ok(false) => Ok(Vec::new()),
+        Err(_) => words(value, &INSTRUMENTS),
+    }
+}
+
+/// Reads a list of views.
+pub fn views(value: &str) -> Result<Vec<View>, String> {
+    words(value, &View::NAMES)
+}
+
+fn switch(value: &str) -> Result<bool, String> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => Err("1, true, on, yes, 0, false, off or no".to_owned()),
+    }
+}
+
+fn number(value: &str) -> Result<usize, String> {
+    value.replace('_', "").parse().map_err(|_| "a whole number".to_owned())
+}
+
+fn positive(value: &str) -> Result<usize, String> {
+    number(value).ok().filter(|&n| n > 0).ok_or_else(|| "a whole number above 0".to_owned())
+}
+
+/// Reads a number or `all`.
+pub fn limit(value: &str) -> Result<Limit, String> {
+    if value.eq_ignore_ascii_case("all") {
+        return Ok(Limit::All);
+    }
+    number(value).map(Limit::AtMost).map_err(|accepted| accepted + ", or all")
+}
+
+/// Reads a number above 0, or `all`.
+pub fn context_size(value: &str) -> Result<Limit, String> {
+    let size = limit(value).ok().filter(|&size| size != Limit::AtMost(0));
+    size.ok_or_else(|| "a whole number above 0, or all".to_owned())
+}
+
+fn patterns(value: &str) -> Result<Patterns, String> {
+    let patterns: Vec<_> = items(value).map(str::to_owned).collect();
+    if patterns.is_empty() {
+        return Err("a comma list of wildcards".to_owned());
+    }
+    Ok(Patterns(patterns))
+}
+
+/// Reads path prefixes. People type package names and trailing `::*` too.
+pub fn prefixes(value: &str) -> impl Iterator<Item = String> {
+    items(value).map(|prefix| prefix.trim_end_matches([':', '*']).replace('-', "_"))
+}
+
+/// Adds a list of exclusions, in which `none` clears the defaults.
+pub fn exclude(selection: &mut Selection, value: &str) {
+    for prefix in prefixes(value) {
+        if prefix.eq_ignore_ascii_case("none") {
+            selection.exclude_library = Some(false);
+        } else {
+            selection.exclude.push(prefix);
+        }
+    }
+}
+
+fn sample_every(value: &str) -> Result<Option<u64>, String> {
+    if value.eq_ignore_ascii_case("exact") {
+        return Ok(None);
+    }
+    let size = value.parse::<bytesize::ByteSize>();
+    let size = size.map_err(|_| "a size such as 512KiB, or exact".to_owned())?;
+    Ok(Some(size.as_u64()).filter(|&bytes| bytes > 0))
+}
+
+fn duration(value: &str) -> Result<Duration, String> {
+    humantime::parse_duration(&value.to_lowercase())
+        .map_err(|_| "a time with its unit, such as 500us, 1ms or 2s".to_owned())
+}
+
+fn period(value: &str) -> Result<Duration, String> {
+    let period = duration(value)?;
+    if period.is_zero() { Err("a time above 0, such as 1ms".to_owned()) } else { Ok(period) }
+}
+
+fn outputs(value: &str) -> Result<Vec<PathBuf>, String> {
+    let known = |path: PathBuf| Format::of(&path).map(|_| path);
+    let paths = items(value).map(PathBuf::from).map(known).collect::<Option<_>>();
+    paths.ok_or_else(|| format!("a comma list of files that end in {}", Format::extensions()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(variables: &[(&str, &str)]) -> (Environment, Vec<String>) {
+        Environment::parse(variables.iter().map(|&(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn values_forgive_case_and_spaces() {
+        let (environment, complaints) = parse(&[
+            ("STACKSPY", " Alloc, CPU ,"),
+            ("STACKSPY_BY_THREAD", "On"),
+            ("STACKSPY_LIMIT", " ALL "),
+            ("STACKSPY_SAMPLE_EVERY", "512 kib"),
+            ("STACKSPY_PERIOD", "0.5 MS"),
+            ("STACKSPY_DELAY", "0"),
+            ("STACKSPY_EXCLUDE", "None, regex-syntax::*"),
+        ]);
+        assert_eq!(complaints, [""; 0]);
+        assert_eq!(environment.instruments, [Instrument::Alloc, Instrument::Cpu]);
+        assert_eq!(environment.presentation.by_thread, Some(true));
+        assert_eq!(environment.presentation.limit, Some(Limit::All));
+        assert_eq!(environment.sample_every, Some(512 << 10));
+        assert_eq!(environment.period, Some(Duration::from_micros(500)));
+        assert_eq!(environment.selection.exclude_library, Some(false));
+        assert_eq!(environment.selection.exclude, ["regex_syntax"]);
+    }
+
+    #[test]
+    fn empty_or_zero_is_off() {
+        for value in ["", " ", "0", "Off"] {
+            assert_eq!(parse(&[("STACKSPY", value)]), (Environment::default(), vec![]));
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_what_is_accepted_and_the_rest_holds() {
+        let (environment, complaints) = parse(&[("STACKSPY_LIMIT", "ten"), ("STACKSPY", "alloc")]);
+        assert_eq!(complaints, ["ignoring STACKSPY_LIMIT=ten: expected a whole number, or all"]);
+        assert!(environment.has(Instrument::Alloc));
+    }
+
+    #[test]
+    fn a_misspelt_name_is_named_with_the_real_ones() {
+        let (_, complaints) = parse(&[("STACKSPY_LIMT", "3")]);
+        assert_eq!(complaints.len(), 1);
+        assert!(
+            complaints[0].contains("STACKSPY_LIMT") && complaints[0].contains("STACKSPY_LIMIT")
+        );
+    }
+}

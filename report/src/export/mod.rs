@@ -1,0 +1,100 @@
+//! Picks a format by a file's extension, and writes files whole or not at all.
+
+mod folded;
+mod whole;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+pub use whole::{write_unclaimed, write_whole};
+
+use crate::model::Recording;
+use crate::text;
+
+/// A file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// The report as printed.
+    Text,
+    /// One line per stack.
+    Folded,
+}
+
+const EXTENSIONS: [(&str, Format); 2] = [(".txt", Format::Text), (".folded", Format::Folded)];
+
+impl Format {
+    /// The format that the path's extension names.
+    pub fn of(path: &Path) -> Option<Self> {
+        Self::split(path).map(|(_, _, format)| format)
+    }
+
+    /// A file name's stem, its extension with the dot, and the format.
+    pub fn split(path: &Path) -> Option<(&str, &str, Self)> {
+        let name = path.file_name()?.to_str()?;
+        EXTENSIONS.iter().find_map(|&(known, format)| {
+            let (stem, extension) = name.split_at_checked(name.len().checked_sub(known.len())?)?;
+            extension.eq_ignore_ascii_case(known).then_some((stem, extension, format))
+        })
+    }
+
+    pub(crate) fn extensions() -> String {
+        EXTENSIONS.map(|(extension, _)| extension).join(", ")
+    }
+
+    /// Writes a recording in this format.
+    pub fn write(self, recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Text => out.write_all(text::render(recording, false).as_bytes()),
+            Self::Folded => folded::write(recording, out),
+        }
+    }
+}
+
+/// A file could not be written or read. The message names the file and the cause.
+#[derive(Debug)]
+pub struct FileError {
+    verb: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl FileError {
+    #[doc(hidden)]
+    pub fn writing(path: &Path, cause: io::Error) -> Self {
+        Self { verb: "write", path: path.to_owned(), cause }
+    }
+
+    #[doc(hidden)]
+    pub fn reading(path: &Path, cause: io::Error) -> Self {
+        Self { verb: "read", path: path.to_owned(), cause }
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The kind of cause: `InvalidInput` for an extension that does not suit, `InvalidData` for
+    /// a damaged file, or what the system reported.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.cause.kind()
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = format!("cannot {} {}: {}", self.verb, self.path.display(), self.cause);
+        f.write_str(&text::escape(&message))
+    }
+}
+
+impl std::error::Error for FileError {}
+
+pub(crate) fn save(recording: &Recording, path: &Path) -> Result<(), FileError> {
+    let Some(format) = Format::of(path) else {
+        let cause = format!("the name must end in one of {}", Format::extensions());
+        return Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)));
+    };
+    write_whole(path, |out| format.write(recording, out))
+}

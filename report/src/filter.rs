@@ -1,0 +1,195 @@
+//! Selects frames and probes by name, source, language, tags and lines.
+
+use std::ops::RangeInclusive;
+
+use wildmatch::WildMatch;
+
+use crate::{SourceSection, StackTraceEntry, Tag};
+
+/// Wildcard patterns, of which those that start with `!` leave out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Patterns(pub Vec<String>);
+
+impl Patterns {
+    /// Whether no `!` pattern matches, and some other does or there is none.
+    pub fn accepts(&self, text: &str) -> bool {
+        self.accepts_any(&[text])
+    }
+
+    fn accepts_any(&self, texts: &[&str]) -> bool {
+        let matches = |pattern: &str| {
+            let pattern = WildMatch::new(pattern);
+            texts.iter().any(|text| pattern.matches(text))
+        };
+        let mut wanted = self.0.iter().filter(|pattern| !pattern.starts_with('!')).peekable();
+        let mut unwanted = self.0.iter().filter_map(|pattern| pattern.strip_prefix('!'));
+        (wanted.peek().is_none() || wanted.any(|pattern| matches(pattern)))
+            && !unwanted.any(matches)
+    }
+}
+
+/// Selects guest frames, probes and allocation sites.
+///
+/// Each method adds an alternative to its criterion. A place passes when every criterion has an
+/// alternative that it meets. In patterns, `*` is any text, `?` is one character, and a leading
+/// `!` leaves out what matches.
+///
+/// ```
+/// # use stackspy_report::{SourceFilter, Tag};
+/// let filter = SourceFilter::new().root("parse*").root("lex*").file("!vendor/*").tag(Tag::ROOT);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct SourceFilter {
+    pub(crate) roots: Patterns,
+    pub(crate) files: Patterns,
+    pub(crate) languages: Patterns,
+    pub(crate) tags: Patterns,
+    pub(crate) lines: Vec<RangeInclusive<u32>>,
+    pub(crate) internal: Option<bool>,
+}
+
+impl SourceFilter {
+    /// A filter that everything passes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a pattern for the name of the function or root.
+    pub fn root(mut self, pattern: &str) -> Self {
+        self.roots.0.push(pattern.to_owned());
+        self
+    }
+
+    /// Adds a pattern for the source. It may match the whole path, or its end from any folder on.
+    pub fn file(mut self, pattern: &str) -> Self {
+        self.files.0.push(pattern.to_owned());
+        self
+    }
+
+    /// Adds a pattern for the language. Native frames have the language `native`.
+    pub fn language(mut self, pattern: &str) -> Self {
+        self.languages.0.push(pattern.to_owned());
+        self
+    }
+
+    /// Adds a tag.
+    pub fn tag(mut self, tag: Tag) -> Self {
+        self.tags.0.push(tag.name().to_owned());
+        self
+    }
+
+    /// Adds a range of lines that the section must overlap.
+    pub fn lines(mut self, lines: RangeInclusive<u32>) -> Self {
+        self.lines.push(lines);
+        self
+    }
+
+    /// Passes only internal sources, or only the others.
+    pub fn internal(mut self, internal: bool) -> Self {
+        self.internal = Some(internal);
+        self
+    }
+
+    /// Whether the frame passes. A native frame counts as a root.
+    pub fn matches(&self, entry: &StackTraceEntry) -> bool {
+        if entry.is_guest() {
+            self.matches_place(entry.name(), entry.section(), entry.tags())
+        } else {
+            self.passes(entry.name(), entry.section(), "native", &[Tag::ROOT])
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn matches_place(&self, root: &str, section: Option<&SourceSection>, tags: &[Tag]) -> bool {
+        let language = section.and_then(SourceSection::language).unwrap_or_default();
+        self.passes(root, section, language, tags)
+    }
+
+    /// Whether the tags criterion is set, and passes `tag`.
+    #[doc(hidden)]
+    pub fn asks_for(&self, tag: &Tag) -> bool {
+        !self.tags.0.is_empty() && self.tags.accepts(tag.name())
+    }
+
+    #[doc(hidden)]
+    pub fn has_tags(&self) -> bool {
+        !self.tags.0.is_empty()
+    }
+
+    /// This filter, with each criterion that `other` sets replaced by that one.
+    #[doc(hidden)]
+    pub fn overridden_by(&self, other: &Self) -> Self {
+        let pick = |own: &Patterns, theirs: &Patterns| {
+            if theirs.0.is_empty() { own.clone() } else { theirs.clone() }
+        };
+        Self {
+            roots: pick(&self.roots, &other.roots),
+            files: pick(&self.files, &other.files),
+            languages: pick(&self.languages, &other.languages),
+            tags: pick(&self.tags, &other.tags),
+            lines: if other.lines.is_empty() { &self.lines } else { &other.lines }.clone(),
+            internal: other.internal.or(self.internal),
+        }
+    }
+
+    fn passes(
+        &self,
+        name: &str,
+        section: Option<&SourceSection>,
+        language: &str,
+        tags: &[Tag],
+    ) -> bool {
+        let source = section.map_or("", SourceSection::source);
+        let path_ends = source.match_indices(['/', '\\']).map(|(at, _)| &source[at + 1..]);
+        let overlaps = |lines: &RangeInclusive<u32>| {
+            section.is_some_and(|s| s.line() <= *lines.end() && s.end_line() >= *lines.start())
+        };
+        let is_internal = section.is_some_and(SourceSection::is_internal);
+        self.roots.accepts(name)
+            && self.files.accepts_any(&path_ends.chain([source]).collect::<Vec<_>>())
+            && self.languages.accepts(language)
+            && self.tags.accepts_any(&tags.iter().map(Tag::name).collect::<Vec<_>>())
+            && (self.lines.is_empty() || self.lines.iter().any(overlaps))
+            && self.internal.is_none_or(|internal| internal == is_internal)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(filter: SourceFilter) -> bool {
+        let section = SourceSection::new("app/lib/fib.mini", 10).with_end(20, 1);
+        filter.matches_place("fib", Some(&section.with_language("mini")), &[Tag::ROOT])
+    }
+
+    #[test]
+    fn alternatives_are_ored_and_criteria_anded() {
+        assert!(passes(SourceFilter::new()));
+        assert!(passes(SourceFilter::new().root("main").root("f?b")));
+        assert!(passes(SourceFilter::new().tag(Tag::LOOP).tag(Tag::ROOT).language("mini")));
+        assert!(!passes(SourceFilter::new().root("fib").language("lua")));
+        assert!(!passes(SourceFilter::new().root("fib").tag(Tag::STATEMENT)));
+    }
+
+    #[test]
+    fn a_negated_pattern_wins() {
+        assert!(passes(SourceFilter::new().root("!main")));
+        assert!(!passes(SourceFilter::new().root("*").root("!fi*")));
+    }
+
+    #[test]
+    fn files_match_from_any_folder_on() {
+        assert!(passes(SourceFilter::new().file("fib.mini")));
+        assert!(passes(SourceFilter::new().file("lib/*")));
+        assert!(!passes(SourceFilter::new().file("ib.mini")));
+    }
+
+    #[test]
+    fn lines_must_overlap_and_internal_must_agree() {
+        assert!(passes(SourceFilter::new().lines(1..=3).lines(20..=30).internal(false)));
+        assert!(!passes(SourceFilter::new().lines(21..=30)));
+        assert!(!passes(SourceFilter::new().internal(true)));
+    }
+}

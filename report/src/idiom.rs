@@ -1,0 +1,119 @@
+//! Says what allocated in the user's words, from the library frames above the allocator.
+
+use crate::{StackTraceEntry, path};
+
+/// What the program called, such as `Vec::push` of `u32`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Call {
+    pub(crate) name: String,
+    pub(crate) element: Option<String>,
+}
+
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.element {
+            Some(element) => write!(f, "{} ({element})", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// Inlined frames may have only a method name and a file, so files tell types too.
+const TYPE_OF_FILE: [(&str, &str); 17] = [
+    ("/raw_vec/mod.rs", "RawVec"),
+    ("/vec_deque/mod.rs", "VecDeque"),
+    ("/vec/mod.rs", "Vec"),
+    ("/string.rs", "String"),
+    ("/boxed.rs", "Box"),
+    ("/rc.rs", "Rc"),
+    ("alloc/src/sync.rs", "Arc"),
+    ("/hash/map.rs", "HashMap"),
+    ("/hash/set.rs", "HashSet"),
+    ("/btree/map.rs", "BTreeMap"),
+    ("/btree/set.rs", "BTreeSet"),
+    ("/binary_heap/mod.rs", "BinaryHeap"),
+    ("/raw/mod.rs", "RawTable"),
+    ("/raw.rs", "RawTable"),
+    ("alloc/src/fmt.rs", "fmt"),
+    ("alloc/src/alloc.rs", "alloc"),
+    ("/path.rs", "Path"),
+];
+
+/// Types whose first generic argument is what they hold.
+const CONTAINERS: [&str; 8] = ["RawVec", "RawTable", "Vec", "VecDeque", "Box", "Rc", "Arc", "vec"];
+
+/// A library frame, split into the type or module and the function.
+struct Step<'a> {
+    owner: &'a str,
+    method: &'a str,
+    in_core: bool,
+    type_argument: Option<&'a str>,
+}
+
+impl<'a> Step<'a> {
+    fn new(frame: &'a StackTraceEntry, path: &'a str) -> Self {
+        let file = frame.section().map_or("", |section| section.source());
+        let mut segments = path.rsplit("::");
+        let method = segments.next().unwrap_or_default();
+        let by_file = || TYPE_OF_FILE.iter().find(|(end, _)| file.ends_with(end)).map(|row| row.1);
+        Self {
+            owner: segments.next().or_else(by_file).unwrap_or_default(),
+            method,
+            in_core: file.contains("/core/src/") || (file.is_empty() && path.starts_with("core::")),
+            type_argument: frame.data().type_argument.as_deref(),
+        }
+    }
+
+    /// `None` for a frame that only passes the call on, such as `Into::into` or a closure.
+    fn words(&self) -> Option<String> {
+        let known = match (self.owner, self.method) {
+            (_, "collect" | "from_iter") => "collect",
+            ("fmt" | "format", "format" | "format_inner") => "format!",
+            (_, "from_elem" | "box_new_uninit" | "into_vec") | ("Box", "new_uninit") => "vec!",
+            (_, "_print") => "println!",
+            (_, "_eprint") => "eprintln!",
+            (_, "to_string" | "spec_to_string") => "to_string",
+            (_, "to_owned") => "to_owned",
+            (_, "to_vec" | "to_vec_in") => "to_vec",
+            (_, "join" | "join_generic_copy") if self.owner != "Path" => "join",
+            (_, "exchange_malloc") => "Box::new",
+            // Without debug info, an optimised build shows only these.
+            ("RawVec" | "Vec", "grow_one" | "push_mut") => "Vec::push",
+            (_, "do_reserve_and_handle" | "grow_amortized" | "finish_grow") => "Vec growth",
+            (_, "try_allocate_in") => "Vec::with_capacity",
+            (_, "reserve_rehash") => "HashMap::insert",
+            _ if self.in_core || self.method.starts_with('{') => return None,
+            ("" | "alloc", method) => method,
+            (owner, method) => return Some(format!("{owner}::{method}")),
+        };
+        Some(known.to_owned())
+    }
+}
+
+/// Translates the library frames between the allocator and the program, innermost first, each
+/// with its plain path.
+pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &'a str)>) -> Call {
+    let steps: Vec<Step> = frames.map(|(frame, path)| Step::new(frame, path)).collect();
+    let name = steps.iter().rev().find_map(Step::words).unwrap_or_else(|| "alloc".to_owned());
+    let is_text = name.ends_with('!') && name != "vec!"
+        || name == "to_string"
+        || steps.iter().any(|step| step.owner == "String");
+    // Outermost first, since the compiler merges inner functions whose code is the same.
+    let element = steps
+        .iter()
+        .rev()
+        .filter(|step| CONTAINERS.contains(&step.owner))
+        .find_map(|step| step.type_argument.filter(|ty| !ty.ends_with("Global")))
+        .map(path::short_type)
+        // A lone capital is a generic parameter that the build left unfilled.
+        .filter(|ty| !is_text && ty.len() > 1);
+    let element = element.map(|ty| unwrap_storage(&name, &ty).to_owned());
+    Call { name, element }
+}
+
+/// The type inside one that the user never wrote: the header of an `Rc`, or the array of a `vec!`.
+fn unwrap_storage<'a>(call: &str, ty: &'a str) -> &'a str {
+    let in_header = |header| ty.strip_prefix(header)?.strip_suffix('>');
+    let in_array = || Some(ty.strip_prefix('[')?.rsplit_once(';').filter(|_| call == "vec!")?.0);
+    ["RcInner<", "ArcInner<"].into_iter().find_map(in_header).or_else(in_array).unwrap_or(ty)
+}

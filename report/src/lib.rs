@@ -1,0 +1,50 @@
+//! The profile model of stackspy, its settings, and everything that prints or saves it.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+#![forbid(unsafe_code)]
+
+mod context;
+mod diff;
+mod export;
+mod filter;
+mod frame;
+mod idiom;
+mod label;
+mod metric;
+mod profile;
+mod tag;
+
+#[doc(hidden)]
+pub mod environment;
+#[doc(hidden)]
+pub mod gate;
+#[doc(hidden)]
+pub mod model;
+#[doc(hidden)]
+pub mod path;
+#[doc(hidden)]
+pub mod selection;
+#[doc(hidden)]
+pub mod settings;
+#[doc(hidden)]
+pub mod text;
+
+pub use context::{Context, Site};
+pub use diff::{Change, Diff};
+#[doc(hidden)]
+pub use diff::{Entry, EntryKey, Tally};
+pub use export::FileError;
+#[doc(hidden)]
+pub use export::{Format, write_unclaimed, write_whole};
+pub use filter::SourceFilter;
+#[doc(hidden)]
+pub use frame::{CodeAddress, FrameData, ModuleInfo, Origin};
+pub use frame::{SourceSection, StackTraceEntry};
+pub use gate::unrecorded;
+pub use label::Label;
+pub use metric::Metric;
+#[doc(hidden)]
+pub use metric::Values;
+pub use profile::Profile;
+pub use settings::{Limit, View};
+pub use tag::Tag;

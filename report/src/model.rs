@@ -1,0 +1,195 @@
+//! What every instrument hands over: named stacks with numbers, and the facts of the recording.
+
+use std::time::{Duration, SystemTime};
+
+use hashbrown::HashMap;
+
+use crate::selection::Selection;
+use crate::settings::Presentation;
+use crate::{FrameData, Metric, StackTraceEntry, Values};
+
+/// Which instrument made a profile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// Allocations.
+    #[default]
+    Alloc,
+    /// Allocations with the live heap.
+    Live,
+    /// Samples on the CPU clock.
+    Cpu,
+    /// Samples on the wall clock.
+    Wall,
+    /// Exact execution counts.
+    Trace,
+    /// Weights of unknown unit, read from a folded file.
+    Folded,
+}
+
+impl Kind {
+    /// The word for it in `STACKSPY` and in file names.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alloc => "alloc",
+            Self::Live => "live",
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Trace => "trace",
+            Self::Folded => "folded",
+        }
+    }
+
+    /// Whether the profile is about memory.
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::Alloc | Self::Live)
+    }
+
+    /// The metric to use where there is room for only one.
+    pub fn main_metric(self) -> Metric {
+        match self {
+            Self::Alloc | Self::Live => Metric::Bytes,
+            Self::Cpu | Self::Wall => Metric::Nanoseconds,
+            Self::Trace => Metric::Executions,
+            Self::Folded => Metric::Samples,
+        }
+    }
+}
+
+/// Whose work a profile holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// The thread that opened the scope.
+    #[default]
+    ThisThread,
+    /// The threads and tasks that entered the scope.
+    EnteredThreads,
+    /// Every thread, while the scope was open.
+    AllThreads,
+    /// Every thread, from start to exit.
+    Process,
+}
+
+/// The Cargo profile that the program was built with, as far as it shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Build {
+    /// With debug assertions.
+    Debug,
+    /// Without.
+    Release,
+}
+
+impl Build {
+    /// That of the running program.
+    pub const CURRENT: Self = if cfg!(debug_assertions) { Self::Debug } else { Self::Release };
+
+    /// `debug` or `release`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Release => "release",
+        }
+    }
+}
+
+/// An index into [`Recording::frames`].
+pub type FrameId = u32;
+
+/// One distinct stack and what it weighs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    /// Innermost first, with nothing excluded yet.
+    pub stack: Vec<FrameId>,
+    /// The thread's name, if the recording tells threads apart.
+    pub thread: Option<std::sync::Arc<str>>,
+    /// The numbers.
+    pub values: Values,
+}
+
+/// What is known of a recording besides its stacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// The instrument.
+    pub kind: Kind,
+    /// The scope's or the program's name.
+    pub name: String,
+    /// Whose work it holds.
+    pub extent: Extent,
+    /// Unknown for files of other tools.
+    pub build: Option<Build>,
+    /// When it began.
+    pub started: Option<SystemTime>,
+    /// How long it ran.
+    pub duration: Duration,
+    /// Calls of `dealloc`.
+    pub frees: u64,
+    /// The mean bytes between sampled allocations; `None` if exact.
+    pub sample_every: Option<u64>,
+    /// Hints and caveats to print with the report.
+    pub notes: Vec<String>,
+}
+
+/// The contents of a [`Profile`](crate::Profile).
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// What is known besides the stacks.
+    pub facts: Facts,
+    /// Every distinct frame.
+    pub frames: Vec<StackTraceEntry>,
+    /// Every stack.
+    pub samples: Vec<Sample>,
+    /// Which frames make a context.
+    pub selection: Selection,
+    /// How to print it.
+    pub presentation: Presentation,
+}
+
+impl Recording {
+    /// The sums over all stacks.
+    pub fn totals(&self) -> Values {
+        self.samples.iter().map(|sample| &sample.values).sum()
+    }
+
+    /// The frame with this id.
+    pub fn frame(&self, id: FrameId) -> &StackTraceEntry {
+        &self.frames[id as usize]
+    }
+
+    /// For each frame, the id of the first one that has the same `key`.
+    pub(crate) fn classes<'a, K: std::hash::Hash + Eq>(
+        &'a self,
+        key: impl Fn(&'a StackTraceEntry) -> K,
+    ) -> Vec<FrameId> {
+        let mut first = HashMap::new();
+        (0..).zip(&self.frames).map(|(id, frame)| *first.entry(key(frame)).or_insert(id)).collect()
+    }
+}
+
+/// Gives each distinct frame an id.
+#[derive(Default)]
+pub struct FrameTable {
+    frames: Vec<StackTraceEntry>,
+    ids: HashMap<FrameData, FrameId>,
+}
+
+impl FrameTable {
+    /// The id of `frame`, which is new if no frame so far agrees in every field.
+    pub fn intern(&mut self, frame: &StackTraceEntry) -> FrameId {
+        if let Some(&id) = self.ids.get(frame.data()) {
+            return id;
+        }
+        let id = self.frames.len() as FrameId;
+        self.ids.insert(frame.data().clone(), id);
+        self.frames.push(frame.clone());
+        id
+    }
+
+    /// The frames so far, by id.
+    pub fn frames(&self) -> &[StackTraceEntry] {
+        &self.frames
+    }
+
+    /// The frames, by id.
+    pub fn into_frames(self) -> Vec<StackTraceEntry> {
+        self.frames
+    }
+}

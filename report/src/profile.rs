@@ -1,0 +1,71 @@
+//! The public face of a recording.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::gate::Quiet;
+use crate::model::Recording;
+use crate::{Context, FileError, Metric, Site, Values, context, export, text, unrecorded};
+
+/// Named stacks with their weights: what every instrument produces, and every format is made from.
+///
+/// It prints as a report that fits the terminal. The methods that take `self` change how, and
+/// lose nothing that was recorded.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Profile {
+    recording: Quiet<Recording>,
+}
+
+impl Profile {
+    #[doc(hidden)]
+    pub fn new(recording: Recording) -> Self {
+        Self { recording: Quiet(recording) }
+    }
+
+    #[doc(hidden)]
+    pub fn recording(&self) -> &Recording {
+        &self.recording
+    }
+
+    #[doc(hidden)]
+    pub fn recording_mut(&mut self) -> &mut Recording {
+        &mut self.recording
+    }
+
+    /// The name of the scope or program.
+    pub fn name(&self) -> &str {
+        &self.recording.facts.name
+    }
+
+    /// The sum of a metric over all stacks, whatever the filter hides.
+    pub fn total(&self, metric: Metric) -> u64 {
+        let values = self.recording.samples.iter().map(|sample| &sample.values);
+        values.map(|values| Values::get(values, metric)).fold(0, u64::saturating_add)
+    }
+
+    /// The allocation contexts that pass the filter, most bytes first.
+    pub fn contexts(&self) -> Vec<Context> {
+        unrecorded(|| context::contexts(&self.recording).0)
+    }
+
+    /// The allocation sites that pass the filter, most bytes first.
+    pub fn sites(&self) -> Vec<Site> {
+        unrecorded(|| context::sites(self.contexts()))
+    }
+
+    /// Writes the profile in the format that the extension names. The file is written whole or
+    /// not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        unrecorded(|| export::save(&self.recording, path.as_ref()))
+    }
+
+    crate::presentation_methods!(recording.presentation);
+    crate::selection_methods!(recording.selection, contexts);
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        text::hand_over(unrecorded(|| text::render(&self.recording, false)), f)
+    }
+}

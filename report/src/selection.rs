@@ -1,0 +1,178 @@
+//! Decides which frames of a stack are visible, and how many of them make a context.
+//! [`Selection::proves_counted`] runs in the allocator hook.
+
+use crate::model::{FrameId, Recording};
+use crate::{FrameData, Limit, Origin, StackTraceEntry, View, path};
+
+/// The frames in a context unless told otherwise.
+pub const DEFAULT_CONTEXT_SIZE: Limit = Limit::AtMost(5);
+
+/// The settings that choose frames. `None` and empty mean the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// Counted frames in a context.
+    pub context_size: Option<Limit>,
+    /// Whether [`Origin::Library`] frames are dropped.
+    pub exclude_library: Option<bool>,
+    /// Path prefixes of more frames to drop.
+    pub exclude: Vec<String>,
+    /// Path prefixes of the frames that count; empty if all do.
+    pub focus: Vec<String>,
+}
+
+impl Selection {
+    /// These settings, with `fallback` filling what they leave open.
+    #[must_use]
+    pub fn or(&self, fallback: &Self) -> Self {
+        let pick = |own: &Vec<String>, other| if own.is_empty() { other } else { own.clone() };
+        Self {
+            context_size: self.context_size.or(fallback.context_size),
+            exclude_library: self.exclude_library.or(fallback.exclude_library),
+            exclude: pick(&self.exclude, fallback.exclude.clone()),
+            focus: pick(&self.focus, fallback.focus.clone()),
+        }
+    }
+
+    /// The counted frames in a context; at least one.
+    pub fn size(&self) -> usize {
+        self.context_size.unwrap_or(DEFAULT_CONTEXT_SIZE).get().max(1)
+    }
+
+    /// Whether a symbol's name alone proves that its frame will count toward the context size.
+    /// In doubt it does not, so that the walk goes further.
+    pub fn proves_counted(&self, name: &str, is_v0: bool) -> bool {
+        let path = path::plain(name);
+        let may_be_library = path::is_library(&path) || (is_v0 && path::may_be_library_impl(name));
+        let may_be_dropped = (may_be_library && self.exclude_library != Some(false))
+            || matches_any(&self.exclude, &path)
+            || is_profiler(&path)
+            // C functions and the allocator's entry points.
+            || !path.contains("::")
+            || path.starts_with("__rustc::");
+        !may_be_dropped && (self.focus.is_empty() || matches_any(&self.focus, &path))
+    }
+}
+
+fn matches_any(prefixes: &[String], path: &str) -> bool {
+    prefixes.iter().any(|prefix| path::has_prefix(path, prefix))
+}
+
+/// Whether a plain path is stackspy's own, such as `measure` around the user's closure.
+pub fn is_profiler(path: &str) -> bool {
+    let root = path.split("::").next().unwrap_or_default();
+    matches!(root.strip_prefix("stackspy"), Some(rest)
+        if matches!(rest, "" | "_alloc_spy" | "_probe" | "_report" | "_sampler" | "_stacks"))
+}
+
+/// The path that prefixes are matched against. With `line-tables-only`, an inlined frame has
+/// no path of its own, but a dependency's file tells its module.
+pub fn path_of(frame: &FrameData) -> String {
+    let path = path::plain(&frame.name);
+    let module = || path::module_of_source(frame.section.as_ref()?.source());
+    match (!path.contains("::")).then(module).flatten() {
+        Some(module) => format!("{module}::{path}"),
+        None => path,
+    }
+}
+
+struct Verdict {
+    path: String,
+    excluded: bool,
+    counts: bool,
+}
+
+/// Applies a recording's settings to its stacks, judging each frame once.
+pub(crate) struct Selector<'a> {
+    recording: &'a Recording,
+    verdicts: Vec<Verdict>,
+    side: Option<View>,
+    excludes_library: bool,
+}
+
+impl<'a> Selector<'a> {
+    pub(crate) fn new(recording: &'a Recording) -> Self {
+        let Recording { selection, presentation, facts, .. } = recording;
+        let side = presentation.chosen(&[View::Guest, View::Native]);
+        let excludes_library = selection.exclude_library.unwrap_or(facts.kind.is_memory());
+        let judge = |frame: &StackTraceEntry| {
+            let path = path_of(frame.data());
+            let hidden = match frame.origin() {
+                Origin::Guest => side == Some(View::Native) || !presentation.filter.matches(frame),
+                Origin::Marker => false,
+                _ if side == Some(View::Guest) => true,
+                origin => origin == Origin::Library && excludes_library,
+            };
+            Verdict {
+                excluded: hidden || matches_any(&selection.exclude, &path),
+                counts: selection.focus.is_empty() || matches_any(&selection.focus, &path),
+                path,
+            }
+        };
+        let verdicts = recording.frames.iter().map(judge).collect();
+        Self { recording, verdicts, side, excludes_library }
+    }
+
+    /// The plain path of a frame.
+    pub(crate) fn path(&self, id: FrameId) -> &str {
+        &self.verdicts[id as usize].path
+    }
+
+    /// The visible frames, innermost first. If there is none, the stack is kept as it is; in
+    /// the guest view it is then empty.
+    pub(crate) fn visible(&self, stack: &[FrameId]) -> Vec<FrameId> {
+        let origin = |id: FrameId| self.recording.frame(id).origin();
+        let folds = self.side.is_none() && stack.iter().any(|&id| origin(id) == Origin::Guest);
+        let mut in_interpreter = false;
+        let mut visible = Vec::with_capacity(stack.len());
+        for (at, &id) in stack.iter().enumerate().rev() {
+            // Library frames belong to whoever called them.
+            in_interpreter = match origin(id) {
+                Origin::Interpreter | Origin::Guest => true,
+                Origin::Library | Origin::Marker => in_interpreter,
+                Origin::Program => false,
+            };
+            let folded = folds && in_interpreter && self.recording.frame(id).is_native();
+            if !folded && !self.verdicts[id as usize].excluded && !self.is_test_wrapper(stack, at) {
+                visible.push(id);
+            }
+        }
+        visible.reverse();
+        let has_code = visible.iter().any(|&id| origin(id) != Origin::Marker);
+        if has_code || self.side == Some(View::Guest) { visible } else { stack.to_vec() }
+    }
+
+    /// The visible frames up to the last one that the context size allows.
+    pub(crate) fn context(&self, stack: &[FrameId]) -> Vec<FrameId> {
+        let mut frames = self.visible(stack);
+        let counted = frames.iter().enumerate().filter(|&(_, &id)| {
+            let verdict = &self.verdicts[id as usize];
+            verdict.counts && !verdict.excluded
+        });
+        if let Some((last, _)) = counted.take(self.recording.selection.size()).last() {
+            frames.truncate(last + 1);
+        }
+        frames
+    }
+
+    /// The frames that exporters write: contexts if a size was chosen, else whole stacks.
+    pub(crate) fn exported(&self, stack: &[FrameId]) -> Vec<FrameId> {
+        let is_cut = self.recording.selection.context_size.is_some();
+        if is_cut && self.recording.facts.kind.is_memory() {
+            self.context(stack)
+        } else {
+            self.visible(stack)
+        }
+    }
+
+    /// Whether this is the closure that `#[test]` puts around a test function.
+    fn is_test_wrapper(&self, stack: &[FrameId], at: usize) -> bool {
+        if !self.excludes_library || at == 0 || !path::is_closure(self.path(stack[at])) {
+            return false;
+        }
+        let owner = self.path(stack[at]).rsplit_once("::").map(|(owner, _)| owner);
+        let mut callers = stack[at + 1..].iter().map(|&id| self.recording.frame(id));
+        owner.is_none_or(|owner| owner == self.path(stack[at - 1]))
+            && callers.clone().all(|caller| caller.origin() == Origin::Library)
+            && callers.any(|caller| caller.name().contains("test::__rust_begin_short_backtrace"))
+    }
+}

@@ -1,0 +1,192 @@
+//! The `contexts` and `sites` views, and their split by thread.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::table::Detail;
+use super::{Number, Page, Row, Table};
+use crate::context::{self, Context, Site};
+use crate::model::{Extent, Kind, Recording};
+use crate::{Metric, StackTraceEntry, Values, View};
+
+/// How many of the heaviest threads get a report of their own.
+const THREADS_IN_DETAIL: usize = 3;
+
+pub(super) fn write(page: &mut Page, recording: &Recording) {
+    let (contexts, hidden) = context::contexts(recording);
+    if !hidden.is_zero() {
+        let count = Number::counted(hidden.get(Metric::Allocations), "allocation");
+        let bytes = Number::Bytes(hidden.get(Metric::Bytes));
+        page.paragraph(&format!("The filter hides {count} of {bytes}."));
+    }
+    if contexts.iter().all(|context| context.thread().is_none()) {
+        return write_view(page, recording, &recording.facts.name, contexts);
+    }
+    let mut threads: BTreeMap<String, (Values, Vec<Context>)> = BTreeMap::new();
+    for context in contexts {
+        let thread = threads.entry(context.thread().unwrap_or_default().to_owned()).or_default();
+        thread.0 += &context.values;
+        thread.1.push(context);
+    }
+    let mut threads: Vec<_> = threads.into_iter().collect();
+    let metrics = [Metric::Allocations, Metric::Bytes];
+    threads.sort_by_key(|(_, (values, _))| Reverse(metrics.map(|metric| values.get(metric))));
+    let total: Values = threads.iter().map(|(_, (values, _))| values).sum();
+    let histogram = Histogram { metrics: &metrics, total, noun: "thread", limit: usize::MAX };
+    let row = |name: &&String| Row { lead: (*name).clone(), ..Row::default() };
+    let items = threads.iter().map(|(name, (values, _))| (values, name));
+    histogram.write(page, &recording.facts.name, items.collect(), row);
+    for (name, (_, contexts)) in threads.into_iter().take(THREADS_IN_DETAIL) {
+        write_view(page, recording, &name, contexts);
+    }
+}
+
+/// For each histogram, the metric that ranks it and then those shown beside it.
+fn histograms(recording: &Recording, view: View) -> Vec<&'static [Metric]> {
+    use Metric::*;
+    let settings = &recording.presentation;
+    let (bytes, instances) = (settings.bytes != Some(false), settings.instances != Some(false));
+    let choices: &[(bool, &'static [Metric])] = match (recording.facts.kind, view) {
+        (Kind::Live, _) => &[
+            (bytes, &[PeakBytes, PeakBlocks]),
+            (bytes, &[LiveBytes, LiveBlocks]),
+            (instances, &[Allocations, Bytes, Temporary]),
+        ],
+        (_, View::Sites) => &[(bytes, &[Bytes, Allocations]), (instances, &[Allocations, Bytes])],
+        _ => &[(bytes, &[Bytes]), (instances, &[Allocations])],
+    };
+    choices.iter().filter(|(shown, _)| *shown).map(|&(_, metrics)| metrics).collect()
+}
+
+fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<Context>) {
+    let default = match recording.facts.extent {
+        Extent::Process => View::Sites,
+        _ => View::Contexts,
+    };
+    let view = recording.presentation.chosen(&[View::Contexts, View::Sites]).unwrap_or(default);
+    let total: Values = contexts.iter().map(|context| &context.values).sum();
+    let histograms = histograms(recording, view).into_iter().map(|metrics| Histogram {
+        metrics,
+        total: total.clone(),
+        noun: if view == View::Sites { "site" } else { "context" },
+        limit: recording.presentation.rows(),
+    });
+    if view == View::Sites {
+        let sites = context::sites(contexts);
+        for histogram in histograms {
+            let items = sites.iter().map(|site| (&site.values, site)).collect();
+            histogram.write(page, name, items, |site| site_row(site, histogram.metrics[0]));
+        }
+    } else {
+        for histogram in histograms {
+            let items = contexts.iter().map(|context| (&context.values, context)).collect();
+            histogram.write(page, name, items, |context| context_row(context));
+        }
+    }
+}
+
+struct Histogram<'a> {
+    metrics: &'a [Metric],
+    total: Values,
+    noun: &'static str,
+    limit: usize,
+}
+
+impl Histogram<'_> {
+    fn write<T>(
+        &self,
+        page: &mut Page,
+        name: &str,
+        mut items: Vec<(&Values, T)>,
+        describe: impl Fn(&T) -> Row,
+    ) {
+        let ranking = self.metrics[0];
+        items.retain(|(values, _)| values.get(ranking) > 0);
+        items.sort_by_key(|(values, _)| Reverse(values.get(ranking)));
+        page.blank();
+        page.title(&format!(
+            "{} in {name}: {}, {} in all",
+            ranking.title(),
+            Number::counted(items.len() as u64, self.noun),
+            Number::of(ranking, self.total.get(ranking))
+        ));
+        if items.is_empty() {
+            return;
+        }
+        let (shown, cut) = items.split_at(self.limit.min(items.len()));
+        let mut rows = Vec::new();
+        for (values, item) in shown {
+            let mut row = self.fill(describe(item), values);
+            if self.metrics.contains(&Metric::Temporary) {
+                row.details.push(size_spread(values));
+            }
+            rows.push(Row { weight: values.get(ranking), ..row });
+        }
+        if !cut.is_empty() {
+            let more = Number::counted(cut.len() as u64, &format!("more {}", self.noun));
+            let row = Row { lead: format!("{more} (STACKSPY_LIMIT=all)"), ..Row::default() };
+            rows.push(self.fill(row, &cut.iter().map(|(values, _)| *values).sum()));
+        }
+        let mut columns: Vec<_> = self.metrics.iter().map(|&m| column_name(m).to_owned()).collect();
+        columns.insert(1, "share".to_owned());
+        Table { subject: self.noun.to_owned(), columns, rows }.write(page);
+    }
+
+    fn fill(&self, row: Row, values: &Values) -> Row {
+        let ranking = self.metrics[0];
+        let mut numbers: Vec<_> =
+            self.metrics.iter().map(|&metric| Number::of(metric, values.get(metric))).collect();
+        numbers.insert(1, Number::Share(values.get(ranking), self.total.get(ranking)));
+        Row { numbers, ..row }
+    }
+}
+
+fn column_name(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Allocations => "allocs",
+        Metric::PeakBlocks | Metric::LiveBlocks => "blocks",
+        Metric::Temporary => "temporary",
+        _ => "bytes",
+    }
+}
+
+fn frame_detail(lead: &str, frame: &StackTraceEntry) -> Detail {
+    Detail { lead: lead.to_owned(), frame: Some(frame.clone()), tail: String::new() }
+}
+
+fn context_row(context: &Context) -> Row {
+    let leads = ["    in "].into_iter().chain(std::iter::repeat("  from "));
+    let details = leads.zip(context.frames()).map(|(lead, frame)| frame_detail(lead, frame));
+    Row { lead: context.heading(), details: details.collect(), ..Row::default() }
+}
+
+fn site_row(site: &Site, ranking: Metric) -> Row {
+    let mut callers: BTreeMap<_, (u64, &StackTraceEntry)> = BTreeMap::new();
+    for context in site.contexts() {
+        if let Some(caller) = context.frames().get(1) {
+            callers.entry(caller.sort_key()).or_insert((0, caller)).0 += context.value(ranking);
+        }
+    }
+    let mut details = vec![frame_detail("    in ", site.frame())];
+    if let Some(&(weight, caller)) = callers.values().rev().max_by_key(|(weight, _)| *weight) {
+        let mut detail = frame_detail("  from ", caller);
+        if callers.len() > 1 {
+            let share = Number::Share(weight, site.value(ranking)).within(4);
+            detail.tail = format!("  ({share}, +{} more)", callers.len() - 1);
+        }
+        details.push(detail);
+    }
+    Row { lead: site.heading(), details, ..Row::default() }
+}
+
+fn size_spread(values: &Values) -> Detail {
+    let total = values.get(Metric::Allocations);
+    let classes = Metric::SIZE_CLASSES.iter().filter(|&&(class, _)| values.get(class) > 0);
+    let shares = classes.map(|&(class, _)| {
+        format!("{} {}", Number::Share(values.get(class), total).within(4), class.title())
+    });
+    Detail {
+        lead: format!(" sizes {}", shares.collect::<Vec<_>>().join(", ")),
+        ..Detail::default()
+    }
+}

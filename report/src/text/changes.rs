@@ -1,0 +1,63 @@
+//! Lists what changed between two reports, or every site of one, for a failing test.
+
+use super::{Number, Page};
+use crate::{Change, Diff, Label, Metric, Site};
+
+const CALLERS_SHOWN: usize = 2;
+
+fn signed(amount: i128, number: fn(u64) -> Number) -> String {
+    let sign = if amount < 0 { '-' } else { '+' };
+    format!("{sign}{}", number(amount.unsigned_abs() as u64))
+}
+
+fn heading(call: &str, label: Option<Label>) -> String {
+    label.map_or_else(|| call.to_owned(), |label| format!("{call} [{label}]"))
+}
+
+/// Lists the sites that changed.
+pub fn write_diff(page: &mut Page, diff: &Diff) {
+    diff.changes().iter().for_each(|change| write_change(page, change));
+    match (diff.changes().len(), diff.unchanged as u64) {
+        (0, _) => page.paragraph("  No site has changed."),
+        (_, 0) => {}
+        (_, 1) => page.paragraph("  1 other site is unchanged."),
+        (_, count) => {
+            page.paragraph(&format!("  {} other sites are unchanged.", Number::Count(count)))
+        }
+    }
+}
+
+fn write_change(page: &mut Page, change: &Change) {
+    let (allocations, bytes) = change.growth();
+    let (old, new) = change.allocations();
+    page.paragraph(&format!(
+        "  {}  {}  {} → {}  {}",
+        signed(allocations, Number::Count),
+        signed(bytes, Number::Bytes),
+        Number::Count(old),
+        Number::Count(new),
+        heading(change.call(), change.label())
+    ));
+    let Some(main) = change.contexts().first() else {
+        return page.paragraph(&format!("        in {}", change.function()));
+    };
+    // Any of the function's like calls may be the new one, so all are listed.
+    for place in change.places() {
+        page.frame("        in ", place);
+    }
+    for caller in main.frames().iter().skip(1).take(CALLERS_SHOWN) {
+        page.frame("      from ", caller);
+    }
+}
+
+/// Lists every site that has some `count` on a line of its own, with its `bytes`, largest first.
+pub fn every_site(page: &mut Page, sites: &[Site], count: Metric, bytes: Metric) {
+    let mut sites: Vec<&Site> = sites.iter().filter(|site| site.value(count) > 0).collect();
+    sites.sort_by_key(|site| std::cmp::Reverse(site.value(count)));
+    let digits = sites.first().map_or(0, |site| Number::Count(site.value(count)).to_string().len());
+    for site in sites {
+        let (count, bytes) = (Number::Count(site.value(count)), Number::Bytes(site.value(bytes)));
+        let call = heading(site.call(), site.label());
+        page.frame(&format!("  {count:>digits$}  {bytes:>9}  {call} in "), site.frame());
+    }
+}

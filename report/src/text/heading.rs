@@ -1,0 +1,57 @@
+//! The first lines of a report: whose work it holds, and the totals.
+
+use super::{Number, Page};
+use crate::model::{Extent, Facts, Kind, Recording};
+use crate::{Metric, Values};
+
+impl Facts {
+    /// Such as `this thread only, debug build`.
+    pub fn circumstances(&self) -> String {
+        let extent = match self.extent {
+            Extent::ThisThread => "this thread only",
+            Extent::EnteredThreads => "the threads that entered it",
+            Extent::AllThreads | Extent::Process => "all threads",
+        };
+        match self.build {
+            Some(build) => format!("{extent}, {} build", build.name()),
+            None => extent.to_owned(),
+        }
+    }
+}
+
+pub(super) fn write(page: &mut Page, recording: &Recording) {
+    let facts = &recording.facts;
+    page.title(&format!("stackspy: {}, {}", facts.name, facts.circumstances()));
+    for line in summary(facts, &recording.totals()) {
+        page.paragraph(&line);
+    }
+}
+
+fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
+    let count = |metric, noun| Number::counted(totals.get(metric), noun);
+    let bytes = |metric| Number::Bytes(totals.get(metric));
+    let mut lines = Vec::new();
+    if facts.kind.is_memory() {
+        let counts = format!(
+            "{} ({}), {} requested",
+            count(Metric::Allocations, "allocation"),
+            count(Metric::Reallocations, "reallocation"),
+            bytes(Metric::Bytes)
+        );
+        lines.push(match facts.sample_every.map(Number::Bytes) {
+            Some(interval) => format!("Estimates, from one sample in about {interval}: {counts}"),
+            None => format!("{counts}, {}", Number::counted(facts.frees, "free")),
+        });
+    }
+    if facts.kind == Kind::Live {
+        lines.push(format!(
+            "{} in {} at the peak, {} in {} still alive, {} temporary",
+            bytes(Metric::PeakBytes),
+            count(Metric::PeakBlocks, "block"),
+            bytes(Metric::LiveBytes),
+            count(Metric::LiveBlocks, "block"),
+            Number::Count(totals.get(Metric::Temporary))
+        ));
+    }
+    lines
+}

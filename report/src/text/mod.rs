@@ -1,0 +1,41 @@
+//! Prints recordings as reports that fit the terminal. Rows are computed first, then laid out.
+
+mod allocations;
+mod changes;
+mod fit;
+mod heading;
+mod number;
+mod page;
+mod table;
+
+use std::fmt;
+
+pub use changes::{every_site, write_diff};
+pub use fit::escape;
+pub use number::Number;
+pub use page::Page;
+pub use table::{Row, Table};
+
+use crate::model::Recording;
+use crate::unrecorded;
+
+/// The whole report.
+pub fn render(recording: &Recording, colour: bool) -> String {
+    let mut page = Page::new(&recording.presentation, colour);
+    heading::write(&mut page, recording);
+    if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
+        allocations::write(&mut page, recording);
+        for note in &recording.facts.notes {
+            page.blank();
+            page.paragraph(&format!("note: {note}"));
+        }
+    }
+    page.finish()
+}
+
+/// Writes text that was built unrecorded, and frees it unrecorded too.
+pub fn hand_over(text: String, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let result = f.write_str(&text);
+    unrecorded(|| drop(text));
+    result
+}

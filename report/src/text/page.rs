@@ -1,0 +1,105 @@
+//! A text in which no line is wider than the width.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
+use super::fit::{self, escape};
+use crate::StackTraceEntry;
+use crate::settings::Presentation;
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const STRONG: Style = Style::new().bold();
+pub(super) const FAINT: Style = Style::new().dimmed();
+pub(super) const BAR: Style = AnsiColor::Cyan.on_default();
+
+/// A stretch of a line in one style. Its text is already escaped.
+pub(super) type Span = (Style, String);
+
+/// A report being written.
+pub struct Page<'a> {
+    pub(super) presentation: &'a Presentation,
+    pub(super) width: usize,
+    colour: bool,
+    text: String,
+}
+
+impl<'a> Page<'a> {
+    /// An empty page as wide as the settings say, else as the terminal, else 100.
+    pub fn new(presentation: &'a Presentation, colour: bool) -> Self {
+        /// Keeps an absurd setting from filling memory with padding.
+        const WIDEST: usize = 2000;
+        let terminal = || terminal_size::terminal_size_of(std::io::stderr());
+        let width = presentation.width.or_else(|| Some(terminal()?.0.0.into())).unwrap_or(100);
+        Self { presentation, width: width.clamp(1, WIDEST), colour, text: String::new() }
+    }
+
+    /// The text.
+    pub fn finish(self) -> String {
+        self.text
+    }
+
+    /// Adds an empty line.
+    pub fn blank(&mut self) {
+        self.text.push('\n');
+    }
+
+    /// Adds bold text, wrapped at spaces.
+    pub fn title(&mut self, text: &str) {
+        self.wrapped(STRONG, text);
+    }
+
+    /// Adds text, wrapped at spaces.
+    pub fn paragraph(&mut self, text: &str) {
+        self.wrapped(PLAIN, text);
+    }
+
+    /// Adds `lead`, then the frame's name and place in the room that is left.
+    pub fn frame(&mut self, lead: &str, frame: &StackTraceEntry) {
+        self.line(describe(lead, Some(frame), "", self.width));
+    }
+
+    fn wrapped(&mut self, style: Style, text: &str) {
+        let text = escape(text);
+        let words = text.trim_start();
+        let indent = &text[..text.len() - words.len()];
+        let mut line = String::new();
+        for word in words.split(' ') {
+            if !line.is_empty() && line.width() + 1 + word.width() > self.width {
+                self.line(vec![(style, std::mem::take(&mut line))]);
+            }
+            line.push_str(if line.is_empty() { indent } else { " " });
+            line.push_str(word);
+        }
+        self.line(vec![(style, line)]);
+    }
+
+    pub(super) fn line(&mut self, mut spans: Vec<Span>) {
+        while spans.pop_if(|(_, text)| text.trim_end().is_empty()).is_some() {}
+        let mut room = self.width;
+        for (style, text) in spans {
+            let text = fit::keep_start(&text, room);
+            room -= text.width().min(room);
+            let style = if self.colour && !text.is_empty() { style } else { PLAIN };
+            // Writing to a `String` cannot fail.
+            let _ = write!(self.text, "{style}{text}{style:#}");
+        }
+        self.text.push('\n');
+    }
+}
+
+/// `lead`, a frame and `tail` in at most `width` columns.
+pub(super) fn describe(
+    lead: &str,
+    frame: Option<&StackTraceEntry>,
+    tail: &str,
+    width: usize,
+) -> Vec<Span> {
+    let Some(frame) = frame else { return vec![(PLAIN, fit::keep_start(&escape(lead), width))] };
+    let lead = fit::keep_start(&escape(lead), width * 2 / 3);
+    let tail = if tail.width() <= width / 5 { tail } else { "" };
+    let (name, place) = fit::frame(frame, width - lead.width() - tail.width());
+    let gap = if place.is_empty() { "" } else { "  " };
+    vec![(PLAIN, lead + &name + gap), (FAINT, place), (PLAIN, tail.to_owned())]
+}

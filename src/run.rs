@@ -1,0 +1,46 @@
+//! The process-wide run that `STACKSPY` asks for: it starts before `main` and reports at exit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use stackspy_alloc_spy::ProcessAllocations;
+use stackspy_report::gate::{self, Gate};
+use stackspy_stacks::os;
+use stackspy_stacks::process::{ProcessLock, environment};
+
+struct Run {
+    allocations: Option<ProcessAllocations>,
+}
+
+/// Empty in a forked child, which therefore never reports what is its parent's.
+static RUN: ProcessLock<Option<Run>> = ProcessLock::new();
+
+stackspy_stacks::before_main!(start);
+
+extern "C" fn start() {
+    if os::has_our_variables() {
+        guarded(|| {
+            let environment = environment();
+            if !environment.instruments.is_empty() && environment.scopes.is_none() {
+                let run = Run { allocations: ProcessAllocations::start() };
+                *RUN.lock() = Some(run);
+                os::at_exit(finish);
+            }
+        });
+    }
+}
+
+extern "C" fn finish() {
+    // A signal handler that calls `exit` may have interrupted the hook while it held a lock.
+    if gate::current() != Gate::Busy {
+        guarded(|| {
+            let Some(run) = RUN.lock().take() else { return };
+            run.allocations.into_iter().for_each(ProcessAllocations::finish);
+        });
+    }
+}
+
+/// A panic here would abort the program and change its exit status.
+fn guarded(work: impl FnOnce()) {
+    let _paused = gate::pause();
+    let _ = catch_unwind(AssertUnwindSafe(work));
+}

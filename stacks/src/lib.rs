@@ -1,0 +1,60 @@
+//! Captures and names stacks for stackspy, and holds what its instruments share about the process.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+
+mod fallback;
+mod raw_frame;
+
+#[doc(hidden)]
+pub mod naming;
+#[doc(hidden)]
+pub mod os;
+#[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
+pub mod process;
+
+/// Expands to its first block where the fast walker has a port, else to the second.
+#[doc(hidden)]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(feature = "portable")
+))]
+#[macro_export]
+macro_rules! if_ported {
+    ({ $($ported:tt)* } else { $($portable:tt)* }) => { $($ported)* };
+}
+
+/// Expands to its first block where the fast walker has a port, else to the second.
+#[doc(hidden)]
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(feature = "portable")
+)))]
+#[macro_export]
+macro_rules! if_ported {
+    ({ $($ported:tt)* } else { $($portable:tt)* }) => { $($portable)* };
+}
+
+// Attributes, not the macro above, so that rustfmt finds the files.
+#[doc(hidden)]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(feature = "portable")
+))]
+pub mod native;
+#[doc(hidden)]
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(feature = "portable")
+)))]
+#[path = "portable.rs"]
+pub mod native;
+
+pub use naming::release_symbols;
+#[doc(hidden)]
+pub use raw_frame::{Depth, Mark, NativeStack, RawFrame};

@@ -1,0 +1,168 @@
+//! Reduces a module's unwind tables to one small rule per address, and caches those.
+//! Runs in the signal handler and the allocator hook.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+};
+use hashbrown::HashMap;
+
+use super::cpu;
+use super::modules::{self, Module};
+use crate::RawFrame;
+
+/// How to get from a frame to its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The usual case. The caller's stack pointer is a register plus `size`, and the saved words
+    /// lie at offsets from that.
+    Call {
+        /// Whether that register is the frame pointer, not the stack pointer.
+        from_fp: bool,
+        /// See above.
+        size: i32,
+        /// `None` while the return address is in the link register.
+        return_address: Option<i32>,
+        /// `None` if the frame pointer is unchanged.
+        saved_fp: Option<i32>,
+    },
+    /// The frame that the kernel makes for a signal handler.
+    Signal,
+    /// The thread's first frame.
+    Root,
+    /// The tables have a rule that needs more than three registers, or none at all.
+    Unknown,
+}
+
+/// What is known of a code address.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The address, in its module.
+    pub frame: RawFrame,
+    /// How to leave it.
+    pub rule: Rule,
+    /// Whether the same address will always mean the same code.
+    pub is_permanent: bool,
+}
+
+/// gimli's default rows are so large that a lookup takes 37 KB of stack when unoptimised.
+struct SmallRows;
+
+impl UnwindContextStorage<usize> for SmallRows {
+    type Rules = [(Register, RegisterRule<usize>); 24];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
+/// One user's cache of rules.
+pub struct Rules {
+    known: HashMap<RawFrame, Rule>,
+    may_grow: bool,
+    context: Box<UnwindContext<usize, SmallRows>>,
+}
+
+impl Rules {
+    /// A cache that allocates as it grows.
+    pub fn growing() -> Self {
+        Self { may_grow: true, ..Self::fixed(0) }
+    }
+
+    /// A cache that never allocates again, and starts over when it is full.
+    pub fn fixed(capacity: usize) -> Self {
+        let context = Box::new(UnwindContext::new_in());
+        Self { known: HashMap::with_capacity(capacity), may_grow: false, context }
+    }
+
+    /// Looks up an address of code that is on this thread's stack.
+    #[inline]
+    pub fn place(&mut self, address: usize) -> Place {
+        let Some(module) = modules::locate(address) else {
+            let frame = RawFrame::absolute(address);
+            return Place { frame, rule: Rule::Unknown, is_permanent: false };
+        };
+        let frame = module.frame(address);
+        let rule = match self.known.get(&frame) {
+            Some(&rule) => rule,
+            None => self.learn(&module, address),
+        };
+        Place { frame, rule, is_permanent: module.is_permanent }
+    }
+
+    #[cold]
+    fn learn(&mut self, module: &Module, address: usize) -> Rule {
+        let rule = Tables::of(module)
+            .and_then(|tables| tables.rule(address, &mut self.context))
+            .unwrap_or(Rule::Unknown);
+        if !self.may_grow && self.known.len() == self.known.capacity() {
+            self.known.clear();
+        }
+        self.known.insert(module.frame(address), rule);
+        rule
+    }
+}
+
+type Bytes<'a> = EndianSlice<'a, NativeEndian>;
+
+/// A module's `.eh_frame` and its index, in memory.
+struct Tables<'a> {
+    index: gimli::ParsedEhFrameHdr<Bytes<'a>>,
+    frames: EhFrame<Bytes<'a>>,
+    bases: BaseAddresses,
+}
+
+impl<'a> Tables<'a> {
+    fn of(module: &'a Module) -> Option<Self> {
+        let from = |start: usize| {
+            // SAFETY: The module is loaded. The sections' ends are not known, but gimli reads
+            // only entries that the index points to.
+            module.range.contains(&start).then(|| unsafe {
+                std::slice::from_raw_parts(start as *const u8, module.range.end - start)
+            })
+        };
+        let bases = BaseAddresses::default().set_eh_frame_hdr(module.eh_frame_hdr as u64);
+        let index =
+            EhFrameHdr::new(from(module.eh_frame_hdr)?, NativeEndian).parse(&bases, 8).ok()?;
+        let start = index.eh_frame_ptr().direct().ok()?;
+        let frames = EhFrame::new(from(start as usize)?, NativeEndian);
+        Some(Self { index, frames, bases: bases.set_eh_frame(start) })
+    }
+
+    fn entry(&self, address: usize) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
+        let table = self.index.table()?;
+        table
+            .fde_for_address(&self.frames, &self.bases, address as u64, EhFrame::cie_from_offset)
+            .ok()
+    }
+
+    fn rule(&self, address: usize, context: &mut UnwindContext<usize, SmallRows>) -> Option<Rule> {
+        let entry = self.entry(address)?;
+        if entry.is_signal_trampoline() {
+            return Some(Rule::Signal);
+        }
+        let row = entry.unwind_info_for_address(&self.frames, &self.bases, context, address as u64);
+        let row = row.ok()?;
+        let saved = |rule| match rule {
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(None),
+            Some(RegisterRule::Offset(offset)) => i32::try_from(offset).ok().map(Some),
+            Some(_) => None,
+        };
+        let return_address = match row.register(cpu::RETURN_ADDRESS) {
+            Some(RegisterRule::Undefined) => return Some(Rule::Root),
+            rule => saved(rule)?,
+        };
+        let (from_fp, size) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: register @ (cpu::SP | cpu::FP), offset } => {
+                (register == cpu::FP, i32::try_from(offset).ok()?)
+            }
+            CfaRule::RegisterAndOffset { .. } => return None,
+            CfaRule::Expression(expression) => {
+                (false, cpu::plt_frame_size(&expression.get(&self.frames).ok()?.0, address)?)
+            }
+        };
+        Some(Rule::Call { from_fp, size, return_address, saved_fp: saved(row.register(cpu::FP))? })
+    }
+}
+
+/// Where the function around `address` starts, by the unwind tables of a module that stays.
+pub(crate) fn function_start(module: &Module, address: usize) -> Option<usize> {
+    Some(Tables::of(module)?.entry(address)?.initial_address() as usize)
+}

@@ -1,0 +1,215 @@
+//! Walks a stack by rules. Runs in the signal handler and the allocator hook.
+//!
+//! Memory and rules come in through [`Walker`], so the walk itself is safe code.
+
+use std::ops::Range;
+
+use super::cpu;
+use super::rules::{Place, Rule};
+
+/// The registers that a walk needs. A walk starts with the slots of `pc` and `fp` in this value,
+/// so that a remembered shape checks them like any others.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Registers {
+    /// The program counter.
+    pub pc: usize,
+    /// The stack pointer.
+    pub sp: usize,
+    /// The frame pointer register, whatever the code uses it for.
+    pub fp: usize,
+}
+
+/// A stretch of this thread's stack that is known to be mapped.
+#[derive(Clone, Debug)]
+pub struct KnownStack(Range<usize>);
+
+impl KnownStack {
+    /// # Safety
+    /// All of `range` must be readable for as long as the value is used.
+    pub unsafe fn new(range: Range<usize>) -> Self {
+        Self(range)
+    }
+
+    /// The word at `address`, if that lies within.
+    #[inline(always)]
+    pub fn read_word(&self, address: usize) -> Option<usize> {
+        let is_inside = address >= self.0.start && address < self.0.end.saturating_sub(7);
+        // SAFETY: The whole word lies in the range, which `new` vouches for.
+        is_inside.then(|| unsafe { cpu::read_word(address) })
+    }
+}
+
+/// What a word that the walk depends on is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    /// An address of code.
+    Code,
+    /// An address on the stack.
+    Stack,
+}
+
+/// Supplies a walk and receives its frames.
+pub trait Walker {
+    /// The word in a stack slot, if it may be read.
+    fn read(&mut self, slot: usize) -> Option<usize>;
+    /// What is known of a code address.
+    fn place(&mut self, address: usize) -> Place;
+    /// Takes a frame and its stack pointer, and says whether to go on.
+    fn frame(&mut self, place: Place, sp: usize) -> bool;
+    /// Hears of each slot whose value decides the rest of the walk, in order.
+    fn depends_on(&mut self, _slot: usize, _value: usize, _word: Word) {}
+}
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It reached the thread's first frame.
+    Root,
+    /// The walker had enough.
+    Stopped,
+    /// It met an unknown rule, or would have left the stack.
+    Lost,
+}
+
+/// Walks from `start`, whose `pc` is exact and not a return address. `fp_slot` is where `fp` is
+/// stored, and `link` is the link register, if there is one.
+#[inline]
+pub fn walk(
+    start: Registers,
+    fp_slot: usize,
+    link: Option<usize>,
+    walker: &mut impl Walker,
+) -> End {
+    try_walk(start, fp_slot, link, walker).unwrap_or(End::Lost)
+}
+
+#[inline]
+fn try_walk(
+    start: Registers,
+    mut fp_slot: usize,
+    mut link: Option<usize>,
+    walker: &mut impl Walker,
+) -> Option<End> {
+    let Registers { pc: mut address, mut sp, fp } = start;
+    // A saved frame pointer is read only when a rule needs it, since most hold other data.
+    let mut fp = Some(fp);
+    loop {
+        let place = walker.place(address);
+        if !walker.frame(place, sp) {
+            return Some(End::Stopped);
+        }
+        match place.rule {
+            Rule::Root => return Some(End::Root),
+            Rule::Unknown => return None,
+            Rule::Call { from_fp, size, return_address, saved_fp } => {
+                let mut base = sp;
+                if from_fp {
+                    base = fp.or_else(|| walker.read(fp_slot))?;
+                    walker.depends_on(fp_slot, base, Word::Stack);
+                }
+                let caller_sp = base.checked_add_signed(size as isize)?;
+                let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
+                let caller = match (return_address, link.take()) {
+                    // Every step moves outward, so the walk ends.
+                    (Some(offset), _) if caller_sp > sp => {
+                        let word = walker.read(at(offset))?;
+                        walker.depends_on(at(offset), word, Word::Code);
+                        word
+                    }
+                    (None, Some(link)) => link,
+                    _ => return None,
+                };
+                if caller == 0 {
+                    return Some(End::Root);
+                }
+                if let Some(offset) = saved_fp {
+                    (fp, fp_slot) = (None, at(offset));
+                }
+                (address, sp) = (cpu::code_address(caller).wrapping_sub(1), caller_sp);
+            }
+            Rule::Signal => {
+                let [pc_slot, sp_slot, saved_fp] = cpu::SIGNAL_FRAME?.map(|offset| sp + offset);
+                address = walker.read(pc_slot)?;
+                walker.depends_on(pc_slot, address, Word::Code);
+                sp = walker.read(sp_slot).filter(|&interrupted| interrupted > sp)?;
+                walker.depends_on(sp_slot, sp, Word::Stack);
+                (fp, fp_slot) = (None, saved_fp);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RawFrame;
+
+    const BOTTOM: usize = 0x1000;
+
+    /// Code at 0x100 has a 16-byte frame and saves fp, code at 0x200 goes by fp, 0x300 is the root.
+    struct Array<'a> {
+        words: &'a [usize],
+        frames: Vec<u64>,
+        stack_words: Vec<usize>,
+    }
+
+    impl Walker for Array<'_> {
+        fn read(&mut self, slot: usize) -> Option<usize> {
+            self.words.get(slot.checked_sub(BOTTOM)? / 8).copied()
+        }
+
+        fn place(&mut self, address: usize) -> Place {
+            let call = |from_fp| Rule::Call {
+                from_fp,
+                size: 16,
+                return_address: Some(-8),
+                saved_fp: Some(-16),
+            };
+            let rule = match address {
+                0x100 => call(false),
+                0x200 => call(true),
+                0x300 => Rule::Root,
+                _ => Rule::Unknown,
+            };
+            Place { frame: RawFrame::absolute(address), rule, is_permanent: true }
+        }
+
+        fn frame(&mut self, place: Place, _: usize) -> bool {
+            self.frames.push(place.frame.0);
+            true
+        }
+
+        fn depends_on(&mut self, slot: usize, _: usize, word: Word) {
+            self.stack_words.extend((word == Word::Stack).then_some(slot));
+        }
+    }
+
+    fn walk_array(words: &[usize]) -> (End, Array<'_>) {
+        let mut array = Array { words, frames: Vec::new(), stack_words: Vec::new() };
+        (walk(Registers { pc: 0x100, sp: BOTTOM, fp: 0 }, 0, None, &mut array), array)
+    }
+
+    #[test]
+    fn a_frame_of_variable_size_is_left_by_its_saved_frame_pointer() {
+        let (end, array) = walk_array(&[BOTTOM + 32, 0x201, 0xdead, 0xdead, 0, 0x301]);
+        assert_eq!((end, array.frames), (End::Root, vec![0x100, 0x200, 0x300]));
+        assert_eq!(array.stack_words, [BOTTOM]);
+    }
+
+    #[test]
+    fn a_walk_that_would_leave_the_stack_is_lost() {
+        assert_eq!(walk_array(&[BOTTOM + 4096, 0x201]).0, End::Lost);
+    }
+
+    #[test]
+    fn a_frame_pointer_that_points_inward_cannot_make_a_loop() {
+        assert_eq!(walk_array(&[BOTTOM, 0x201]).0, End::Lost);
+    }
+
+    #[test]
+    fn code_without_a_rule_is_the_last_frame() {
+        let (end, array) = walk_array(&[0, 0x901]);
+        assert_eq!((end, array.frames), (End::Lost, vec![0x100, 0x900]));
+    }
+}

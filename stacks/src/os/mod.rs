@@ -1,0 +1,50 @@
+//! The little that differs between operating systems outside the stack walker.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(unix)]
+pub use unix::*;
+
+#[cfg(not(unix))]
+mod other;
+#[cfg(not(unix))]
+pub use other::*;
+
+#[cfg(target_os = "linux")]
+mod ancestry;
+#[cfg(target_os = "linux")]
+pub(crate) use ancestry::run_began;
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn run_began() -> Option<std::time::SystemTime> {
+    None
+}
+
+pub(crate) fn is_main_thread() -> bool {
+    // SAFETY: Both calls take nothing and cannot fail.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() };
+    #[cfg(not(target_os = "linux"))]
+    return false;
+}
+
+/// Runs `$function` before `main`, or when the library that holds it is loaded.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! before_main {
+    ($function:path) => {
+        #[used]
+        #[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
+        #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+        #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+        static BEFORE_MAIN: extern "C" fn() = $function;
+    };
+}
+
+/// Runs `function` when the process exits, whether `main` returned or not.
+pub fn at_exit(function: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
+    }
+    atexit(function);
+}

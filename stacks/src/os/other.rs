@@ -1,0 +1,57 @@
+//! Hooks and raw output outside Unix. [`ThreadExit`] runs in the allocator hook.
+
+use std::cell::RefCell;
+use std::io::Write;
+
+pub(crate) fn is_privileged() -> bool {
+    false
+}
+
+/// Whether any variable starts with `STACKSPY`.
+pub fn has_our_variables() -> bool {
+    std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"STACKSPY"))
+}
+
+/// There is no `fork` here.
+pub fn after_fork_in_child(_: extern "C" fn()) {}
+
+pub(crate) fn write_stderr(bytes: &[u8]) {
+    // There is nowhere left to report a failure to.
+    let _ = std::io::stderr().write_all(bytes);
+}
+
+/// Calls a function when a thread that armed it exits.
+pub struct ThreadExit(fn());
+
+struct Armed(RefCell<Vec<fn()>>);
+
+impl Drop for Armed {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|function| function());
+    }
+}
+
+impl ThreadExit {
+    /// A hook that no thread has armed.
+    pub const fn new(function: fn()) -> Self {
+        Self(function)
+    }
+
+    /// Makes this thread call the function when it exits, unless that time has passed.
+    pub fn arm(&'static self) {
+        thread_local! {
+            static ARMED: Armed = const { Armed(RefCell::new(Vec::new())) };
+        }
+        let _ = ARMED.try_with(|armed| armed.0.borrow_mut().push(self.0));
+    }
+}
+
+/// Nothing that the hook calls here sets `errno`.
+pub struct KeepErrno;
+
+impl KeepErrno {
+    /// Does nothing.
+    pub fn now() -> Self {
+        Self
+    }
+}

@@ -1,0 +1,128 @@
+//! Hooks and raw output on Unix. [`ThreadExit`] and [`KeepErrno`] run in the allocator hook.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Whether the program runs with rights that its caller lacks, as a setuid one does.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: Reads a value that the kernel gave the process at its start.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::getauxval(libc::AT_SECURE) != 0 };
+    // SAFETY: These calls take nothing and cannot fail.
+    #[cfg(not(target_os = "linux"))]
+    return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
+}
+
+/// Whether any variable starts with `STACKSPY`. It allocates nothing, so that a program that is
+/// not being profiled starts just as it would without us. Call it only before `main`.
+pub fn has_our_variables() -> bool {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: `environ` is null or a null-terminated list of C strings, and before `main` no
+    // other thread changes it.
+    unsafe {
+        let entries = (0..).map_while(|at| (!environ.is_null()).then(|| *environ.add(at)));
+        let mut entries = entries.take_while(|entry| !entry.is_null());
+        entries.any(|entry| CStr::from_ptr(entry).to_bytes().starts_with(b"STACKSPY"))
+    }
+}
+
+/// Runs `function` in every forked child. It must be async-signal-safe.
+pub fn after_fork_in_child(function: extern "C" fn()) {
+    // SAFETY: The function takes nothing and is safe to call.
+    unsafe { libc::pthread_atfork(None, None, Some(function)) };
+}
+
+/// Writes all of `bytes` to descriptor 2, or as much as it takes. A closed pipe does not kill
+/// the program, even if it has restored the default for `SIGPIPE`.
+pub(crate) fn write_stderr(mut bytes: &[u8]) {
+    let (mut pipe, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: Each set is initialised before it is read, and `bytes` is valid for its length.
+    unsafe {
+        libc::sigemptyset(pipe.as_mut_ptr());
+        libc::sigaddset(pipe.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, pipe.as_ptr(), before.as_mut_ptr());
+        while !bytes.is_empty() {
+            let written = libc::write(2, bytes.as_ptr().cast(), bytes.len());
+            match (usize::try_from(written), std::io::Error::last_os_error().raw_os_error()) {
+                (Ok(written @ 1..), _) => bytes = &bytes[written..],
+                (Err(_), Some(libc::EINTR)) => {}
+                (Err(_), Some(libc::EPIPE)) => {
+                    let mut pending = MaybeUninit::uninit();
+                    libc::sigpending(pending.as_mut_ptr());
+                    if libc::sigismember(pending.as_ptr(), libc::SIGPIPE) == 1 {
+                        libc::sigwait(pipe.as_ptr(), &mut 0);
+                    }
+                    break;
+                }
+                _ => break,
+            }
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// Calls a function when a thread that armed it exits.
+///
+/// This is a pthread key and no thread-local with a destructor: those run first and may still
+/// allocate, and registering one takes the loader's lock.
+pub struct ThreadExit {
+    /// The key plus one, or 0 before there is one.
+    key: AtomicUsize,
+    function: fn(),
+}
+
+impl ThreadExit {
+    /// A hook that no thread has armed.
+    pub const fn new(function: fn()) -> Self {
+        Self { key: AtomicUsize::new(0), function }
+    }
+
+    /// Makes this thread call the function when it exits.
+    pub fn arm(&'static self) {
+        unsafe extern "C" fn run(hook: *mut c_void) {
+            // SAFETY: `arm` stored a `&'static ThreadExit`.
+            (unsafe { &*hook.cast::<ThreadExit>() }.function)();
+        }
+        let mut key = 0;
+        // SAFETY: `key` is a valid place, and only a key that was created is used or deleted.
+        unsafe {
+            if self.key.load(Ordering::Acquire) == 0 {
+                if libc::pthread_key_create(&mut key, Some(run)) != 0 {
+                    return;
+                }
+                let stored = key as usize + 1;
+                if self
+                    .key
+                    .compare_exchange(0, stored, Ordering::AcqRel, Ordering::Acquire)
+                    .is_err()
+                {
+                    libc::pthread_key_delete(key);
+                }
+            }
+            key = (self.key.load(Ordering::Acquire) - 1) as libc::pthread_key_t;
+            libc::pthread_setspecific(key, ptr::from_ref(self).cast());
+        }
+    }
+}
+
+/// Restores `errno` when dropped.
+pub struct KeepErrno(#[cfg_attr(not(target_os = "linux"), expect(dead_code))] c_int);
+
+impl KeepErrno {
+    /// Notes the present value.
+    pub fn now() -> Self {
+        Self(std::io::Error::last_os_error().raw_os_error().unwrap_or(0))
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for KeepErrno {
+    fn drop(&mut self) {
+        // SAFETY: The location is this thread's own, and always valid.
+        unsafe { *libc::__errno_location() = self.0 };
+    }
+}

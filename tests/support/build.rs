@@ -1,0 +1,79 @@
+//! Compiles the small programs of `tests/programs` with chosen flags, and loads the C one.
+
+use std::ffi::{CString, c_void};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use super::run;
+
+fn scratch() -> PathBuf {
+    // Next to the profile's folder, so that debug and release tests share it.
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs")
+}
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
+}
+
+/// Builds stackspy once, with the bitcode that link-time optimisation needs.
+fn library() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--offline", "--package=stackspy", "--target-dir"]).arg(scratch());
+        cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "1");
+        assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+        scratch().join("debug")
+    })
+}
+
+/// A program in a folder of its own.
+pub struct Program {
+    pub path: PathBuf,
+    pub folder: tempfile::TempDir,
+}
+
+/// Compiles `tests/programs/NAME.rs`.
+pub fn rust(name: &str, flags: &[&str]) -> Program {
+    let library = library();
+    let folder = tempfile::tempdir_in(scratch()).unwrap();
+    let path = folder.path().join(name);
+    let mut rustc = Command::new("rustc");
+    rustc.args(["--edition=2024", "-Dwarnings"]).args(flags).arg(source(&format!("{name}.rs")));
+    rustc.arg(format!("--extern=stackspy={}", library.join("libstackspy.rlib").display()));
+    run(rustc.arg("-L").arg(library.join("deps")).arg("-o").arg(&path)).succeeded();
+    Program { path, folder }
+}
+
+/// A shared library whose function `name` calls back from a frame of `padding` bytes.
+pub struct Plugin {
+    file: Program,
+    name: CString,
+}
+
+impl Plugin {
+    pub fn new(name: &str, padding: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(format!("lib{name}.so"));
+        let mut cc = Command::new(std::env::var_os("TEST_CC").unwrap_or("cc".into()));
+        cc.args(["-shared", "-fPIC", "-O1", "-fomit-frame-pointer", "-Wl,--build-id"]);
+        cc.args([format!("-DNAME={name}"), format!("-DPADDING={padding}")]);
+        run(cc.arg(source("plugin.c")).arg("-o").arg(&path)).succeeded();
+        Self { file: Program { path, folder }, name: CString::new(name).unwrap() }
+    }
+
+    /// Loads the library, has it call `callback`, and unloads it.
+    #[inline(never)]
+    pub fn load_and_call(&self, callback: extern "C" fn()) {
+        let path = CString::new(self.file.path.to_str().unwrap()).unwrap();
+        // SAFETY: The library is ours, and its function has this type.
+        unsafe {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+            assert!(!library.is_null(), "in {:?}", self.file.folder);
+            let function = libc::dlsym(library, self.name.as_ptr());
+            std::mem::transmute::<*mut c_void, extern "C" fn(extern "C" fn())>(function)(callback);
+            libc::dlclose(library);
+        }
+    }
+}

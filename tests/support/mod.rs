@@ -1,0 +1,161 @@
+//! Runs whatever is process-wide, or may hang or crash, in a child process with a time limit.
+#![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
+
+pub mod build;
+
+use std::io::{Read, Seek};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+const IN_CHILD: &str = "TEST_RUNS_IN_CHILD";
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+/// What a child printed, and how it ended.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert!(self.status.success(), "{}\n{}\n{}", self.status, self.stdout, self.stderr);
+        self
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "{part:?} in:\n{text}");
+}
+
+/// A command for a program of this target, with none of the caller's stackspy settings.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    // Under an emulator, children need it too.
+    let mut command = match std::env::var_os("TEST_EMULATOR") {
+        Some(emulator) => {
+            let mut command = Command::new(emulator);
+            command.arg(program);
+            command
+        }
+        None => Command::new(program),
+    };
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("STACKSPY")) {
+        command.env_remove(name);
+    }
+    command.env("COLUMNS", "200").env("RUST_BACKTRACE", "0").stdin(Stdio::null());
+    command
+}
+
+pub fn run(command: &mut Command) -> Outcome {
+    let [mut stdout, mut stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+    let status = wait(command);
+    let [stdout, stderr] = [&mut stdout, &mut stderr].map(|file| {
+        let mut text = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+        text
+    });
+    Outcome { status, stdout, stderr }
+}
+
+pub fn wait(command: &mut Command) -> ExitStatus {
+    let (mut child, began) = (command.spawn().unwrap(), Instant::now());
+    while began.elapsed() < TIME_LIMIT {
+        if let Some(status) = child.try_wait().unwrap() {
+            return status;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    panic!("{command:?} hung");
+}
+
+pub fn is_child() -> bool {
+    std::env::var_os(IN_CHILD).is_some()
+}
+
+/// A command that runs the calling test again, alone and on a thread named after it.
+pub fn this_test() -> Command {
+    let mut command = command(std::env::current_exe().unwrap());
+    let test = std::thread::current().name().unwrap().to_owned();
+    command.args([&test, "--exact", "--test-threads=2"]).env(IN_CHILD, "1");
+    command
+}
+
+/// Runs `body` in a child with these variables. The parent gets the outcome, the child `None`.
+pub fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<Outcome> {
+    if is_child() {
+        body();
+        return None;
+    }
+    let outcome = run(this_test().envs(variables.iter().copied()));
+    assert_has(&outcome.stdout, "running 1 test");
+    Some(outcome)
+}
+
+/// Runs `body` alone in its process, where it must pass.
+pub fn alone(body: impl FnOnce()) {
+    in_child(&[], body).map(Outcome::succeeded);
+}
+
+/// Repeats `work` on each of `count` threads for as long as `body` runs.
+pub fn under_load<T>(count: usize, work: impl Fn(usize) + Sync, body: impl FnOnce() -> T) -> T {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let stopped = AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        let _stop = Stop(&stopped);
+        for index in 0..count {
+            let (stopped, work) = (&stopped, &work);
+            threads.spawn(move || {
+                while !stopped.load(Relaxed) {
+                    work(index);
+                }
+            });
+        }
+        body()
+    })
+}
+
+/// The process's resident memory.
+pub fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+}
+
+/// Forks a child that runs `body` and then `exit`, and returns its process id.
+pub fn fork(body: impl FnOnce()) -> libc::pid_t {
+    // SAFETY: What a child of a threaded program may do is just what these tests are about.
+    match unsafe { libc::fork() } {
+        0 => {
+            let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err();
+            // SAFETY: Ends the child, through the exit handlers.
+            unsafe { libc::exit(failed.into()) }
+        }
+        child => child,
+    }
+}
+
+#[track_caller]
+pub fn assert_exits_cleanly(child: libc::pid_t) {
+    let mut status = -1;
+    // SAFETY: `status` is a valid place.
+    while unsafe { libc::waitpid(child, &mut status, 0) } != child {
+        assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
+    }
+    assert_eq!(status, 0);
+}
