@@ -107,13 +107,19 @@ pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &
         .map(path::short_type)
         // A lone capital is a generic parameter that the build left unfilled.
         .filter(|ty| !is_text && ty.len() > 1);
-    let element = element.map(|ty| unwrap_storage(&name, &ty).to_owned());
+    let element = element.map(|ty| unwrap_storage(&name, &ty));
     Call { name, element }
 }
 
-/// The type inside one that the user never wrote: the header of an `Rc`, or the array of a `vec!`.
-fn unwrap_storage<'a>(call: &str, ty: &'a str) -> &'a str {
-    let in_header = |header| ty.strip_prefix(header)?.strip_suffix('>');
+/// The type inside one that the user never wrote: the header of an `Rc`, the array of a `vec!`,
+/// or the node of a `BTreeMap`.
+fn unwrap_storage(call: &str, ty: &str) -> String {
+    let inside = |wrappers: [&str; 2]| {
+        wrappers.into_iter().find_map(|wrapper| ty.strip_prefix(wrapper)?.strip_suffix('>'))
+    };
+    if let Some(pair) = inside(["LeafNode<", "InternalNode<"]) {
+        return pair.strip_suffix(", SetValZST").map_or_else(|| format!("({pair})"), str::to_owned);
+    }
     let in_array = || Some(ty.strip_prefix('[')?.rsplit_once(';').filter(|_| call == "vec!")?.0);
-    ["RcInner<", "ArcInner<"].into_iter().find_map(in_header).or_else(in_array).unwrap_or(ty)
+    inside(["RcInner<", "ArcInner<"]).or_else(in_array).unwrap_or(ty).to_owned()
 }

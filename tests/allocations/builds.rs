@@ -88,13 +88,13 @@ Box::new f32
 String::clone -
 Vec::clone u16
 to_string -
-to_owned -
+to_owned u8
 String::push -
 Vec::with_capacity char
 Rc::new u8
 Arc::new i64
 VecDeque::push_back bool
-BTreeMap::insert -
+BTreeMap::insert (u8, u8)
 HashMap::insert (u8, u16)
 ";
 

@@ -189,7 +189,7 @@ fn stacks_beyond_the_cap_share_a_labelled_row_and_totals_stay_exact() {
     const CAP: u64 = 1 << 18;
     alone(|| {
         let stacks = if cfg!(debug_assertions) { CAP + 1000 } else { 1_000_000 };
-        let spy = AllocSpy::builder().context_size(12).start().unwrap();
+        let spy = AllocSpy::builder().context_size(13).start().unwrap();
         (0..stacks).for_each(|path| descend(path, 10, &|| churn(1, 8)));
         let report = spy.close().unwrap();
         assert_eq!(totals(&report), (stacks, stacks * 8));

@@ -1,6 +1,7 @@
 //! Allocation-heavy work in widely used crates. Inputs are made here from fixed seeds.
 
 mod inputs;
+pub mod serve;
 
 use std::hint::black_box;
 

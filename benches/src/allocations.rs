@@ -1,0 +1,111 @@
+//! What recording allocations costs.
+
+use stackspy_workloads::Workload;
+use stackspy_workloads::serve::PAIRS;
+
+use crate::pairs::{Median, Timer};
+use crate::program::{Build, Program};
+
+/// Prints the names of the columns that [`row`] fills.
+pub fn heading(title: &str) {
+    print!("\n{title:<34}");
+    let [tuned, held_out] =
+        [&Workload::TUNED[..], &Workload::HELD_OUT].map(|w| w.iter().map(|w| w.name()));
+    tuned.chain(["geomean"]).chain(held_out).for_each(|name| print!("{name:>13}"));
+    println!();
+}
+
+/// Prints a ratio for each workload, and the geometric mean of those that were tuned on.
+pub fn row(name: &str, ratio: impl Fn(&str) -> Median) {
+    let tuned = Workload::TUNED.map(|workload| ratio(workload.name()));
+    let held_out = Workload::HELD_OUT.map(|workload| ratio(workload.name()));
+    let cells = tuned.into_iter().chain([Median::geometric_mean(&tuned)]).chain(held_out);
+    println!("{name:<34}{}", cells.map(|cell| format!("{cell:>13}")).collect::<String>());
+}
+
+fn slowdown(timer: Timer, name: &str, build: Build, program: &Program, mode: &str) {
+    let plain = Program::build("workers", "plain", build);
+    row(name, |work| timer.ratio(&plain.with(&[work]), &program.with(&[work, mode])));
+}
+
+pub fn modes(timer: Timer) {
+    let spied = Program::build("workers", "spied", Build::Release);
+    heading("slowdown, release");
+    for (name, mode) in [
+        ("installed, off", "off"),
+        ("exact, context 5", "context"),
+        ("exact, whole stacks", "whole"),
+        ("exact, whole stacks, live heap", "live"),
+        ("sampled at 512 KiB, live heap", "sampled"),
+    ] {
+        slowdown(timer, name, Build::Release, &spied, mode);
+    }
+}
+
+pub fn peers(timer: Timer) {
+    heading("slowdown of peers, release");
+    for (peer, build) in [
+        ("stats_alloc", Build::Release),
+        ("rpprof", Build::Release),
+        ("heapscope", Build::FramePointers),
+        ("dhat", Build::Release),
+    ] {
+        slowdown(timer, peer, Build::Release, &Program::build("peers", peer, build), "");
+    }
+    if std::process::Command::new("heaptrack").arg("--version").output().is_err() {
+        return println!("heaptrack is not installed");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("profile");
+    let plain = Program::build("workers", "plain", Build::Release);
+    let tracked = plain.under(&["heaptrack", "--output", output.to_str().unwrap()]);
+    // Not pinned: its analyser is a second process, which may use the other CPU.
+    row("heaptrack", |work| {
+        timer.compare([&plain.with(&[work]), &tracked.with(&[work])], |[plain, tracked]| {
+            tracked / plain
+        })
+    });
+}
+
+pub fn debug(timer: Timer) {
+    let spied = Program::build("workers", "spied", Build::Debug);
+    heading("slowdown, debug");
+    slowdown(timer, "exact, context 5", Build::Debug, &spied, "context");
+    slowdown(timer, "dhat", Build::Debug, &Program::build("peers", "dhat", Build::Debug), "");
+}
+
+pub fn costs(timer: Timer) {
+    let [plain, spied, costs] =
+        ["plain", "spied", "costs"].map(|name| Program::build("workers", name, Build::Release));
+    let plain_instructions = plain.with(&["pairs"]).instructions_per_round();
+    println!();
+    for mode in ["off", "sampled", "context"] {
+        let added = spied.with(&["pairs", mode]).instructions_per_round() - plain_instructions;
+        println!("instructions added per call, {mode}: {:.1}", added / (2 * PAIRS) as f64);
+    }
+
+    let [one, two] = ["pairs", "pairs-on-two-threads"];
+    let programs = [
+        plain.with(&[one]),
+        spied.with(&[one, "context"]),
+        plain.with(&[two]),
+        spied.with(&[two, "context"]),
+    ];
+    let patient = Timer { seconds: timer.seconds * 5.0 };
+    let growth = patient.compare(programs.each_ref(), |[a, b, c, d]| (d - c) / (b - a));
+    println!("cost per allocation, two threads over one: {growth}");
+
+    let first = Program::build("workers", "costs", Build::Debug).with(&["first-measure"]);
+    println!("first measure, debug: {:.0} ms", first.typical_result() * 1e3);
+    let empty = costs.with(&["empty-measure", "100000"]).typical_result();
+    println!("later empty measure, release: {:.2} µs", empty * 1e6);
+    println!(
+        "close to text for syn, release: {:.0} ms",
+        costs.with(&["report"]).typical_result() * 1e3
+    );
+    // Tables are emptiest just after they have doubled, as they have at 120,000.
+    for blocks in ["100000", "120000", "1000000", "1200000"] {
+        let bytes = costs.with(&["bytes-per-block", blocks]).results()[0];
+        println!("table bytes per live block, {blocks} blocks: {bytes:.1}");
+    }
+}

@@ -1,0 +1,111 @@
+//! Times two programs in turns. Absolute times swing on a shared machine, and ratios far less.
+
+use std::fmt;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Stdio};
+use std::time::Instant;
+
+use stackspy_workloads::serve::RESULT;
+
+use crate::program::Program;
+
+/// A running program that does a round of work on request.
+pub struct Worker {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    pub fn start(program: &Program) -> Self {
+        let mut child = program.command().stderr(Stdio::null()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut worker = Self { child, lines };
+        worker.round();
+        worker
+    }
+
+    /// Nanoseconds.
+    pub fn round(&mut self) -> f64 {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+        let result = self.lines.find_map(|line| line.unwrap().strip_prefix(RESULT)?.parse().ok());
+        result.expect("a worker has died")
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // Closes its input, which ends it.
+        self.child.wait().unwrap();
+    }
+}
+
+/// A median, and half the width of its 95% confidence interval.
+#[derive(Clone, Copy)]
+pub struct Median {
+    pub value: f64,
+    pub margin: f64,
+}
+
+impl Median {
+    pub fn of(mut values: Vec<f64>) -> Self {
+        values.sort_by(f64::total_cmp);
+        let middle = values.len() / 2;
+        // The number of values below the true median is binomial.
+        let ranks = (0.98 * (values.len() as f64).sqrt()).ceil() as usize;
+        let high = values[(middle + ranks).min(values.len() - 1)];
+        Self { value: values[middle], margin: (high - values[middle.saturating_sub(ranks)]) / 2.0 }
+    }
+
+    pub fn geometric_mean(all: &[Self]) -> Self {
+        let count = all.len() as f64;
+        let value = (all.iter().map(|median| median.value.ln()).sum::<f64>() / count).exp();
+        let squares = all.iter().map(|median| (median.margin / median.value).powi(2));
+        Self { value, margin: value * squares.sum::<f64>().sqrt() / count }
+    }
+}
+
+impl fmt::Display for Median {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimals = if self.value < 1.2 { 3 } else { 2 };
+        f.pad(&format!("{:.decimals$}±{:.decimals$}", self.value, self.margin))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Timer {
+    pub seconds: f64,
+}
+
+impl Timer {
+    /// Times each program in turn, again and again, and takes the median of what `combine` makes
+    /// of each turn's times. Programs are restarted, since each process has its own luck with
+    /// addresses, and the order alternates.
+    pub fn compare<const N: usize>(
+        self,
+        programs: [&Program; N],
+        combine: impl Fn([f64; N]) -> f64,
+    ) -> Median {
+        const STARTS: usize = 4;
+        let mut results = Vec::new();
+        for _ in 0..STARTS {
+            let mut workers = programs.map(Worker::start);
+            let (began, before) = (Instant::now(), results.len());
+            while results.len() < before + 2
+                || began.elapsed().as_secs_f64() < self.seconds / STARTS as f64
+            {
+                let mut times = [0.0; N];
+                for turn in 0..N {
+                    let at = if results.len() % 2 == 0 { turn } else { N - 1 - turn };
+                    times[at] = workers[at].round();
+                }
+                results.push(combine(times));
+            }
+        }
+        Median::of(results)
+    }
+
+    /// How many times as long `measured` takes as `plain`, both on one CPU.
+    pub fn ratio(self, plain: &Program, measured: &Program) -> Median {
+        self.compare([&plain.pinned(), &measured.pinned()], |[plain, measured]| measured / plain)
+    }
+}

@@ -1,0 +1,52 @@
+//! The worker's side of the benchmark: one timed round for each line of input.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use crate::Workload;
+
+/// Starts each line that carries a result, since tools such as heaptrack print lines too.
+pub const RESULT: &str = "result ";
+
+/// Runs `work` once for each line on stdin, and prints how many nanoseconds it took.
+pub fn serve_rounds(mut work: impl FnMut()) {
+    for _ in std::io::stdin().lines() {
+        let began = Instant::now();
+        work();
+        println!("{RESULT}{}", began.elapsed().as_nanos());
+    }
+}
+
+/// Serves the workload that the first argument names, while what `start` returns is alive.
+/// `start` gets the second argument.
+pub fn serve<T>(start: impl FnOnce(&str) -> T + Send) {
+    let arguments: Vec<String> = std::env::args().collect();
+    let run = || {
+        let work: Box<dyn Fn()> = match arguments[1].as_str() {
+            "pairs" => Box::new(allocation_pairs),
+            "pairs-on-two-threads" => Box::new(|| {
+                std::thread::scope(|threads| {
+                    threads.spawn(allocation_pairs);
+                    allocation_pairs();
+                });
+            }),
+            name => Workload::named(name).expect("the name of a workload").prepare(),
+        };
+        let _profiler = start(arguments.get(2).map_or("", String::as_str));
+        serve_rounds(work);
+        // Nobody reads the reports, and some take long.
+        std::process::exit(0);
+    };
+    // Unoptimised, Rhai needs more than the default.
+    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    std::thread::scope(|threads| drop(thread.spawn_scoped(threads, run).unwrap()));
+}
+
+/// How many blocks the `pairs` work allocates and frees.
+pub const PAIRS: u64 = 1_000_000;
+
+fn allocation_pairs() {
+    for _ in 0..PAIRS {
+        drop(black_box(Box::<u64>::new_uninit()));
+    }
+}
