@@ -12,6 +12,8 @@
 //! |---|---|
 //! | see where a stretch of code allocates | [`AllocSpy`], [`measure`] |
 //! | fail a test that allocates too much | [`Budget`] |
+//! | see where time goes | [`CpuSampler`] |
+//! | show the functions of a language that you implement | [`guest`] |
 //!
 //! Every instrument starts in one of two ways. `open(name)` obeys the environment and prints its
 //! report. `builder()…start()` always records, prints nothing, and returns an error if it cannot.
@@ -24,7 +26,10 @@ pub use stackspy_alloc_spy::{
     ScopeHandle, diff, measure, measure_future,
 };
 pub use stackspy_report::{
-    Change, Context, Diff, FileError, Label, Limit, Metric, Profile, Site, SourceFilter,
-    SourceSection, StackTraceEntry, Tag, View, unrecorded,
+    Change, Context, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
+    SourceFilter, SourceSection, StackTraceEntry, Tag, View, unrecorded,
 };
+pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
+#[doc(inline)]
+pub use stackspy_stacks::guest;
 pub use stackspy_stacks::release_symbols;

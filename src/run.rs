@@ -3,12 +3,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use stackspy_alloc_spy::ProcessAllocations;
+use stackspy_report::environment::Instrument;
 use stackspy_report::gate::{self, Gate};
+use stackspy_sampler::{Clock, CpuSampler};
 use stackspy_stacks::os;
 use stackspy_stacks::process::{ProcessLock, environment};
 
 struct Run {
     allocations: Option<ProcessAllocations>,
+    samplers: Vec<CpuSampler>,
 }
 
 /// Empty in a forked child, which therefore never reports what is its parent's.
@@ -21,7 +24,14 @@ extern "C" fn start() {
         guarded(|| {
             let environment = environment();
             if !environment.instruments.is_empty() && environment.scopes.is_none() {
-                let run = Run { allocations: ProcessAllocations::start() };
+                let clocks = [(Instrument::Cpu, Clock::Cpu), (Instrument::Wall, Clock::Wall)];
+                let clocks =
+                    clocks.into_iter().filter(|&(instrument, _)| environment.has(instrument));
+                let sampler = |(_, clock)| CpuSampler::builder().clock(clock).open_for_process();
+                let run = Run {
+                    allocations: ProcessAllocations::start(),
+                    samplers: clocks.map(sampler).collect(),
+                };
                 *RUN.lock() = Some(run);
                 os::at_exit(finish);
             }
@@ -34,7 +44,10 @@ extern "C" fn finish() {
     if gate::current() != Gate::Busy {
         guarded(|| {
             let Some(run) = RUN.lock().take() else { return };
+            // First, so that no sampler sees the reports being made.
+            run.samplers.iter().for_each(|sampler| sampler.set_collecting(false));
             run.allocations.into_iter().for_each(ProcessAllocations::finish);
+            drop(run.samplers);
         });
     }
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use stackspy_report::gate::{self, Exclusive, Gate};
+use stackspy_stacks::RawFrame;
 use stackspy_stacks::native::Registers;
 use stackspy_stacks::os::{KeepErrno, ThreadExit};
 use stackspy_stacks::process::ProcessLock;
@@ -160,6 +161,14 @@ pub(crate) fn resized(struck: Struck, address: usize, size: usize, succeeded: bo
     let spare = struck.settle(address, size, succeeded);
     if let Some(recorder) = local().recorder(&exclusive) {
         recorder.keep(spare);
+    }
+}
+
+/// Gives a deferred runtime's frames to the allocations that wait for them.
+pub(crate) fn receive_guest_stack(frames: &[RawFrame]) {
+    let Some(exclusive) = Exclusive::claim() else { return };
+    if let Some(recorder) = local().recorder(&exclusive) {
+        recorder.resolve(frames);
     }
 }
 

@@ -97,8 +97,8 @@ impl Ledger {
     }
 
     /// Call this with the gate shut.
-    pub(crate) fn rows(&self) -> Vec<Arc<Row>> {
-        lock(&self.rows).iter().map(|(_, row)| row.clone()).collect()
+    pub(crate) fn for_each_row(&self, mut visit: impl FnMut(&Row)) {
+        lock(&self.rows).iter().for_each(|(_, row)| visit(row));
     }
 }
 
@@ -109,6 +109,17 @@ impl Lease {
     #[inline(always)]
     pub(crate) fn count_free(&self, is_nested: bool) {
         self.0.frees[is_nested as usize].add(1);
+    }
+
+    /// Under the lock, so that a report sees the counts in one row or in the other.
+    pub(crate) fn move_counts(&self, from: &Row, to: &Row) {
+        let _rows = lock(&self.0.rows);
+        for (from, to) in
+            [(&from.count, &to.count), (&from.bytes, &to.bytes), (&from.resizes, &to.resizes)]
+        {
+            to.add(from.get());
+            from.0.store(0, Relaxed);
+        }
     }
 
     /// The row of a stack, or the overflow row if the scope has no room for another.

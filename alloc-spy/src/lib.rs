@@ -3,6 +3,7 @@
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 
 mod allocator;
+mod binding;
 mod budget;
 mod builder;
 mod handle;
@@ -11,6 +12,7 @@ mod ledger;
 mod live;
 mod recorder;
 mod report;
+mod rows;
 mod sampling;
 mod scope;
 mod spin;

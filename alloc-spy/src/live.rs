@@ -34,6 +34,18 @@ pub(crate) struct SiteSums {
 }
 
 impl SiteSums {
+    fn absorb(&mut self, other: &mut Self, peaks: u64) {
+        self.note_peak(peaks);
+        other.note_peak(peaks);
+        let other = std::mem::take(other);
+        for (sum, more) in [(&mut self.live, other.live), (&mut self.at_peak, other.at_peak)] {
+            sum.count += more.count;
+            sum.bytes += more.bytes;
+        }
+        self.temporary += other.temporary;
+        self.size_classes.iter_mut().zip(other.size_classes).for_each(|(sum, more)| *sum += more);
+    }
+
     /// Copying every site at each new peak would be slow, so each does it on its next change.
     #[inline(always)]
     fn note_peak(&mut self, peaks: u64) {
@@ -151,6 +163,28 @@ impl LiveHeap {
             site.temporary += if is_temporary { weight.count } else { 0 };
             sums.bytes = sums.bytes.saturating_sub(weight.bytes);
         });
+    }
+
+    /// Moves all that the first site of each pair has to the second. `blocks` has the addresses
+    /// of their blocks, and perhaps others.
+    pub(crate) fn move_sites(&self, moves: &mut [(SiteId, SiteId)], blocks: &[usize]) {
+        moves.sort_unstable();
+        self.sums.with(|sums| {
+            for &(from, to) in &*moves {
+                if let Ok([from, to]) = sums.sites.get_disjoint_mut([from as usize, to as usize]) {
+                    to.absorb(from, sums.peaks);
+                }
+            }
+        });
+        for &address in blocks {
+            self.shard(address).with(|blocks| {
+                if let Some(block) = blocks.find_mut(hash(address), |b| b.address == address)
+                    && let Ok(at) = moves.binary_search_by_key(&{ block.site }, |&(from, _)| from)
+                {
+                    block.site = moves[at].1;
+                }
+            });
+        }
     }
 
     /// The sums of every site at one instant. Call this with the gate shut.

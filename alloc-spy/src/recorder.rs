@@ -3,36 +3,15 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use stackspy_stacks::native::{Captured, Capturer, Registers};
-use stackspy_stacks::{Depth, process};
+use stackspy_stacks::native::Registers;
+use stackspy_stacks::{RawFrame, guest, process};
 
+use crate::binding::Binding;
 use crate::hook::{Frees, Request};
-use crate::ledger::{Lease, RowRef};
 use crate::live::{LiveHeap, SiteId};
+use crate::rows::{self, RowFinder};
 use crate::sampling::{Dice, Weight};
 use crate::scope::Scope;
-
-/// A scope that this thread records for.
-struct Binding {
-    scope: Arc<Scope>,
-    ledger: Lease,
-    /// How often the thread has entered it; 0 if the scope watches all threads unasked.
-    entries: u32,
-    /// Entered inside `unrecorded`, which goes on hiding the work from the scopes around.
-    hides_outer: bool,
-    /// In a sampled scope, the bytes until the next sample.
-    countdown: usize,
-}
-
-/// The rows that a remembered stack adds to, one for each active binding.
-#[derive(Default)]
-struct Rows {
-    /// They are valid while this equals [`Recorder::stamp`].
-    stamp: u64,
-    first: Option<RowRef>,
-    /// Where the rest start in [`Recorder::more_rows`].
-    more: usize,
-}
 
 /// A block that was taken out of live heaps for a resize, with its site in each.
 pub(crate) struct Struck(Vec<(Arc<LiveHeap>, SiteId)>);
@@ -53,16 +32,13 @@ impl Struck {
 
 #[derive(Default)]
 pub(crate) struct Recorder {
-    capturer: Capturer<Rows>,
+    finder: RowFinder,
     /// Outermost first.
     bindings: Vec<Binding>,
     /// The bindings from this index on see allocations.
     first_active: usize,
-    /// Whether there is just one such binding, and it only counts.
+    /// Whether there is just one binding, and it only counts.
     is_simple: bool,
-    /// Changes with the bindings.
-    stamp: u64,
-    more_rows: Vec<RowRef>,
     /// All live heaps of the process, since any thread may free their blocks.
     heaps: Vec<Arc<LiveHeap>>,
     spare_struck: Option<Struck>,
@@ -75,7 +51,7 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn move_to_this_thread(&mut self, is_exiting: bool) {
-        self.capturer.move_to_this_thread();
+        self.finder.move_to_this_thread();
         // The standard library panics if asked for the name of a thread that is this far gone.
         self.thread_name = is_exiting.then(|| "exiting threads".into());
     }
@@ -89,16 +65,11 @@ impl Recorder {
         request: Request,
         skip: &Cell<usize>,
     ) {
-        if !self.is_simple {
+        if !self.is_simple || guest::is_present() {
             return self.allocated_for_all(registers, address, size, request, skip);
         }
-        let captured = self.capturer.capture(registers);
-        if captured.memo.stamp != self.stamp {
-            let active = &self.bindings[self.first_active..];
-            find_rows(captured, active, self.stamp, &mut self.more_rows);
-        }
-        if let Some(row) = captured.memo.first {
-            // SAFETY: The stamp says that the row's ledger is still leased.
+        if let Some(row) = self.finder.only_row(registers, &self.bindings) {
+            // SAFETY: The finder is reset whenever a ledger is given up.
             unsafe { row.get() }.add(Weight { count: 1, bytes: size as u64 }, request);
         }
     }
@@ -116,28 +87,26 @@ impl Recorder {
         if was_skipping {
             self.count_skipped(skip.get());
         }
+        let is_deferred = guest::is_deferred();
+        if is_deferred != self.finder.is_deferred() {
+            self.bindings_changed();
+        }
         self.latest_block = address;
         let active = &mut self.bindings[self.first_active..];
         if !active.is_empty() {
-            let captured = self.capturer.capture(registers);
-            if captured.memo.stamp != self.stamp {
-                find_rows(captured, active, self.stamp, &mut self.more_rows);
-            }
-            let Rows { first, more, .. } = captured.memo;
-            let rows = first.iter().chain(&self.more_rows[more..]);
-            for (binding, row) in active.iter_mut().zip(rows) {
+            let (first, further) = self.finder.rows(registers, active);
+            for (binding, &row) in active.iter_mut().zip(first.iter().chain(further)) {
                 let Some(weight) = binding.weigh(size, &mut self.dice) else { continue };
-                // SAFETY: The stamp says that the row's ledger is still leased.
-                let row = unsafe { row.get() };
-                row.add(weight, request);
-                if let Some(heap) = &binding.scope.live {
-                    heap.insert(address, row.site);
-                    heap.count_allocation(row.site, size, weight);
+                // SAFETY: The finder gives each binding a row of its own ledger.
+                unsafe {
+                    if is_deferred {
+                        binding.will_wait(row, address);
+                    }
+                    binding.add(row, address, size, weight, request);
                 }
             }
-            // A stack that was not remembered will not come back for its rows.
-            if self.more_rows.len() > MOST_MORE_ROWS {
-                self.forget_rows();
+            if is_deferred {
+                guest::ask_for_allocation(rows::guest_depth(active));
             }
         }
         if was_skipping {
@@ -236,8 +205,9 @@ impl Recorder {
             _ if !scope.is_open() => {}
             watched => {
                 let binding = watched.map(|at| self.bindings.remove(at));
-                let binding = binding.unwrap_or_else(|| self.bind(scope));
-                self.bindings.push(Binding { entries: 1, hides_outer, ..binding });
+                let mut binding = binding.unwrap_or_else(|| self.bind(scope));
+                (binding.entries, binding.hides_outer) = (1, hides_outer);
+                self.bindings.push(binding);
                 self.bindings_changed();
             }
         }
@@ -248,9 +218,10 @@ impl Recorder {
         let binding = &mut self.bindings[at];
         binding.entries = binding.entries.saturating_sub(1);
         if binding.entries == 0 {
-            let binding = self.bindings.remove(at);
+            let mut binding = self.bindings.remove(at);
             if scope.watches_all_threads() && scope.is_open() {
-                self.bindings.insert(0, Binding { hides_outer: false, ..binding });
+                binding.hides_outer = false;
+                self.bindings.insert(0, binding);
             }
             self.bindings_changed();
         }
@@ -280,63 +251,20 @@ impl Recorder {
     }
 
     fn bind(&mut self, scope: &Arc<Scope>) -> Binding {
-        Binding {
-            ledger: scope.lease_ledger(scope.by_thread.then(|| self.thread_name())),
-            scope: scope.clone(),
-            entries: 0,
-            hides_outer: false,
-            countdown: scope.sample_every.map_or(0, |mean| self.dice.gap(mean)),
-        }
+        Binding::new(scope, scope.by_thread.then(|| self.thread_name()), &mut self.dice)
+    }
+
+    /// Gives a deferred runtime's frames to the allocations that wait for them.
+    pub(crate) fn resolve(&mut self, guest: &[RawFrame]) {
+        self.bindings.iter_mut().for_each(|binding| binding.resolve(guest));
     }
 
     fn bindings_changed(&mut self) {
-        self.forget_rows();
         self.latest_block = 0;
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
-        let active = &self.bindings[self.first_active..];
-        self.is_simple = matches!(active, [only]
-            if only.scope.live.is_none() && only.scope.sample_every.is_none());
-        if let Some(depth) = active.iter().map(|binding| &binding.scope.depth).reduce(Depth::deeper)
-        {
-            self.capturer.set_depth(depth);
-        }
+        self.finder.reset(&self.bindings[self.first_active..]);
+        self.is_simple = !self.finder.is_deferred()
+            && matches!(&self.bindings[..], [only]
+                if only.scope.live.is_none() && only.scope.sample_every.is_none());
     }
-
-    fn forget_rows(&mut self) {
-        self.stamp += 1;
-        self.more_rows.clear();
-    }
-}
-
-const MOST_MORE_ROWS: usize = 1 << 20;
-
-impl Binding {
-    /// What an allocation adds to this scope, if it is seen.
-    #[inline(always)]
-    fn weigh(&mut self, size: usize, dice: &mut Dice) -> Option<Weight> {
-        let weight = Weight::of(size, None);
-        let Some(mean) = self.scope.sample_every else { return Some(weight) };
-        if self.countdown > size {
-            self.countdown -= size;
-            return None;
-        }
-        self.countdown = dice.gap(mean);
-        Some(Weight::of(size, Some(mean)))
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn find_rows(
-    captured: &mut Captured<Rows>,
-    active: &[Binding],
-    stamp: u64,
-    more: &mut Vec<RowRef>,
-) {
-    let mut rows = active.iter().enumerate().map(|(at, binding)| {
-        binding.ledger.row(&binding.scope, &captured.stack.frames, at + 1 < active.len())
-    });
-    let memo = Rows { stamp, first: rows.next(), more: more.len() };
-    more.extend(rows);
-    captured.memo = memo;
 }

@@ -77,12 +77,14 @@ impl AllocReport {
                 facts.frees += own + nested;
                 nested_frees += nested;
             }
-            stacks.extend(ledger.rows().iter().map(|row| RawStack {
-                frames: row.stack.clone(),
-                thread: ledger.thread.clone(),
-                is_nested: row.is_nested,
-                values: values_of(row, sites.get(row.site as usize), is_estimate),
-            }));
+            ledger.for_each_row(|row| {
+                stacks.push(RawStack {
+                    frames: row.stack.clone(),
+                    thread: ledger.thread.clone(),
+                    is_nested: row.is_nested,
+                    values: values_of(row, sites.get(row.site as usize), is_estimate),
+                })
+            });
         }
         stacks.retain(|stack| !stack.values.is_zero());
         let (selection, presentation) = (settings.selection.clone(), settings.presentation.clone());

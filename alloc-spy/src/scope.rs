@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use stackspy_report::gate;
 use stackspy_report::model::{Build, Extent, Facts, Kind};
+use stackspy_report::{SourceFilter, View, gate};
 use stackspy_stacks::process::{Generation, ProcessLock, lock};
-use stackspy_stacks::{Depth, RawFrame, native, os};
+use stackspy_stacks::{Depth, RawFrame, guest, native, os};
 
 use crate::builder::{NotInstalled, Settings};
 use crate::hook;
@@ -30,6 +30,8 @@ pub(crate) fn shared() -> Vec<Arc<Scope>> {
 
 pub(crate) struct Scope {
     pub(crate) depth: Depth,
+    /// How many guest frames certainly fill a context.
+    pub(crate) guest_depth: usize,
     pub(crate) sample_every: Option<u64>,
     pub(crate) by_thread: bool,
     pub(crate) live: Option<Arc<LiveHeap>>,
@@ -115,9 +117,18 @@ impl OpenScope {
         let depth =
             if settings.whole_stacks { Depth::Whole } else { Depth::of(&settings.selection) };
         native::prepare(&depth);
+        guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
+        let Settings { selection, presentation, .. } = &settings;
+        let every_guest_frame_counts = selection.focus.is_empty()
+            && selection.exclude.is_empty()
+            && presentation.filter == SourceFilter::new()
+            && !presentation.views.contains(&View::Native);
+        let is_short = depth != Depth::Whole && every_guest_frame_counts;
+        let guest_depth = if is_short { selection.size() } else { usize::MAX };
         let sample_every = settings.sample_every.filter(|&mean| mean > 0);
         let scope = Arc::new(Scope {
             depth,
+            guest_depth,
             sample_every,
             by_thread: settings.presentation.by_thread == Some(true),
             live: (settings.live == Some(true)).then(|| Arc::new(LiveHeap::new(sample_every))),

@@ -12,6 +12,7 @@ mod idiom;
 mod label;
 mod metric;
 mod profile;
+mod rows;
 mod tag;
 
 #[doc(hidden)]
@@ -46,5 +47,6 @@ pub use metric::Metric;
 #[doc(hidden)]
 pub use metric::Values;
 pub use profile::Profile;
+pub use rows::ProfileRow;
 pub use settings::{Limit, View};
 pub use tag::Tag;

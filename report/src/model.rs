@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
 
-use crate::selection::Selection;
+use crate::selection::{Selection, Selector};
 use crate::settings::Presentation;
 use crate::{FrameData, Metric, StackTraceEntry, Values};
 
@@ -91,6 +91,28 @@ impl Build {
     }
 }
 
+/// What made threads take samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ticker {
+    /// A task clock, with scheduler ticks for the time in the kernel.
+    PerfEvents,
+    /// A timer on each thread's CPU clock.
+    CpuTimers,
+    /// A monotonic timer for each thread.
+    WallTimers,
+}
+
+/// How a sampler ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    /// The clock.
+    pub ticker: Ticker,
+    /// The period asked for.
+    pub period: Duration,
+    /// Samples that were due and could not be stored.
+    pub lost: u64,
+}
+
 /// An index into [`Recording::frames`].
 pub type FrameId = u32;
 
@@ -124,6 +146,8 @@ pub struct Facts {
     pub frees: u64,
     /// The mean bytes between sampled allocations; `None` if exact.
     pub sample_every: Option<u64>,
+    /// For profiles of the sampler.
+    pub sampling: Option<Sampling>,
     /// Hints and caveats to print with the report.
     pub notes: Vec<String>,
 }
@@ -152,6 +176,12 @@ impl Recording {
     /// The frame with this id.
     pub fn frame(&self, id: FrameId) -> &StackTraceEntry {
         &self.frames[id as usize]
+    }
+
+    /// A function that gives the frames of a stack that the settings leave visible.
+    pub fn visible_frames(&self) -> impl Fn(&[FrameId]) -> Vec<StackTraceEntry> {
+        let selector = Selector::new(self);
+        move |stack| selector.visible(stack).iter().map(|&id| self.frame(id).clone()).collect()
     }
 
     /// For each frame, the id of the first one that has the same `key`.

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use crate::gate::Quiet;
 use crate::model::Recording;
-use crate::{Context, FileError, Metric, Site, Values, context, export, text, unrecorded};
+use crate::{
+    Context, FileError, Metric, ProfileRow, Site, Values, context, export, rows, text, unrecorded,
+};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
 ///
@@ -52,6 +54,22 @@ impl Profile {
     /// The allocation sites that pass the filter, most bytes first.
     pub fn sites(&self) -> Vec<Site> {
         unrecorded(|| context::sites(self.contexts()))
+    }
+
+    /// Each function with its total and self weight, most self weight first. With
+    /// [`by_thread`](Self::by_thread), each thread has its own rows.
+    pub fn histogram(&self) -> Vec<ProfileRow> {
+        unrecorded(|| rows::histogram(&self.recording))
+    }
+
+    /// Each call path: a caller comes before its callees, which are one deeper, heaviest first.
+    pub fn call_tree(&self) -> Vec<ProfileRow> {
+        unrecorded(|| rows::call_tree(&self.recording))
+    }
+
+    /// The samples that were due and could not be stored. Their time is still in the totals.
+    pub fn lost_samples(&self) -> u64 {
+        self.recording.facts.sampling.map_or(0, |sampling| sampling.lost)
     }
 
     /// Writes the profile in the format that the extension names. The file is written whole or

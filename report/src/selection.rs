@@ -1,8 +1,8 @@
 //! Decides which frames of a stack are visible, and how many of them make a context.
 //! [`Selection::proves_counted`] runs in the allocator hook.
 
-use crate::model::{FrameId, Recording};
-use crate::{FrameData, Limit, Origin, StackTraceEntry, View, path};
+use crate::model::{FrameId, Kind, Recording};
+use crate::{FrameData, Limit, Origin, StackTraceEntry, Tag, View, path};
 
 /// The frames in a context unless told otherwise.
 pub const DEFAULT_CONTEXT_SIZE: Limit = Limit::AtMost(5);
@@ -77,6 +77,7 @@ pub fn path_of(frame: &FrameData) -> String {
 
 struct Verdict {
     path: String,
+    has_path: bool,
     excluded: bool,
     counts: bool,
 }
@@ -97,12 +98,19 @@ impl<'a> Selector<'a> {
         let judge = |frame: &StackTraceEntry| {
             let path = path_of(frame.data());
             let hidden = match frame.origin() {
-                Origin::Guest => side == Some(View::Native) || !presentation.filter.matches(frame),
+                Origin::Guest => {
+                    // Another sampler may have asked for statements, and then they are in all stacks.
+                    let is_unasked = !presentation.filter.has_tags()
+                        && facts.kind != Kind::Trace
+                        && !frame.tags().contains(&Tag::ROOT);
+                    side == Some(View::Native) || is_unasked || !presentation.filter.matches(frame)
+                }
                 Origin::Marker => false,
                 _ if side == Some(View::Guest) => true,
                 origin => origin == Origin::Library && excludes_library,
             };
             Verdict {
+                has_path: path.contains("::"),
                 excluded: hidden || matches_any(&selection.exclude, &path),
                 counts: selection.focus.is_empty() || matches_any(&selection.focus, &path),
                 path,
@@ -125,11 +133,11 @@ impl<'a> Selector<'a> {
         let mut in_interpreter = false;
         let mut visible = Vec::with_capacity(stack.len());
         for (at, &id) in stack.iter().enumerate().rev() {
-            // Library frames belong to whoever called them.
+            // Library code, C code and frames without a path belong to whoever called them.
             in_interpreter = match origin(id) {
                 Origin::Interpreter | Origin::Guest => true,
-                Origin::Library | Origin::Marker => in_interpreter,
-                Origin::Program => false,
+                Origin::Program if self.verdicts[id as usize].has_path => false,
+                Origin::Program | Origin::Library | Origin::Marker => in_interpreter,
             };
             let folded = folds && in_interpreter && self.recording.frame(id).is_native();
             if !folded && !self.verdicts[id as usize].excluded && !self.is_test_wrapper(stack, at) {
@@ -138,7 +146,9 @@ impl<'a> Selector<'a> {
         }
         visible.reverse();
         let has_code = visible.iter().any(|&id| origin(id) != Origin::Marker);
-        if has_code || self.side == Some(View::Guest) { visible } else { stack.to_vec() }
+        let may_be_empty =
+            self.side == Some(View::Guest) || self.recording.facts.kind == Kind::Trace;
+        if has_code || may_be_empty { visible } else { stack.to_vec() }
     }
 
     /// The visible frames up to the last one that the context size allows.

@@ -5,6 +5,7 @@
 mod fallback;
 mod raw_frame;
 
+pub mod guest;
 #[doc(hidden)]
 pub mod naming;
 #[doc(hidden)]
@@ -14,31 +15,6 @@ pub mod output;
 #[doc(hidden)]
 pub mod process;
 
-/// Expands to its first block where the fast walker has a port, else to the second.
-#[doc(hidden)]
-#[cfg(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-))]
-#[macro_export]
-macro_rules! if_ported {
-    ({ $($ported:tt)* } else { $($portable:tt)* }) => { $($ported)* };
-}
-
-/// Expands to its first block where the fast walker has a port, else to the second.
-#[doc(hidden)]
-#[cfg(not(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-)))]
-#[macro_export]
-macro_rules! if_ported {
-    ({ $($ported:tt)* } else { $($portable:tt)* }) => { $($portable)* };
-}
-
-// Attributes, not the macro above, so that rustfmt finds the files.
 #[doc(hidden)]
 #[cfg(all(
     target_os = "linux",

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::sync::MutexGuard;
 
 use hashbrown::HashMap;
+use stackspy_report::environment::Patterns;
 use stackspy_report::model::{FrameId, FrameTable};
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, path, selection};
 
-use crate::RawFrame;
+use crate::guest::placement::{self, Supplied};
 use crate::native::Symbols;
 use crate::process::ProcessLock;
 use crate::raw_frame::Decoded;
+use crate::{Mark, RawFrame};
 
 static SYMBOLS: ProcessLock<Symbols> = ProcessLock::new();
 
@@ -26,6 +28,8 @@ struct Named {
     frames: Vec<FrameId>,
     /// If the allocator's entry is among them, how many of `frames` lie inside it.
     inside_allocator: Option<usize>,
+    /// The same for a function of ours that never calls the program's code.
+    inside_profiler: Option<usize>,
 }
 
 /// Names the stacks of one report. Use it unrecorded.
@@ -34,6 +38,7 @@ pub struct Namer {
     table: FrameTable,
     named: HashMap<RawFrame, Named>,
     working_folder: Option<PathBuf>,
+    interpreter: Option<Patterns>,
 }
 
 impl Namer {
@@ -45,28 +50,61 @@ impl Namer {
             table: FrameTable::default(),
             named: HashMap::new(),
             working_folder: std::env::current_dir().ok(),
+            interpreter: placement::interpreter(),
         }
     }
 
-    /// The frames of a sampled stack, innermost first, without the profiler's own.
-    pub fn stack(&mut self, stack: &[RawFrame]) -> Vec<FrameId> {
-        let mut frames = Vec::with_capacity(stack.len());
-        stack.iter().for_each(|&raw| frames.extend(&self.name(raw).frames));
+    /// The innermost `limit` frames of a sampled stack. Time in the profiler goes to its caller.
+    pub fn sampled_stack(&mut self, stack: &[RawFrame], limit: usize) -> Vec<FrameId> {
+        let mut frames = self.stack(stack, |named| named.inside_profiler);
+        if frames.len() > limit {
+            frames.truncate(limit);
+            frames.extend(&self.name(RawFrame::mark(Mark::Cut)).frames);
+        }
         frames
     }
 
-    /// Like [`stack`](Self::stack), but starting at the allocator's caller. The cut goes by
-    /// position, because `__rust_alloc` carries the user's file and may call the user's wrapper.
+    /// The frames from the allocator's caller on. The cut goes by position, because
+    /// `__rust_alloc` carries the user's file and may call the user's wrapper.
     pub fn allocation_stack(&mut self, stack: &[RawFrame]) -> Vec<FrameId> {
+        self.stack(stack, |named| named.inside_allocator)
+    }
+
+    /// The frames outside the last cut, innermost first, with a supplied guest stack among them.
+    fn stack(&mut self, stack: &[RawFrame], cut: fn(&Named) -> Option<usize>) -> Vec<FrameId> {
+        let deferred = [Mark::Supplied, Mark::GuestWaiting, Mark::GuestUnknown].map(RawFrame::mark);
+        let end = stack.iter().position(|raw| deferred.contains(raw)).unwrap_or(stack.len());
         let mut frames = Vec::with_capacity(stack.len());
-        for &raw in stack {
+        for &raw in &stack[..end] {
             let named = self.name(raw);
-            if named.inside_allocator.is_some() {
+            if cut(named).is_some() {
                 frames.clear();
             }
-            frames.extend(&named.frames[named.inside_allocator.unwrap_or(0)..]);
+            frames.extend(&named.frames[cut(named).unwrap_or(0)..]);
         }
-        frames
+        let is_interpreter =
+            |&id: &FrameId| self.table.frames()[id as usize].data().origin == Origin::Interpreter;
+        let guest = match &stack[end..] {
+            [first, supplied @ ..] if *first == deferred[0] => supplied,
+            // Where the interpreter is known and absent, no guest was running.
+            _ if self.interpreter.is_some() && !frames.iter().any(is_interpreter) => &[],
+            unknown => unknown,
+        };
+        if guest.is_empty() {
+            return frames;
+        }
+        let guest: Vec<_> = guest.iter().filter_map(|&raw| self.supplied(raw)).collect();
+        placement::place(&frames, &guest, self.table.frames())
+    }
+
+    fn supplied(&mut self, raw: RawFrame) -> Option<Supplied> {
+        let &id = self.name(raw).frames.last()?;
+        let frame = &self.table.frames()[id as usize];
+        Some(if frame.is_native() {
+            Supplied::NativeCall(frame.name().to_owned())
+        } else {
+            Supplied::Frame(id)
+        })
     }
 
     /// The frames by id, and a hint if the build lacks names or lines.
@@ -95,10 +133,16 @@ impl Namer {
     }
 
     fn name(&mut self, raw: RawFrame) -> &Named {
-        let Self { symbols, table, named, working_folder } = self;
+        let Self { symbols, table, named, working_folder, interpreter } = self;
         named.entry(raw).or_insert_with(|| {
             let frames = match raw.decode() {
-                Decoded::Absolute(address) => symbols.at_address(address),
+                Decoded::Guest(data) => {
+                    let frames = vec![table.intern(&StackTraceEntry::from_data(data))];
+                    return Named { frames, ..Named::default() };
+                }
+                Decoded::Absolute(address) | Decoded::NativeCall(address) => {
+                    symbols.at_address(address)
+                }
                 Decoded::InModule { module, offset } => symbols.in_module(module, offset),
                 Decoded::Mark(mark) => vec![StackTraceEntry::marker(mark.text()).data().clone()],
             };
@@ -106,6 +150,14 @@ impl Namer {
             for mut data in frames {
                 let path = selection::path_of(&data);
                 let is_ours = selection::is_profiler(&path) || is_our_source(&data);
+                if is_profilers_own_work(&path) {
+                    named.inside_profiler = Some(named.frames.len());
+                }
+                if data.origin == Origin::Program
+                    && interpreter.as_ref().is_some_and(|own| own.accepts(&path))
+                {
+                    data.origin = Origin::Interpreter;
+                }
                 if is_allocator_entry(&path) {
                     named.inside_allocator = Some(named.frames.len());
                 } else if !is_ours {
@@ -123,6 +175,17 @@ fn is_allocator_entry(path: &str) -> bool {
         || path.starts_with("stackspy_alloc_spy::allocator::")
 }
 
+fn is_profilers_own_work(path: &str) -> bool {
+    [
+        "stackspy_alloc_spy::hook",
+        "stackspy_sampler",
+        "stackspy_stacks::guest",
+        "stackspy_stacks::naming",
+    ]
+    .iter()
+    .any(|module| path::has_prefix(path, module))
+}
+
 /// For inlined frames that have no path, in a checkout of this project.
 fn is_our_source(frame: &FrameData) -> bool {
     let (Some(section), Some(checkout)) =
@@ -138,8 +201,7 @@ fn is_our_source(frame: &FrameData) -> bool {
 
 /// A native frame's place, relative to `folder` if it lies inside, as the compiler prints it.
 fn relative(section: SourceSection, folder: Option<&PathBuf>) -> SourceSection {
-    let is_native = section.language().is_none();
-    let folder = folder.filter(|folder| is_native && folder.parent().is_some());
+    let folder = folder.filter(|folder| folder.parent().is_some());
     match folder.and_then(|folder| std::path::Path::new(section.source()).strip_prefix(folder).ok())
     {
         Some(inside) => SourceSection::new(inside.to_string_lossy(), section.line())

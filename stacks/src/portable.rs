@@ -54,6 +54,11 @@ impl<T: Default> Capturer<T> {
         self.0.memo = T::default();
         &mut self.0
     }
+
+    /// The same, since captures here are always whole.
+    pub fn capture_up_to(&mut self, registers: &Registers, _: usize) -> &NativeStack {
+        &self.capture(registers).stack
+    }
 }
 
 /// Names addresses.

@@ -1,7 +1,9 @@
 //! Frames as they are captured: one word each. Runs in the signal handler and the allocator hook.
 
-use stackspy_report::Limit;
 use stackspy_report::selection::Selection;
+use stackspy_report::{FrameData, Limit};
+
+use crate::guest::Interned;
 
 /// A note in a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,10 +17,21 @@ pub enum Mark {
     Overflow,
     /// Too little of the thread's stack was left to walk it safely.
     NoRoom,
+    /// Stands for time that the clocks counted and no sample could place.
+    NotSampled,
+    /// The frames after this one are a deferred runtime's, and are yet to be put in their places.
+    Supplied,
+    /// A deferred runtime is yet to supply its frames.
+    GuestWaiting,
+    /// It never did.
+    GuestUnknown,
 }
 
 impl Mark {
-    const ALL: [Self; 4] = [Self::Cut, Self::Gap, Self::Overflow, Self::NoRoom];
+    const ALL: [Self; 8] = {
+        use Mark::*;
+        [Cut, Gap, Overflow, NoRoom, NotSampled, Supplied, GuestWaiting, GuestUnknown]
+    };
 
     pub(crate) fn text(self) -> &'static str {
         match self {
@@ -26,6 +39,8 @@ impl Mark {
             Self::Gap => "callers unknown",
             Self::Overflow => "too many distinct stacks",
             Self::NoRoom => "stack nearly full",
+            Self::NotSampled => "time not sampled",
+            Self::Supplied | Self::GuestWaiting | Self::GuestUnknown => "guest stack unknown",
         }
     }
 }
@@ -36,7 +51,7 @@ impl Mark {
 /// For a return address, the place is one byte before it, inside the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
-pub struct RawFrame(pub u64);
+pub struct RawFrame(u64);
 
 /// What a [`RawFrame`] holds.
 pub(crate) enum Decoded {
@@ -47,12 +62,21 @@ pub(crate) enum Decoded {
         offset: u64,
     },
     Mark(Mark),
+    Guest(FrameData),
+    /// The address of the native function that a guest called.
+    NativeCall(usize),
 }
 
 const PLACE_BITS: u32 = 48;
 const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
 const ABSOLUTE: u16 = 0;
-const MARK: u16 = u16::MAX;
+const MARK: u16 = 0x7fff;
+/// With this bit, the place is an address of an [`Interned`], and the low byte is the tier.
+const GUEST: u16 = 0x8000;
+const HAS_TIER: u16 = 0x100;
+const INLINED: u16 = 0x200;
+const HAS_INLINED: u16 = 0x400;
+const NATIVE_CALL: u16 = 0x800;
 
 impl RawFrame {
     const fn new(kind: u16, place: u64) -> Self {
@@ -71,7 +95,48 @@ impl RawFrame {
 
     /// Code in the module with this index.
     pub fn in_module(module: u16, offset: u64) -> Self {
-        Self::new(module + 1, offset)
+        Self::new((module % (MARK - 1)) + 1, offset)
+    }
+
+    pub(crate) fn guest(interned: &'static Interned) -> Self {
+        let call = if matches!(interned, Interned::NativeCall(_)) { NATIVE_CALL } else { 0 };
+        Self::new(GUEST | call, std::ptr::from_ref(interned).expose_provenance() as u64)
+    }
+
+    #[inline(always)]
+    fn kind(self) -> u16 {
+        (self.0 >> PLACE_BITS) as u16
+    }
+
+    /// For a guest frame.
+    #[inline(always)]
+    pub(crate) fn with_tier(self, tier: u8) -> Self {
+        Self::new(self.kind() & !0xff | HAS_TIER | u16::from(tier), self.0)
+    }
+
+    /// For a guest frame.
+    #[inline(always)]
+    pub(crate) fn with_inlined(self, inlined: bool) -> Self {
+        Self::new(self.kind() & !INLINED | HAS_INLINED | if inlined { INLINED } else { 0 }, self.0)
+    }
+
+    /// For a guest frame.
+    #[inline(always)]
+    pub(crate) fn is_native_call(self) -> bool {
+        self.kind() & NATIVE_CALL != 0
+    }
+
+    /// The frame as a word.
+    #[inline(always)]
+    pub fn word(self) -> u64 {
+        self.0
+    }
+
+    /// # Safety
+    /// `word` must come from [`word`](Self::word) in this process.
+    #[inline(always)]
+    pub unsafe fn from_word(word: u64) -> Self {
+        Self(word)
     }
 
     /// The frames as plain words, which hash and compare in bulk.
@@ -83,9 +148,20 @@ impl RawFrame {
 
     pub(crate) fn decode(self) -> Decoded {
         let place = self.0 & PLACE_MASK;
-        match (self.0 >> PLACE_BITS) as u16 {
+        match self.kind() {
             ABSOLUTE => Decoded::Absolute(place as usize),
             MARK => Decoded::Mark(Mark::ALL[place as usize]),
+            kind @ GUEST.. => {
+                // SAFETY: Only `guest` sets that bit, with the address of a static reference.
+                match unsafe { &*std::ptr::with_exposed_provenance::<Interned>(place as usize) } {
+                    Interned::NativeCall(address) => Decoded::NativeCall(*address),
+                    Interned::Frame(data) => Decoded::Guest(FrameData {
+                        tier: (kind & HAS_TIER != 0).then_some(kind as u8),
+                        inlined: (kind & HAS_INLINED != 0).then_some(kind & INLINED != 0),
+                        ..data.clone()
+                    }),
+                }
+            }
             kind => Decoded::InModule { module: kind - 1, offset: place },
         }
     }

@@ -100,10 +100,8 @@ fn scopes_work_inside_the_loaders_callback_while_libraries_come_and_go() {
             || {
                 for _ in 0..200 {
                     // SAFETY: The callback ignores its arguments.
-                    assert_eq!(
-                        unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) },
-                        0
-                    );
+                    let wrong = unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) };
+                    assert_eq!(wrong, 0);
                 }
             },
         );

@@ -2,13 +2,15 @@
 #![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 pub mod build;
+pub mod time;
 
 use std::io::{Read, Seek};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 const IN_CHILD: &str = "TEST_RUNS_IN_CHILD";
-const TIME_LIMIT: Duration = Duration::from_secs(300);
+const TIME_LIMIT: Duration =
+    Duration::from_secs(if cfg!(feature = "__portable") { 600 } else { 180 });
 
 /// What a child printed, and how it ended.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
 use super::{Number, Page};
-use crate::model::{Extent, Facts, Kind, Recording};
+use crate::model::{Extent, Facts, Kind, Recording, Sampling, Ticker};
 use crate::{Metric, Values};
 
 impl Facts {
@@ -52,6 +52,33 @@ fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             count(Metric::LiveBlocks, "block"),
             Number::Count(totals.get(Metric::Temporary))
         ));
+    }
+    if let Some(Sampling { ticker, period, lost }) = facts.sampling {
+        let (time, clock) = match ticker {
+            Ticker::PerfEvents => ("CPU", "perf events"),
+            Ticker::CpuTimers => ("CPU", "CPU timers"),
+            Ticker::WallTimers => ("wall", "monotonic timers"),
+        };
+        let nanoseconds = totals.get(Metric::Nanoseconds);
+        let rate =
+            |samples: u64, seconds: f64| Number::Count((samples as f64 / seconds).round() as u64);
+        lines.push(format!(
+            "{} of {time} time in {}, {} lost; {clock} gave {} a second ({} asked)",
+            Number::Nanoseconds(nanoseconds),
+            count(Metric::Samples, "sample"),
+            Number::Count(lost),
+            rate(totals.get(Metric::Samples), nanoseconds.max(1) as f64 / 1e9),
+            rate(1, period.as_secs_f64()),
+        ));
+    }
+    match facts.kind {
+        Kind::Trace => {
+            lines.push(format!("{}, counted exactly", count(Metric::Executions, "execution")))
+        }
+        Kind::Folded => {
+            lines.push(format!("total weight {}", Number::Count(totals.get(Metric::Samples))))
+        }
+        _ => {}
     }
     lines
 }

@@ -7,6 +7,7 @@ mod heading;
 mod number;
 mod page;
 mod table;
+mod weights;
 
 use std::fmt;
 
@@ -17,14 +18,23 @@ pub use page::Page;
 pub use table::{Row, Table};
 
 use crate::model::Recording;
-use crate::unrecorded;
+use crate::{View, unrecorded};
 
 /// The whole report.
 pub fn render(recording: &Recording, colour: bool) -> String {
     let mut page = Page::new(&recording.presentation, colour);
     heading::write(&mut page, recording);
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
-        allocations::write(&mut page, recording);
+        let by_function = [View::Histogram, View::CallTree, View::Tiers];
+        let view = recording
+            .presentation
+            .chosen(&[&by_function[..], &[View::Contexts, View::Sites]].concat());
+        if recording.facts.kind.is_memory() && view.is_none_or(|view| !by_function.contains(&view))
+        {
+            allocations::write(&mut page, recording);
+        } else {
+            weights::write(&mut page, recording);
+        }
         for note in &recording.facts.notes {
             page.blank();
             page.paragraph(&format!("note: {note}"));

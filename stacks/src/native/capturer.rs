@@ -105,7 +105,7 @@ impl<T: Default> Capturer<T> {
     }
 
     /// # Safety
-    /// `registers` must lie within `bounds`, and `miss` be what the shapes just answered.
+    /// `miss` must be what the shapes just answered.
     #[cold]
     #[inline(never)]
     unsafe fn capture_by_walk(
@@ -113,33 +113,9 @@ impl<T: Default> Capturer<T> {
         registers: &Registers,
         miss: Miss<Captured<T>>,
     ) -> &mut Captured<T> {
-        let _errno = KeepErrno::now();
         let base = std::ptr::from_ref(registers).addr();
-        self.passing.memo = T::default();
-        self.passing.stack.clear();
-        if base - self.bounds.start < ROOM_TO_WALK {
-            self.passing.stack.push(RawFrame::mark(Mark::NoRoom), 0);
-            return &mut self.passing;
-        }
-        self.steps.clear();
-        let mut walker = Recording {
-            base,
-            // SAFETY: The thread's stack is mapped from its stack pointer to its end.
-            known: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
-            rules: &mut self.rules,
-            depth: &self.memory.depth,
-            counted: &mut self.memory.counted,
-            count: 0,
-            stack: &mut self.passing.stack,
-            steps: &mut self.steps,
-            is_repeatable: true,
-        };
-        walker.depends_on(base + offset_of!(Registers, pc), registers.pc, Word::Code);
-        if walk::walk(*registers, base + offset_of!(Registers, fp), None, &mut walker) == End::Lost
-        {
-            return self.capture_with_system(base);
-        }
-        if walker.is_repeatable {
+        if self.walk(registers, None) {
+            let _errno = KeepErrno::now();
             let captured = Captured { memo: T::default(), stack: self.passing.stack.clone() };
             // SAFETY: The caller vouches for `miss`. The shape lives until `self` is next borrowed.
             unsafe {
@@ -149,6 +125,49 @@ impl<T: Default> Capturer<T> {
             }
         }
         &mut self.passing
+    }
+
+    /// The callers of the function that made `registers`, up to the first whose stack pointer is
+    /// at least `end`, whatever the depth. The stack is not remembered.
+    pub fn capture_up_to(&mut self, registers: &Registers, end: usize) -> &NativeStack {
+        self.walk(registers, Some(end));
+        &self.passing.stack
+    }
+
+    /// Fills `passing`, and says whether `steps` would recognise the same stack again.
+    fn walk(&mut self, registers: &Registers, end: Option<usize>) -> bool {
+        let _errno = KeepErrno::now();
+        let base = std::ptr::from_ref(registers).addr();
+        self.passing.memo = T::default();
+        self.passing.stack.clear();
+        self.steps.clear();
+        if self.bounds.contains(&registers.sp) {
+            if registers.sp - self.bounds.start < ROOM_TO_WALK {
+                self.passing.stack.push(RawFrame::mark(Mark::NoRoom), 0);
+                return false;
+            }
+            let mut walker = Recording {
+                base,
+                end: end.unwrap_or(usize::MAX),
+                // SAFETY: The thread's stack is mapped from its stack pointer to its end.
+                known: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
+                rules: &mut self.rules,
+                depth: if end.is_some() { &Depth::Whole } else { &self.memory.depth },
+                counted: &mut self.memory.counted,
+                count: 0,
+                stack: &mut self.passing.stack,
+                steps: &mut self.steps,
+                is_repeatable: end.is_none(),
+            };
+            walker.depends_on(base + offset_of!(Registers, pc), registers.pc, Word::Code);
+            if walk::walk(*registers, base + offset_of!(Registers, fp), None, &mut walker)
+                != End::Lost
+            {
+                return walker.is_repeatable;
+            }
+        }
+        self.capture_with_system(base);
+        false
     }
 
     #[cold]
@@ -164,6 +183,8 @@ impl<T: Default> Capturer<T> {
 /// A walk that notes its frames and the steps that would recognise it.
 struct Recording<'a> {
     base: usize,
+    /// The walk stops at the first frame whose stack pointer is at least this.
+    end: usize,
     known: KnownStack,
     rules: &'a mut Rules,
     depth: &'a Depth,
@@ -190,7 +211,7 @@ impl Walker for Recording<'_> {
         if sp <= self.base {
             return true;
         }
-        let has_room = self.stack.push(place.frame, sp - self.base);
+        let has_room = self.stack.push(place.frame, sp - self.base) && sp < self.end;
         let Depth::Context(selection) = self.depth else { return has_room };
         let counts = self.counted.entry(place.frame).or_insert_with(|| {
             symbols::own_name(place.frame)

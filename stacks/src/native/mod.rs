@@ -6,6 +6,7 @@
 mod capturer;
 pub mod cpu;
 pub mod modules;
+pub mod own_stack;
 pub mod rules;
 mod shapes;
 mod symbols;

@@ -122,7 +122,8 @@ impl<'a> Tables<'a> {
         let index =
             EhFrameHdr::new(from(module.eh_frame_hdr)?, NativeEndian).parse(&bases, 8).ok()?;
         let start = index.eh_frame_ptr().direct().ok()?;
-        let frames = EhFrame::new(from(start as usize)?, NativeEndian);
+        let mut frames = EhFrame::new(from(start as usize)?, NativeEndian);
+        frames.set_vendor(cpu::VENDOR);
         Some(Self { index, frames, bases: bases.set_eh_frame(start) })
     }
 

@@ -176,7 +176,7 @@ mod tests {
         }
 
         fn frame(&mut self, place: Place, _: usize) -> bool {
-            self.frames.push(place.frame.0);
+            self.frames.push(place.frame.word());
             true
         }
 

@@ -46,6 +46,23 @@ impl ThreadExit {
     }
 }
 
+/// There are no signal handlers here that would read it.
+pub(crate) struct ThreadSlot;
+
+impl ThreadSlot {
+    pub(crate) const fn new() -> Self {
+        Self
+    }
+
+    pub(crate) fn prepare(&self) {}
+
+    pub(crate) fn get(&self) -> usize {
+        0
+    }
+
+    pub(crate) fn set(&self, _: usize, _: bool) {}
+}
+
 /// Nothing that the hook calls here sets `errno`.
 pub struct KeepErrno;
 

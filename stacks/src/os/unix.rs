@@ -1,4 +1,4 @@
-//! Hooks and raw output on Unix. [`ThreadExit`] and [`KeepErrno`] run in the allocator hook.
+//! Hooks and raw output on Unix. The types run in the allocator hook or the signal handler.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -65,20 +65,52 @@ pub(crate) fn write_stderr(mut bytes: &[u8]) {
     }
 }
 
+/// A pthread key that is made on first use.
+struct Key(
+    /// The key plus one, or 0 before there is one.
+    AtomicUsize,
+);
+
+impl Key {
+    #[inline]
+    fn get(&self) -> Option<libc::pthread_key_t> {
+        self.0.load(Ordering::Acquire).checked_sub(1).map(|key| key as libc::pthread_key_t)
+    }
+
+    fn get_or_create(
+        &self,
+        destructor: Option<unsafe extern "C" fn(*mut c_void)>,
+    ) -> Option<libc::pthread_key_t> {
+        let mut key = 0;
+        // SAFETY: `key` is a valid place, and only a key that nobody else has seen is deleted.
+        unsafe {
+            if self.get().is_none()
+                && libc::pthread_key_create(&mut key, destructor) == 0
+                && self
+                    .0
+                    .compare_exchange(0, key as usize + 1, Ordering::AcqRel, Ordering::Acquire)
+                    .is_err()
+            {
+                libc::pthread_key_delete(key);
+            }
+        }
+        self.get()
+    }
+}
+
 /// Calls a function when a thread that armed it exits.
 ///
 /// This is a pthread key and no thread-local with a destructor: those run first and may still
 /// allocate, and registering one takes the loader's lock.
 pub struct ThreadExit {
-    /// The key plus one, or 0 before there is one.
-    key: AtomicUsize,
+    key: Key,
     function: fn(),
 }
 
 impl ThreadExit {
     /// A hook that no thread has armed.
     pub const fn new(function: fn()) -> Self {
-        Self { key: AtomicUsize::new(0), function }
+        Self { key: Key(AtomicUsize::new(0)), function }
     }
 
     /// Makes this thread call the function when it exits.
@@ -87,24 +119,39 @@ impl ThreadExit {
             // SAFETY: `arm` stored a `&'static ThreadExit`.
             (unsafe { &*hook.cast::<ThreadExit>() }.function)();
         }
-        let mut key = 0;
-        // SAFETY: `key` is a valid place, and only a key that was created is used or deleted.
-        unsafe {
-            if self.key.load(Ordering::Acquire) == 0 {
-                if libc::pthread_key_create(&mut key, Some(run)) != 0 {
-                    return;
-                }
-                let stored = key as usize + 1;
-                if self
-                    .key
-                    .compare_exchange(0, stored, Ordering::AcqRel, Ordering::Acquire)
-                    .is_err()
-                {
-                    libc::pthread_key_delete(key);
-                }
-            }
-            key = (self.key.load(Ordering::Acquire) - 1) as libc::pthread_key_t;
-            libc::pthread_setspecific(key, ptr::from_ref(self).cast());
+        if let Some(key) = self.key.get_or_create(Some(run)) {
+            // SAFETY: The key exists.
+            unsafe { libc::pthread_setspecific(key, ptr::from_ref(self).cast()) };
+        }
+    }
+}
+
+/// A word for each thread that a signal handler may read. It starts as 0.
+pub(crate) struct ThreadSlot(Key);
+
+impl ThreadSlot {
+    pub(crate) const fn new() -> Self {
+        Self(Key(AtomicUsize::new(0)))
+    }
+
+    /// Until this is called, nothing is stored.
+    pub(crate) fn prepare(&self) {
+        self.0.get_or_create(None);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        // SAFETY: The key exists, and the call only reads the thread's control block.
+        self.0.get().map_or(0, |key| unsafe { libc::pthread_getspecific(key) } as usize)
+    }
+
+    /// From a handler, the word is stored only if that needs no allocation.
+    pub(crate) fn set(&self, word: usize, is_in_handler: bool) {
+        /// glibc keeps this many keys in the thread's control block.
+        const BUILT_IN_KEYS: libc::pthread_key_t = 32;
+        if let Some(key) = self.0.get().filter(|&key| !is_in_handler || key < BUILT_IN_KEYS) {
+            // SAFETY: The key exists, and has no destructor that would use the word.
+            unsafe { libc::pthread_setspecific(key, word as *const c_void) };
         }
     }
 }

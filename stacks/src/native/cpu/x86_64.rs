@@ -10,6 +10,10 @@ use crate::native::shapes::Step;
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;
 pub(crate) const RETURN_ADDRESS: Register = X86_64::RA;
+pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
+
+/// The bytes below the stack pointer that a signal leaves alone.
+pub(crate) const RED_ZONE: usize = 128;
 
 /// Where a signal trampoline's frame holds the interrupted pc, sp and fp: it is a `ucontext_t`.
 pub(crate) const SIGNAL_FRAME: Option<[usize; 3]> = {
@@ -57,6 +61,29 @@ pub fn stack_pointer() -> usize {
     // SAFETY: Only copies a register.
     unsafe { asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags)) };
     sp
+}
+
+/// The registers of an interrupted thread. There is no link register.
+#[inline(always)]
+pub fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usize>) {
+    let register = |index: i32| context.uc_mcontext.gregs[index as usize] as usize;
+    let (pc, sp, fp) = (register(libc::REG_RIP), register(libc::REG_RSP), register(libc::REG_RBP));
+    (Registers { pc, sp, fp }, None)
+}
+
+/// Calls `function` on the stack that ends at `top`.
+///
+/// # Safety
+/// That stack must be unused, aligned to 16 bytes and large enough.
+#[inline(always)]
+pub unsafe fn call_on_stack<T>(top: *mut u8, function: extern "C" fn(&mut T), argument: &mut T) {
+    // SAFETY: The caller vouches for the stack, and the callee preserves r12.
+    unsafe {
+        asm!(
+            "mov r12, rsp", "mov rsp, rsi", "call rdx", "mov rsp, r12",
+            in("rdi") argument, in("rsi") top, in("rdx") function, out("r12") _, clobber_abi("C"),
+        );
+    }
 }
 
 /// Reads a stack slot. In assembly, because the slot belongs to no Rust value that we may borrow.

@@ -1,0 +1,208 @@
+//! The settings of a sampler.
+
+use std::time::Duration;
+
+use stackspy_report::environment::Instrument;
+use stackspy_report::gate::Quiet;
+use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
+use stackspy_report::selection::Selection;
+use stackspy_report::settings::Presentation;
+use stackspy_report::{presentation_methods, selection_methods, unrecorded};
+use stackspy_stacks::output;
+use stackspy_stacks::process::{self, environment};
+
+use crate::CpuSampler;
+
+/// Below this, a thread would do little but take signals.
+const SHORTEST_PERIOD: Duration = Duration::from_micros(100);
+const LONGEST_PERIOD: Duration = Duration::from_secs(3600);
+const MOST_FRAMES: usize = 16_384;
+
+/// Which time a sampler measures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clock {
+    /// The time that threads run, in the program or in the kernel.
+    #[default]
+    Cpu,
+    /// All time, waiting included. Blocking calls that do not restart, such as `poll`, then fail
+    /// with `EINTR`.
+    Wall,
+}
+
+/// Why a sampler could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SamplerError {
+    /// The period is out of range.
+    #[error("the sampling period must be from 100 µs to an hour, not {0:?}")]
+    Period(Duration),
+    /// The stack limit is out of range.
+    #[error("the stack limit must be from 1 to 16,384 frames, not {0}")]
+    StackLimit(usize),
+    /// The sampler has no port to this platform.
+    #[error("the sampler runs only on Linux, on x86-64 and aarch64")]
+    Unsupported,
+    /// Too many samplers are open at once.
+    #[error("256 samplers are open already; close one first")]
+    TooMany,
+    /// The system refused something that the sampler needs.
+    #[error("the sampler cannot {action}: {cause}")]
+    #[non_exhaustive]
+    System {
+        /// What was refused.
+        action: &'static str,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+}
+
+/// A sampler's settings, checked and complete.
+#[derive(Debug)]
+#[allow(clippy::allow_attributes, dead_code, reason = "unread where there is no port")]
+pub(crate) struct Plan {
+    pub(crate) period: Duration,
+    pub(crate) delay: Duration,
+    pub(crate) stack_limit: usize,
+    pub(crate) may_use_perf: bool,
+    /// The profile's facts and settings, without samples.
+    pub(crate) blank: Recording,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    name: Option<String>,
+    period: Option<Duration>,
+    delay: Option<Duration>,
+    stack_limit: Option<usize>,
+    clock: Option<Clock>,
+    extent: Option<Extent>,
+    shuns_perf: bool,
+    selection: Selection,
+    presentation: Presentation,
+}
+
+/// Sets up a [`CpuSampler`].
+///
+/// On what is recorded, these methods win over the environment. On how it is shown, the
+/// environment wins.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CpuSamplerBuilder {
+    settings: Quiet<Settings>,
+}
+
+impl CpuSamplerBuilder {
+    /// Names the profile.
+    pub fn name(mut self, name: &str) -> Self {
+        unrecorded(|| self.settings.name = Some(name.to_owned()));
+        self
+    }
+
+    /// Sets the time between two samples of a thread (`STACKSPY_PERIOD`, default 1 ms).
+    pub fn period(mut self, period: Duration) -> Self {
+        self.settings.period = Some(period);
+        self
+    }
+
+    /// Waits this long before the first sample (`STACKSPY_DELAY`).
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.settings.delay = Some(delay);
+        self
+    }
+
+    /// Keeps this many of the innermost frames, and marks the cut (`STACKSPY_STACK_LIMIT`,
+    /// default 512).
+    pub fn stack_limit(mut self, frames: usize) -> Self {
+        self.settings.stack_limit = Some(frames);
+        self
+    }
+
+    /// Chooses the clock. The default is [`Clock::Cpu`].
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.settings.clock = Some(clock);
+        self
+    }
+
+    /// Samples every thread, those born later included, or only the one that starts the sampler.
+    /// The default is every thread for `start`, and this one for `open`.
+    pub fn all_threads(mut self, all: bool) -> Self {
+        self.settings.extent = Some(if all { Extent::AllThreads } else { Extent::ThisThread });
+        self
+    }
+
+    /// Allows perf events, which arrive as `SIGTRAP`. Without them, the CPU clock gives at most
+    /// the kernel's tick rate. They are allowed by default.
+    pub fn perf_events(mut self, allowed: bool) -> Self {
+        self.settings.shuns_perf = !allowed;
+        self
+    }
+
+    selection_methods!(settings.selection);
+    presentation_methods!(settings.presentation);
+
+    /// Starts sampling, whatever the environment says. The sampler prints nothing.
+    pub fn start(self) -> Result<CpuSampler, SamplerError> {
+        unrecorded(|| CpuSampler::start(self.settings.plan()?, false))
+    }
+
+    /// Like [`CpuSampler::open`], with these settings.
+    pub fn open(mut self, name: &str) -> CpuSampler {
+        let environment = environment();
+        let named = [(Instrument::Cpu, Clock::Cpu), (Instrument::Wall, Clock::Wall)];
+        let clock = named.into_iter().find(|&(instrument, _)| environment.has(instrument));
+        match clock.filter(|_| unrecorded(|| environment.selects_scope(name))) {
+            Some((_, clock)) => {
+                self.settings.clock.get_or_insert(clock);
+                self.settings.extent.get_or_insert(Extent::ThisThread);
+                self.name(name).start_printing()
+            }
+            None => CpuSampler::inert(),
+        }
+    }
+
+    /// Starts the sampler over the whole process that `STACKSPY` asks for.
+    #[doc(hidden)]
+    pub fn open_for_process(mut self) -> CpuSampler {
+        self.settings.extent = Some(Extent::Process);
+        self.start_printing()
+    }
+
+    fn start_printing(self) -> CpuSampler {
+        unrecorded(|| {
+            let started = self.settings.plan().and_then(|plan| CpuSampler::start(plan, true));
+            started
+                .map_err(|error| output::warn(&error.to_string()))
+                .unwrap_or_else(|()| CpuSampler::inert())
+        })
+    }
+}
+
+impl Settings {
+    fn plan(&self) -> Result<Plan, SamplerError> {
+        let environment = environment();
+        let period = self.period.or(environment.period).unwrap_or(Duration::from_millis(1));
+        if !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period) {
+            return Err(SamplerError::Period(period));
+        }
+        let stack_limit = self.stack_limit.or(environment.stack_limit).unwrap_or(512);
+        if !(1..=MOST_FRAMES).contains(&stack_limit) {
+            return Err(SamplerError::StackLimit(stack_limit));
+        }
+        let facts = Facts {
+            kind: if self.clock == Some(Clock::Wall) { Kind::Wall } else { Kind::Cpu },
+            name: self.name.clone().unwrap_or_else(process::program_name),
+            extent: self.extent.unwrap_or(Extent::AllThreads),
+            build: Some(Build::CURRENT),
+            ..Facts::default()
+        };
+        let blank = Recording {
+            facts,
+            selection: self.selection.or(&environment.selection),
+            presentation: self.presentation.overridden_by(&environment.presentation),
+            ..Recording::default()
+        };
+        let delay = self.delay.or(environment.delay).unwrap_or_default();
+        Ok(Plan { period, delay, stack_limit, may_use_perf: !self.shuns_perf, blank })
+    }
+}

@@ -1,0 +1,291 @@
+//! One sampler's state: it keeps a clock on every thread, and turns records into sums.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use hashbrown::HashMap;
+use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
+use stackspy_stacks::native::{modules, own_stack};
+use stackspy_stacks::{Mark, RawFrame, guest};
+
+use super::clocks::Clocks;
+use super::inbox::{Header, Inbox};
+use super::routes::{Route, Source};
+use super::sums::{Answer, Answers, Sums, Unnamed};
+use super::threads::{self, CpuTime, ThreadId, ThreadName};
+use super::waiting::{self, Waiting};
+use super::weights::Accounts;
+use super::{handler, signals, system};
+use crate::SamplerError;
+use crate::builder::Plan;
+
+/// A stretch of sampling.
+struct Running {
+    clocks: Clocks,
+    accounts: Accounts,
+    began: Instant,
+    /// What [`Collector::cpu_time`] read then.
+    cpu_time: u64,
+}
+
+/// All that `clear_data` forgets.
+#[derive(Default)]
+struct Data {
+    sums: Sums,
+    waiting: Waiting,
+    started: Option<SystemTime>,
+    /// Of the stretches that have ended.
+    duration: Duration,
+    cpu_time: u64,
+}
+
+pub(super) struct Collector {
+    plan: Plan,
+    /// Declared before `route`, so that the signals stop before their inbox goes.
+    running: Option<Running>,
+    /// When sampling is to begin, if it is wanted and has not.
+    due: Option<Instant>,
+    route: Route,
+    starter: ThreadId,
+    own_thread: ThreadId,
+    ticker: Ticker,
+    perf_refusal: Option<String>,
+    names: HashMap<(ThreadName, bool), Arc<str>>,
+    data: Data,
+    /// The latest answer of each thread to `take_sample`.
+    answers: HashMap<ThreadId, (Header, Vec<RawFrame>, bool)>,
+}
+
+impl Collector {
+    pub(super) fn new(plan: Plan) -> Result<Self, SamplerError> {
+        modules::prepare();
+        own_stack::prepare();
+        guest::send_supplied_stacks_to_samplers(handler::receive_guest_stack);
+        signals::install(signals::TIMER_SIGNAL).map_err(system("install its signal handler"))?;
+        threads::list().map_err(system("list threads in /proc/self/task"))?;
+        // SAFETY: Takes no pointer.
+        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.clamp(2, 16) as usize;
+        let desks = if plan.blank.facts.extent == Extent::ThisThread { 3 } else { processors * 2 };
+        Ok(Self {
+            route: Route::open(Inbox::new(desks, plan.stack_limit, plan.period.as_nanos() as u64))
+                .ok_or(SamplerError::TooMany)?,
+            running: None,
+            due: None,
+            starter: threads::current(),
+            own_thread: 0,
+            ticker: if plan.blank.facts.kind == Kind::Wall {
+                Ticker::WallTimers
+            } else {
+                Ticker::CpuTimers
+            },
+            perf_refusal: None,
+            names: HashMap::new(),
+            data: Data::default(),
+            answers: HashMap::new(),
+            plan,
+        })
+    }
+
+    pub(super) fn begin(&mut self, own_thread: ThreadId) -> io::Result<()> {
+        /// Longer than any process lives, and short enough to add to an `Instant`.
+        const LONGEST_DELAY: Duration = Duration::from_secs(1 << 32);
+        self.own_thread = own_thread;
+        self.due = Some(Instant::now() + self.plan.delay.min(LONGEST_DELAY));
+        self.start_if_due()
+    }
+
+    pub(super) fn is_collecting(&self) -> bool {
+        self.running.is_some() || self.due.is_some()
+    }
+
+    pub(super) fn set_collecting(&mut self, collecting: bool) {
+        if !collecting {
+            self.stop();
+        } else if !self.is_collecting() {
+            self.due = Some(Instant::now());
+            // The next poll tries again.
+            let _ = self.start_if_due();
+        }
+    }
+
+    fn sampled_threads(&self) -> io::Result<Vec<ThreadId>> {
+        match self.plan.blank.facts.extent {
+            Extent::ThisThread => Ok(vec![self.starter]),
+            _ => threads::list(),
+        }
+    }
+
+    /// The CPU time of all that is sampled.
+    fn cpu_time(&self) -> u64 {
+        let of_thread = |thread| threads::read_clock(CpuTime::Exact.of(thread)).unwrap_or(0);
+        match self.plan.blank.facts.extent {
+            Extent::ThisThread => of_thread(self.starter),
+            _ => {
+                let own = of_thread(self.own_thread);
+                threads::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0).saturating_sub(own)
+            }
+        }
+    }
+
+    fn start_if_due(&mut self) -> io::Result<()> {
+        if self.due.is_some_and(|due| due <= Instant::now()) {
+            let threads = self.sampled_threads()?;
+            let clocks = Clocks::start(&self.plan, &self.route, &threads)?;
+            (self.ticker, self.perf_refusal) = (clocks.ticker, clocks.perf_refusal.clone());
+            self.run(clocks, &threads);
+            self.due = None;
+        }
+        Ok(())
+    }
+
+    /// Begins a stretch now.
+    fn run(&mut self, clocks: Clocks, threads: &[ThreadId]) {
+        let (began, cpu_time) = (Instant::now(), self.cpu_time());
+        let mut accounts = Accounts::default();
+        threads.iter().for_each(|&thread| accounts.open(thread, || readings(self.ticker, thread)));
+        self.data.started.get_or_insert_with(SystemTime::now);
+        self.running = Some(Running { clocks, accounts, began, cpu_time });
+    }
+
+    /// The duration and CPU time of all stretches so far.
+    fn elapsed(&self) -> (Duration, u64) {
+        let Data { duration, cpu_time, .. } = self.data;
+        self.running.as_ref().map_or((duration, cpu_time), |running| {
+            let ran = self.cpu_time().saturating_sub(running.cpu_time);
+            (duration + running.began.elapsed(), cpu_time + ran)
+        })
+    }
+
+    fn stop(&mut self) {
+        self.running.iter_mut().for_each(|running| running.clocks.stop());
+        self.drain();
+        (self.data.duration, self.data.cpu_time) = self.elapsed();
+        (self.running, self.due) = (None, None);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.drain();
+        self.data = Data::default();
+        self.route.inbox.lost.store(0, Relaxed);
+        if let Some(Running { clocks, .. }) = self.running.take() {
+            self.run(clocks, &self.sampled_threads().unwrap_or_default());
+        }
+    }
+
+    /// Does the regular work, and says when to come back.
+    pub(super) fn poll(&mut self) -> Duration {
+        let _ = self.start_if_due();
+        let threads = self.running.as_ref().and_then(|_| self.sampled_threads().ok());
+        self.drain();
+        if let Some((running, threads)) = self.running.as_mut().zip(threads) {
+            // The time of a thread that gets no timer shows as not sampled.
+            let _ = running.clocks.follow(&threads);
+            running.accounts.close_ended(&threads);
+        }
+        (self.plan.period * 50).clamp(Duration::from_millis(5), Duration::from_millis(25))
+    }
+
+    fn drain(&mut self) {
+        let Self { route, running, names, data, answers, .. } = self;
+        let main_thread = threads::main_thread();
+        route.inbox.drain(|header, stack| match header.source {
+            Source::GuestStack => data.waiting.supply((header.thread, header.ticket), stack),
+            Source::Request => drop(answers.insert(header.thread, (header, stack.to_vec(), false))),
+            _ => {
+                let weigh =
+                    |running: &mut Running| running.accounts.weigh(&header, running.clocks.period);
+                let Some(weight) = running.as_mut().and_then(weigh) else { return };
+                let is_main = header.thread == main_thread;
+                let name = names.entry((header.name, is_main));
+                let name = name.or_insert_with(|| {
+                    if is_main { "main".into() } else { header.name.text().into() }
+                });
+                let sums = match header.ticket {
+                    0 => &mut data.sums,
+                    ticket => data.waiting.samples((header.thread, ticket)),
+                };
+                sums.add(name, stack, 1, weight);
+            }
+        });
+        for (header, stack, is_complete) in answers.values_mut().filter(|answer| !answer.2) {
+            let guest = data.waiting.guest_stack((header.thread, header.ticket));
+            *is_complete = header.ticket == 0 || guest.is_some();
+            stack.extend(guest.into_iter().flatten());
+        }
+        data.waiting.end_round(&mut data.sums);
+    }
+
+    pub(super) fn snapshot(&mut self) -> Unnamed {
+        self.drain();
+        let mut sums = self.data.sums.clone();
+        self.data.waiting.add_as_unknown(&mut sums);
+        let (duration, cpu_time) = self.elapsed();
+        let unplaced = cpu_time.saturating_sub(sums.nanoseconds());
+        if self.ticker != Ticker::WallTimers && unplaced > 0 {
+            sums.add(&"unknown".into(), &[RawFrame::mark(Mark::NotSampled)], 0, unplaced);
+        }
+        let mut blank = self.plan.blank.clone();
+        let facts = &mut blank.facts;
+        let lost = self.route.inbox.lost.load(Relaxed);
+        facts.sampling = Some(Sampling { ticker: self.ticker, period: self.plan.period, lost });
+        (facts.started, facts.duration) = (self.data.started, duration);
+        facts.notes.extend(self.perf_refusal.as_ref().map(|cause| {
+            format!("without perf events, the rate is at most the kernel's tick rate. They are not used because: {cause}.")
+        }));
+        Unnamed { blank, sums, stack_limit: self.plan.stack_limit }
+    }
+
+    pub(super) fn take_sample(&mut self) -> Answers {
+        const PATIENCE: Duration = Duration::from_millis(500);
+        /// For a runtime to reach a safe point. An idle one never does.
+        const GUEST_PATIENCE: Duration = Duration::from_millis(100);
+        self.drain();
+        self.answers.clear();
+        let mut threads = threads::list().unwrap_or_default();
+        let (began, token, caller) =
+            (Instant::now(), self.route.token(Source::Request), threads::current());
+        let mut pause = Duration::from_micros(100);
+        loop {
+            // Again each round, because a signal is dropped while another like it is pending.
+            threads.retain(|thread| {
+                self.answers.contains_key(thread) || signals::send(*thread, token)
+            });
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(10));
+            self.drain();
+            let is_done = |thread: &ThreadId| {
+                let waited_enough = *thread == caller || began.elapsed() > GUEST_PATIENCE;
+                self.answers
+                    .get(thread)
+                    .is_some_and(|&(_, _, is_complete)| is_complete || waited_enough)
+            };
+            if threads.iter().all(is_done) || began.elapsed() > PATIENCE {
+                break;
+            }
+        }
+        let answer =
+            |thread| {
+                let answer = self.answers.remove(&thread);
+                let name =
+                    threads::name_of(thread).or_else(|| Some(answer.as_ref()?.0.name.text()))?;
+                let name = if thread == threads::main_thread() { "main".to_owned() } else { name };
+                let stack = answer.map(|(_, stack, is_complete)| {
+                    if is_complete { stack } else { [&stack, waiting::UNKNOWN].concat() }
+                });
+                Some(Answer { thread, name, stack })
+            };
+        let answers = threads.into_iter().filter_map(answer).collect();
+        Answers { blank: self.plan.blank.clone(), answers, stack_limit: self.plan.stack_limit }
+    }
+}
+
+/// A thread's time on the sampler's clock, and its time in the kernel.
+fn readings(ticker: Ticker, thread: ThreadId) -> (u64, u64) {
+    let read = |clock| threads::read_clock(clock).unwrap_or(0);
+    match ticker {
+        Ticker::WallTimers => (read(libc::CLOCK_MONOTONIC), 0),
+        _ => (read(CpuTime::Exact.of(thread)), threads::kernel_ticks(thread)),
+    }
+}

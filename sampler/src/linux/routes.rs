@@ -1,0 +1,162 @@
+//! Leads a signal to the inbox of its sampler, if that still exists. Runs in the signal handler.
+//!
+//! Hazard: a signal may arrive long after its sampler has closed. So it carries no pointer, but a
+//! number that is looked up in a static table, and closing waits for handlers that are under way.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+
+use super::inbox::Inbox;
+
+/// What made a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Source {
+    /// A perf event's period ended in user mode.
+    Perf,
+    /// The scheduler ticked. Beside perf events, it counts only if the thread was in the kernel.
+    SchedulerTick,
+    CpuTimer,
+    WallTimer,
+    /// `take_sample`.
+    Request,
+    /// No signal: a runtime supplied the guest stack for earlier records.
+    GuestStack,
+}
+
+impl Source {
+    pub(super) fn from_byte(byte: u8) -> Option<Self> {
+        use Source::*;
+        [Perf, SchedulerTick, CpuTimer, WallTimer, Request, GuestStack]
+            .get(usize::from(byte))
+            .copied()
+    }
+}
+
+/// The value that our signals carry.
+#[derive(Clone, Copy)]
+pub(super) struct Token {
+    index: u8,
+    pub(super) source: Source,
+    serial: u16,
+}
+
+/// Tells our signals from the host's. No pointer has these top bits.
+const SIGNATURE: u64 = 0x57ac_5b1e;
+
+impl Token {
+    pub(super) fn word(self) -> u64 {
+        SIGNATURE << 32
+            | u64::from(self.serial) << 16
+            | (self.source as u64) << 8
+            | u64::from(self.index)
+    }
+
+    pub(super) fn from_word(word: u64) -> Option<Self> {
+        if word >> 32 != SIGNATURE {
+            return None;
+        }
+        let source = Source::from_byte((word >> 8) as u8)?;
+        Some(Self { index: word as u8, source, serial: (word >> 16) as u16 })
+    }
+
+    /// The inbox, unless its sampler has closed.
+    #[inline(always)]
+    pub(super) fn visit(self) -> Option<Visit> {
+        let entry = &TABLE[self.index as usize];
+        let visit = entry.visit()?;
+        if entry.serial.load(SeqCst) as u16 == self.serial { Some(visit) } else { None }
+    }
+}
+
+struct Entry {
+    inbox: AtomicPtr<Inbox>,
+    visitors: AtomicUsize,
+    /// Odd while the entry is taken.
+    serial: AtomicU32,
+}
+
+static TABLE: [Entry; 256] = [const {
+    Entry {
+        inbox: AtomicPtr::new(ptr::null_mut()),
+        visitors: AtomicUsize::new(0),
+        serial: AtomicU32::new(0),
+    }
+}; 256];
+
+impl Entry {
+    #[inline(always)]
+    fn visit(&'static self) -> Option<Visit> {
+        // Pairs with `Route::drop`: either it sees this visitor, or the visitor sees null.
+        self.visitors.fetch_add(1, SeqCst);
+        let visit = Visit { entry: self, inbox: self.inbox.load(SeqCst) };
+        if visit.inbox.is_null() { None } else { Some(visit) }
+    }
+}
+
+/// Keeps an inbox alive.
+pub(super) struct Visit {
+    entry: &'static Entry,
+    inbox: *const Inbox,
+}
+
+impl Visit {
+    #[inline(always)]
+    pub(super) fn inbox(&self) -> &Inbox {
+        // SAFETY: The pointer is not null, and its route waits for this visit to end.
+        unsafe { &*self.inbox }
+    }
+}
+
+impl Drop for Visit {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.entry.visitors.fetch_sub(1, SeqCst);
+    }
+}
+
+/// The inboxes of all samplers.
+pub(super) fn visit_all() -> impl Iterator<Item = Visit> {
+    TABLE.iter().filter(|entry| !entry.inbox.load(Relaxed).is_null()).filter_map(Entry::visit)
+}
+
+/// One sampler's entry in the table.
+pub(super) struct Route {
+    index: u8,
+    serial: u32,
+    pub(super) inbox: Arc<Inbox>,
+}
+
+impl Route {
+    /// `None` if the table is full.
+    pub(super) fn open(inbox: Inbox) -> Option<Self> {
+        let inbox = Arc::new(inbox);
+        (0..=u8::MAX).zip(&TABLE).find_map(|(index, entry)| {
+            let free = entry.serial.load(SeqCst) & !1;
+            entry.serial.compare_exchange(free, free + 1, SeqCst, SeqCst).ok()?;
+            entry.inbox.store(Arc::as_ptr(&inbox).cast_mut(), SeqCst);
+            Some(Self { index, serial: free + 1, inbox: inbox.clone() })
+        })
+    }
+
+    pub(super) fn token(&self, source: Source) -> Token {
+        Token { index: self.index, source, serial: self.serial as u16 }
+    }
+}
+
+impl Drop for Route {
+    fn drop(&mut self) {
+        let entry = &TABLE[usize::from(self.index)];
+        entry.inbox.store(ptr::null_mut(), SeqCst);
+        for _ in 0..10_000 {
+            if entry.visitors.load(SeqCst) == 0 {
+                return entry.serial.store(self.serial.wrapping_add(1), SeqCst);
+            }
+            std::thread::sleep(std::time::Duration::from_micros(50));
+        }
+        // A visitor is stopped, or was lost in a fork. Leaking is better than hanging.
+        std::mem::forget(self.inbox.clone());
+    }
+}

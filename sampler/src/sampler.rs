@@ -1,0 +1,167 @@
+//! The sampler as users hold it.
+
+use std::fmt;
+
+use stackspy_report::gate::Quiet;
+use stackspy_report::model::{Facts, Kind, Recording};
+use stackspy_report::{Profile, StackTraceEntry, unrecorded};
+use stackspy_stacks::guest::DetailRequest;
+use stackspy_stacks::output;
+
+use crate::builder::Plan;
+use crate::platform::Sampling;
+use crate::{CpuSamplerBuilder, SamplerError};
+
+/// Samples the stacks of running threads, native and guest frames alike.
+///
+/// ```
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// use std::time::Duration;
+///
+/// let sampler = stackspy::CpuSampler::builder().period(Duration::from_millis(1)).start()?;
+/// let sum: u64 = (0..5_000_000).map(std::hint::black_box).sum();
+/// let profile = sampler.close();
+/// println!("{profile}");
+/// # Ok(()) }
+/// ```
+///
+/// It does not need stackspy's allocator. Several samplers can run at once.
+#[must_use = "sampling ends when this is dropped"]
+pub struct CpuSampler {
+    active: Quiet<Option<Active>>,
+}
+
+struct Active {
+    sampling: Sampling,
+    prints: bool,
+    _detail: DetailRequest,
+}
+
+impl CpuSampler {
+    /// Opens a sampler of this thread that obeys the environment. It samples if `STACKSPY` names
+    /// `cpu` or `wall` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    pub fn open(name: &str) -> Self {
+        Self::builder().open(name)
+    }
+
+    /// A builder with every setting.
+    pub fn builder() -> CpuSamplerBuilder {
+        CpuSamplerBuilder::default()
+    }
+
+    pub(crate) fn inert() -> Self {
+        Self { active: Quiet(None) }
+    }
+
+    pub(crate) fn start(plan: Plan, prints: bool) -> Result<Self, SamplerError> {
+        let _detail = DetailRequest::new(&plan.blank.presentation.filter);
+        Ok(Self {
+            active: Quiet(Some(Active { sampling: Sampling::start(plan)?, prints, _detail })),
+        })
+    }
+
+    /// Never inlined: this frame tells which samples fell into the sampler's own work.
+    #[inline(never)]
+    fn with<T: Default>(&self, work: impl FnOnce(&Sampling) -> T) -> T {
+        unrecorded(|| self.active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default())
+    }
+
+    /// Whether the sampler exists for real. One that `open` left inert does nothing.
+    pub fn is_enabled(&self) -> bool {
+        self.active.is_some()
+    }
+
+    /// Pauses or resumes. A paused sampler sends no signals.
+    pub fn set_collecting(&self, collecting: bool) {
+        self.with(|sampling| sampling.set_collecting(collecting));
+    }
+
+    /// Whether it is collecting, or will be once its delay has passed.
+    pub fn is_collecting(&self) -> bool {
+        self.with(Sampling::is_collecting)
+    }
+
+    /// Forgets the samples so far.
+    pub fn clear_data(&self) {
+        self.with(Sampling::clear);
+    }
+
+    /// The profile so far. Sampling goes on.
+    pub fn snapshot(&self) -> Profile {
+        profile_of(self.with(Sampling::snapshot))
+    }
+
+    /// The present stack of every thread of the process, whether collecting or not.
+    ///
+    /// It signals each thread, so a blocking call that does not restart fails with `EINTR`. It
+    /// waits half a second at most.
+    pub fn take_sample(&self) -> Vec<ThreadStack> {
+        self.with(Sampling::take_sample)
+    }
+
+    /// Ends sampling and returns the profile, which is empty if the sampler was inert.
+    pub fn close(mut self) -> Profile {
+        profile_of(self.finish())
+    }
+
+    fn finish(&mut self) -> Option<Recording> {
+        self.set_collecting(false);
+        unrecorded(|| {
+            let active = self.active.take()?;
+            let recording = active.sampling.snapshot()?;
+            if active.prints {
+                output::deliver(&recording);
+            }
+            Some(recording)
+        })
+    }
+}
+
+fn profile_of(recording: Option<Recording>) -> Profile {
+    let empty = || Recording {
+        facts: Facts { kind: Kind::Cpu, ..Facts::default() },
+        ..Recording::default()
+    };
+    Profile::new(recording.unwrap_or_else(empty))
+}
+
+impl Drop for CpuSampler {
+    fn drop(&mut self) {
+        if self.active.as_ref().is_some_and(|active| active.prints) {
+            drop(profile_of(self.finish()));
+        }
+    }
+}
+
+impl fmt::Debug for CpuSampler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CpuSampler").field("is_enabled", &self.is_enabled()).finish()
+    }
+}
+
+/// One thread's answer to [`CpuSampler::take_sample`].
+#[derive(Clone, Debug)]
+pub struct ThreadStack {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) frames: Option<Vec<StackTraceEntry>>,
+}
+
+impl ThreadStack {
+    /// The system's id of the thread.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The thread's name. The system keeps 15 bytes of it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The frames, top first, as the sampler's view and filter select them. `None` if the thread
+    /// did not answer in time, as when it blocks signals.
+    pub fn frames(&self) -> Option<&[StackTraceEntry]> {
+        self.frames.as_deref()
+    }
+}

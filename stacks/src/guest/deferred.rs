@@ -1,0 +1,197 @@
+//! Guest stacks that a runtime supplies at its next safe point.
+//! Asking for one runs in the signal handler and the allocator hook.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::fmt;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
+
+use once_cell::race::OnceBox;
+use stackspy_report::{gate, unrecorded};
+
+use super::GuestFrame;
+use super::thread::{Thread, this_thread};
+use crate::{Mark, RawFrame};
+
+/// The most frames that are taken from one supply.
+const MOST_FRAMES: usize = 2048;
+
+type Wake = unsafe extern "C" fn(*mut c_void);
+type ForSamplers = fn(u32, &[RawFrame]);
+type ForAllocator = fn(&[RawFrame]);
+
+static SAMPLERS: OnceBox<ForSamplers> = OnceBox::new();
+static ALLOCATOR: OnceBox<ForAllocator> = OnceBox::new();
+
+/// Sets who receives a supplied stack, with its ticket, if samples wait for it.
+pub fn send_supplied_stacks_to_samplers(receive: ForSamplers) {
+    SAMPLERS.get_or_init(|| Box::new(receive));
+}
+
+/// Sets who receives a supplied stack if allocations wait for it.
+pub fn send_supplied_stacks_to_allocator(receive: ForAllocator) {
+    ALLOCATOR.get_or_init(|| Box::new(receive));
+}
+
+/// Asks this thread's deferred runtimes for at least this many frames.
+#[inline]
+pub fn ask_for_allocation(frames: usize) {
+    let thread = this_thread();
+    let before = thread.for_allocator.get();
+    thread.for_allocator.set(before.max(frames));
+    if before == 0 {
+        thread.wake_runtimes();
+    }
+}
+
+/// A node in the thread's list of deferred runtimes.
+pub(super) struct Runtime {
+    next: Cell<*const Runtime>,
+    wake: Option<(Wake, *mut c_void)>,
+    buffer: Cell<Vec<RawFrame>>,
+}
+
+impl Thread {
+    pub(super) fn wake_runtimes(&self) {
+        let mut next = self.runtimes.get();
+        // SAFETY: A node is unlinked before it is freed, and `with_callback` vouches for the call.
+        unsafe {
+            while let Some(runtime) = next.as_ref() {
+                if let Some((wake, data)) = runtime.wake {
+                    wake(data);
+                }
+                next = runtime.next.get();
+            }
+        }
+    }
+}
+
+/// Connects a runtime on this thread whose stack can be read only at safe points.
+///
+/// While it exists, the thread's samples and allocations wait for the next
+/// [`supply`](Self::supply). Those still waiting at the end are marked `[guest stack unknown]`.
+///
+/// ```
+/// use stackspy::guest::{DeferredStack, GuestFrame};
+///
+/// let deferred = DeferredStack::new();
+/// let call_stack = vec![GuestFrame::new("main", None), GuestFrame::new("work", None)];
+/// // At each safe point, and before each call and return:
+/// if deferred.is_wanted() {
+///     deferred.supply(call_stack.iter().rev().copied());
+/// }
+/// ```
+pub struct DeferredStack(NonNull<Runtime>);
+
+impl DeferredStack {
+    /// For a runtime that polls [`is_wanted`](Self::is_wanted).
+    #[expect(clippy::new_without_default, reason = "it changes how the thread is recorded")]
+    pub fn new() -> Self {
+        Self::link(None)
+    }
+
+    /// For a runtime that must be told: `wake(data)` is called when its stack is wanted.
+    ///
+    /// # Safety
+    /// `wake` runs on this thread, in a signal handler or inside the allocator, between any two
+    /// instructions. It must be async-signal-safe, and sound to call with `data` until the result
+    /// is dropped, or for good if that is leaked.
+    pub unsafe fn with_callback(
+        wake: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Self {
+        Self::link(Some((wake, data)))
+    }
+
+    fn link(wake: Option<(Wake, *mut c_void)>) -> Self {
+        let thread = this_thread();
+        let runtime =
+            Runtime { next: Cell::new(thread.runtimes.get()), wake, buffer: Cell::default() };
+        let runtime = NonNull::from(Box::leak(unrecorded(|| Box::new(runtime))));
+        thread.announce();
+        compiler_fence(SeqCst);
+        thread.runtimes.set(runtime.as_ptr());
+        compiler_fence(SeqCst);
+        let deferred = Self(runtime);
+        if deferred.is_wanted() {
+            thread.wake_runtimes();
+        }
+        deferred
+    }
+
+    /// Whether samples or allocations wait for the stack. It costs two loads.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        let thread = this_thread();
+        thread.ticket.load(Relaxed) != 0 || thread.for_allocator.get() != 0
+    }
+
+    /// Gives the guest stack, innermost frame first, to all that waits. Frames are taken only as
+    /// far as needed, and what the iterator allocates is not recorded.
+    pub fn supply(&self, frames: impl IntoIterator<Item = GuestFrame>) {
+        let thread = this_thread();
+        let ticket =
+            if thread.ticket.load(Relaxed) == 0 { 0 } else { thread.ticket.swap(0, Relaxed) };
+        let for_allocator = thread.for_allocator.replace(0).min(MOST_FRAMES);
+        let wanted = if ticket == 0 { for_allocator } else { MOST_FRAMES };
+        let _paused = gate::pause();
+        // SAFETY: The node lives as long as `self`.
+        let runtime = unsafe { self.0.as_ref() };
+        let mut stack = runtime.buffer.take();
+        stack.clear();
+        stack.push(RawFrame::mark(Mark::Supplied));
+        let (mut frames, mut taken, mut allocators_end) = (frames.into_iter(), 0, usize::MAX);
+        while taken < wanted
+            && let Some(GuestFrame(frame)) = frames.next()
+        {
+            stack.push(frame);
+            taken += usize::from(!frame.is_native_call());
+            if taken == for_allocator {
+                allocators_end = allocators_end.min(stack.len());
+            }
+        }
+        if taken == MOST_FRAMES {
+            stack.push(RawFrame::mark(Mark::Cut));
+        }
+        if let Some(receive) = SAMPLERS.get().filter(|_| ticket != 0) {
+            receive(ticket, &stack);
+        }
+        if let Some(receive) = ALLOCATOR.get().filter(|_| for_allocator != 0) {
+            receive(&stack[..allocators_end.min(stack.len())]);
+        }
+        runtime.buffer.set(stack);
+    }
+}
+
+impl Drop for DeferredStack {
+    fn drop(&mut self) {
+        let thread = this_thread();
+        let mut link = &thread.runtimes;
+        // SAFETY: Our node is in this thread's list, whose nodes are all alive. It is freed only
+        // after it is unlinked.
+        unsafe {
+            while !ptr::eq(link.get(), self.0.as_ptr()) {
+                link = &(*link.get()).next;
+            }
+            link.set(self.0.as_ref().next.get());
+            compiler_fence(SeqCst);
+            unrecorded(|| drop(Box::from_raw(self.0.as_ptr())));
+        }
+        // What still waits must not be given to a later runtime.
+        if thread.runtimes.get().is_null() {
+            thread.ticket.store(0, Relaxed);
+            if let Some(receive) = ALLOCATOR.get().filter(|_| thread.for_allocator.replace(0) != 0)
+            {
+                receive(&[RawFrame::mark(Mark::GuestUnknown)]);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for DeferredStack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeferredStack").field("is_wanted", &self.is_wanted()).finish()
+    }
+}

@@ -1,0 +1,94 @@
+//! Guest frames as one word each.
+
+use std::fmt;
+
+use hashbrown::HashSet;
+use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag, unrecorded};
+
+use crate::RawFrame;
+use crate::process::ProcessLock;
+use crate::raw_frame::Decoded;
+
+/// What a guest frame's word points to. It is never freed, so names outlive their VM.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Interned {
+    Frame(FrameData),
+    NativeCall(usize),
+}
+
+static INTERNED: ProcessLock<HashSet<&'static Interned>> = ProcessLock::new();
+
+/// A function, statement or expression of a guest program, with the tier that runs it.
+///
+/// It is one word. Make it once, when the code is loaded: making it takes a lock, and its name is
+/// kept until the process ends. Equal frames share that memory.
+///
+/// ```
+/// use stackspy::SourceSection;
+/// use stackspy::guest::GuestFrame;
+///
+/// let fib = GuestFrame::new("fib", SourceSection::new("fib.mini", 3).with_language("mini"));
+/// let _frame = fib.with_tier(0).enter();
+/// assert_eq!(fib.entry().to_string(), "fib (fib.mini:3)");
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GuestFrame(pub(super) RawFrame);
+
+impl GuestFrame {
+    /// A root: a function, method or script. Its tier is unknown until it is set.
+    pub fn new(name: &str, section: impl Into<Option<SourceSection>>) -> Self {
+        Self::tagged(name, section, &[Tag::ROOT])
+    }
+
+    /// A frame with any tags. For a statement or expression, give the name of the root around it.
+    pub fn tagged(root: &str, section: impl Into<Option<SourceSection>>, tags: &[Tag]) -> Self {
+        unrecorded(|| {
+            let (name, section, tags) = (root.to_owned(), section.into(), tags.to_vec());
+            let data =
+                FrameData { name, section, tags, origin: Origin::Guest, ..FrameData::default() };
+            Self::intern(Interned::Frame(data))
+        })
+    }
+
+    /// For a [`DeferredStack`](super::DeferredStack): the place where the guest called the native
+    /// function at this address. It is not shown, and puts both stacks in order.
+    pub fn native_call(function: *const ()) -> Self {
+        unrecorded(|| Self::intern(Interned::NativeCall(function.addr())))
+    }
+
+    fn intern(interned: Interned) -> Self {
+        let mut all = INTERNED.lock();
+        let known = all.get(&interned).copied();
+        let interned = known.unwrap_or_else(|| Box::leak(Box::new(interned)));
+        all.insert(interned);
+        Self(RawFrame::guest(interned))
+    }
+
+    /// This frame in a tier, where 0 is the interpreter.
+    #[inline]
+    #[must_use]
+    pub fn with_tier(self, tier: u8) -> Self {
+        Self(self.0.with_tier(tier))
+    }
+
+    /// This frame, known to be inlined into its caller or known not to be.
+    #[inline]
+    #[must_use]
+    pub fn with_inlined(self, inlined: bool) -> Self {
+        Self(self.0.with_inlined(inlined))
+    }
+
+    /// The frame as reports show it.
+    pub fn entry(self) -> StackTraceEntry {
+        unrecorded(|| match self.0.decode() {
+            Decoded::Guest(data) => StackTraceEntry::from_data(data),
+            _ => StackTraceEntry::marker("native call"),
+        })
+    }
+}
+
+impl fmt::Debug for GuestFrame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GuestFrame({})", self.entry())
+    }
+}

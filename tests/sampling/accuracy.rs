@@ -1,0 +1,176 @@
+//! Shares and totals agree with the clocks.
+
+use std::hint::black_box;
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use stackspy::{Clock, CpuSampler, Metric, Profile};
+
+use crate::support::time::{
+    self, NOT_SAMPLED, assert_near, assert_share, repeat_for, share, thread_time, weight,
+};
+use crate::support::{alone, assert_has};
+use crate::{MS, first, second, third, this_thread};
+
+/// The profile lies within the clock's readings outside and inside its start and end.
+#[track_caller]
+fn assert_total(profile: &Profile, inside: Duration, outside: Duration) {
+    let total = Duration::from_nanos(profile.total(Metric::Nanoseconds));
+    assert!(inside <= total && total <= outside, "{total:?} is not in {inside:?}..{outside:?}");
+}
+
+#[test]
+fn a_split_is_read_and_the_total_is_the_threads_time_on_either_cpu_clock() {
+    for perf_events in [true, false] {
+        let began = thread_time();
+        let sampler = this_thread().perf_events(perf_events).start().unwrap();
+        first(600 * MS);
+        second(300 * MS);
+        third(100 * MS);
+        let profile = sampler.close();
+        assert_total(&profile, 1000 * MS, thread_time() - began);
+        assert!(weight(&profile, NOT_SAMPLED) < 100_000_000, "{profile}");
+        for (name, expected) in [("::first", 0.6), ("::second", 0.3), ("::third", 0.1)] {
+            assert_share(&profile, name, expected);
+        }
+    }
+}
+
+#[test]
+fn two_equal_threads_get_equal_shares_and_rows_of_their_own() {
+    alone(|| {
+        let sampler = CpuSampler::builder().by_thread(true).start().unwrap();
+        let spawn = |name: &str, work: fn(Duration)| {
+            std::thread::Builder::new().name(name.into()).spawn(move || work(500 * MS)).unwrap()
+        };
+        for thread in [spawn("left", first), spawn("right", second)] {
+            thread.join().unwrap();
+        }
+        let profile = sampler.close();
+        assert_share(&profile, "::first", 0.5);
+        assert_share(&profile, "::second", 0.5);
+        let rows = profile.histogram();
+        let second = rows.iter().find(|row| row.entry().name().ends_with("::second")).unwrap();
+        assert_eq!(second.thread(), Some("right"));
+        assert!(rows.iter().all(|row| row.thread() != Some("stackspy")));
+    });
+}
+
+#[test]
+fn time_in_two_thousand_short_threads_is_placed_or_labelled() {
+    alone(|| {
+        let process_time = || time::clock(libc::CLOCK_PROCESS_CPUTIME_ID);
+        let began = process_time();
+        let sampler = CpuSampler::builder().start().unwrap();
+        (0..2000).for_each(|_| std::thread::spawn(|| first(MS)).join().unwrap());
+        let profile = sampler.close();
+        assert_total(&profile, 2000 * MS, process_time() - began);
+        let [placed, unplaced] = ["::first", NOT_SAMPLED].map(|name| weight(&profile, name));
+        assert!(placed + unplaced > 1_900_000_000, "{profile}");
+        let is_inherited = profile.clone().width(500).to_string().contains("perf events gave");
+        assert!(placed > 1_000_000_000 || !is_inherited, "{profile}");
+    });
+}
+
+#[inline(never)]
+fn copies(time: Duration) {
+    let (from, mut to) = (vec![1u8; 1 << 18], vec![2u8; 1 << 18]);
+    repeat_for(time, || (0..8).for_each(|_| black_box(&mut to).copy_from_slice(&from)));
+}
+
+#[inline(never)]
+fn reads(time: Duration) {
+    let (mut zeros, mut buffer) = (std::fs::File::open("/dev/zero").unwrap(), vec![0; 1 << 20]);
+    repeat_for(time, || zeros.read_exact(&mut buffer).unwrap());
+}
+
+#[test]
+fn time_in_libc_and_in_the_kernel_shows_under_the_callers() {
+    let sampler = this_thread().start().unwrap();
+    for _ in 0..10 {
+        copies(60 * MS);
+        reads(60 * MS);
+    }
+    let profile = sampler.close();
+    assert_share(&profile, "::copies", 0.5);
+    assert_share(&profile, "::reads", 0.5);
+}
+
+#[test]
+fn work_that_repeats_with_the_period_does_not_alias() {
+    #[inline(never)]
+    fn early(until: Instant) {
+        while Instant::now() < until {}
+        black_box(1);
+    }
+    #[inline(never)]
+    fn late(until: Instant) {
+        while Instant::now() < until {}
+        black_box(2);
+    }
+    let sampler = this_thread().clock(Clock::Wall).period(4 * MS).start().unwrap();
+    // Both halves wait for the wall clock, so a thread that lost its turn falls back into step.
+    let began = Instant::now();
+    let mut spent = [Duration::ZERO; 2];
+    for round in 0..400 {
+        for (half, work) in [early, late].into_iter().enumerate() {
+            let start = Instant::now();
+            work(began + (4 * round + 2 * half as u32 + 2) * MS);
+            spent[half] += start.elapsed();
+        }
+    }
+    let expected = spent[0].div_duration_f64(began.elapsed());
+    assert_share(&sampler.close(), "::early", expected);
+}
+
+#[test]
+fn the_wall_clock_sees_a_thread_sleep() {
+    #[inline(never)]
+    fn sleeps() -> Duration {
+        let began = Instant::now();
+        std::thread::sleep(300 * MS);
+        began.elapsed()
+    }
+    let sampler = this_thread().clock(Clock::Wall).start().unwrap();
+    let began = Instant::now();
+    let slept = sleeps();
+    first(100 * MS);
+    let (elapsed, profile) = (began.elapsed(), sampler.close());
+    assert_near(share(&profile, "::sleeps"), slept.div_duration_f64(elapsed), 100, &profile);
+    assert_has(&profile.to_string(), "of wall time");
+}
+
+/// Makes `perf_event_open` fail, as container runtimes do.
+fn forbid_perf_events() {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_perf_event_open as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+    // SAFETY: The program is valid, and only restricts this thread and its children.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize), 0);
+        assert_eq!(
+            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program),
+            0
+        );
+    }
+}
+
+#[test]
+fn timers_take_over_when_perf_events_are_refused() {
+    alone(|| {
+        forbid_perf_events();
+        let sampler = CpuSampler::builder().start().unwrap();
+        std::thread::spawn(|| first(800 * MS)).join().unwrap();
+        let profile = sampler.close();
+        assert!(profile.total(Metric::Nanoseconds) >= 800_000_000);
+        assert_share(&profile, "::first", 1.0);
+        let text = profile.width(500).to_string();
+        assert_has(&text, "0 lost; CPU timers gave ");
+        assert_has(&text, "They are not used because: ");
+    });
+}

@@ -1,0 +1,285 @@
+//! Whatever the host does, sampling does not hang it, crash it or change its results.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::{CStr, c_int};
+use std::hint::black_box;
+use std::os::unix::process::CommandExt;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Instant;
+
+use stackspy::{Clock, CpuSampler, Metric};
+
+use crate::control::deep;
+use crate::support::build::Plugin;
+use crate::support::time::{assert_share, burn, repeat_for};
+use crate::support::{self, alone, under_load};
+use crate::{MS, first, this_thread};
+
+/// The system allocator, with two traps for the tests to set.
+struct Trapped;
+
+static ABORTS_IN_HANDLER: AtomicBool = AtomicBool::new(false);
+static HOLDS_COLLECTOR: AtomicBool = AtomicBool::new(false);
+
+fn is_collector() -> bool {
+    let mut name = [0u8; 16];
+    // SAFETY: The kernel writes 16 bytes at most.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    CStr::from_bytes_until_nul(&name) == Ok(c"stackspy")
+}
+
+/// The sampler's handler blocks every signal, and nothing else on these threads blocks this one.
+fn is_in_handler() -> bool {
+    // SAFETY: The set is filled before it is read.
+    unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, libc::SIGWINCH) == 1
+    }
+}
+
+fn check_traps() {
+    if ABORTS_IN_HANDLER.load(SeqCst) && is_in_handler() && !is_collector() {
+        std::process::abort();
+    }
+    while HOLDS_COLLECTOR.load(SeqCst) && is_collector() {
+        std::thread::sleep(MS);
+    }
+}
+
+pub fn hold_collector(during: impl FnOnce()) {
+    HOLDS_COLLECTOR.store(true, SeqCst);
+    during();
+    HOLDS_COLLECTOR.store(false, SeqCst);
+}
+
+// SAFETY: Every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Trapped {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        check_traps();
+        // SAFETY: As above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        check_traps();
+        // SAFETY: As above.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOC: Trapped = Trapped;
+
+#[test]
+fn ticks_anywhere_neither_allocate_nor_change_errno() {
+    extern "C" fn nothing() {}
+    alone(|| {
+        let plugin = Plugin::new("ticked", 64);
+        let sampler = this_thread().period(MS / 10).start().unwrap();
+        ABORTS_IN_HANDLER.store(true, SeqCst);
+        repeat_for(1500 * MS, || {
+            plugin.load_and_call(nothing);
+            let unwinds = || deep(20, &mut || std::panic::resume_unwind(Box::new(())));
+            assert!(std::panic::catch_unwind(unwinds).is_err());
+            // SAFETY: `errno` is this thread's own.
+            let errno = || unsafe { &mut *libc::__errno_location() };
+            for _ in 0..100 {
+                drop(black_box(vec![0u8; 3000]));
+                *errno() = 4242;
+                black_box(Instant::now());
+                assert_eq!(*errno(), 4242);
+            }
+        });
+        ABORTS_IN_HANDLER.store(false, SeqCst);
+        assert!(sampler.close().total(Metric::Samples) > 100);
+    });
+}
+
+fn descriptors_and_timers() -> (usize, usize) {
+    let timers = std::fs::read_to_string("/proc/self/timers").unwrap_or_default();
+    (std::fs::read_dir("/proc/self/fd").unwrap().count(), timers.matches("ID:").count())
+}
+
+#[test]
+fn ten_thousand_starts_and_stops_under_load_kill_nothing_and_leak_nothing() {
+    alone(|| {
+        let before = descriptors_and_timers();
+        // It sleeps too, or each start would wait for a time slice.
+        let load = |_| (burn(MS / 10), std::thread::sleep(MS / 10)).1;
+        under_load(2, load, || {
+            for round in 0..10_000 {
+                let clock = if round % 2 == 0 { Clock::Cpu } else { Clock::Wall };
+                drop(CpuSampler::builder().clock(clock).period(MS / 10).start().unwrap());
+            }
+        });
+        assert_eq!(descriptors_and_timers(), before);
+    });
+}
+
+#[test]
+fn ten_thousand_short_threads_leave_no_timers_descriptors_or_memory() {
+    alone(|| {
+        let sampler = CpuSampler::builder().start().unwrap();
+        let spawn =
+            |count| (0..count).for_each(|_| std::thread::spawn(|| burn(MS / 20)).join().unwrap());
+        let before = descriptors_and_timers();
+        spawn(2000);
+        let resident = support::resident_bytes();
+        spawn(8000);
+        // The collector notices ended threads in its own time.
+        while descriptors_and_timers() != before {
+            std::thread::sleep(10 * MS);
+        }
+        assert!(support::resident_bytes() < resident + (8 << 20));
+        assert!(sampler.close().total(Metric::Nanoseconds) >= 500_000_000);
+    });
+}
+
+#[test]
+fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn count(_: c_int) {
+        CALLS.fetch_add(1, SeqCst);
+    }
+    alone(|| {
+        let signals = [libc::SIGURG, libc::SIGTRAP, libc::SIGPROF];
+        // SAFETY: The handler only counts.
+        let raise_all = || signals.map(|signal| unsafe { libc::raise(signal) });
+        // SAFETY: As above.
+        let _ = signals.map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
+        let sampler = this_thread().start().unwrap();
+        for _ in 0..10 {
+            first(20 * MS);
+            raise_all();
+        }
+        let profile = sampler.close();
+        raise_all();
+        assert_eq!(CALLS.load(SeqCst), 33);
+        assert_share(&profile, "::first", 1.0);
+    });
+}
+
+#[test]
+fn a_trap_that_is_not_ours_still_ends_the_program() {
+    let outcome = support::in_child(&[], || {
+        let _sampler = this_thread().start().unwrap();
+        // SAFETY: Ends the process, without a core file.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            libc::raise(libc::SIGTRAP);
+        }
+    });
+    let signal =
+        outcome.map(|outcome| std::os::unix::process::ExitStatusExt::signal(&outcome.status));
+    assert_eq!(signal, Some(Some(libc::SIGTRAP)));
+}
+
+#[test]
+fn a_thread_near_its_guard_page_does_not_overflow() {
+    #[inline(never)]
+    fn descend_to(floor: usize) {
+        let local = black_box(0u8);
+        if (&raw const local).addr() > floor {
+            descend_to(floor)
+        } else {
+            first(200 * MS)
+        }
+        black_box(());
+    }
+    alone(|| {
+        let sampler = this_thread().start().unwrap();
+        let (mut start, mut size) = (std::ptr::null_mut(), 0);
+        // SAFETY: The attributes are filled before they are read.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            libc::pthread_getattr_np(libc::pthread_self(), &mut attributes);
+            libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+        }
+        // Once with room, for the loader to bind what it calls. Then with less than a signal frame.
+        first(MS);
+        descend_to(start.addr() + 1200);
+        assert_share(&sampler.close(), "::descend_to", 1.0);
+    });
+}
+
+#[test]
+fn a_tick_inside_a_handler_on_the_alternate_stack_does_not_overflow() {
+    extern "C" fn busy_handler(_: c_int) {
+        first(200 * MS);
+    }
+    alone(|| {
+        let sampler = this_thread().start().unwrap();
+        first(MS);
+        // SAFETY: The handler only computes and reads a clock.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) =
+                (busy_handler as *const () as usize, libc::SA_ONSTACK);
+            libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+            libc::raise(libc::SIGUSR1);
+        }
+        assert_share(&sampler.close(), "[callers unknown]", 1.0);
+    });
+}
+
+#[test]
+fn the_cpu_clock_never_interrupts_a_blocked_call() {
+    alone(|| {
+        for perf_events in [true, false] {
+            let _sampler =
+                CpuSampler::builder().period(MS / 10).perf_events(perf_events).start().unwrap();
+            under_load(
+                2,
+                |_| burn(MS),
+                || {
+                    for _ in 0..300 {
+                        burn(MS / 2);
+                        // SAFETY: There are no descriptors to read.
+                        assert_eq!(unsafe { libc::poll(std::ptr::null_mut(), 0, 1) }, 0);
+                    }
+                },
+            );
+        }
+    });
+}
+
+#[test]
+fn fork_finishes_with_gigabytes_mapped_and_children_leave_the_sampler_alone() {
+    let outcome = support::in_child(&[("STACKSPY", "cpu")], || {
+        let mut memory = vec![0u8; 2 << 30];
+        memory.iter_mut().step_by(8192).for_each(|byte| *byte = 1);
+        let sampler = std::cell::Cell::new(Some(CpuSampler::builder().start().unwrap()));
+        for _ in 0..10 {
+            support::assert_exits_cleanly(support::fork(|| {
+                burn(5 * MS);
+                assert_eq!(sampler.take().unwrap().close().total(Metric::Samples), 0);
+            }));
+        }
+        drop(black_box(memory));
+        let sampler = sampler.take().unwrap();
+        sampler.clear_data();
+        first(300 * MS);
+        assert_share(&sampler.close(), "::first", 1.0);
+    });
+    let Some(outcome) = outcome else { return };
+    assert_eq!(outcome.succeeded().stderr.matches("stackspy: ").count(), 1);
+}
+
+#[test]
+fn a_program_started_by_exec_is_not_killed() {
+    if support::is_child() {
+        let _samplers = [Clock::Cpu, Clock::Wall]
+            .map(|clock| this_thread().clock(clock).period(MS / 10).start().unwrap());
+        burn(10 * MS);
+        let script = "i=0; while [ $i -lt 5000 ]; do i=$((i+1)); done; echo survived";
+        panic!("{}", std::process::Command::new("sh").args(["-c", script]).exec());
+    }
+    for _ in 0..10 {
+        support::assert_has(
+            &support::run(&mut support::this_test()).succeeded().stdout,
+            "survived",
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! Stacks are whole, or else marked.
+
+use std::hint::black_box;
+
+use stackspy_workloads::Workload;
+
+use crate::control::deep;
+use crate::support::alone;
+use crate::support::build::Plugin;
+use crate::support::time::{assert_share, paths, repeat_for, share};
+use crate::{MS, first, this_thread};
+
+#[test]
+fn stacks_of_real_workloads_reach_the_threads_root() {
+    let sample_all = || {
+        for workload in Workload::TUNED {
+            let work = workload.prepare();
+            let sampler = this_thread().stack_limit(4096).start().unwrap();
+            repeat_for(300 * MS, &work);
+            assert_share(&sampler.close(), "thread_start", 1.0);
+        }
+    };
+    std::thread::Builder::new().stack_size(64 << 20).spawn(sample_all).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_limit_keeps_the_innermost_frames_and_marks_the_cut() {
+    let sampler = this_thread().stack_limit(30).start().unwrap();
+    deep(100, &mut || first(300 * MS));
+    let profile = sampler.close();
+    let (path, _) = paths(&profile).into_iter().max_by_key(|&(_, weight)| weight).unwrap();
+    assert_eq!((path.len(), path[0].as_str()), (31, "[stack cut]"));
+    assert_share(&profile, "::first", 1.0);
+    // Once, though it is in each stack many times.
+    assert_share(&profile, "::deep", 1.0);
+}
+
+#[test]
+fn a_library_loaded_late_is_unwound_and_named_after_it_is_gone() {
+    extern "C" fn called_back() {
+        first(200 * MS);
+    }
+    let plugin = Plugin::new("late_plugin", 512);
+    let sampler = this_thread().start().unwrap();
+    plugin.load_and_call(called_back);
+    let profile = sampler.close();
+    for name in ["late_plugin", "load_and_call"] {
+        assert_share(&profile, name, 1.0);
+    }
+}
+
+#[test]
+fn walks_on_small_mapped_stacks_are_cut_short_and_marked() {
+    alone(|| {
+        let sampler = this_thread().period(MS / 10).start().unwrap();
+        repeat_for(500 * MS, || {
+            let stack = corosensei::stack::DefaultStack::new(8192).unwrap();
+            let count = |_: &_, ()| (0..50_000).for_each(|step| _ = black_box(step));
+            corosensei::Coroutine::<(), (), (), _>::with_stack(stack, count).resume(());
+        });
+        let profile = sampler.close();
+        assert!(share(&profile, "[callers unknown]") > 0.2, "{profile}");
+    });
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_without_unwind_tables_ends_the_walk_with_a_mark() {
+    #[unsafe(naked)]
+    extern "C" fn bare_loop(_rounds: usize) {
+        // It hides its return address, and fills the frame pointer with junk.
+        std::arch::naked_asm!(
+            "push rbp",
+            "mov rbp, 7",
+            "2:",
+            "dec rdi",
+            "jnz 2b",
+            "pop rbp",
+            "ret"
+        );
+    }
+    let sampler = this_thread().start().unwrap();
+    repeat_for(200 * MS, || bare_loop(1_000_000));
+    let profile = sampler.close();
+    for name in ["bare_loop", "[callers unknown]"] {
+        assert_share(&profile, name, 1.0);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_tick_inside_another_handler_is_walked_through_the_signal_frame() {
+    extern "C" fn busy_handler(_: i32) {
+        first(200 * MS);
+    }
+    #[inline(never)]
+    fn raises() {
+        // SAFETY: The handler only computes and reads a clock.
+        unsafe {
+            libc::signal(libc::SIGUSR1, busy_handler as *const () as usize);
+            black_box(libc::raise(libc::SIGUSR1));
+        }
+    }
+    alone(|| {
+        let sampler = this_thread().start().unwrap();
+        raises();
+        let profile = sampler.close();
+        for name in ["::first", "::raises"] {
+            assert_share(&profile, name, 1.0);
+        }
+    });
+}
+
+#[test]
+fn a_thread_gets_on_even_if_each_sample_outlasts_the_period() {
+    alone(|| {
+        let builder = this_thread().clock(stackspy::Clock::Wall).period(MS / 10);
+        let sampler = builder.stack_limit(16_384).start().unwrap();
+        deep(16_000, &mut || (0..5_000_000).for_each(|step| _ = black_box(step)));
+        assert!(sampler.close().lost_samples() > 0);
+    });
+}

@@ -1,0 +1,80 @@
+//! Spends known amounts of CPU time, and checks what a profile makes of them.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use stackspy::{Metric, Profile};
+
+pub fn clock(id: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place.
+    assert_eq!(unsafe { libc::clock_gettime(id, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn thread_time() -> Duration {
+    clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// Repeats `work` for this much of the thread's CPU time, so that other load changes nothing.
+#[inline(always)]
+pub fn repeat_for(time: Duration, mut work: impl FnMut()) {
+    let end = thread_time() + time;
+    while thread_time() < end {
+        work();
+    }
+}
+
+/// Computes in user mode.
+#[inline(never)]
+pub fn burn(time: Duration) {
+    repeat_for(time, || {
+        let mut step = 0;
+        while black_box(step) < 20_000 {
+            step += 1;
+        }
+    });
+}
+
+/// The total weight of the functions whose names end so.
+pub fn weight(profile: &Profile, name: &str) -> u64 {
+    let rows = profile.histogram();
+    rows.iter().filter(|row| row.entry().name().ends_with(name)).map(|row| row.total_weight()).sum()
+}
+
+pub const NOT_SAMPLED: &str = "[time not sampled]";
+
+/// That weight, as a part of all that was sampled.
+pub fn share(profile: &Profile, name: &str) -> f64 {
+    let sampled = profile.total(Metric::Nanoseconds) - weight(profile, NOT_SAMPLED);
+    weight(profile, name) as f64 / sampled.max(1) as f64
+}
+
+/// Allows five standard deviations for this many independent samples, and two points for the
+/// work around the measured part.
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, samples: u64, profile: &Profile) {
+    assert!(samples >= 20, "only {samples} samples:\n{profile}");
+    let tolerance =
+        5.0 * (expected.max(0.02) * (1.0 - expected).max(0.02) / samples as f64).sqrt() + 0.02;
+    assert!(
+        (found - expected).abs() <= tolerance,
+        "{found} is not {expected} ± {tolerance}:\n{profile}"
+    );
+}
+
+#[track_caller]
+pub fn assert_share(profile: &Profile, name: &str, expected: f64) {
+    assert_near(share(profile, name), expected, profile.total(Metric::Samples), profile);
+}
+
+/// The names of the frames on each call path that has self weight, outermost first.
+pub fn paths(profile: &Profile) -> Vec<(Vec<String>, u64)> {
+    let (mut path, mut all) = (Vec::new(), Vec::new());
+    for row in profile.call_tree() {
+        path.truncate(row.depth());
+        path.push(row.entry().name().to_owned());
+        all.extend((row.self_weight() > 0).then(|| (path.clone(), row.self_weight())));
+    }
+    all
+}
