@@ -14,20 +14,38 @@
 //! | fail a test that allocates too much | [`Budget`] |
 //! | see where time goes | [`CpuSampler`] |
 //! | show the functions of a language that you implement | [`guest`] |
+//! | count its executions, or get coverage | [`probe`](mod@probe), [`CpuTracer`] |
+//! | tell which benchmark repetitions met a JIT compilation | [`RepetitionRecorder`] |
 //!
 //! Every instrument starts in one of two ways. `open(name)` obeys the environment and prints its
 //! report. `builder()…start()` always records, prints nothing, and returns an error if it cannot.
 //! `close` ends either.
 
+mod repetitions;
 mod run;
 
+/// How a runtime opens itself to tools: probes, instruments and compilation events.
+///
+/// All of it belongs to an [`Engine`](probe::Engine). The runtime gives places in guest programs
+/// a [`Probe`](probe::Probe) each, and enters it whenever the place runs. Tools attach
+/// [`Instrument`](probe::Instrument)s, or count with the [`CpuTracer`].
+pub mod probe {
+    pub use stackspy_probe::{
+        Attachment, CompilationEvent, CompilationLog, CompilationStage, Compilations, Engine,
+        Event, Execution, Instrument, Node, Probe, ProbeListener, ProbeSlot, Prober, ProberId,
+        Probing, QueuedCompilation, RunningCompilation, Subscription, TrapError,
+    };
+}
+
+pub use repetitions::{Repetition, RepetitionRecorder};
 pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
     ScopeHandle, diff, measure, measure_future,
 };
+pub use stackspy_probe::{CpuTracer, Payload, StillCollecting, probe};
 pub use stackspy_report::{
-    Change, Context, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
-    SourceFilter, SourceSection, StackTraceEntry, Tag, View, unrecorded,
+    Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
+    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View, unrecorded,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
 #[doc(inline)]

@@ -3,11 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use stackspy_alloc_spy::ProcessAllocations;
+use stackspy_probe::{CpuTracer, Engine};
 use stackspy_report::environment::Instrument;
 use stackspy_report::gate::{self, Gate};
+use stackspy_report::{Format, Tag};
 use stackspy_sampler::{Clock, CpuSampler};
-use stackspy_stacks::os;
 use stackspy_stacks::process::{ProcessLock, environment};
+use stackspy_stacks::{os, output};
 
 struct Run {
     allocations: Option<ProcessAllocations>,
@@ -32,6 +34,13 @@ extern "C" fn start() {
                     allocations: ProcessAllocations::start(),
                     samplers: clocks.map(sampler).collect(),
                 };
+                if environment.has(Instrument::Trace) {
+                    start_tracer();
+                }
+                if environment.has(Instrument::Compile) {
+                    // Its log counts time from here.
+                    Engine::global();
+                }
                 *RUN.lock() = Some(run);
                 os::at_exit(finish);
             }
@@ -48,7 +57,38 @@ extern "C" fn finish() {
             run.samplers.iter().for_each(|sampler| sampler.set_collecting(false));
             run.allocations.into_iter().for_each(ProcessAllocations::finish);
             drop(run.samplers);
+            if environment().has(Instrument::Trace) {
+                output::deliver(CpuTracer::find(Engine::global()).profile().recording());
+            }
+            if environment().has(Instrument::Compile) {
+                deliver_compilation_log();
+            }
         });
+    }
+}
+
+fn start_tracer() {
+    let mut filter = environment().presentation.filter.clone();
+    let wants_lines =
+        environment().outputs.iter().any(|path| Format::of(path) == Some(Format::Lcov));
+    if wants_lines && !filter.has_tags() {
+        filter = filter.tag(Tag::ROOT).tag(Tag::STATEMENT);
+    }
+    let tracer = CpuTracer::find(Engine::global());
+    // It is collecting only if an earlier constructor has set it up, and then that one decides.
+    let _ = tracer.set_filter(filter);
+    tracer.set_collecting(true);
+}
+
+fn deliver_compilation_log() {
+    let log = Engine::global().compilations().log().to_string();
+    if !output::write_outputs(
+        "compile",
+        None,
+        |format| format == Format::Text,
+        |_, out| out.write_all(log.as_bytes()),
+    ) {
+        output::print(&log);
     }
 }
 

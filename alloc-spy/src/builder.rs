@@ -40,6 +40,8 @@ pub(crate) struct Settings {
     pub(crate) sample_every: Option<u64>,
     /// Capture whole stacks, though the report shows contexts.
     pub(crate) whole_stacks: bool,
+    /// Only the totals are wanted.
+    pub(crate) is_stackless: bool,
     pub(crate) selection: Selection,
     pub(crate) presentation: Presentation,
 }

@@ -17,6 +17,7 @@ mod sampling;
 mod scope;
 mod spin;
 mod spy;
+mod totals;
 
 pub use allocator::Allocator;
 pub use budget::{Budget, BudgetError};
@@ -26,3 +27,5 @@ pub use report::{AllocReport, diff};
 #[doc(hidden)]
 pub use spy::ProcessAllocations;
 pub use spy::{AllocSpy, measure};
+#[doc(hidden)]
+pub use totals::AllocationTotals;

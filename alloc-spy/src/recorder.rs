@@ -8,6 +8,7 @@ use stackspy_stacks::{RawFrame, guest, process};
 
 use crate::binding::Binding;
 use crate::hook::{Frees, Request};
+use crate::ledger::RowRef;
 use crate::live::{LiveHeap, SiteId};
 use crate::rows::{self, RowFinder};
 use crate::sampling::{Dice, Weight};
@@ -39,6 +40,8 @@ pub(crate) struct Recorder {
     first_active: usize,
     /// Whether there is just one binding, and it only counts.
     is_simple: bool,
+    /// If that binding wants no stacks, its one row.
+    stackless_row: Option<RowRef>,
     /// All live heaps of the process, since any thread may free their blocks.
     heaps: Vec<Arc<LiveHeap>>,
     spare_struck: Option<Struck>,
@@ -65,11 +68,15 @@ impl Recorder {
         request: Request,
         skip: &Cell<usize>,
     ) {
-        if !self.is_simple || guest::is_present() {
-            return self.allocated_for_all(registers, address, size, request, skip);
-        }
-        if let Some(row) = self.finder.only_row(registers, &self.bindings) {
-            // SAFETY: The finder is reset whenever a ledger is given up.
+        let row = match self.stackless_row {
+            None if self.is_simple && !guest::is_present() => {
+                self.finder.only_row(registers, &self.bindings)
+            }
+            None => return self.allocated_for_all(registers, address, size, request, skip),
+            stackless => stackless,
+        };
+        if let Some(row) = row {
+            // SAFETY: Rows are looked up anew whenever a ledger is given up.
             unsafe { row.get() }.add(Weight { count: 1, bytes: size as u64 }, request);
         }
     }
@@ -180,7 +187,9 @@ impl Recorder {
     }
 
     pub(crate) fn frees(&self) -> Frees {
-        let counted = self.bindings.iter().any(|binding| binding.scope.sample_every.is_none());
+        let counted = self.bindings.iter().any(|Binding { scope, .. }| {
+            scope.sample_every.is_none() && !scope.settings.is_stackless
+        });
         let followed = self.heaps.iter().map(|heap| heap.frees());
         followed.chain(counted.then_some(Frees::All)).max().unwrap_or(Frees::None)
     }
@@ -260,6 +269,12 @@ impl Recorder {
     }
 
     fn bindings_changed(&mut self) {
+        self.stackless_row = match &self.bindings[..] {
+            [only] if only.scope.settings.is_stackless => {
+                Some(only.ledger.row(&only.scope, &[], false))
+            }
+            _ => None,
+        };
         self.latest_block = 0;
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
         self.finder.reset(&self.bindings[self.first_active..]);

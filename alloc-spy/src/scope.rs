@@ -77,6 +77,18 @@ impl Scope {
             && self.frames.fetch_add(stack.len(), Relaxed) < MOST_FRAMES
     }
 
+    /// The allocations and bytes of an exact scope. Call this with the gate shut.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        let mut totals = (0, 0);
+        for ledger in self.is_open().then(|| lock(&self.ledgers)).iter().flat_map(|all| all.iter())
+        {
+            ledger.for_each_row(|row| {
+                totals = (totals.0 + row.count.get(), totals.1 + row.bytes.get())
+            });
+        }
+        totals
+    }
+
     /// What has been recorded so far. In a forked child, nothing: the locks are the parent's.
     pub(crate) fn snapshot(&self) -> AllocReport {
         let _shut = gate::shut();

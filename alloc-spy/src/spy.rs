@@ -8,7 +8,7 @@ use stackspy_report::unrecorded;
 use stackspy_stacks::{output, process};
 
 use crate::builder::Settings;
-use crate::scope::OpenScope;
+use crate::scope::{OpenScope, Scope};
 use crate::{AllocReport, AllocSpyBuilder, Entered, NotInstalled, ScopeHandle};
 
 /// A scope that records the allocations of the thread that opened it.
@@ -77,6 +77,10 @@ impl AllocSpy {
             work()
         };
         Ok((result, spy.close().expect("a started scope has a report")))
+    }
+
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        self.active.as_ref().map(|active| &**active.open.scope())
     }
 
     /// Whether the scope records.

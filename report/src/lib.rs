@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod context;
+mod coverage;
 mod diff;
 mod export;
 mod filter;
@@ -31,6 +32,7 @@ pub mod settings;
 pub mod text;
 
 pub use context::{Context, Site};
+pub use coverage::{Coverage, SourceCoverage};
 pub use diff::{Change, Diff};
 #[doc(hidden)]
 pub use diff::{Entry, EntryKey, Tally};

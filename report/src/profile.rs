@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::gate::Quiet;
 use crate::model::Recording;
 use crate::{
-    Context, FileError, Metric, ProfileRow, Site, Values, context, export, rows, text, unrecorded,
+    Context, Coverage, FileError, Metric, ProfileRow, Site, Values, context, export, rows, text,
+    unrecorded,
 };
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
@@ -65,6 +66,11 @@ impl Profile {
     /// Each call path: a caller comes before its callees, which are one deeper, heaviest first.
     pub fn call_tree(&self) -> Vec<ProfileRow> {
         unrecorded(|| rows::call_tree(&self.recording))
+    }
+
+    /// Which lines and functions ran, for a profile of the tracer.
+    pub fn coverage(&self) -> Coverage {
+        unrecorded(|| Coverage::of(&self.recording))
     }
 
     /// The samples that were due and could not be stored. Their time is still in the totals.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub use whole::{write_unclaimed, write_whole};
 
 use crate::model::Recording;
-use crate::text;
+use crate::{Coverage, text};
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,9 +19,21 @@ pub enum Format {
     Text,
     /// One line per stack.
     Folded,
+    /// The saved form.
+    Json,
+    /// Coverage.
+    Lcov,
+    /// Repetitions.
+    Csv,
 }
 
-const EXTENSIONS: [(&str, Format); 2] = [(".txt", Format::Text), (".folded", Format::Folded)];
+const EXTENSIONS: [(&str, Format); 5] = [
+    (".txt", Format::Text),
+    (".folded", Format::Folded),
+    (".json", Format::Json),
+    (".lcov", Format::Lcov),
+    (".csv", Format::Csv),
+];
 
 impl Format {
     /// The format that the path's extension names.
@@ -47,6 +59,8 @@ impl Format {
         match self {
             Self::Text => out.write_all(text::render(recording, false).as_bytes()),
             Self::Folded => folded::write(recording, out),
+            Self::Lcov => out.write_all(Coverage::of(recording).to_lcov().as_bytes()),
+            Self::Json | Self::Csv => Err(io::ErrorKind::InvalidInput.into()),
         }
     }
 }

@@ -55,6 +55,11 @@ impl<'a> Page<'a> {
         self.wrapped(PLAIN, text);
     }
 
+    /// Adds one line, without what does not fit.
+    pub fn clipped(&mut self, text: &str) {
+        self.line(vec![(PLAIN, escape(text))]);
+    }
+
     /// Adds `lead`, then the frame's name and place in the room that is left.
     pub fn frame(&mut self, lead: &str, frame: &StackTraceEntry) {
         self.line(describe(lead, Some(frame), "", self.width));

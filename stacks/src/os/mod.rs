@@ -28,6 +28,19 @@ pub(crate) fn is_main_thread() -> bool {
     return false;
 }
 
+/// How often this thread has lost or given up its processor.
+pub fn context_switches() -> Option<u64> {
+    // SAFETY: All zeros is a valid `rusage`, and a valid place for the call to fill.
+    #[cfg(target_os = "linux")]
+    return unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_THREAD, &mut usage) == 0)
+            .then_some((usage.ru_nvcsw + usage.ru_nivcsw) as u64)
+    };
+    #[cfg(not(target_os = "linux"))]
+    return None;
+}
+
 /// Runs `$function` before `main`, or when the library that holds it is loaded.
 #[doc(hidden)]
 #[macro_export]

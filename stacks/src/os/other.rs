@@ -12,6 +12,11 @@ pub fn has_our_variables() -> bool {
     std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"STACKSPY"))
 }
 
+/// Not known here.
+pub fn thread_cpu_time() -> Option<std::time::Duration> {
+    None
+}
+
 /// There is no `fork` here.
 pub fn after_fork_in_child(_: extern "C" fn()) {}
 

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 /// Whether the program runs with rights that its caller lacks, as a setuid one does.
 pub(crate) fn is_privileged() -> bool {
@@ -62,6 +63,17 @@ pub(crate) fn write_stderr(mut bytes: &[u8]) {
             }
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// The CPU time of this thread.
+pub fn thread_cpu_time() -> Option<Duration> {
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
+    // SAFETY: `time` is read only if the call has filled it.
+    unsafe {
+        let is_read = libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time.as_mut_ptr()) == 0;
+        let time = is_read.then(|| time.assume_init())?;
+        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 }
 

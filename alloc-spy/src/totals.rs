@@ -1,0 +1,25 @@
+//! Running totals of one thread's allocations, without stacks.
+
+use stackspy_report::{gate, unrecorded};
+
+use crate::builder::Settings;
+use crate::{AllocSpy, NotInstalled};
+
+/// Counts the allocations of the thread that started it, at nearly no cost.
+#[derive(Debug)]
+pub struct AllocationTotals(AllocSpy);
+
+impl AllocationTotals {
+    /// Starts counting.
+    pub fn start() -> Result<Self, NotInstalled> {
+        let settings =
+            || Settings { is_stackless: true, ..Settings::exact("totals").with_environment() };
+        AllocSpy::start(unrecorded(settings), false).map(Self)
+    }
+
+    /// The allocations and bytes so far. It allocates nothing.
+    pub fn read(&self) -> (u64, u64) {
+        let _shut = gate::shut();
+        self.0.scope().map(|scope| scope.totals()).unwrap_or_default()
+    }
+}

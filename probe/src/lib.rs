@@ -1,0 +1,27 @@
+//! The probes, tracer and compilation events of stackspy.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+#![forbid(unsafe_code)]
+
+mod compilation;
+mod compilation_log;
+mod counter;
+mod engine;
+mod instrument;
+mod node;
+mod probe;
+mod subscription;
+mod tracer;
+
+#[doc(hidden)]
+pub use compilation::Activity;
+pub use compilation::{Compilations, QueuedCompilation, RunningCompilation};
+pub use compilation_log::{CompilationEvent, CompilationLog, CompilationStage};
+pub use engine::{Engine, ProbeListener, TrapError};
+pub use instrument::{Attachment, Event, Execution, Instrument};
+#[doc(hidden)]
+pub use node::StaticProbe;
+pub use node::{Node, ProbeSlot, Prober, ProberId, Probing};
+pub use probe::Probe;
+pub use subscription::Subscription;
+pub use tracer::{CpuTracer, Payload, StillCollecting};

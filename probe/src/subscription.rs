@@ -1,0 +1,48 @@
+//! Lists of listeners, and the guard that takes one off its list.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use stackspy_report::unrecorded;
+use stackspy_stacks::process::lock;
+
+/// Keeps a listener subscribed until it is dropped.
+#[must_use = "the listener is removed when this is dropped"]
+pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        unrecorded(|| self.0.take().into_iter().for_each(|remove| remove()));
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Subscription")
+    }
+}
+
+pub(crate) struct Listeners<T: ?Sized>(Arc<Mutex<Vec<Arc<T>>>>);
+
+impl<T: ?Sized> Default for Listeners<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
+    /// Call this unrecorded.
+    pub(crate) fn add(&self, listener: Arc<T>) -> Subscription {
+        lock(&self.0).push(listener.clone());
+        let list = self.0.clone();
+        Subscription(Some(Box::new(move || {
+            lock(&list).retain(|other| !Arc::ptr_eq(other, &listener))
+        })))
+    }
+
+    /// No lock is held during the calls, so listeners may subscribe and unsubscribe.
+    pub(crate) fn tell(&self, mut tell: impl FnMut(&T)) {
+        let listeners = stackspy_report::gate::Quiet(unrecorded(|| lock(&self.0).clone()));
+        listeners.iter().for_each(|listener| tell(listener));
+    }
+}

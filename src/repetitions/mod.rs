@@ -1,0 +1,152 @@
+//! Records the repetitions of a benchmark, and which of them met a compilation.
+
+mod output;
+
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use stackspy_alloc_spy::AllocationTotals;
+use stackspy_probe::{Compilations, Engine};
+use stackspy_report::environment::Instrument;
+use stackspy_report::gate::Quiet;
+use stackspy_report::text::hand_over;
+use stackspy_report::{FileError, unrecorded};
+use stackspy_stacks::os;
+use stackspy_stacks::process::environment;
+
+/// What one repetition took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repetition {
+    wall_time: Duration,
+    cpu_time: Option<Duration>,
+    context_switches: Option<u64>,
+    allocated: Option<(u64, u64)>,
+    compilations: u64,
+    compile_time: Duration,
+}
+
+impl Repetition {
+    /// The time that passed.
+    pub fn wall_time(&self) -> Duration {
+        self.wall_time
+    }
+
+    /// The thread's CPU time, where threads have such a clock.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        self.cpu_time
+    }
+
+    /// How often the thread lost or gave up its processor; known on Linux.
+    pub fn context_switches(&self) -> Option<u64> {
+        self.context_switches
+    }
+
+    /// The thread's allocations, if stackspy is the global allocator.
+    pub fn allocations(&self) -> Option<u64> {
+        self.allocated.map(|(allocations, _)| allocations)
+    }
+
+    /// The bytes that those asked for.
+    pub fn bytes(&self) -> Option<u64> {
+        self.allocated.map(|(_, bytes)| bytes)
+    }
+
+    /// The compilations that ran during any part of it, on any thread.
+    pub fn compilations(&self) -> u64 {
+        self.compilations
+    }
+
+    /// The part of their time that fell within it.
+    pub fn compile_time(&self) -> Duration {
+        self.compile_time
+    }
+}
+
+/// Times the repetitions of a benchmark on this thread, and tags those that met a compilation, so
+/// that they can be analysed apart. It prints all, compiling and quiet repetitions side by side.
+///
+/// ```
+/// let engine = stackspy::probe::Engine::new();
+/// let mut recorder = stackspy::RepetitionRecorder::new("fib", &engine, 2);
+/// recorder.record(|| engine.compilations().start("fib", 1, "hot").finish());
+/// recorder.record(|| ());
+///
+/// let tags: Vec<u64> = recorder.repetitions().iter().map(|r| r.compilations()).collect();
+/// assert_eq!(tags, [1, 0]);
+/// println!("{recorder}");
+/// ```
+///
+/// If `STACKSPY` names `compile`, it also reports when it is dropped.
+#[derive(Debug)]
+pub struct RepetitionRecorder {
+    name: Quiet<String>,
+    compilations: Compilations,
+    allocations: Option<AllocationTotals>,
+    repetitions: Quiet<Vec<Repetition>>,
+}
+
+impl RepetitionRecorder {
+    /// A recorder with room for `capacity` repetitions. Up to that many, it allocates nothing.
+    pub fn new(name: &str, engine: &Engine, capacity: usize) -> Self {
+        let mut repetitions = Vec::new();
+        // Without that much memory, the list grows between repetitions instead.
+        let _ = unrecorded(|| repetitions.try_reserve(capacity));
+        Self {
+            name: Quiet(unrecorded(|| name.to_owned())),
+            compilations: engine.compilations().clone(),
+            allocations: AllocationTotals::start().ok(),
+            repetitions: Quiet(repetitions),
+        }
+    }
+
+    /// Runs and records one repetition.
+    pub fn record<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        // The clocks are read innermost, so that the other readings do not count toward them.
+        let allocated = || self.allocations.as_ref().map(AllocationTotals::read);
+        let (allocated_before, switches_before) = (allocated(), os::context_switches());
+        let (before, cpu_before) = (self.compilations.activity(), os::thread_cpu_time());
+        let began = Instant::now();
+        let result = std::hint::black_box(work());
+        let wall_time = began.elapsed();
+        let (cpu_after, after) = (os::thread_cpu_time(), self.compilations.activity());
+        let repetition = Repetition {
+            wall_time,
+            cpu_time: cpu_after.zip(cpu_before).map(|(after, before)| after.saturating_sub(before)),
+            context_switches: os::context_switches()
+                .zip(switches_before)
+                .map(|(after, before)| after.saturating_sub(before)),
+            allocated: allocated()
+                .zip(allocated_before)
+                .map(|(a, b)| (a.0.saturating_sub(b.0), a.1.saturating_sub(b.1))),
+            compilations: after.started - before.ended,
+            compile_time: after.time.saturating_sub(before.time),
+        };
+        unrecorded(|| self.repetitions.push(repetition));
+        result
+    }
+
+    /// The repetitions so far, in order.
+    pub fn repetitions(&self) -> &[Repetition] {
+        &self.repetitions
+    }
+
+    /// Writes a `.csv`, `.json` or `.txt` file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        unrecorded(|| output::save(self, path.as_ref()))
+    }
+}
+
+impl fmt::Display for RepetitionRecorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        hand_over(unrecorded(|| output::summary(self)), f)
+    }
+}
+
+impl Drop for RepetitionRecorder {
+    fn drop(&mut self) {
+        if environment().has(Instrument::Compile) {
+            unrecorded(|| environment().selects_scope(&self.name).then(|| output::deliver(self)));
+        }
+    }
+}
