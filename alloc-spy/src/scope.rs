@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use stackspy_report::model::{Build, Extent, Facts, Kind};
+use stackspy_report::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View, gate};
 use stackspy_stacks::process::{Generation, ProcessLock, lock};
 use stackspy_stacks::{Depth, RawFrame, guest, native, os};
@@ -115,7 +116,7 @@ pub(crate) struct OpenScope(Option<Arc<Scope>>);
 
 impl OpenScope {
     /// Call this unrecorded.
-    pub(crate) fn open(settings: Settings) -> Result<Self, NotInstalled> {
+    pub(crate) fn open(mut settings: Settings) -> Result<Self, NotInstalled> {
         static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
         if !hook::is_installed() {
             return Err(NotInstalled);
@@ -129,6 +130,10 @@ impl OpenScope {
         let depth =
             if settings.whole_stacks { Depth::Whole } else { Depth::of(&settings.selection) };
         native::prepare(&depth);
+        if depth != Depth::Whole {
+            // Files then hold contexts, and not the ragged frames that were walked beyond them.
+            settings.selection.context_size.get_or_insert(DEFAULT_CONTEXT_SIZE);
+        }
         guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
         let Settings { selection, presentation, .. } = &settings;
         let every_guest_frame_counts = selection.focus.is_empty()

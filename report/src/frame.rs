@@ -98,8 +98,11 @@ impl fmt::Display for SourceSection {
     }
 }
 
-/// Whose code a frame is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// Whose code a frame is. The variants are words in saved files.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum Origin {
     /// Native code of the program or of its dependencies.
     #[default]

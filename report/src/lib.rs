@@ -38,7 +38,7 @@ pub use diff::{Change, Diff};
 pub use diff::{Entry, EntryKey, Tally};
 pub use export::FileError;
 #[doc(hidden)]
-pub use export::{Format, write_unclaimed, write_whole};
+pub use export::{Format, Merger, write_unclaimed, write_whole};
 pub use filter::SourceFilter;
 #[doc(hidden)]
 pub use frame::{CodeAddress, FrameData, ModuleInfo, Origin};

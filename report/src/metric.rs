@@ -47,7 +47,8 @@ pub enum Metric {
 }
 
 /// How a metric's numbers are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Unit {
     Count,
     Bytes,
@@ -68,6 +69,40 @@ impl Metric {
         (Self::SizeOver1MiB, u64::MAX),
     ];
 
+    /// The words for all metrics in saved files and on the command line, in the enum's order.
+    #[doc(hidden)]
+    pub const NAMES: [(&str, Self); 19] = [
+        ("samples", Self::Samples),
+        ("nanoseconds", Self::Nanoseconds),
+        ("allocations", Self::Allocations),
+        ("bytes", Self::Bytes),
+        ("reallocations", Self::Reallocations),
+        ("executions", Self::Executions),
+        ("live_blocks", Self::LiveBlocks),
+        ("live_bytes", Self::LiveBytes),
+        ("peak_blocks", Self::PeakBlocks),
+        ("peak_bytes", Self::PeakBytes),
+        ("temporary", Self::Temporary),
+        ("size_to_16", Self::SizeTo16),
+        ("size_to_64", Self::SizeTo64),
+        ("size_to_256", Self::SizeTo256),
+        ("size_to_1kib", Self::SizeTo1KiB),
+        ("size_to_4kib", Self::SizeTo4KiB),
+        ("size_to_64kib", Self::SizeTo64KiB),
+        ("size_to_1mib", Self::SizeTo1MiB),
+        ("size_over_1mib", Self::SizeOver1MiB),
+    ];
+
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+
+    #[doc(hidden)]
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|&(_, metric)| metric)
+    }
+
     pub(crate) fn unit(self) -> Unit {
         match self {
             Self::Nanoseconds => Unit::Nanoseconds,
@@ -76,7 +111,8 @@ impl Metric {
         }
     }
 
-    pub(crate) fn title(self) -> &'static str {
+    #[doc(hidden)]
+    pub fn title(self) -> &'static str {
         match self {
             Self::Samples => "Samples",
             Self::Nanoseconds => "Time",

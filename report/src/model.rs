@@ -1,15 +1,19 @@
 //! What every instrument hands over: named stacks with numbers, and the facts of the recording.
+//!
+//! The variants of its enums are words in saved files, and must keep their names.
 
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::selection::{Selection, Selector};
 use crate::settings::Presentation;
 use crate::{FrameData, Metric, StackTraceEntry, Values};
 
 /// Which instrument made a profile.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// Allocations.
     #[default]
@@ -44,6 +48,17 @@ impl Kind {
         matches!(self, Self::Alloc | Self::Live)
     }
 
+    /// Whether such a profile has the metric.
+    pub fn records(self, metric: Metric) -> bool {
+        match metric {
+            Metric::Samples => matches!(self, Self::Cpu | Self::Wall | Self::Folded),
+            Metric::Nanoseconds => matches!(self, Self::Cpu | Self::Wall),
+            Metric::Executions => self == Self::Trace,
+            Metric::Allocations | Metric::Bytes | Metric::Reallocations => self.is_memory(),
+            _ => self == Self::Live,
+        }
+    }
+
     /// The metric to use where there is room for only one.
     pub fn main_metric(self) -> Metric {
         match self {
@@ -56,7 +71,8 @@ impl Kind {
 }
 
 /// Whose work a profile holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Extent {
     /// The thread that opened the scope.
     #[default]
@@ -70,7 +86,8 @@ pub enum Extent {
 }
 
 /// The Cargo profile that the program was built with, as far as it shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Build {
     /// With debug assertions.
     Debug,
@@ -92,7 +109,8 @@ impl Build {
 }
 
 /// What made threads take samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ticker {
     /// A task clock, with scheduler ticks for the time in the kernel.
     PerfEvents,
@@ -171,6 +189,11 @@ impl Recording {
     /// The sums over all stacks.
     pub fn totals(&self) -> Values {
         self.samples.iter().map(|sample| &sample.values).sum()
+    }
+
+    /// What stacks are weighed by where there is room for only one metric.
+    pub fn metric(&self) -> Metric {
+        self.presentation.metric.unwrap_or(self.facts.kind.main_metric())
     }
 
     /// The frame with this id.

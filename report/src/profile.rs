@@ -6,8 +6,8 @@ use std::path::Path;
 use crate::gate::Quiet;
 use crate::model::Recording;
 use crate::{
-    Context, Coverage, FileError, Metric, ProfileRow, Site, Values, context, export, rows, text,
-    unrecorded,
+    Context, Coverage, FileError, Format, Metric, ProfileRow, Site, Values, context, export, rows,
+    text, unrecorded,
 };
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
@@ -82,6 +82,28 @@ impl Profile {
     /// not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         unrecorded(|| export::save(&self.recording, path.as_ref()))
+    }
+
+    /// Reads a saved `.json` profile, or the folded stacks of any tool.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        unrecorded(|| export::load(path.as_ref()).map(Self::new))
+    }
+
+    /// The profile in pprof's gzipped format, to serve or upload.
+    pub fn to_pprof(&self) -> Vec<u8> {
+        unrecorded(|| {
+            let mut bytes = Vec::new();
+            // Writing to a `Vec` cannot fail.
+            let _ = Format::Pprof.write(&self.recording, &mut bytes);
+            bytes
+        })
+    }
+
+    /// Sets what the histogram, the call tree, folded files and flame graphs weigh stacks by.
+    /// The default is bytes for allocations, time for samples and executions for traces.
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.recording.presentation.metric = Some(metric);
+        self
     }
 
     crate::presentation_methods!(recording.presentation);

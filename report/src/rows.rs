@@ -106,12 +106,10 @@ pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
 fn weighted_stacks(
     recording: &Recording,
 ) -> impl Iterator<Item = (Option<Arc<str>>, Vec<FrameId>, u64)> {
-    let selector = Selector::new(recording);
     let by_thread = recording.presentation.by_thread == Some(true);
-    recording.samples.iter().filter_map(move |sample| {
-        let weight = sample.values.get(recording.facts.kind.main_metric());
-        let thread = sample.thread.clone().filter(|_| by_thread);
-        (weight > 0).then(|| (thread, selector.exported(&sample.stack), weight))
+    Selector::new(recording).exported().filter_map(move |(sample, frames)| {
+        let weight = sample.values.get(recording.metric());
+        (weight > 0).then(|| (sample.thread.clone().filter(|_| by_thread), frames, weight))
     })
 }
 

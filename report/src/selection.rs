@@ -1,7 +1,7 @@
 //! Decides which frames of a stack are visible, and how many of them make a context.
 //! [`Selection::proves_counted`] runs in the allocator hook.
 
-use crate::model::{FrameId, Kind, Recording};
+use crate::model::{FrameId, Kind, Recording, Sample};
 use crate::{FrameData, Limit, Origin, StackTraceEntry, Tag, View, path};
 
 /// The frames in a context unless told otherwise.
@@ -164,14 +164,18 @@ impl<'a> Selector<'a> {
         frames
     }
 
-    /// The frames that exporters write: contexts if a size was chosen, else whole stacks.
-    pub(crate) fn exported(&self, stack: &[FrameId]) -> Vec<FrameId> {
-        let is_cut = self.recording.selection.context_size.is_some();
-        if is_cut && self.recording.facts.kind.is_memory() {
-            self.context(stack)
-        } else {
-            self.visible(stack)
-        }
+    /// Each sample with its visible frames. Allocations are cut to their context if a size was
+    /// chosen, and left out if the filter hides their site.
+    pub(crate) fn exported(self) -> impl Iterator<Item = (&'a Sample, Vec<FrameId>)> {
+        let Recording { facts, selection, presentation, samples, frames } = self.recording;
+        let is_cut = facts.kind.is_memory() && selection.context_size.is_some();
+        let passes = |frame| !facts.kind.is_memory() || presentation.filter.matches(frame);
+        let is_shown: Vec<bool> = frames.iter().map(passes).collect();
+        samples.iter().filter_map(move |sample| {
+            let frames =
+                if is_cut { self.context(&sample.stack) } else { self.visible(&sample.stack) };
+            frames.first().is_none_or(|&site| is_shown[site as usize]).then_some((sample, frames))
+        })
     }
 
     /// Whether this is the closure that `#[test]` puts around a test function.

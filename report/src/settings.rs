@@ -1,6 +1,6 @@
 //! How reports are shown.
 
-use crate::SourceFilter;
+use crate::{Metric, SourceFilter};
 
 /// A number of frames or rows, or all of them. Any `usize` converts to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +64,8 @@ impl View {
 pub struct Presentation {
     /// Of views that exclude each other, the last one wins.
     pub views: Vec<View>,
+    /// What to weigh stacks by where there is room for only one metric.
+    pub metric: Option<Metric>,
     /// Rows per histogram.
     pub limit: Option<Limit>,
     /// Whether to print the histograms of bytes.
@@ -90,6 +92,7 @@ impl Presentation {
     pub fn overridden_by(&self, other: &Self) -> Self {
         Self {
             views: [&self.views[..], &other.views].concat(),
+            metric: other.metric.or(self.metric),
             limit: other.limit.or(self.limit),
             bytes: other.bytes.or(self.bytes),
             instances: other.instances.or(self.instances),
@@ -108,7 +111,8 @@ impl Presentation {
         self.views.iter().rev().copied().find(|view| choices.contains(view))
     }
 
-    pub(crate) fn rows(&self) -> usize {
+    /// The rows per histogram.
+    pub fn rows(&self) -> usize {
         self.limit.map_or(10, Limit::get)
     }
 }

@@ -28,6 +28,10 @@ impl Tag {
         Self(Cow::Borrowed(name))
     }
 
+    pub(crate) fn named(name: String) -> Self {
+        Self(Cow::Owned(name))
+    }
+
     /// The name, as `STACKSPY_FILTER_TAGS` spells it.
     pub fn name(&self) -> &str {
         &self.0

@@ -35,7 +35,7 @@ pub fn deliver(recording: &Recording) {
     let facts = &recording.facts;
     let scope = (facts.extent != Extent::Process).then_some(facts.name.as_str());
     let write = |format: Format, out: &mut dyn Write| format.write(recording, out);
-    if !write_outputs(facts.kind.name(), scope, |_| true, write) {
+    if !write_outputs(facts.kind.name(), scope, |format| format.suits(facts.kind), write) {
         print(&(text::render(recording, wants_colour()) + "\n"));
     }
 }

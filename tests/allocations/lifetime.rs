@@ -170,16 +170,18 @@ fn memory_does_not_grow_with_the_number_of_allocations() {
 }
 
 /// Reaches `leaf` through one of `4^depth` distinct stacks.
-#[inline(never)]
 fn descend(path: u64, depth: u32, leaf: &dyn Fn()) {
-    // Each arm returns to an address of its own.
-    match (depth, path % 4) {
-        (0, _) => (leaf(), black_box(0)),
-        (_, 0) => (descend(path / 4, depth - 1, leaf), black_box(1)),
-        (_, 1) => (descend(path / 4, depth - 1, leaf), black_box(2)),
-        (_, 2) => (descend(path / 4, depth - 1, leaf), black_box(3)),
-        _ => (descend(path / 4, depth - 1, leaf), black_box(4)),
-    };
+    #[inline(never)]
+    fn step<const DIGIT: u8>(path: u64, depth: u32, leaf: &dyn Fn()) {
+        let steps = [step::<0>, step::<1>, step::<2>, step::<3>];
+        if depth == 0 {
+            leaf()
+        } else {
+            steps[path as usize % 4](path / 4, depth - 1, leaf)
+        }
+        black_box(DIGIT);
+    }
+    step::<0>(path, depth, leaf);
 }
 
 #[test]

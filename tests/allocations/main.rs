@@ -8,6 +8,7 @@ mod builds;
 mod contexts;
 mod counting;
 mod environment;
+mod files;
 mod lifetime;
 mod live;
 mod model;

@@ -1,15 +1,25 @@
 //! Picks a format by a file's extension, and writes files whole or not at all.
 
 mod folded;
+mod html;
+mod json;
+mod json_settings;
+mod pprof;
+mod read;
+mod svg;
+#[cfg(test)]
+mod tests;
 mod whole;
 
 use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use read::Merger;
+pub(crate) use read::load;
 pub use whole::{write_unclaimed, write_whole};
 
-use crate::model::Recording;
+use crate::model::{Kind, Recording};
 use crate::{Coverage, text};
 
 /// A file format.
@@ -21,16 +31,25 @@ pub enum Format {
     Folded,
     /// The saved form.
     Json,
+    /// pprof's protocol buffer.
+    Pprof,
+    /// A page with a flame graph.
+    Html,
+    /// A flame graph.
+    Svg,
     /// Coverage.
     Lcov,
     /// Repetitions.
     Csv,
 }
 
-const EXTENSIONS: [(&str, Format); 5] = [
+const EXTENSIONS: [(&str, Format); 8] = [
     (".txt", Format::Text),
     (".folded", Format::Folded),
     (".json", Format::Json),
+    (".pb.gz", Format::Pprof),
+    (".html", Format::Html),
+    (".svg", Format::Svg),
     (".lcov", Format::Lcov),
     (".csv", Format::Csv),
 ];
@@ -54,13 +73,22 @@ impl Format {
         EXTENSIONS.map(|(extension, _)| extension).join(", ")
     }
 
-    /// Writes a recording in this format.
+    /// Whether the format can hold a profile of this kind.
+    pub fn suits(self, kind: Kind) -> bool {
+        self != Self::Csv && (self != Self::Lcov || kind == Kind::Trace)
+    }
+
+    /// Writes a recording in this format, which must suit it.
     pub fn write(self, recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Text => out.write_all(text::render(recording, false).as_bytes()),
             Self::Folded => folded::write(recording, out),
             Self::Lcov => out.write_all(Coverage::of(recording).to_lcov().as_bytes()),
-            Self::Json | Self::Csv => Err(io::ErrorKind::InvalidInput.into()),
+            Self::Json => json::write(recording, out),
+            Self::Pprof => pprof::write(recording, out),
+            Self::Html => html::write(recording, out),
+            Self::Svg => svg::write(recording, out),
+            Self::Csv => Err(io::ErrorKind::InvalidInput.into()),
         }
     }
 }
@@ -106,9 +134,13 @@ impl fmt::Display for FileError {
 impl std::error::Error for FileError {}
 
 pub(crate) fn save(recording: &Recording, path: &Path) -> Result<(), FileError> {
-    let Some(format) = Format::of(path) else {
-        let cause = format!("the name must end in one of {}", Format::extensions());
-        return Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)));
+    let kind = recording.facts.kind;
+    let cause = match Format::of(path) {
+        Some(format) if format.suits(kind) => {
+            return write_whole(path, |out| format.write(recording, out));
+        }
+        Some(_) => format!("that format cannot hold a profile of kind {}", kind.name()),
+        None => format!("the name must end in one of {}", Format::extensions()),
     };
-    write_whole(path, |out| format.write(recording, out))
+    Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)))
 }

@@ -9,7 +9,7 @@ pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control()
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
         {
             escaped.extend(character.escape_default());
         } else {
@@ -54,15 +54,28 @@ fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
     whole.into_iter().chain(tails).collect()
 }
 
+/// A dependency's path from its package on, and the standard library's from its crate on.
+fn without_store(place: &str) -> &str {
+    match (path::package_source(place), place.split_once("/library/")) {
+        (Some((_, in_package)), _) => in_package,
+        (_, Some((_, in_library))) if path::is_library_source(place) => in_library,
+        _ => place,
+    }
+}
+
+/// Where a whole function is: a guest's `file:line`, or a native one's file.
+pub(crate) fn function_place(frame: &StackTraceEntry) -> String {
+    match frame.to_plain() {
+        (_, Some(file), Some(line)) if frame.is_guest() => escape(&format!("{file}:{line}")),
+        (_, file, _) => escape(without_store(file.unwrap_or_default())),
+    }
+}
+
 /// Ever shorter forms of `file:line:column`, without leading folders.
 fn place_forms(frame: &StackTraceEntry) -> Vec<String> {
     let Some(section) = frame.section() else { return Vec::new() };
     let place = escape(&section.to_string());
-    let place = match (path::package_source(&place), place.split_once("/library/")) {
-        (Some((_, in_package)), _) => in_package,
-        (_, Some((_, in_library))) if path::is_library_source(&place) => in_library,
-        _ => &place,
-    };
+    let place = without_store(&place);
     let tails = place.match_indices('/').map(|(at, _)| format!("…{}", &place[at..]));
     let file = place.rsplit('/').next().map(str::to_owned);
     [place.to_owned()].into_iter().chain(tails).chain(file).collect()

@@ -5,6 +5,14 @@ use crate::model::{Extent, Facts, Kind, Recording, Sampling, Ticker};
 use crate::{Metric, Values};
 
 impl Facts {
+    /// The name, with whose work it holds if that is known.
+    pub fn title(&self) -> String {
+        match self.kind {
+            Kind::Folded => self.name.clone(),
+            _ => format!("{}, {}", self.name, self.circumstances()),
+        }
+    }
+
     /// Such as `this thread only, debug build`.
     pub fn circumstances(&self) -> String {
         let extent = match self.extent {
@@ -21,13 +29,13 @@ impl Facts {
 
 pub(super) fn write(page: &mut Page, recording: &Recording) {
     let facts = &recording.facts;
-    page.title(&format!("stackspy: {}, {}", facts.name, facts.circumstances()));
+    page.title(&format!("stackspy: {}", facts.title()));
     for line in summary(facts, &recording.totals()) {
         page.paragraph(&line);
     }
 }
 
-fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
+pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
     let count = |metric, noun| Number::counted(totals.get(metric), noun);
     let bytes = |metric| Number::Bytes(totals.get(metric));
     let mut lines = Vec::new();

@@ -13,6 +13,8 @@ use std::fmt;
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
+pub(crate) use fit::function_place;
+pub(crate) use heading::summary;
 pub use number::Number;
 pub use page::Page;
 pub use table::{Row, Table};

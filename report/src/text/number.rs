@@ -21,7 +21,8 @@ pub enum Number {
 }
 
 impl Number {
-    pub(crate) fn of(metric: Metric, value: u64) -> Self {
+    /// A value in its metric's unit.
+    pub fn of(metric: Metric, value: u64) -> Self {
         match metric.unit() {
             Unit::Count => Self::Count(value),
             Unit::Bytes => Self::Bytes(value),
@@ -58,7 +59,12 @@ impl Number {
             value /= step;
             unit += 1;
         }
-        let decimals = if unit == 0 { 0 } else { decimals };
+        let decimals = match (unit, units[unit]) {
+            (0, _) => 0,
+            // Most of a profile's rows are near its total, and a tenth of a second hides them.
+            (_, "s") if !gap.is_empty() => 2,
+            _ => decimals,
+        };
         format!("{value:.decimals$}{gap}{}", units[unit])
     }
 }

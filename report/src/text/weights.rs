@@ -17,7 +17,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
     for rows in threads {
         let tiers = rows.iter().flat_map(|row| row.tiers.keys().copied());
         let columns = Columns {
-            metric: recording.facts.kind.main_metric(),
+            metric: recording.metric(),
             whole: self_weight(rows.iter()),
             has_callers: !is_trace,
             tiers: tiers.filter(|_| is_trace || settings.views.contains(&View::Tiers)).collect(),

@@ -23,7 +23,7 @@ pub(crate) fn run_began() -> Option<std::time::SystemTime> {
 pub(crate) fn is_main_thread() -> bool {
     // SAFETY: Both calls take nothing and cannot fail.
     #[cfg(target_os = "linux")]
-    return unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() };
+    return unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
     #[cfg(not(target_os = "linux"))]
     return false;
 }

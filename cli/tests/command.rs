@@ -1,0 +1,168 @@
+//! The command as users run it, on the files of version 1, which must always load.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+fn stackspy(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_stackspy"));
+    command.env_clear().env("COLUMNS", "100").args(arguments);
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1"));
+    command
+}
+
+/// The exit status, then stdout and stderr.
+fn run(arguments: &[&str]) -> (i32, String) {
+    let output = stackspy(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+#[track_caller]
+fn printed(arguments: &[&str]) -> String {
+    let (status, text) = run(arguments);
+    assert_eq!(status, 0, "{text}");
+    text
+}
+
+struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.path(name), contents).map(|()| self.path(name)).unwrap()
+    }
+}
+
+fn fixture(name: &str) -> String {
+    std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1").join(name),
+    )
+    .unwrap()
+}
+
+#[test]
+fn each_kind_of_version_1_file_prints_and_is_saved_again_whole() {
+    let scratch = Scratch::new();
+    for kind in ["alloc", "live", "cpu", "wall", "trace"] {
+        let (name, copy) = (format!("{kind}.json"), scratch.path("copy.json"));
+        insta::assert_snapshot!(kind, printed(&["show", &name, "--limit", "3"]));
+        printed(&["show", &name, "-o", &copy]);
+        assert_eq!(std::fs::read_to_string(copy).unwrap(), fixture(&name));
+    }
+}
+
+#[test]
+fn views_context_size_and_exclusions_are_chosen_afterwards() {
+    insta::assert_snapshot!(
+        "contexts",
+        printed(&["show", "alloc.json", "--view=contexts", "--context-size=2", "--limit=2"])
+    );
+    insta::assert_snapshot!(
+        "tiers",
+        printed(&["show", "cpu.json", "--view", "CallTree,guest,tiers", "--limit=4"])
+    );
+    let native = |more: &[&str]| {
+        printed(&[&["show", "alloc.json", "--view=native,contexts"], more].concat())
+    };
+    assert!(native(&[]).contains("interpreter::") && !native(&[]).contains("raw_vec"));
+    assert!(native(&["--exclude=none"]).contains("raw_vec"));
+    assert!(!native(&["--exclude", "language::mini::interpreter"]).contains("interpreter::"));
+}
+
+#[test]
+fn folded_files_merge_however_they_were_saved() {
+    let scratch = Scratch::new();
+    let clean = scratch.file("a.folded", "main;parse 3\nmain;f (a.py:1) 2\n");
+    let saved = scratch.file(
+        "b.txt",
+        "\u{feff}# from another tool\r\n\r\nmain;parse\t3.0  \r\n main; f (a.py:1) 2",
+    );
+    printed(&["show", &clean, &saved, "-o", &scratch.path("sum.folded")]);
+    assert_eq!(
+        std::fs::read_to_string(scratch.path("sum.folded")).unwrap(),
+        "main;f (a.py:1) 4\nmain;parse 6\n"
+    );
+}
+
+#[test]
+fn diff_shows_changes_by_function_and_gates_on_the_total() {
+    let scratch = Scratch::new();
+    let old = scratch.file("old.folded", "main;parse 60\nmain;print 30\nmain;same 10");
+    let new = scratch.file("new.folded", "main;parse 75\nmain;print 20\nmain;same 10");
+    insta::assert_snapshot!(printed(&["diff", &old, &new, "--fail-over", "5%"]));
+    let (status, text) = run(&["diff", &old, &new, "--fail-over", "4.9 %"]);
+    assert!(
+        status == 1 && text.ends_with("stackspy: samples grew +5.0%, and the limit is 4.9%\n"),
+        "{text}"
+    );
+    printed(&["diff", &new, &old, "--fail-over", "0"]);
+    assert!(printed(&["diff", "live.json", "live.json"]).contains("Instances: "));
+}
+
+#[test]
+fn bad_input_gets_a_message_with_the_file_and_the_cause() {
+    let (scratch, saved) = (Scratch::new(), fixture("alloc.json"));
+    let huge = scratch.path("huge.json");
+    std::fs::File::create(&huge).unwrap().set_len(3 << 30).unwrap();
+    for (path, cause) in [
+        (scratch.file("cut.json", &saved[..saved.len() / 2]), "it is cut short"),
+        (
+            scratch.file("other.json", r#"{"name": "package", "version": "1.0"}"#),
+            "no stackspy profile",
+        ),
+        (
+            scratch.file("newer.json", saved.replace("\"version\":1", "\"version\":2")),
+            "it has version 2",
+        ),
+        (
+            scratch.file("frames.json", saved.replace("{\"frames\":[", "{\"frames\":[99999,")),
+            "there is no frame 99999",
+        ),
+        (scratch.file("prose.txt", "a;b 1\nhello there"), "line 2 is no folded stack"),
+        (scratch.file("binary.pb.gz", [0x1f, 0x8b, 8, 0]), "not UTF-8 text"),
+        (scratch.file("empty.folded", ""), "it is empty"),
+        (scratch.file("deep.folded", "f;".repeat(70_000) + " 1"), "limit of 65536"),
+        (huge, "limit of 2 GiB"),
+        (scratch.path("missing.json"), "os error 2"),
+    ] {
+        let (status, text) = run(&["show", &path]);
+        assert!(status == 2 && text.contains(&path) && text.contains(cause), "{text}");
+    }
+    assert!(
+        run(&["show", "cpu.json", "alloc.json"])
+            .1
+            .contains("cannot merge alloc.json: its kind is alloc")
+    );
+    assert!(
+        run(&["show", "cpu.json", "-o", &scratch.path("a.lcov")])
+            .1
+            .contains("cannot hold a profile of kind cpu")
+    );
+}
+
+#[test]
+fn the_deepest_stack_allowed_goes_to_every_format() {
+    let scratch = Scratch::new();
+    let deep = scratch.file("deep.folded", "f;".repeat(65_536) + " 1");
+    for name in ["a.txt", "a.json", "a.folded", "a.pb.gz", "a.html"] {
+        printed(&["show", &deep, "--view=calltree", "-o", &scratch.path(name)]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output =
+        stackspy(&["show", "cpu.json"]).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty());
+}

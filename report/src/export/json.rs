@@ -1,0 +1,287 @@
+//! The saved form. Its types are apart from the model's, so that the model can change and
+//! version 1 cannot.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::json_settings::Settings;
+use super::read::DEEPEST_STACK;
+use crate::model::{Build, Extent, Facts, FrameId, Kind, Recording, Sample, Sampling, Ticker};
+use crate::{
+    CodeAddress, FrameData, Metric, ModuleInfo, Origin, SourceSection, StackTraceEntry, Tag,
+};
+
+const FORMAT: &str = "stackspy-profile";
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Header {
+    format: Option<serde_json::Value>,
+    version: Option<serde_json::Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    format: String,
+    version: u32,
+    kind: Kind,
+    name: String,
+    extent: Extent,
+    build: Option<Build>,
+    started_unix_ns: Option<u64>,
+    duration_ns: u64,
+    frees: u64,
+    sample_every: Option<u64>,
+    sampling: Option<Clock>,
+    notes: Vec<String>,
+    settings: Settings,
+    metrics: Vec<String>,
+    threads: Vec<Arc<str>>,
+    modules: Vec<Module>,
+    frames: Vec<Frame>,
+    stacks: Vec<Stack>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Clock {
+    clock: Ticker,
+    period_ns: u64,
+    lost: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Module {
+    path: String,
+    build_id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Frame {
+    name: String,
+    origin: Origin,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    section: Option<Section>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inlined: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tier: Option<u8>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tags: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    type_argument: Option<String>,
+    /// The module's index, and the offset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<(usize, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Section {
+    source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    language: Option<String>,
+    start: (u32, u32),
+    end: (u32, u32),
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    internal: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stack {
+    frames: Vec<FrameId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thread: Option<usize>,
+    values: Vec<u64>,
+}
+
+/// Numbers distinct values in the order in which they are first seen.
+pub(super) struct Numbering<T>(pub(super) Vec<T>, HashMap<T, usize>);
+
+impl<T: Clone + Eq + std::hash::Hash> Numbering<T> {
+    pub(super) fn new() -> Self {
+        Self(Vec::new(), HashMap::new())
+    }
+
+    pub(super) fn index(&mut self, value: T) -> usize {
+        *self.1.entry(value).or_insert_with_key(|value| {
+            self.0.push(value.clone());
+            self.0.len() - 1
+        })
+    }
+}
+
+pub(super) fn nanoseconds(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
+}
+
+pub(super) fn unix_nanoseconds(facts: &Facts) -> Option<u64> {
+    facts.started?.duration_since(SystemTime::UNIX_EPOCH).ok().map(nanoseconds)
+}
+
+pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    let (facts, totals) = (&recording.facts, recording.totals());
+    let metrics: Vec<_> =
+        Metric::NAMES.into_iter().filter(|&(_, metric)| totals.get(metric) > 0).collect();
+    let (mut modules, mut threads) = (Numbering::new(), Numbering::new());
+    let frame = |data: &FrameData| Frame {
+        name: data.name.clone(),
+        origin: data.origin,
+        section: data.section.as_ref().map(|section| Section {
+            source: section.source().to_owned(),
+            language: section.language().map(str::to_owned),
+            start: (section.line(), section.column().unwrap_or(0)),
+            end: (section.end_line(), section.end_column().unwrap_or(0)),
+            internal: section.is_internal(),
+        }),
+        inlined: data.inlined,
+        tier: data.tier,
+        tags: data.tags.iter().map(Tag::to_string).collect(),
+        type_argument: data.type_argument.clone(),
+        code: data.code.as_ref().map(|code| (modules.index(code.module.clone()), code.offset)),
+    };
+    let frames = recording.frames.iter().map(StackTraceEntry::data).map(frame).collect();
+    let stack = |sample: &Sample| Stack {
+        frames: sample.stack.clone(),
+        thread: sample.thread.clone().map(|thread| threads.index(thread)),
+        values: metrics.iter().map(|&(_, metric)| sample.values.get(metric)).collect(),
+    };
+    let stacks = recording.samples.iter().map(stack).collect();
+    let module = |module: &Arc<ModuleInfo>| Module {
+        path: module.path.clone(),
+        build_id: module.build_id.clone(),
+    };
+    let clock = |Sampling { ticker, period, lost }| Clock {
+        clock: ticker,
+        period_ns: nanoseconds(period),
+        lost,
+    };
+    let file = File {
+        format: FORMAT.to_owned(),
+        version: VERSION,
+        kind: facts.kind,
+        name: facts.name.clone(),
+        extent: facts.extent,
+        build: facts.build,
+        started_unix_ns: unix_nanoseconds(facts),
+        duration_ns: nanoseconds(facts.duration),
+        frees: facts.frees,
+        sample_every: facts.sample_every,
+        sampling: facts.sampling.map(clock),
+        notes: facts.notes.clone(),
+        settings: Settings::of(&recording.selection, &recording.presentation),
+        metrics: metrics.iter().map(|&(name, _)| name.to_owned()).collect(),
+        threads: threads.0,
+        modules: modules.0.iter().map(module).collect(),
+        frames,
+        stacks,
+    };
+    serde_json::to_writer(&mut *out, &file)?;
+    writeln!(out)
+}
+
+fn explain(error: serde_json::Error) -> String {
+    let problem = if error.is_eof() { "it is cut short" } else { "it is damaged" };
+    format!("{problem}: {error}")
+}
+
+pub(super) fn read(text: &str) -> Result<Recording, String> {
+    let header: Header = serde_json::from_str(text).map_err(explain)?;
+    if header.format.is_none_or(|format| format != FORMAT) {
+        return Err("it is JSON, but no stackspy profile".to_owned());
+    }
+    match header.version.and_then(|version| version.as_u64()) {
+        Some(1) => serde_json::from_str::<File>(text).map_err(explain)?.into_recording(),
+        Some(newer @ 2..) => Err(format!(
+            "it has version {newer}, and this stackspy reads {VERSION}; use a newer one"
+        )),
+        _ => Err("it has no valid version".to_owned()),
+    }
+}
+
+fn item<T: Clone>(list: &[T], index: usize, what: &str) -> Result<T, String> {
+    list.get(index).cloned().ok_or_else(|| format!("it is damaged: there is no {what} {index}"))
+}
+
+impl Frame {
+    fn into_entry(self, modules: &[Arc<ModuleInfo>]) -> Result<StackTraceEntry, String> {
+        let section = self.section.map(|Section { source, language, start, end, internal }| {
+            let section =
+                SourceSection::new(source, start.0).with_column(start.1).with_end(end.0, end.1);
+            language.into_iter().fold(section.with_internal(internal), SourceSection::with_language)
+        });
+        let code = self.code.map(|(at, offset)| {
+            item(modules, at, "module").map(|module| CodeAddress { module, offset })
+        });
+        let Self { name, origin, inlined, tier, type_argument, .. } = self;
+        let tags = self.tags.into_iter().map(Tag::named).collect();
+        Ok(StackTraceEntry::from_data(FrameData {
+            name,
+            section,
+            origin,
+            inlined,
+            tier,
+            tags,
+            type_argument,
+            code: code.transpose()?,
+        }))
+    }
+}
+
+impl File {
+    fn into_recording(self) -> Result<Recording, String> {
+        let metric = |name: &String| {
+            Metric::named(name).ok_or_else(|| format!("it has the unknown metric {name}"))
+        };
+        let metrics: Vec<Metric> = self.metrics.iter().map(metric).collect::<Result<_, _>>()?;
+        let module = |Module { path, build_id }| Arc::new(ModuleInfo { path, build_id });
+        let modules: Vec<_> = self.modules.into_iter().map(module).collect();
+        let frames: Vec<_> = self
+            .frames
+            .into_iter()
+            .map(|frame| frame.into_entry(&modules))
+            .collect::<Result<_, _>>()?;
+        let sample = |Stack { frames: stack, thread, values }| {
+            if stack.len() > DEEPEST_STACK {
+                return Err(format!(
+                    "a stack has {} frames, and the limit is {DEEPEST_STACK}",
+                    stack.len()
+                ));
+            }
+            if values.len() != metrics.len() {
+                return Err(format!(
+                    "it is damaged: a stack has {} values for {} metrics",
+                    values.len(),
+                    metrics.len()
+                ));
+            }
+            stack.iter().max().map(|&id| item(&frames, id as usize, "frame")).transpose()?;
+            let thread = thread.map(|at| item(&self.threads, at, "thread")).transpose()?;
+            Ok(Sample { stack, thread, values: metrics.iter().copied().zip(values).collect() })
+        };
+        let samples = self.stacks.into_iter().map(sample).collect::<Result<_, _>>()?;
+        let sampling = |Clock { clock, period_ns, lost }| Sampling {
+            ticker: clock,
+            period: Duration::from_nanos(period_ns),
+            lost,
+        };
+        let facts = Facts {
+            kind: self.kind,
+            name: self.name,
+            extent: self.extent,
+            build: self.build,
+            started: self
+                .started_unix_ns
+                .map(|time| SystemTime::UNIX_EPOCH + Duration::from_nanos(time)),
+            duration: Duration::from_nanos(self.duration_ns),
+            frees: self.frees,
+            sample_every: self.sample_every,
+            sampling: self.sampling.map(sampling),
+            notes: self.notes,
+        };
+        let (selection, presentation) = self.settings.into_parts()?;
+        Ok(Recording { facts, frames, samples, selection, presentation })
+    }
+}

@@ -1,0 +1,34 @@
+//! A flame graph in SVG, drawn by inferno. Its licence is CDDL, so it is behind a feature.
+
+use std::io::{self, Write};
+
+use crate::model::Recording;
+
+#[cfg(feature = "svg")]
+pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    use crate::metric::Unit;
+
+    let mut folded = Vec::new();
+    super::folded::write(recording, &mut folded)?;
+    if folded.is_empty() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "the profile is empty"));
+    }
+    let mut options = inferno::flamegraph::Options::default();
+    options.title =
+        crate::text::escape(&format!("{}: {}", recording.facts.name, recording.metric().title()));
+    options.deterministic = true;
+    options.count_name = match recording.metric().unit() {
+        Unit::Count => "times",
+        Unit::Bytes => "bytes",
+        Unit::Nanoseconds => "ns",
+    }
+    .to_owned();
+    inferno::flamegraph::from_reader(&mut options, &folded[..], out)
+}
+
+#[cfg(not(feature = "svg"))]
+pub(super) fn write(_: &Recording, _: &mut dyn Write) -> io::Result<()> {
+    let cause =
+        "SVG needs stackspy's `svg` feature. Or save .json, and convert it with `stackspy show -o`";
+    Err(io::Error::new(io::ErrorKind::Unsupported, cause))
+}

@@ -1,0 +1,158 @@
+//! Every format keeps the totals, and every name stays text.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use unicode_width::UnicodeWidthStr;
+
+use super::*;
+use crate::model::{Facts, FrameTable, Sample};
+use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, View};
+
+const AWKWARD: [&str; 9] = [
+    "f::<[u8; 2]>",
+    "a;b",
+    "two\nlines",
+    "</script><!--",
+    "\x1b[31mred",
+    "幅の広い::関数",
+    "ends in 12",
+    "# note",
+    "",
+];
+
+fn name() -> impl Strategy<Value = String> {
+    prop_oneof![
+        prop::sample::select(&AWKWARD[..]).prop_map(str::to_owned),
+        "[a-c]{1,9}(::[a-z]{1,30}){0,4}",
+        any::<String>()
+    ]
+}
+
+fn frame() -> impl Strategy<Value = StackTraceEntry> {
+    use Origin::*;
+    let origin = prop::sample::select(&[Program, Library, Interpreter, Guest][..]);
+    (
+        name(),
+        prop::option::of((name(), 0..99u32)),
+        origin,
+        any::<Option<bool>>(),
+        prop::option::of(0..3u8),
+    )
+        .prop_map(|(name, place, origin, inlined, tier)| {
+            let section =
+                place.map(|(source, line)| SourceSection::new(source, line).with_column(line / 2));
+            StackTraceEntry::from_data(FrameData {
+                name,
+                section,
+                origin,
+                inlined,
+                tier,
+                tags: vec![Tag::ROOT],
+                ..FrameData::default()
+            })
+        })
+}
+
+fn recording() -> impl Strategy<Value = Recording> {
+    let kind =
+        prop::sample::select(&[Kind::Alloc, Kind::Live, Kind::Cpu, Kind::Wall, Kind::Trace][..]);
+    let sample = (prop::collection::vec(frame(), 0..6), prop::option::of(name()), 1..1u64 << 40);
+    (kind, name(), prop::collection::vec(sample, 1..12), any::<bool>()).prop_map(
+        |(kind, name, samples, by_thread)| {
+            let mut frames = FrameTable::default();
+            let sample = |(stack, thread, weight): (Vec<_>, Option<String>, u64)| Sample {
+                stack: stack.iter().map(|frame| frames.intern(frame)).collect(),
+                thread: thread.map(Arc::from),
+                values: [
+                    (kind.main_metric(), weight),
+                    (Metric::Allocations, weight % 97),
+                    (Metric::PeakBytes, weight / 2),
+                ]
+                .into_iter()
+                .collect(),
+            };
+            let samples = samples.into_iter().map(sample).collect();
+            let facts = Facts { kind, name, ..Facts::default() };
+            let mut recording =
+                Recording { facts, frames: frames.into_frames(), samples, ..Recording::default() };
+            recording.presentation.by_thread = Some(by_thread);
+            recording
+        },
+    )
+}
+
+fn written(format: Format, recording: &Recording) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    format.write(recording, &mut bytes).map(|()| bytes).unwrap()
+}
+
+fn text_of(format: Format, recording: &Recording) -> String {
+    String::from_utf8(written(format, recording)).unwrap()
+}
+
+fn html_total(page: &str) -> u64 {
+    let (_, rest) = page.split_once("type=\"application/json\">").unwrap();
+    let data: serde_json::Value = serde_json::from_str(rest.split_once('<').unwrap().0).unwrap();
+    let numbers: Vec<u64> = serde_json::from_value(data["stacks"].clone()).unwrap();
+    let (head, mut at, mut total) = (3 + data["metrics"].as_array().unwrap().len(), 0, 0);
+    while at < numbers.len() {
+        total += numbers[at + 3];
+        at += head + numbers[at + 1] as usize;
+    }
+    total
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_saved_form_loses_nothing(recording in recording()) {
+        let read = json::read(&text_of(Format::Json, &recording)).unwrap();
+        prop_assert!(read.frames.iter().map(StackTraceEntry::data).eq(recording.frames.iter().map(StackTraceEntry::data)));
+        prop_assert_eq!((read.facts, read.samples), (recording.facts, recording.samples));
+        prop_assert_eq!((read.selection, read.presentation), (recording.selection, recording.presentation));
+    }
+
+    #[test]
+    fn every_format_and_view_keeps_the_total(recording in recording()) {
+        let total = recording.totals().get(recording.metric());
+        let folded = folded::read(&text_of(Format::Folded, &recording), "").unwrap();
+        prop_assert_eq!(folded.totals().get(Metric::Samples), total);
+        let column = usize::from(recording.facts.kind != Kind::Trace);
+        prop_assert_eq!(pprof::total(&written(Format::Pprof, &recording), column), total);
+        prop_assert_eq!(html_total(&text_of(Format::Html, &recording)), total);
+        for rows in [crate::rows::histogram(&recording), crate::rows::call_tree(&recording)] {
+            prop_assert_eq!(rows.iter().map(|row| row.self_weight()).sum::<u64>(), total);
+        }
+        if cfg!(feature = "svg") {
+            let (svg, stated) = (text_of(Format::Svg, &recording), format!("total_samples=\"{total}\""));
+            prop_assert!(svg.contains(&stated) && !svg.contains("</script><!--"));
+        }
+    }
+
+    #[test]
+    fn no_line_is_wider_than_the_width_or_holds_a_control_code(
+        mut recording in recording(),
+        width in 1..140usize,
+        view in prop::sample::select(View::NAMES.map(|(_, view)| view).to_vec()),
+        sizes in any::<[Option<u8>; 3]>(),
+    ) {
+        let settings = &mut recording.presentation;
+        (settings.width, settings.views) = (Some(width), vec![view]);
+        [settings.name_size, settings.number_size, settings.bar_size] = sizes.map(|size| size.map(usize::from));
+        for line in text_of(Format::Text, &recording).lines() {
+            prop_assert!(line.width() <= width && !line.contains(char::is_control), "{:?}", line);
+        }
+    }
+}
+
+#[test]
+fn columns_stay_aligned_whatever_the_names() {
+    let lines: String =
+        AWKWARD.iter().map(|name| format!("main;{} 7\n", name.replace(['\n', ';'], " "))).collect();
+    let mut recording = folded::read(&lines, "names").unwrap();
+    recording.presentation.width = Some(80);
+    insta::assert_snapshot!(text_of(Format::Text, &recording));
+}

@@ -1,0 +1,197 @@
+//! Other programs read our files: `go tool pprof`, `genhtml` and Chromium. It needs them
+//! installed, so it runs only on request: `cargo test --test tools`.
+
+#[path = "../examples/language/mini/mod.rs"]
+pub mod mini;
+pub mod support;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use mini::{Machine, Options, Program};
+use stackspy::probe::Engine;
+use stackspy::{AllocSpy, CpuSampler, CpuTracer, Limit, Metric, Profile, SourceFilter, Tag};
+use support::{assert_has, run};
+
+#[global_allocator]
+static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+
+fn pprof(arguments: &[&str], source: &str) -> String {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut go = Command::new("go");
+    go.args(["tool", "pprof"]).args(arguments).arg(source).env("PPROF_TMPDIR", scratch.path());
+    run(&mut go).succeeded().stdout
+}
+
+/// The total that pprof states for one sample type.
+fn pprof_total(source: &str, sample_type: &str) -> u64 {
+    let unit = if sample_type == "cpu" { "-unit=ns" } else { "-unit=B" };
+    let top = pprof(&["-top", unit, &format!("-sample_index={sample_type}")], source);
+    let total =
+        top.split_once("% of ").and_then(|(_, rest)| rest.split_once(" total")).expect(&top).0;
+    total.trim_end_matches(char::is_alphabetic).parse().expect(&top)
+}
+
+#[inline(always)]
+fn inlined_allocation(size: usize) -> Vec<u8> {
+    std::hint::black_box(Vec::with_capacity(size))
+}
+
+#[test]
+fn pprof_reads_our_files_with_our_totals() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.pb.gz").to_str().unwrap().to_owned();
+    let spy = AllocSpy::builder()
+        .name("my scope")
+        .live(true)
+        .by_thread(true)
+        .context_size(Limit::All)
+        .start()
+        .unwrap();
+    let _kept = [1234, 50, 7].map(inlined_allocation).into_iter().next();
+    spy.close().unwrap().save(&path).unwrap();
+    let totals = ["alloc_objects", "alloc_space", "inuse_objects", "inuse_space"]
+        .map(|kind| pprof_total(&path, kind));
+    assert_eq!(totals, [3, 1291, 1, 1234]);
+    let raw = pprof(&["-raw"], &path);
+    for part in [
+        "scope:[my scope]",
+        "thread:[pprof_reads_our_files_with_our_totals]",
+        "tools::inlined_allocation tests/tools.rs:",
+    ] {
+        assert_has(&raw, part);
+    }
+    let notes = run(Command::new("readelf").arg("-n").arg(std::env::current_exe().unwrap())).stdout;
+    assert_has(&raw, notes.split_once("Build ID: ").unwrap().1.lines().next().unwrap());
+
+    let sampler = CpuSampler::builder().all_threads(false).start().unwrap();
+    support::time::burn(Duration::from_millis(200));
+    let profile = sampler.close();
+    profile.save(&path).unwrap();
+    assert_eq!(pprof_total(&path, "cpu"), profile.total(Metric::Nanoseconds));
+    assert_eq!(pprof_total(&path, "samples"), profile.total(Metric::Samples));
+    assert_has(&pprof(&["-top", "-cum", "-nodefraction=0"], &path), "repeat_for (inline)");
+}
+
+#[test]
+fn pprof_reads_the_example_servers_endpoints_with_our_totals() {
+    struct Killed(std::process::Child);
+    impl Drop for Killed {
+        fn drop(&mut self) {
+            self.0.kill().and_then(|()| self.0.wait()).unwrap();
+        }
+    }
+    // `cargo run` becomes the example, so this is its process.
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["run", "--quiet", "--example=pprof_server", "0"]).stdout(Stdio::piped());
+    let mut server = Killed(cargo.spawn().unwrap());
+    let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
+    let mut last_word = || lines.next().unwrap().unwrap().rsplit(' ').next().unwrap().to_owned();
+    let address = last_word();
+    for (endpoint, sample_type) in [("profile?seconds=2", "cpu"), ("heap", "inuse_space")] {
+        let total = pprof_total(&format!("{address}/debug/pprof/{endpoint}"), sample_type);
+        assert!(total > 0);
+        assert_eq!(total.to_string(), last_word());
+    }
+}
+
+#[test]
+fn genhtml_accepts_our_coverage() {
+    let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new());
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/language/default.mini");
+    let tracer = CpuTracer::find(&engine);
+    tracer.set_filter(SourceFilter::new().tag(Tag::ROOT).tag(Tag::STATEMENT)).unwrap();
+    tracer.set_collecting(true);
+    let text = std::fs::read_to_string(&source).unwrap();
+    Machine::new(&Program::load(source.to_str().unwrap(), &text, Options::new(&engine)).unwrap())
+        .run()
+        .unwrap();
+    tracer.profile().save(folder.path().join("a.lcov")).unwrap();
+    let outcome = run(Command::new("genhtml").args(["a.lcov", "-o", "pages"]).current_dir(&folder))
+        .succeeded();
+    let lines = tracer.coverage().sources()[0].lines().count();
+    assert_has(&outcome.stdout, &format!("({} of {lines} lines)", lines - 1));
+    assert_has(&outcome.stdout, "(8 of 8 functions)");
+}
+
+/// Opens the page, runs `script` in it, and returns what that left in the title.
+fn in_chromium(profile: &Profile, script: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("page.html");
+    profile.save(&page).unwrap();
+    let harness = format!(
+        "<script>try {{ {script} }} catch (error) {{ document.title = error.stack; }}</script>"
+    );
+    std::fs::write(&page, std::fs::read_to_string(&page).unwrap() + &harness).unwrap();
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--window-size=1200,800",
+    ]);
+    // SAFETY: Takes nothing and cannot fail.
+    chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", folder.path().join("user").display()));
+    let dom = run(chromium.arg("--dump-dom").arg(format!("file://{}", page.display())))
+        .succeeded()
+        .stdout;
+    dom.split_once("<title>")
+        .and_then(|(_, rest)| rest.split_once("</title>"))
+        .expect(&dom)
+        .0
+        .to_owned()
+}
+
+#[test]
+fn the_page_zooms_searches_inverts_sorts_and_keeps_names_as_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let stacks =
+        "main;parse;token 60\nmain;print;token 30\nmain;</script><img src=x onerror=hacked()> 10\n";
+    std::fs::write(folder.path().join("a.folded"), stacks).unwrap();
+    let profile = Profile::load(folder.path().join("a.folded")).unwrap();
+    let seen = in_chromium(&profile, include_str!("programs/drive_page.js"));
+    let expected = "rows: token 90 | row 2: parse print &lt;/scr | zoomed: print | reset: all | matched: 30.0% matched, 1 row \
+        | inverted: token &lt;/scr | sorted: &lt;/scr | theme changed: true | painted: true | images: 0 | fetched: 0";
+    assert_eq!(seen, expected);
+}
+
+#[test]
+fn the_page_switches_metric_and_thread_and_colours_tiers_apart() {
+    let spy = AllocSpy::builder().entered_only().by_thread(true).start().unwrap();
+    for (tier, size) in [(0, 1000), (1, 24)] {
+        let handle = spy.handle();
+        let work = move || {
+            let _frame = stackspy::guest::GuestFrame::new("f", None).with_tier(tier).enter();
+            let _entered = handle.enter();
+            drop(inlined_allocation(size));
+        };
+        std::thread::Builder::new()
+            .name(format!("tier {tier}"))
+            .spawn(work)
+            .unwrap()
+            .join()
+            .unwrap();
+    }
+    let script = r#"
+        const choose = (id, text) => {
+            byId(id).value = [...byId(id).options].find(option => option.text === text).value;
+            byId(id).dispatchEvent(new Event("change"));
+            return state.tree.root.weight;
+        };
+        const colours = new Set([...byId("legend").querySelectorAll(".swatch")].map(s => s.style.background));
+        document.title = [state.tree.root.weight, choose("thread", "tier 1"), choose("metric", "Instances"),
+            colours.size, byId("legend").textContent].join(" ");"#;
+    assert_eq!(
+        in_chromium(spy.close().unwrap().profile(), script),
+        "1024 24 1 3 guest, tier 0guest, tier 1native"
+    );
+}
