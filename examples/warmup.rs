@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let engine = Engine::new();
     let options = Options { compile: Compile::InBackground, ..Options::new(&engine) };
     let mut machine = Machine::new(&Program::load("benchmark.mini", BENCHMARK, options)?);
-    let mut recorder = RepetitionRecorder::new("table", &engine, 20);
+    let recorder = RepetitionRecorder::new("table", &engine, 20);
     for _ in 0..20 {
         recorder.record(|| machine.run())?;
     }

@@ -71,7 +71,13 @@ pub fn debug(timer: Timer) {
     let spied = Program::build("workers", "spied", Build::Debug);
     heading("slowdown, debug");
     slowdown(timer, "exact, context 5", Build::Debug, &spied, "context");
-    slowdown(timer, "dhat", Build::Debug, &Program::build("peers", "dhat", Build::Debug), "");
+    // One round takes seconds, and the workloads that are left out take far longer.
+    let [plain, dhat] = [("workers", "plain"), ("peers", "dhat")]
+        .map(|(folder, name)| Program::build(folder, name, Build::Debug));
+    println!(
+        "dhat on serde_json: {}",
+        timer.ratio(&plain.with(&["serde_json"]), &dhat.with(&["serde_json"]))
+    );
 }
 
 pub fn costs(timer: Timer) {

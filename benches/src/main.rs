@@ -1,8 +1,11 @@
 //! Measures what stackspy costs, beside its peers. It builds the programs that it times.
 
 mod allocations;
+mod formats;
+mod guests;
 mod pairs;
 mod program;
+mod sampler;
 
 use clap::{Parser, ValueEnum};
 
@@ -16,6 +19,14 @@ enum Section {
     Debug,
     /// Idle instructions, two threads, start-up, memory and report time
     Costs,
+    /// The sampler, beside pprof-rs and rpprof
+    Sampler,
+    /// Guest frames and probes, on the example language
+    Guests,
+    /// Lua 5.4 and LuaJIT
+    Lua,
+    /// The command on large profiles, and the page in Chromium
+    Formats,
 }
 
 /// Measures stackspy. Every ratio is the median of interleaved pairs.
@@ -38,6 +49,10 @@ fn main() {
             Section::Peers => allocations::peers(timer),
             Section::Debug => allocations::debug(timer),
             Section::Costs => allocations::costs(timer),
+            Section::Sampler => sampler::run(timer),
+            Section::Guests => guests::mini(timer),
+            Section::Lua => guests::lua(timer),
+            Section::Formats => formats::run(),
         }
     }
 }

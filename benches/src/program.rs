@@ -12,6 +12,7 @@ pub enum Build {
     Debug,
     Release,
     FramePointers,
+    LuaJit,
 }
 
 /// A command line.
@@ -26,6 +27,9 @@ impl Program {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--ignore-rust-version", "--bin", binary]);
         cargo.args((build != Build::Debug).then_some("--release"));
+        if build == Build::LuaJit {
+            cargo.args(["--no-default-features", "--features=luajit"]);
+        }
         if build == Build::FramePointers {
             target.push("frame-pointers");
             cargo.env("RUSTFLAGS", "-Cforce-frame-pointers=yes");

@@ -2,6 +2,7 @@
 
 mod output;
 
+use std::cell::RefCell;
 use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -68,7 +69,7 @@ impl Repetition {
 ///
 /// ```
 /// let engine = stackspy::probe::Engine::new();
-/// let mut recorder = stackspy::RepetitionRecorder::new("fib", &engine, 2);
+/// let recorder = stackspy::RepetitionRecorder::new("fib", &engine, 2);
 /// recorder.record(|| engine.compilations().start("fib", 1, "hot").finish());
 /// recorder.record(|| ());
 ///
@@ -83,7 +84,7 @@ pub struct RepetitionRecorder {
     name: Quiet<String>,
     compilations: Compilations,
     allocations: Option<AllocationTotals>,
-    repetitions: Quiet<Vec<Repetition>>,
+    repetitions: RefCell<Quiet<Vec<Repetition>>>,
 }
 
 impl RepetitionRecorder {
@@ -96,12 +97,12 @@ impl RepetitionRecorder {
             name: Quiet(unrecorded(|| name.to_owned())),
             compilations: engine.compilations().clone(),
             allocations: AllocationTotals::start().ok(),
-            repetitions: Quiet(repetitions),
+            repetitions: RefCell::new(Quiet(repetitions)),
         }
     }
 
     /// Runs and records one repetition.
-    pub fn record<T>(&mut self, work: impl FnOnce() -> T) -> T {
+    pub fn record<T>(&self, work: impl FnOnce() -> T) -> T {
         // The clocks are read innermost, so that the other readings do not count toward them.
         let allocated = || self.allocations.as_ref().map(AllocationTotals::read);
         let (allocated_before, switches_before) = (allocated(), os::context_switches());
@@ -122,13 +123,13 @@ impl RepetitionRecorder {
             compilations: after.started - before.ended,
             compile_time: after.time.saturating_sub(before.time),
         };
-        unrecorded(|| self.repetitions.push(repetition));
+        unrecorded(|| self.repetitions.borrow_mut().push(repetition));
         result
     }
 
     /// The repetitions so far, in order.
-    pub fn repetitions(&self) -> &[Repetition] {
-        &self.repetitions
+    pub fn repetitions(&self) -> Vec<Repetition> {
+        unrecorded(|| self.repetitions.borrow().to_vec())
     }
 
     /// Writes a `.csv`, `.json` or `.txt` file, whole or not at all.

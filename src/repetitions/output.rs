@@ -63,15 +63,16 @@ fn write_csv(recorder: &RepetitionRecorder, out: &mut dyn Write) -> io::Result<(
     csv.write_record(["name", "repetition"].into_iter().chain(COLUMNS.map(|column| column.0)))?;
     for (number, repetition) in (1u64..).zip(recorder.repetitions()) {
         let values = COLUMNS
-            .map(|column| column.3(repetition).map(|value| value.to_string()).unwrap_or_default());
+            .map(|column| column.3(&repetition).map(|value| value.to_string()).unwrap_or_default());
         csv.write_record([name.clone(), number.to_string()].into_iter().chain(values))?;
     }
     csv.flush()
 }
 
 fn write_json(recorder: &RepetitionRecorder, out: &mut dyn Write) -> io::Result<()> {
-    let object =
-        |repetition| COLUMNS.map(|column| (column.0, column.3(repetition))).into_iter().collect();
+    let object = |repetition: &Repetition| {
+        COLUMNS.map(|column| (column.0, column.3(repetition))).into_iter().collect()
+    };
     let repetitions: Vec<serde_json::Value> = recorder.repetitions().iter().map(object).collect();
     let file = serde_json::json!({
         "format": "stackspy-repetitions", "version": 1, "name": *recorder.name, "repetitions": repetitions,
@@ -91,7 +92,8 @@ fn median_and_spread(mut values: Vec<u64>) -> Option<[u64; 2]> {
 }
 
 pub(super) fn summary(recorder: &RepetitionRecorder) -> String {
-    let all: Vec<&Repetition> = recorder.repetitions().iter().collect();
+    let repetitions = recorder.repetitions();
+    let all: Vec<&Repetition> = repetitions.iter().collect();
     let (compiling, quiet) = all.iter().partition(|repetition| repetition.compilations > 0);
     let groups: [Vec<&Repetition>; 3] = [all, compiling, quiet];
     let row = |lead: String, numbers: [Number; 3]| Row {

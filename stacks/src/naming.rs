@@ -72,7 +72,9 @@ impl Namer {
 
     /// The frames outside the last cut, innermost first, with a supplied guest stack among them.
     fn stack(&mut self, stack: &[RawFrame], cut: fn(&Named) -> Option<usize>) -> Vec<FrameId> {
-        let deferred = [Mark::Supplied, Mark::GuestWaiting, Mark::GuestUnknown].map(RawFrame::mark);
+        let deferred =
+            [Mark::Supplied, Mark::SuppliedIfInside, Mark::GuestWaiting, Mark::GuestUnknown]
+                .map(RawFrame::mark);
         let end = stack.iter().position(|raw| deferred.contains(raw)).unwrap_or(stack.len());
         let mut frames = Vec::with_capacity(stack.len());
         for &raw in &stack[..end] {
@@ -82,12 +84,18 @@ impl Namer {
             }
             frames.extend(&named.frames[cut(named).unwrap_or(0)..]);
         }
-        let is_interpreter =
-            |&id: &FrameId| self.table.frames()[id as usize].data().origin == Origin::Interpreter;
+        let entries = || frames.iter().map(|&id| self.table.frames()[id as usize].data());
+        // With the interpreter known and absent from a whole, named stack, no guest was running.
+        let is_outside = || {
+            self.interpreter.is_some()
+                && entries().all(|frame| matches!(frame.origin, Origin::Program | Origin::Library))
+                && entries().any(|frame| frame.name.contains("::"))
+        };
         let guest = match &stack[end..] {
+            [] => &[],
             [first, supplied @ ..] if *first == deferred[0] => supplied,
-            // Where the interpreter is known and absent, no guest was running.
-            _ if self.interpreter.is_some() && !frames.iter().any(is_interpreter) => &[],
+            _ if is_outside() => &[],
+            [first, supplied @ ..] if *first == deferred[1] => supplied,
             unknown => unknown,
         };
         if guest.is_empty() {

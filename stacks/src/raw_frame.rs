@@ -21,6 +21,8 @@ pub enum Mark {
     NotSampled,
     /// The frames after this one are a deferred runtime's, and are yet to be put in their places.
     Supplied,
+    /// The same, but they count only if the runtime was running.
+    SuppliedIfInside,
     /// A deferred runtime is yet to supply its frames.
     GuestWaiting,
     /// It never did.
@@ -28,9 +30,19 @@ pub enum Mark {
 }
 
 impl Mark {
-    const ALL: [Self; 8] = {
+    const ALL: [Self; 9] = {
         use Mark::*;
-        [Cut, Gap, Overflow, NoRoom, NotSampled, Supplied, GuestWaiting, GuestUnknown]
+        [
+            Cut,
+            Gap,
+            Overflow,
+            NoRoom,
+            NotSampled,
+            Supplied,
+            SuppliedIfInside,
+            GuestWaiting,
+            GuestUnknown,
+        ]
     };
 
     pub(crate) fn text(self) -> &'static str {
@@ -40,7 +52,9 @@ impl Mark {
             Self::Overflow => "too many distinct stacks",
             Self::NoRoom => "stack nearly full",
             Self::NotSampled => "time not sampled",
-            Self::Supplied | Self::GuestWaiting | Self::GuestUnknown => "guest stack unknown",
+            Self::Supplied | Self::SuppliedIfInside | Self::GuestWaiting | Self::GuestUnknown => {
+                "guest stack unknown"
+            }
         }
     }
 }
@@ -124,6 +138,11 @@ impl RawFrame {
     #[inline(always)]
     pub(crate) fn is_native_call(self) -> bool {
         self.kind() & NATIVE_CALL != 0
+    }
+
+    /// Whether it is code outside the known modules.
+    pub fn is_absolute(self) -> bool {
+        self.kind() == ABSOLUTE
     }
 
     /// The frame as a word.

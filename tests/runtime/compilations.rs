@@ -54,7 +54,7 @@ fn events_reach_the_channel_the_log_and_the_totals() {
 #[test]
 fn a_background_compilation_tags_every_repetition_that_it_overlaps() {
     let engine = Engine::new();
-    let mut recorder = RepetitionRecorder::new("overlap", &engine, 5);
+    let recorder = RepetitionRecorder::new("overlap", &engine, 5);
     let ((order, orders), (done, is_done)) = (mpsc::channel(), mpsc::channel());
     let queued = engine.compilations().queue("f", 1, "hot");
     std::thread::spawn(move || {
@@ -83,7 +83,7 @@ fn a_background_compilation_tags_every_repetition_that_it_overlaps() {
 
 #[test]
 fn allocations_are_the_repetitions_own_also_inside_another_scope() {
-    let mut recorder = RepetitionRecorder::new("blocks", &Engine::new(), 2);
+    let recorder = RepetitionRecorder::new("blocks", &Engine::new(), 2);
     recorder.record(|| black_box(vec![0u8; 100]));
     let outer = stackspy::measure(|| recorder.record(|| black_box([vec![0u8; 7], vec![0; 8]]))).1;
     let counted: Vec<_> =
@@ -105,7 +105,7 @@ fn the_example_language_compiles_on_a_background_thread() {
 #[test]
 fn files_hold_every_repetition_and_names_stay_text() {
     let folder = tempfile::tempdir().unwrap();
-    let mut recorder = RepetitionRecorder::new("=SUM(1,\"2\")", &Engine::new(), 0);
+    let recorder = RepetitionRecorder::new("=SUM(1,\"2\")", &Engine::new(), 0);
     (0..3).for_each(|_| recorder.record(|| ()));
     let saved = |name| {
         recorder

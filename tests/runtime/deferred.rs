@@ -80,7 +80,7 @@ fn a_native_call_puts_the_guest_frames_on_either_side_of_it() {
 }
 
 #[test]
-fn a_callback_is_called_once_for_each_wait_and_never_after_the_drop() {
+fn a_callback_is_called_for_each_allocation_and_never_after_the_drop() {
     static CALLS: AtomicU32 = AtomicU32::new(0);
     unsafe extern "C" fn wake(_: *mut c_void) {
         CALLS.fetch_add(1, Relaxed);
@@ -95,5 +95,5 @@ fn a_callback_is_called_once_for_each_wait_and_never_after_the_drop() {
         drop(deferred);
         vm::new_object(1)
     });
-    assert_eq!(CALLS.load(Relaxed), 3);
+    assert_eq!(CALLS.load(Relaxed), 6);
 }

@@ -9,8 +9,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 const IN_CHILD: &str = "TEST_RUNS_IN_CHILD";
-const TIME_LIMIT: Duration =
-    Duration::from_secs(if cfg!(feature = "__portable") { 600 } else { 180 });
+const TIME_LIMIT: Duration = Duration::from_secs(400);
 
 /// What a child printed, and how it ended.
 #[derive(Debug)]

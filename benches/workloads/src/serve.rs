@@ -50,3 +50,29 @@ fn allocation_pairs() {
         drop(black_box(Box::<u64>::new_uninit()));
     }
 }
+
+/// Computes in user mode.
+#[inline(never)]
+pub fn spin(steps: u64) {
+    for step in 0..steps {
+        black_box(step);
+    }
+}
+
+/// The CPU time of the process.
+pub fn cpu_seconds() -> f64 {
+    let threads = std::fs::read_dir("/proc/self/task").unwrap();
+    let nanoseconds = |thread: std::fs::DirEntry| {
+        let line = std::fs::read_to_string(thread.path().join("schedstat")).unwrap();
+        line.split(' ').next().unwrap().parse::<f64>().unwrap()
+    };
+    threads.flatten().map(nanoseconds).sum::<f64>() / 1e9
+}
+
+/// Repeats `work` for this many seconds.
+pub fn repeat_for(seconds: f64, work: impl Fn()) {
+    let began = Instant::now();
+    while began.elapsed().as_secs_f64() < seconds {
+        work();
+    }
+}

@@ -39,11 +39,9 @@ pub fn send_supplied_stacks_to_allocator(receive: ForAllocator) {
 #[inline]
 pub fn ask_for_allocation(frames: usize) {
     let thread = this_thread();
-    let before = thread.for_allocator.get();
-    thread.for_allocator.set(before.max(frames));
-    if before == 0 {
-        thread.wake_runtimes();
-    }
+    thread.for_allocator.set(thread.for_allocator.get().max(frames));
+    // Each time, since a runtime may have been unable to act on the last call.
+    thread.wake_runtimes();
 }
 
 /// A node in the thread's list of deferred runtimes.
@@ -51,6 +49,8 @@ pub(super) struct Runtime {
     next: Cell<*const Runtime>,
     wake: Option<(Wake, *mut c_void)>,
     buffer: Cell<Vec<RawFrame>>,
+    /// What its supplied stacks start with.
+    mark: Cell<Mark>,
 }
 
 impl Thread {
@@ -107,8 +107,12 @@ impl DeferredStack {
 
     fn link(wake: Option<(Wake, *mut c_void)>) -> Self {
         let thread = this_thread();
-        let runtime =
-            Runtime { next: Cell::new(thread.runtimes.get()), wake, buffer: Cell::default() };
+        let runtime = Runtime {
+            next: Cell::new(thread.runtimes.get()),
+            wake,
+            buffer: Cell::default(),
+            mark: Cell::new(Mark::Supplied),
+        };
         let runtime = NonNull::from(Box::leak(unrecorded(|| Box::new(runtime))));
         thread.announce();
         compiler_fence(SeqCst);
@@ -119,6 +123,16 @@ impl DeferredStack {
             thread.wake_runtimes();
         }
         deferred
+    }
+
+    /// For a runtime that has no safe point when the host enters it. What waited in the host's own
+    /// code then gets no guest frames: those are kept only for native stacks that have a
+    /// [declared](super::declare_interpreter) frame or generated code.
+    #[must_use]
+    pub fn only_inside_interpreter(self) -> Self {
+        // SAFETY: The node lives as long as `self`.
+        unsafe { self.0.as_ref() }.mark.set(Mark::SuppliedIfInside);
+        self
     }
 
     /// Whether samples or allocations wait for the stack. It costs two loads.
@@ -141,7 +155,7 @@ impl DeferredStack {
         let runtime = unsafe { self.0.as_ref() };
         let mut stack = runtime.buffer.take();
         stack.clear();
-        stack.push(RawFrame::mark(Mark::Supplied));
+        stack.push(RawFrame::mark(runtime.mark.get()));
         let (mut frames, mut taken, mut allocators_end) = (frames.into_iter(), 0, usize::MAX);
         while taken < wanted
             && let Some(GuestFrame(frame)) = frames.next()

@@ -238,3 +238,8 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> Option<Module> {
 pub(crate) fn permanent(index: u16) -> Option<Module> {
     PREPARED.get()?.permanent.iter().find(|module| module.index == index).cloned()
 }
+
+/// Whether an address that [`locate`] does not find is in no module at all.
+pub(crate) fn knows_all() -> bool {
+    PREPARED.get().is_some_and(|prepared| prepared.find_object.is_some())
+}

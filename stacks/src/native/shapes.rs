@@ -69,7 +69,7 @@ pub(super) enum Miss<T> {
 }
 
 const GUESSES: usize = 4096;
-/// All shapes are forgotten when they have this many steps, which is about 64 MB.
+/// About 64 MB.
 const MOST_STEPS: u32 = 2 << 20;
 
 /// One thread's shapes for one depth of capture.
@@ -104,7 +104,12 @@ impl<T> Shapes<T> {
         Self { guesses, branches: HashTable::new(), all: Vec::new(), steps: 0 }
     }
 
-    /// The shape that the stack above `base` has. It lives until the next [`insert`](Self::insert).
+    /// Whether it is time to start over.
+    pub(super) fn is_full(&self) -> bool {
+        self.steps > MOST_STEPS
+    }
+
+    /// The shape that the stack above `base` has. It lives as long as `self`.
     ///
     /// # Safety
     /// The words at `base..=base + reach` must be readable, and `reach` at most [`MOST_REACH`].
@@ -177,14 +182,11 @@ impl<T> Shapes<T> {
     /// `miss` must come from the last call of [`recall`](Self::recall) on this value.
     pub(super) unsafe fn insert(
         &mut self,
-        mut miss: Miss<T>,
+        miss: Miss<T>,
         base: usize,
         walked: &[Step],
         payload: T,
     ) -> Option<*mut Shape<T>> {
-        if self.steps > MOST_STEPS {
-            (*self, miss) = (Self::new(), Miss::Empty);
-        }
         let mut steps: Box<[Step]> = walked.iter().copied().chain([Step::END]).collect();
         for step in &mut steps[..walked.len()] {
             self.steps += 1;
@@ -194,7 +196,7 @@ impl<T> Shapes<T> {
             Miss::OutOfReach => return None,
             Miss::Empty => None,
             Miss::Differs { shape, common } => {
-                // SAFETY: The shape is live, as nothing was forgotten since `recall`.
+                // SAFETY: The shape is one of ours.
                 let known = unsafe { &shape.as_ref().steps };
                 let (old, new) = (known[common], *walked.get(common)?);
                 if new.offset != old.offset || new.expected == old.expected {

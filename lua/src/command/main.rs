@@ -1,0 +1,115 @@
+//! The `stackspy-lua` command: runs a script as `lua` does, and then reports.
+
+mod reports;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use clap::Parser;
+use mlua::{Function, Lua, MultiValue, Table, Value};
+
+use crate::reports::Instruments;
+
+#[global_allocator]
+static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+
+/// Runs a Lua script and reports on it. Without a choice of instrument, it samples the CPU.
+#[derive(Parser)]
+#[command(name = "stackspy-lua", version)]
+struct Arguments {
+    /// Samples where the time goes
+    #[arg(long)]
+    cpu: bool,
+    /// Records every allocation
+    #[arg(long)]
+    alloc: bool,
+    /// Counts calls exactly
+    #[arg(long)]
+    trace: bool,
+    /// Counts lines, with those that never ran
+    #[arg(long)]
+    coverage: bool,
+    /// Runs the loaded script this often, and tells which runs met a compilation
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: Option<u32>,
+    /// Saves the report in the format that the extension names. Of several reports, each gets its
+    /// kind before the extension
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The script, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT [ARGS]")]
+    command: Vec<OsString>,
+}
+
+/// Loads the script, and sets `arg` and the search path. Returns it with its arguments.
+fn load(lua: &Lua, command: &[OsString]) -> mlua::Result<(Function, MultiValue)> {
+    let script = Path::new(&command[0]);
+    let text = std::fs::read(script).map_err(|cause| {
+        mlua::Error::runtime(format!("cannot open {}: {cause}", script.display()))
+    })?;
+    let mut text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
+    if text.starts_with(b"#") {
+        // The line's end stays, so that lines keep their numbers.
+        text = &text[text.iter().position(|&byte| byte == b'\n').unwrap_or(text.len())..];
+    }
+    let arg = lua.create_table()?;
+    arg.raw_set(-1, "stackspy-lua")?;
+    (0..)
+        .zip(command)
+        .try_for_each(|(at, word)| arg.raw_set(at, lua.create_string(word.as_encoded_bytes())?))?;
+    lua.globals().raw_set("arg", &arg)?;
+
+    let package: Table = lua.globals().get("package")?;
+    let beside =
+        ["?.lua", "?/init.lua"].map(|pattern| script.with_file_name(pattern).display().to_string());
+    package.set("path", format!("{};{}", beside.join(";"), package.get::<String>("path")?))?;
+    let chunk = lua.load(text).set_name(format!("@{}", script.display())).into_function()?;
+    Ok((chunk, arg.sequence_values().collect::<mlua::Result<_>>()?))
+}
+
+/// Makes `os.exit` report first.
+fn intercept_exit(lua: &Lua, instruments: Rc<Instruments>) -> mlua::Result<()> {
+    let os: Table = lua.globals().get("os")?;
+    let exit: Function = os.get("exit")?;
+    let report = lua.create_function(move |_, (status, _close): (Value, Value)| {
+        let has_reported = instruments.report();
+        let is_success =
+            matches!(status, Value::Nil | Value::Boolean(true)) || status.as_i64() == Some(0);
+        exit.call::<()>(if is_success && !has_reported { Value::Boolean(false) } else { status })
+    })?;
+    os.set("exit", report)
+}
+
+fn complain(error: &mlua::Error) {
+    match error {
+        mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
+            eprintln!("stackspy-lua: {message}")
+        }
+        other => eprintln!("stackspy-lua: {other}"),
+    }
+}
+
+fn run(arguments: &Arguments) -> mlua::Result<bool> {
+    // SAFETY: The script gets what the `lua` command gives it: the debug library and C modules.
+    let lua = unsafe { Lua::unsafe_new() };
+    let (chunk, values) = load(&lua, &arguments.command)?;
+    let instruments = Rc::new(Instruments::new(arguments));
+    intercept_exit(&lua, instruments.clone())?;
+    let _attached = stackspy_lua::Attached::builder()
+        .stacks(instruments.wants_stacks())
+        .attach(&lua)
+        .map_err(mlua::Error::external)?;
+    instruments.start().map_err(mlua::Error::runtime)?;
+    let outcome = (0..arguments.repeat.unwrap_or(1))
+        .try_for_each(|_| instruments.repeat(|| chunk.call::<()>(&values)));
+    Ok(outcome.inspect_err(complain).is_ok() & instruments.report())
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()).inspect_err(complain) {
+        Ok(true) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
