@@ -6,12 +6,10 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::recording::{FRAME_RECORD, Found, Goal, Recording};
-use super::rules::Rules;
-use super::segments::{Joins, Segment};
+use super::rules::{Place, Rules};
 use super::shapes::{MOST_REACH, Miss, Shapes, Step};
 use super::walk::{self, End, KnownStack, Registers, Walker, Word};
-use super::{cpu, modules};
+use super::{modules, symbols};
 use crate::os::KeepErrno;
 use crate::{Depth, Mark, NativeStack, RawFrame, fallback};
 
@@ -32,14 +30,13 @@ pub struct Captured<T> {
 /// What is remembered for one depth.
 struct Memory<T> {
     depth: Depth,
-    shapes: Shapes<Segment<T>>,
-    joins: Joins<T>,
+    shapes: Shapes<Captured<T>>,
     counted: HashMap<RawFrame, bool>,
 }
 
-impl<T: Default> Memory<T> {
+impl<T> Memory<T> {
     fn new(depth: Depth) -> Self {
-        Self { depth, shapes: Shapes::new(), joins: Joins::new(), counted: HashMap::new() }
+        Self { depth, shapes: Shapes::new(), counted: HashMap::new() }
     }
 }
 
@@ -51,8 +48,6 @@ pub struct Capturer<T> {
     spare: Vec<Memory<T>>,
     rules: Rules,
     steps: Vec<Step>,
-    /// The addresses of the present stack's segments.
-    segments: Vec<usize>,
     /// The last capture, if it was not remembered.
     passing: Captured<T>,
 }
@@ -65,7 +60,6 @@ impl<T: Default> Default for Capturer<T> {
             spare: Vec::new(),
             rules: Rules::growing(),
             steps: Vec::new(),
-            segments: Vec::new(),
             passing: Captured::default(),
         }
     }
@@ -96,166 +90,91 @@ impl<T: Default> Capturer<T> {
         if base < self.bounds.start || base + size_of::<Registers>() > self.bounds.end {
             return self.capture_with_system(base);
         }
-        // SAFETY: `base` is on this thread's stack. The segment lives until `self` is next borrowed.
-        unsafe {
-            let segment = self.segment(base, registers);
-            if !segment.is_null() && (*segment).next == 0 {
-                return &mut (*segment).captured;
-            }
-            self.capture_segments(segment, registers)
-        }
-    }
-
-    /// The segment at `base`, or null if it cannot be remembered.
-    ///
-    /// # Safety
-    /// `base` must be that of `registers` or of a later segment, and lie within `bounds`.
-    #[inline(always)]
-    unsafe fn segment(&mut self, base: usize, registers: &Registers) -> *mut Segment<T> {
         let mut reach = self.bounds.end - base - size_of::<usize>();
         if reach > MOST_REACH as usize {
             reach = MOST_REACH as usize;
         }
-        // SAFETY: The thread's stack is mapped from `base` to its end.
+        // SAFETY: `base` is on this thread's stack, which is mapped from there to its end. The
+        // shape lives until `self` is next borrowed.
         unsafe {
             match self.memory.shapes.recall(base, reach) {
-                Ok(shape) => &raw mut (*shape).payload,
-                Err(miss) => self.learn_segment(base, registers, miss),
+                Ok(shape) => &mut (*shape).payload,
+                Err(miss) => self.capture_by_walk(registers, miss),
             }
         }
     }
 
     /// # Safety
-    /// `segment` must be what [`segment`](Self::segment) just gave for `registers`.
-    #[inline(never)]
-    unsafe fn capture_segments(
-        &mut self,
-        mut segment: *mut Segment<T>,
-        registers: &Registers,
-    ) -> &mut Captured<T> {
-        let (mut base, mut frames) = (std::ptr::from_ref(registers).addr(), 0);
-        self.segments.clear();
-        // SAFETY: Segments live as long as the shapes, which are forgotten only with the joins.
-        unsafe {
-            while !segment.is_null() {
-                self.segments.push(segment as usize);
-                frames += (*segment).captured.stack.frames.len();
-                if (*segment).next == 0 || frames > NativeStack::MOST_FRAMES {
-                    if self.memory.joins.is_full() {
-                        break;
-                    }
-                    return self.memory.joins.join(&self.segments);
-                }
-                base += (*segment).next;
-                if base + FRAME_RECORD > self.bounds.end {
-                    break;
-                }
-                segment = self.segment(base, registers);
-            }
-        }
-        self.capture_passing(registers, None)
-    }
-
-    /// # Safety
-    /// As for [`segment`](Self::segment), and `miss` must be what the shapes just answered.
+    /// `miss` must be what the shapes just answered.
     #[cold]
     #[inline(never)]
-    unsafe fn learn_segment(
+    unsafe fn capture_by_walk(
         &mut self,
-        base: usize,
         registers: &Registers,
-        miss: Miss<Segment<T>>,
-    ) -> *mut Segment<T> {
-        let _errno = KeepErrno::now();
-        if self.memory.shapes.is_full() || !self.has_room(registers) {
-            return std::ptr::null_mut();
+        miss: Miss<Captured<T>>,
+    ) -> &mut Captured<T> {
+        let base = std::ptr::from_ref(registers).addr();
+        if self.walk(registers, None) {
+            let _errno = KeepErrno::now();
+            let captured = Captured { memo: T::default(), stack: self.passing.stack.clone() };
+            // SAFETY: The caller vouches for `miss`. The shape lives until `self` is next borrowed.
+            unsafe {
+                if let Some(shape) = self.memory.shapes.insert(miss, base, &self.steps, captured) {
+                    return &mut (*shape).payload;
+                }
+            }
         }
-        let (end, found) = self.walk(base, registers, None, true);
-        if end == End::Lost || found.is_unrepeatable {
-            return std::ptr::null_mut();
-        }
-        let captured = Captured { memo: T::default(), stack: self.passing.stack.clone() };
-        // SAFETY: The caller vouches for `miss`, and the new shape is live.
-        unsafe {
-            let shape = self.memory.shapes.insert(
-                miss,
-                base,
-                &self.steps,
-                Segment { next: found.next, captured },
-            );
-            shape.map_or(std::ptr::null_mut(), |shape| &raw mut (*shape).payload)
-        }
+        &mut self.passing
     }
 
     /// The callers of the function that made `registers`, up to the first whose stack pointer is
     /// at least `end`, whatever the depth. The stack is not remembered.
     pub fn capture_up_to(&mut self, registers: &Registers, end: usize) -> &NativeStack {
-        &self.capture_passing(registers, Some(end)).stack
+        self.walk(registers, Some(end));
+        &self.passing.stack
     }
 
-    fn has_room(&self, registers: &Registers) -> bool {
-        registers.sp.saturating_sub(self.bounds.start) >= ROOM_TO_WALK
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn capture_passing(&mut self, registers: &Registers, end: Option<usize>) -> &mut Captured<T> {
+    /// Fills `passing`, and says whether `steps` would recognise the same stack again.
+    fn walk(&mut self, registers: &Registers, end: Option<usize>) -> bool {
         let _errno = KeepErrno::now();
         let base = std::ptr::from_ref(registers).addr();
-        if self.memory.shapes.is_full() || self.memory.joins.is_full() {
-            self.memory = Memory::new(self.memory.depth.clone());
-        }
         self.passing.memo = T::default();
-        if !self.bounds.contains(&registers.sp) {
-            return self.capture_with_system(base);
-        }
-        if !self.has_room(registers) {
-            self.passing.stack.clear();
-            self.passing.stack.push(RawFrame::mark(Mark::NoRoom), 0);
-        } else if self.walk(base, registers, end, false).0 == End::Lost {
-            // Generated code may have registered tables that serve its exceptions and mislead a walk.
-            if !modules::knows_all()
-                || !self.passing.stack.frames.last().is_some_and(|last| last.is_absolute())
-            {
-                return self.capture_with_system(base);
-            }
-            self.passing.stack.push(RawFrame::mark(Mark::Gap), usize::MAX);
-        }
-        &mut self.passing
-    }
-
-    /// Fills `passing` and `steps`, from `registers` or from the frame record at a later `base`.
-    /// The registers must lie within `bounds`.
-    fn walk(
-        &mut self,
-        base: usize,
-        registers: &Registers,
-        end: Option<usize>,
-        in_segments: bool,
-    ) -> (End, Found) {
         self.passing.stack.clear();
         self.steps.clear();
-        let goal = match (end, &self.memory.depth) {
-            (None, Depth::Context(selection)) => Goal::Context(selection, &mut self.memory.counted),
-            (None, Depth::Whole) if in_segments => Goal::Segment,
-            _ => Goal::Address(end.unwrap_or(usize::MAX)),
-        };
-        // SAFETY: The thread's stack is mapped from its stack pointer to its end.
-        let known = unsafe { KnownStack::new(registers.sp..self.bounds.end) };
-        let [fp_slot, pc_slot] =
-            [offset_of!(Registers, fp), offset_of!(Registers, pc)].map(|at| base + at);
-        let [fp, pc] = [fp_slot, pc_slot].map(|slot| known.read_word(slot).unwrap_or(0));
-        let start = match base == std::ptr::from_ref(registers).addr() {
-            true => *registers,
-            false => {
-                Registers { fp, pc: cpu::code_address(pc).wrapping_sub(1), sp: base + FRAME_RECORD }
+        if self.bounds.contains(&registers.sp) {
+            if registers.sp - self.bounds.start < ROOM_TO_WALK {
+                self.passing.stack.push(RawFrame::mark(Mark::NoRoom), 0);
+                return false;
             }
-        };
-        let (rules, stack, steps) = (&mut self.rules, &mut self.passing.stack, &mut self.steps);
-        let mut walker =
-            Recording { base, goal, known, rules, stack, steps, found: Found::default() };
-        walker.depends_on(pc_slot, pc, Word::Code);
-        (walk::walk(start, fp_slot, None, &mut walker), walker.found)
+            let mut walker = Recording {
+                base,
+                end: end.unwrap_or(usize::MAX),
+                // SAFETY: The thread's stack is mapped from its stack pointer to its end.
+                known: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
+                rules: &mut self.rules,
+                depth: if end.is_some() { &Depth::Whole } else { &self.memory.depth },
+                counted: &mut self.memory.counted,
+                count: 0,
+                stack: &mut self.passing.stack,
+                steps: &mut self.steps,
+                is_repeatable: end.is_none(),
+            };
+            walker.depends_on(base + offset_of!(Registers, pc), registers.pc, Word::Code);
+            if walk::walk(*registers, base + offset_of!(Registers, fp), None, &mut walker)
+                != End::Lost
+            {
+                return walker.is_repeatable;
+            }
+            // Generated code may have registered tables that serve its exceptions and mislead a walk.
+            if modules::knows_all()
+                && self.passing.stack.frames.last().is_some_and(|last| last.is_absolute())
+            {
+                self.passing.stack.push(RawFrame::mark(Mark::Gap), usize::MAX);
+                return false;
+            }
+        }
+        self.capture_with_system(base);
+        false
     }
 
     #[cold]
@@ -265,6 +184,55 @@ impl<T: Default> Capturer<T> {
         fallback::capture(base, &mut self.passing.stack, modules::frame);
         self.passing.memo = T::default();
         &mut self.passing
+    }
+}
+
+/// A walk that notes its frames and the steps that would recognise it.
+struct Recording<'a> {
+    base: usize,
+    /// The walk stops at the first frame whose stack pointer is at least this.
+    end: usize,
+    known: KnownStack,
+    rules: &'a mut Rules,
+    depth: &'a Depth,
+    counted: &'a mut HashMap<RawFrame, bool>,
+    count: usize,
+    stack: &'a mut NativeStack,
+    steps: &'a mut Vec<Step>,
+    /// False once the stack runs through a module that may be unloaded. No such shape is kept.
+    is_repeatable: bool,
+}
+
+impl Walker for Recording<'_> {
+    fn read(&mut self, slot: usize) -> Option<usize> {
+        self.known.read_word(slot)
+    }
+
+    fn place(&mut self, address: usize) -> Place {
+        self.rules.place(address)
+    }
+
+    fn frame(&mut self, place: Place, sp: usize) -> bool {
+        self.is_repeatable &= place.is_permanent;
+        // The first frame holds the registers, and is ours.
+        if sp <= self.base {
+            return true;
+        }
+        let has_room = self.stack.push(place.frame, sp - self.base) && sp < self.end;
+        let Depth::Context(selection) = self.depth else { return has_room };
+        let counts = self.counted.entry(place.frame).or_insert_with(|| {
+            symbols::own_name(place.frame)
+                .is_some_and(|(name, is_v0)| selection.proves_counted(&name, is_v0))
+        });
+        self.count += usize::from(*counts);
+        has_room && self.count < selection.size()
+    }
+
+    fn depends_on(&mut self, slot: usize, value: usize, word: Word) {
+        match Step::new(self.base, slot, value, word) {
+            Some(step) => self.steps.push(step),
+            None => self.is_repeatable = false,
+        }
     }
 }
 

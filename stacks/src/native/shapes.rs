@@ -56,6 +56,8 @@ struct Branch<T> {
     node: u32,
     found: usize,
     shape: NonNull<Shape<T>>,
+    /// The shape's step for this node. Going through the shape would be one more cache miss.
+    step: *const Step,
 }
 
 /// Where the stack left all known shapes.
@@ -69,7 +71,7 @@ pub(super) enum Miss<T> {
 }
 
 const GUESSES: usize = 4096;
-/// About 64 MB.
+/// All shapes are forgotten when they have this many steps, which is about 64 MB.
 const MOST_STEPS: u32 = 2 << 20;
 
 /// One thread's shapes for one depth of capture.
@@ -104,12 +106,7 @@ impl<T> Shapes<T> {
         Self { guesses, branches: HashTable::new(), all: Vec::new(), steps: 0 }
     }
 
-    /// Whether it is time to start over.
-    pub(super) fn is_full(&self) -> bool {
-        self.steps > MOST_STEPS
-    }
-
-    /// The shape that the stack above `base` has. It lives as long as `self`.
+    /// The shape that the stack above `base` has. It lives until the next [`insert`](Self::insert).
     ///
     /// # Safety
     /// The words at `base..=base + reach` must be readable, and `reach` at most [`MOST_REACH`].
@@ -163,13 +160,14 @@ impl<T> Shapes<T> {
                 if (*step).offset as usize > reach {
                     return Err(Miss::OutOfReach);
                 }
-                let (node, common) = ((*step).node, step.offset_from_unsigned(steps_of(shape)));
+                let node = (*step).node;
                 let leads_on = |branch: &Branch<T>| branch.node == node && branch.found == found;
                 let Some(branch) = self.branches.find(branch_hash(node, found), leads_on) else {
+                    let common = step.offset_from_unsigned(steps_of(shape));
                     return Err(Miss::Differs { shape: NonNull::new_unchecked(shape), common });
                 };
                 shape = branch.shape.as_ptr();
-                (step, found) = cpu::first_difference(steps_of(shape).add(common), base, reach);
+                (step, found) = cpu::first_difference(branch.step, base, reach);
             }
             self.guesses[guess_index(base)] = shape;
             Ok(shape)
@@ -182,11 +180,14 @@ impl<T> Shapes<T> {
     /// `miss` must come from the last call of [`recall`](Self::recall) on this value.
     pub(super) unsafe fn insert(
         &mut self,
-        miss: Miss<T>,
+        mut miss: Miss<T>,
         base: usize,
         walked: &[Step],
         payload: T,
     ) -> Option<*mut Shape<T>> {
+        if self.steps > MOST_STEPS {
+            (*self, miss) = (Self::new(), Miss::Empty);
+        }
         let mut steps: Box<[Step]> = walked.iter().copied().chain([Step::END]).collect();
         for step in &mut steps[..walked.len()] {
             self.steps += 1;
@@ -196,7 +197,7 @@ impl<T> Shapes<T> {
             Miss::OutOfReach => return None,
             Miss::Empty => None,
             Miss::Differs { shape, common } => {
-                // SAFETY: The shape is one of ours.
+                // SAFETY: The shape is live, as nothing was forgotten since `recall`.
                 let known = unsafe { &shape.as_ref().steps };
                 let (old, new) = (known[common], *walked.get(common)?);
                 if new.offset != old.offset || new.expected == old.expected {
@@ -204,24 +205,29 @@ impl<T> Shapes<T> {
                 }
                 steps[..=common].copy_from_slice(&known[..=common]);
                 steps[common].expected = new.expected;
-                self.add_branch(old.node, old.expected, shape);
-                Some((old.node, new.expected))
+                self.add_branch(shape, common);
+                Some(common)
             }
         };
         let shape = NonNull::from(Box::leak(Box::new(Shape { steps, payload })));
         self.all.push(shape);
-        if let Some((node, found)) = parting {
-            self.add_branch(node, found, shape);
+        if let Some(common) = parting {
+            self.add_branch(shape, common);
         }
         self.guesses[guess_index(base)] = shape.as_ptr();
         Some(shape.as_ptr())
     }
 
-    fn add_branch(&mut self, node: u32, found: usize, shape: NonNull<Shape<T>>) {
+    /// Makes the word that step `at` expects lead to `shape`, unless it leads somewhere already.
+    fn add_branch(&mut self, shape: NonNull<Shape<T>>, at: usize) {
+        // SAFETY: The shape is one of ours, and its steps never change or move.
+        let steps = unsafe { &shape.as_ref().steps };
+        let Step { node, expected: found, .. } = steps[at];
+        let step = steps.as_ptr().wrapping_add(at);
         let is_same = |branch: &Branch<T>| branch.node == node && branch.found == found;
         let rehash = |branch: &Branch<T>| branch_hash(branch.node, branch.found);
         let entry = self.branches.entry(branch_hash(node, found), is_same, rehash);
-        entry.or_insert(Branch { node, found, shape });
+        entry.or_insert(Branch { node, found, shape, step });
     }
 }
 

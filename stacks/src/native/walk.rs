@@ -8,17 +8,16 @@ use super::cpu;
 use super::rules::{Place, Rule};
 
 /// The registers that a walk needs. A walk starts with the slots of `pc` and `fp` in this value,
-/// so that a remembered shape checks them like any others. They lie as a saved frame pointer and
-/// a return address do.
+/// so that a remembered shape checks them like any others.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Registers {
-    /// The frame pointer register, whatever the code uses it for.
-    pub fp: usize,
     /// The program counter.
     pub pc: usize,
     /// The stack pointer.
     pub sp: usize,
+    /// The frame pointer register, whatever the code uses it for.
+    pub fp: usize,
 }
 
 /// A stretch of this thread's stack that is known to be mapped.
