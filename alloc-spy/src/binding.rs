@@ -15,6 +15,8 @@ const UNKNOWN: &[RawFrame] = &[RawFrame::mark(Mark::GuestUnknown)];
 /// Beyond this many live blocks that wait, all are given up.
 const MOST_WAITING_BLOCKS: usize = 1 << 20;
 
+/// Aligned, so that no block of another thread shares its cache lines.
+#[repr(align(64))]
 pub(crate) struct Binding {
     pub(crate) scope: Arc<Scope>,
     pub(crate) ledger: Lease,

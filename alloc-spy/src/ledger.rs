@@ -33,7 +33,8 @@ impl Counter {
     }
 }
 
-/// The counts of one stack.
+/// The counts of one stack. Aligned, so that no block of another thread shares its cache line.
+#[repr(align(64))]
 pub(crate) struct Row {
     pub(crate) count: Counter,
     pub(crate) bytes: Counter,

@@ -31,7 +31,9 @@ impl Struck {
     }
 }
 
+/// Aligned, so that no block of another thread shares its cache lines.
 #[derive(Default)]
+#[repr(align(64))]
 pub(crate) struct Recorder {
     finder: RowFinder,
     /// Outermost first.

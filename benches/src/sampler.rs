@@ -17,9 +17,11 @@ pub fn run(timer: Timer) {
     ] {
         println!("{fact}: {:.1?}  ({meaning})", facts.with(&[fact]).results());
     }
-    let peers = Program::build("peers", "cpu_peers", Build::Release);
-    for peer in ["pprof", "rpprof"] {
-        println!("{peer}: {} samples a second of 1,000", peers.with(&[peer]).results()[0]);
+    for peer in ["pprof_cpu", "rpprof_cpu"] {
+        println!(
+            "{peer}: {} samples a second of 1,000",
+            Program::build("peers", peer, Build::Release).results()[0]
+        );
     }
     let sampled = Program::build("workers", "sampled", Build::Release);
     heading("slowdown at 1 kHz");

@@ -16,7 +16,11 @@ use crate::{MS, first, second, third, this_thread};
 #[track_caller]
 fn assert_total(profile: &Profile, inside: Duration, outside: Duration) {
     let total = Duration::from_nanos(profile.total(Metric::Nanoseconds));
-    assert!(inside <= total && total <= outside, "{total:?} is not in {inside:?}..{outside:?}");
+    // The sampler checks its periods against the clock only now and then.
+    assert!(
+        inside <= total && total <= outside + outside / 20,
+        "{total:?} is not in {inside:?}..{outside:?}"
+    );
 }
 
 #[test]

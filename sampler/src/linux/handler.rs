@@ -17,6 +17,7 @@ use stackspy_stacks::{Mark, RawFrame};
 use super::inbox::{Header, Inbox, Regular, Seat, Tools};
 use super::routes::{self, Source, Token};
 use super::threads::{self, ThreadId, ThreadName};
+use super::weights::UNREAD;
 
 struct Job<'a> {
     inbox: &'a Inbox,
@@ -77,6 +78,8 @@ extern "C" fn record(job: &mut Job) {
     }
     let time = match source {
         Source::WallTimer | Source::Request => began,
+        // Such a sample weighs one period. The costly clock is needed only to correct drift.
+        Source::Perf if !regular.visits.is_multiple_of(16) => UNREAD,
         _ => threads::read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0),
     };
 

@@ -34,9 +34,12 @@ impl ThreadName {
     }
 }
 
+/// From the thread's clock id, which libc makes without a system call.
 pub(super) fn current() -> ThreadId {
-    // SAFETY: Takes nothing and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as ThreadId }
+    let mut clock = 0;
+    // SAFETY: The thread is this one, and the call only reads its control block.
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    !(clock >> 3)
 }
 
 pub(super) fn main_thread() -> ThreadId {

@@ -11,6 +11,9 @@ use super::inbox::Header;
 use super::routes::Source;
 use super::threads::ThreadId;
 
+/// Stands for a clock that was not read. A perf event then takes its whole period.
+pub(super) const UNREAD: u64 = u64::MAX;
+
 #[derive(Default)]
 struct Account {
     /// Readings from before this belong to an earlier stretch of sampling.
