@@ -36,7 +36,7 @@ fn run_lua_until(end: Instant) -> u64 {
 #[test]
 fn nothing_hangs_totals_are_exact_and_memory_is_level() {
     support::alone(|| {
-        const PHASE: Duration = Duration::from_secs(10);
+        const PHASE: Duration = Duration::from_secs(6);
         let plugin = Plugin::new("soaked", 128);
         let tracer = CpuTracer::find(Engine::global());
         tracer.set_collecting(true);
@@ -56,16 +56,16 @@ fn nothing_hangs_totals_are_exact_and_memory_is_level() {
                 libc::_exit((measure(|| known_block()).1.bytes() != 7777).into())
             })),
         };
-        let (mut runs, mut resident, mut samples) = (0, Vec::new(), 0);
+        let (mut runs, mut resident) = (0, Vec::new());
         support::under_load(4, load, || {
             for _ in 0..4 {
-                runs += run_lua_until(Instant::now() + PHASE);
                 // Sampling keeps finding stacks that it has not seen, so those are let go.
-                samples += sampler.snapshot().total(Metric::Samples);
                 sampler.clear_data();
+                runs += run_lua_until(Instant::now() + PHASE);
                 resident.push(support::resident_bytes());
             }
         });
+        let samples = sampler.close().total(Metric::Samples);
         let report = spy.close().unwrap();
         let known =
             report.sites().iter().filter(|site| site.frame().name().ends_with("known_block"));

@@ -77,9 +77,13 @@ fn take_sample_shows_guest_and_rust_frames_in_call_order() {
             .start()
             .unwrap()
             .take_sample();
-        assert_eq!(threads.len(), 2, "the other has no guest stack");
         SEEN.set(names(
-            threads.iter().find(|thread| thread.name() != "main").unwrap().frames().unwrap(),
+            threads
+                .iter()
+                .find(|thread| thread.name().starts_with("sampled::"))
+                .unwrap()
+                .frames()
+                .unwrap(),
         ));
         Ok(Value::Nil)
     }

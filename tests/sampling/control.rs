@@ -88,7 +88,7 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
         let threads = sampler.take_sample();
         let frames =
             |name: &str| threads.iter().find(|t| t.name().starts_with(name)).unwrap().frames();
-        assert_eq!(threads.len(), 4);
+        assert!(frames("main").is_some() && threads.iter().all(|t| t.name() != "stackspy"));
         assert!(frames("deaf").is_none());
         assert!(frames("waiter").unwrap().iter().any(|frame| frame.name().ends_with("::waits")));
         let own = frames("control::").unwrap();

@@ -153,10 +153,8 @@ fn bytes_agree_with_luas_own_count_and_budgets_work() {
         trees.call::<()>(()).unwrap();
         let (report, grown) = (spy.close().unwrap(), (lua.used_memory() - before) as u64);
         // The compiler also resizes blocks that are older than the scope.
-        assert!(
-            report.live_bytes().unwrap().abs_diff(grown) <= if IS_JIT { grown / 10 } else { 0 },
-            "{grown}: {report}"
-        );
+        let tolerance = u64::from(IS_JIT) * grown / 10;
+        assert!(report.live_bytes().unwrap().abs_diff(grown) <= tolerance, "{grown}: {report}");
         assert_eq!(report.sites()[0].frame().name(), "build");
         assert_has(
             &Budget::new()

@@ -53,6 +53,8 @@ const SPLIT: &str = "fn spin(n) { while n > 0 { n = n - 1; } }
 fn call<const PUSHES: bool>(frame: GuestFrame) {
     let _frame = if PUSHES { Some(frame.enter()) } else { None };
     black_box::<fn()>(|| ())();
+    // Keeps that call from becoming a jump in one of the two.
+    black_box(());
 }
 
 fn split(compiles: bool) {
@@ -77,7 +79,7 @@ fn main() {
         tracer.set_filter(SourceFilter::new().tag(tag)).unwrap();
         tracer.set_collecting(true);
     }
-    let run = match std::env::args().nth(1).unwrap().as_str() {
+    let run: Box<dyn Fn() + Sync> = match std::env::args().nth(1).unwrap().as_str() {
         "split" => return split(compiles),
         "calls" => Box::new(move || (0..PAIRS).for_each(|_| call::<false>(black_box(frame)))),
         "pushes" => Box::new(move || (0..PAIRS).for_each(|_| call::<true>(black_box(frame)))),
