@@ -45,7 +45,7 @@ pub fn json() -> String {
         serde_json::json!({
             "id": id,
             "text": words(id, 3 + pick(id + 1, 20)),
-            "user": { "name": words(id, 2), "followers": pick(id, 9999), "verified": id % 3 == 0 },
+            "user": { "name": words(id, 2), "followers": pick(id, 9999), "verified": id.is_multiple_of(3) },
             "place": [pick(id, 180) as f64 / 7.0, pick(id + 2, 90) as f64 / 3.0],
             "tags": tags,
             "replies": (0..pick(id + 3, 4)).map(reply).collect::<Vec<_>>(),

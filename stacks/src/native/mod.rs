@@ -1,7 +1,7 @@
 //! The fast walker for Linux, and names from the modules' own files.
 //!
 //! A walk applies one cached [rule](rules) per return address. The allocator hook also remembers
-//! the [shapes] of the stacks that it has walked, and recognises them without walking.
+//! the shapes of the stacks that it has walked, and recognises them without walking.
 
 mod capturer;
 pub mod cpu;
