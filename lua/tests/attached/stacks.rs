@@ -146,9 +146,10 @@ fn errors_tail_calls_and_coroutines_leave_the_right_stack() {
 fn bytes_agree_with_luas_own_count_and_budgets_work() {
     attached(|lua| {
         let trees = load(lua, &include_str!("../../programs/trees.lua").replace("1, 16", "1, 1"));
-        // Stopped first, or it would shrink the stack that the warm-up grows.
+        // A resized block counts as new. So Lua's stack is grown first, with the room that our
+        // hook takes, and the collector must not shrink it again.
         lua.gc_stop();
-        trees.call::<()>(()).unwrap();
+        measure(|| trees.call::<()>(()).unwrap());
         let (before, spy) = (lua.used_memory(), AllocSpy::builder().live(true).start().unwrap());
         trees.call::<()>(()).unwrap();
         let (report, grown) = (spy.close().unwrap(), (lua.used_memory() - before) as u64);
