@@ -43,9 +43,10 @@ pub use stackspy_alloc_spy::{
     ScopeHandle, diff, measure, measure_future,
 };
 pub use stackspy_probe::{CpuTracer, Payload, StillCollecting, probe};
+pub use stackspy_process::unrecorded;
 pub use stackspy_report::{
     Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
-    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View, unrecorded,
+    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
 #[doc(inline)]

@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use stackspy_alloc_spy::ProcessAllocations;
 use stackspy_probe::{CpuTracer, Engine};
+use stackspy_process::gate::{self, Gate};
+use stackspy_process::{ProcessLock, os};
 use stackspy_report::environment::Instrument;
-use stackspy_report::gate::{self, Gate};
-use stackspy_report::{Format, Tag};
+use stackspy_report::startup::environment;
+use stackspy_report::{Format, Tag, delivery};
 use stackspy_sampler::{Clock, CpuSampler};
-use stackspy_stacks::process::{ProcessLock, environment};
-use stackspy_stacks::{os, output};
 
 struct Run {
     allocations: Option<ProcessAllocations>,
@@ -19,7 +19,7 @@ struct Run {
 /// Empty in a forked child, which therefore never reports what is its parent's.
 static RUN: ProcessLock<Option<Run>> = ProcessLock::new();
 
-stackspy_stacks::before_main!(start);
+stackspy_process::before_main!(start);
 
 extern "C" fn start() {
     if os::has_our_variables() {
@@ -58,7 +58,7 @@ extern "C" fn finish() {
             run.allocations.into_iter().for_each(ProcessAllocations::finish);
             drop(run.samplers);
             if environment().has(Instrument::Trace) {
-                output::deliver(CpuTracer::find(Engine::global()).profile().recording());
+                delivery::deliver(CpuTracer::find(Engine::global()).profile().recording());
             }
             if environment().has(Instrument::Compile) {
                 deliver_compilation_log();
@@ -82,13 +82,13 @@ fn start_tracer() {
 
 fn deliver_compilation_log() {
     let log = Engine::global().compilations().log().to_string();
-    if !output::write_outputs(
+    if !delivery::write_outputs(
         "compile",
         None,
         |format| format == Format::Text,
         |_, out| out.write_all(log.as_bytes()),
     ) {
-        output::print(&log);
+        delivery::print(&log);
     }
 }
 

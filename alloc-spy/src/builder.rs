@@ -1,13 +1,13 @@
 //! The settings of an allocation scope.
 
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 use stackspy_report::environment::Instrument;
-use stackspy_report::gate::Quiet;
 use stackspy_report::model::Extent;
 use stackspy_report::selection::Selection;
 use stackspy_report::settings::Presentation;
-use stackspy_report::{presentation_methods, selection_methods, unrecorded};
-use stackspy_stacks::output;
-use stackspy_stacks::process::environment;
+use stackspy_report::startup::environment;
+use stackspy_report::{delivery, presentation_methods, selection_methods};
 
 use crate::AllocSpy;
 
@@ -26,7 +26,7 @@ impl NotInstalled {
         use std::sync::atomic::{AtomicBool, Ordering};
         static WARNED: AtomicBool = AtomicBool::new(false);
         if !WARNED.swap(true, Ordering::Relaxed) {
-            unrecorded(|| output::warn(&self.to_string()));
+            unrecorded(|| delivery::warn(&self.to_string()));
         }
     }
 }

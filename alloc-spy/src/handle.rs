@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 
-use stackspy_report::gate::{self, Gate, Quiet};
+use stackspy_process::gate::{self, Gate, Quiet};
+use stackspy_process::unrecorded;
 use stackspy_report::model::Extent;
-use stackspy_report::unrecorded;
 
 use crate::builder::Settings;
 use crate::scope::{OpenScope, Scope};

@@ -10,11 +10,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use stackspy_report::gate::{self, Exclusive, Gate};
+use stackspy_process::ProcessLock;
+use stackspy_process::gate::{self, Exclusive, Gate};
+use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::native::Registers;
-use stackspy_stacks::os::{KeepErrno, ThreadExit};
-use stackspy_stacks::process::ProcessLock;
 
 use crate::recorder::{Recorder, Struck};
 use crate::{sampling, scope};

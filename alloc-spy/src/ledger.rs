@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use stackspy_stacks::process::lock;
+use stackspy_process::lock;
 use stackspy_stacks::{Mark, RawFrame};
 
 use crate::hook::Request;

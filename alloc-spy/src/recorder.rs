@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use stackspy_stacks::native::Registers;
-use stackspy_stacks::{RawFrame, guest, process};
+use stackspy_stacks::{RawFrame, guest};
 
 use crate::binding::Binding;
 use crate::hook::{Frees, Request};
@@ -258,7 +258,7 @@ impl Recorder {
     }
 
     pub(crate) fn thread_name(&mut self) -> Arc<str> {
-        self.thread_name.get_or_insert_with(|| process::thread_name().into()).clone()
+        self.thread_name.get_or_insert_with(|| stackspy_process::thread_name().into()).clone()
     }
 
     fn bind(&mut self, scope: &Arc<Scope>) -> Binding {

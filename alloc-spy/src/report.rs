@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use stackspy_report::gate::Quiet;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 use stackspy_report::model::{Facts, Kind, Recording, Sample};
-use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values, unrecorded};
+use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::naming::Namer;
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
+use stackspy_process::{Generation, ProcessLock, gate, lock, os};
 use stackspy_report::model::{Build, Extent, Facts, Kind};
 use stackspy_report::selection::DEFAULT_CONTEXT_SIZE;
-use stackspy_report::{SourceFilter, View, gate};
-use stackspy_stacks::process::{Generation, ProcessLock, lock};
-use stackspy_stacks::{Depth, RawFrame, guest, native, os};
+use stackspy_report::{SourceFilter, View};
+use stackspy_stacks::{Depth, RawFrame, guest, native};
 
 use crate::builder::{NotInstalled, Settings};
 use crate::hook;

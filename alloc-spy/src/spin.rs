@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use stackspy_stacks::os::KeepErrno;
+use stackspy_process::os::KeepErrno;
 
 /// Aligned to keep two locks off one cache line.
 #[derive(Default)]

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use stackspy_report::gate;
+use stackspy_process::{gate, unrecorded};
+use stackspy_report::delivery;
 use stackspy_report::model::Extent;
-use stackspy_report::unrecorded;
-use stackspy_stacks::{output, process};
 
 use crate::builder::Settings;
 use crate::scope::{OpenScope, Scope};
@@ -112,7 +111,7 @@ impl Active {
         let report = self.open.scope().snapshot();
         drop(self.open);
         if prints {
-            output::deliver(report.profile().recording());
+            delivery::deliver(report.profile().recording());
         }
         report
     }
@@ -157,7 +156,7 @@ pub struct ProcessAllocations(OpenScope);
 impl ProcessAllocations {
     /// Starts it, if the environment says so. Call this unrecorded.
     pub fn start() -> Option<Self> {
-        let name = process::program_name();
+        let name = stackspy_process::program_name();
         let settings = Settings { name, extent: Extent::Process, ..Settings::default() };
         OpenScope::open(settings.if_switched_on()?).map_err(NotInstalled::warn).ok().map(Self)
     }
@@ -166,6 +165,6 @@ impl ProcessAllocations {
     pub fn finish(self) {
         let report = self.0.scope().snapshot();
         drop(self);
-        output::deliver(report.profile().recording());
+        delivery::deliver(report.profile().recording());
     }
 }

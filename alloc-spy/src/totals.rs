@@ -1,6 +1,6 @@
 //! Running totals of one thread's allocations, without stacks.
 
-use stackspy_report::{gate, unrecorded};
+use stackspy_process::{gate, unrecorded};
 
 use crate::builder::Settings;
 use crate::{AllocSpy, NotInstalled};

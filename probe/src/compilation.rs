@@ -8,10 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use stackspy_report::gate::Quiet;
-use stackspy_report::unrecorded;
-use stackspy_stacks::os;
-use stackspy_stacks::process::lock;
+use stackspy_process::gate::Quiet;
+use stackspy_process::{lock, os, unrecorded};
 
 use crate::subscription::Listeners;
 use crate::{CompilationEvent, CompilationLog, CompilationStage, Subscription};

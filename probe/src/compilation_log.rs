@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use stackspy_report::gate::Quiet;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
+use stackspy_report::startup::environment;
 use stackspy_report::text::{Number, Page, hand_over};
-use stackspy_report::unrecorded;
-use stackspy_stacks::process::{self, environment};
 
 /// What happened to a compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -122,7 +122,7 @@ impl CompilationLog {
         let settings = &environment().presentation;
         let mut page = Page::new(settings, false);
         let (count, wall, cpu) = self.totals;
-        page.title(&format!("stackspy: {}, compilations", process::program_name()));
+        page.title(&format!("stackspy: {}, compilations", stackspy_process::program_name()));
         let count = Number::counted(count, "compilation");
         page.paragraph(&format!("{count} in {}, with {} of CPU time", time(wall), time(cpu)));
         // A log is of little use without its middle, so it is whole unless a limit is asked for.

@@ -8,8 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use stackspy_report::unrecorded;
-use stackspy_stacks::process::lock;
+use stackspy_process::{lock, unrecorded};
 
 /// The unknown tier, then tiers 0 to 6. Higher tiers count as 6.
 pub(crate) type Counts = [u64; 8];

@@ -7,10 +7,10 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use once_cell::race::OnceBox;
-use stackspy_report::gate::Quiet;
-use stackspy_report::{SourceSection, Tag, unrecorded};
+use stackspy_process::gate::Quiet;
+use stackspy_process::{ProcessLock, lock, unrecorded};
+use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest;
-use stackspy_stacks::process::{ProcessLock, lock};
 
 use crate::instrument::{Audience, Trap};
 use crate::subscription::Listeners;

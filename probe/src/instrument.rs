@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stackspy_report::unrecorded;
+use stackspy_process::unrecorded;
 use stackspy_stacks::guest;
 
 use crate::Probe;
@@ -183,7 +183,7 @@ impl Execution<'_> {
 
     #[cold]
     fn end(&mut self, event: &Event, outcome: Result<Option<&dyn Any>, Option<&dyn Any>>) {
-        let audience = stackspy_report::gate::Quiet(self.audience.take());
+        let audience = stackspy_process::gate::Quiet(self.audience.take());
         for instrument in audience.iter().flat_map(|audience| audience.attached().rev()) {
             match outcome {
                 Ok(value) => instrument.on_return(self.probe, event, value),

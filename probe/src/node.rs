@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::sync::{LazyLock, OnceLock, Weak};
 
-use stackspy_report::{SourceSection, Tag, unrecorded};
+use stackspy_process::unrecorded;
+use stackspy_report::{SourceSection, Tag};
 
 use crate::{Engine, Event, Execution, Probe};
 

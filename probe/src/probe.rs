@@ -7,9 +7,9 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use stackspy_report::{SourceSection, Tag, unrecorded};
+use stackspy_process::{lock, unrecorded};
+use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest::{self, GuestFrame};
-use stackspy_stacks::process::lock;
 
 use crate::counter::Counter;
 use crate::engine::Shared;

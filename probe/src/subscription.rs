@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use stackspy_report::unrecorded;
-use stackspy_stacks::process::lock;
+use stackspy_process::{lock, unrecorded};
 
 /// Keeps a listener subscribed until it is dropped.
 #[must_use = "the listener is removed when this is dropped"]
@@ -42,7 +41,7 @@ impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
 
     /// No lock is held during the calls, so listeners may subscribe and unsubscribe.
     pub(crate) fn tell(&self, mut tell: impl FnMut(&T)) {
-        let listeners = stackspy_report::gate::Quiet(unrecorded(|| lock(&self.0).clone()));
+        let listeners = stackspy_process::gate::Quiet(unrecorded(|| lock(&self.0).clone()));
         listeners.iter().for_each(|listener| tell(listener));
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use stackspy_process::unrecorded;
 use stackspy_report::model::{Build, Extent, Facts, FrameTable, Kind, Recording, Sample};
+use stackspy_report::startup::environment;
 use stackspy_report::{
-    Coverage, FrameData, Metric, Origin, Profile, SourceFilter, SourceSection, StackTraceEntry,
-    Tag, unrecorded,
+    Coverage, FrameData, Metric, Origin, Profile, SourceFilter, SourceSection, StackTraceEntry, Tag,
 };
-use stackspy_stacks::process::{self, environment};
 
 use crate::counter::{Counts, tier_of_slot};
 use crate::{Engine, Probe};
@@ -174,7 +174,7 @@ impl CpuTracer {
                 payloads.iter().flat_map(|payload| samples(payload, &mut frames)).collect();
             let facts = Facts {
                 kind: Kind::Trace,
-                name: process::program_name(),
+                name: stackspy_process::program_name(),
                 extent: Extent::Process,
                 build: Some(Build::CURRENT),
                 notes: self.0.0.state().notes.clone(),

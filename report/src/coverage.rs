@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use stackspy_process::unrecorded;
+
 use crate::model::Recording;
 use crate::settings::Presentation;
 use crate::text::{self, Number, Page, Row, Table, escape};
-use crate::{Metric, Tag, unrecorded};
+use crate::{Metric, Tag};
 
 /// Which lines and functions of each source ran. It prints as a summary per source.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use stackspy_process::unrecorded;
+
 use crate::settings::Presentation;
 use crate::text::{self, Page};
-use crate::{Context, Label, StackTraceEntry, path, unrecorded};
+use crate::{Context, Label, StackTraceEntry, path};
 
 /// What identifies a site across builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,9 +17,9 @@ mod rows;
 mod tag;
 
 #[doc(hidden)]
-pub mod environment;
+pub mod delivery;
 #[doc(hidden)]
-pub mod gate;
+pub mod environment;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
@@ -28,6 +28,8 @@ pub mod path;
 pub mod selection;
 #[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod startup;
 #[doc(hidden)]
 pub mod text;
 
@@ -43,7 +45,6 @@ pub use filter::SourceFilter;
 #[doc(hidden)]
 pub use frame::{CodeAddress, FrameData, ModuleInfo, Origin};
 pub use frame::{SourceSection, StackTraceEntry};
-pub use gate::unrecorded;
 pub use label::Label;
 pub use metric::Metric;
 #[doc(hidden)]
@@ -51,4 +52,5 @@ pub use metric::Values;
 pub use profile::Profile;
 pub use rows::ProfileRow;
 pub use settings::{Limit, View};
+pub use stackspy_process::unrecorded;
 pub use tag::Tag;

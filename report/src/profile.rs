@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::gate::Quiet;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
+
 use crate::model::Recording;
 use crate::{
     Context, Coverage, FileError, Format, Metric, ProfileRow, Site, Values, context, export, rows,
-    text, unrecorded,
+    text,
 };
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.

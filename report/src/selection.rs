@@ -61,7 +61,7 @@ fn matches_any(prefixes: &[String], path: &str) -> bool {
 pub fn is_profiler(path: &str) -> bool {
     let root = path.split("::").next().unwrap_or_default();
     matches!(root.strip_prefix("stackspy"), Some(rest)
-        if matches!(rest, "" | "_alloc_spy" | "_probe" | "_report" | "_sampler" | "_stacks"))
+        if matches!(rest, "" | "_alloc_spy" | "_probe" | "_process" | "_report" | "_sampler" | "_stacks"))
 }
 
 /// The path that prefixes are matched against. With `line-tables-only`, an inlined frame has

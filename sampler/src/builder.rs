@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 use stackspy_report::environment::Instrument;
-use stackspy_report::gate::Quiet;
 use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
 use stackspy_report::selection::Selection;
 use stackspy_report::settings::Presentation;
-use stackspy_report::{presentation_methods, selection_methods, unrecorded};
-use stackspy_stacks::output;
-use stackspy_stacks::process::{self, environment};
+use stackspy_report::startup::environment;
+use stackspy_report::{delivery, presentation_methods, selection_methods};
 
 use crate::CpuSampler;
 
@@ -172,7 +172,7 @@ impl CpuSamplerBuilder {
         unrecorded(|| {
             let started = self.settings.plan().and_then(|plan| CpuSampler::start(plan, true));
             started
-                .map_err(|error| output::warn(&error.to_string()))
+                .map_err(|error| delivery::warn(&error.to_string()))
                 .unwrap_or_else(|()| CpuSampler::inert())
         })
     }
@@ -191,7 +191,7 @@ impl Settings {
         }
         let facts = Facts {
             kind: if self.clock == Some(Clock::Wall) { Kind::Wall } else { Kind::Cpu },
-            name: self.name.clone().unwrap_or_else(process::program_name),
+            name: self.name.clone().unwrap_or_else(stackspy_process::program_name),
             extent: self.extent.unwrap_or(Extent::AllThreads),
             build: Some(Build::CURRENT),
             ..Facts::default()

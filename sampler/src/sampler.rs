@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use stackspy_report::gate::Quiet;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 use stackspy_report::model::{Facts, Kind, Recording};
-use stackspy_report::{Profile, StackTraceEntry, unrecorded};
+use stackspy_report::{Profile, StackTraceEntry, delivery};
 use stackspy_stacks::guest::DetailRequest;
-use stackspy_stacks::output;
 
 use crate::builder::Plan;
 use crate::platform::Sampling;
@@ -111,7 +111,7 @@ impl CpuSampler {
             let active = self.active.take()?;
             let recording = active.sampling.snapshot()?;
             if active.prints {
-                output::deliver(&recording);
+                delivery::deliver(&recording);
             }
             Some(recording)
         })

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use stackspy_alloc_spy::AllocationTotals;
 use stackspy_probe::{Compilations, Engine};
+use stackspy_process::gate::Quiet;
+use stackspy_process::{os, unrecorded};
+use stackspy_report::FileError;
 use stackspy_report::environment::Instrument;
-use stackspy_report::gate::Quiet;
+use stackspy_report::startup::environment;
 use stackspy_report::text::hand_over;
-use stackspy_report::{FileError, unrecorded};
-use stackspy_stacks::os;
-use stackspy_stacks::process::environment;
 
 /// What one repetition took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

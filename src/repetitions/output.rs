@@ -4,10 +4,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use stackspy_report::startup::environment;
 use stackspy_report::text::{Number, Page, Row, Table};
-use stackspy_report::{FileError, Format, write_whole};
-use stackspy_stacks::output;
-use stackspy_stacks::process::environment;
+use stackspy_report::{FileError, Format, delivery, write_whole};
 
 use super::{Repetition, RepetitionRecorder};
 
@@ -50,8 +49,8 @@ pub(super) fn save(recorder: &RepetitionRecorder, path: &Path) -> Result<(), Fil
 
 pub(super) fn deliver(recorder: &RepetitionRecorder) {
     let write = |format, out: &mut dyn Write| write(recorder, format, out);
-    if !output::write_outputs("repetitions", Some(&recorder.name), suits, write) {
-        output::print(&(summary(recorder) + "\n"));
+    if !delivery::write_outputs("repetitions", Some(&recorder.name), suits, write) {
+        delivery::print(&(summary(recorder) + "\n"));
     }
 }
 

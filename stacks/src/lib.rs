@@ -1,4 +1,4 @@
-//! Captures and names stacks for stackspy, and holds what its instruments share about the process.
+//! Captures and names stacks for stackspy.
 //!
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 
@@ -8,12 +8,6 @@ mod raw_frame;
 pub mod guest;
 #[doc(hidden)]
 pub mod naming;
-#[doc(hidden)]
-pub mod os;
-#[doc(hidden)]
-pub mod output;
-#[doc(hidden)]
-pub mod process;
 
 #[doc(hidden)]
 #[cfg(all(

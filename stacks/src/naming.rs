@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::sync::MutexGuard;
 
 use hashbrown::HashMap;
+use stackspy_process::ProcessLock;
 use stackspy_report::environment::Patterns;
 use stackspy_report::model::{FrameId, FrameTable};
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, path, selection};
 
 use crate::guest::placement::{self, Supplied};
 use crate::native::Symbols;
-use crate::process::ProcessLock;
 use crate::raw_frame::Decoded;
 use crate::{Mark, RawFrame};
 
@@ -18,7 +18,7 @@ static SYMBOLS: ProcessLock<Symbols> = ProcessLock::new();
 
 /// Gives back the memory of the debug info that reports have read. A later report reads it anew.
 pub fn release_symbols() {
-    stackspy_report::unrecorded(|| SYMBOLS.lock().release());
+    stackspy_process::unrecorded(|| SYMBOLS.lock().release());
 }
 
 /// The frames at one captured address, inlined ones first.
@@ -202,7 +202,7 @@ fn is_our_source(frame: &FrameData) -> bool {
         return false;
     };
     !frame.name.contains("::")
-        && ["alloc-spy", "probe", "report", "sampler", "stacks"]
+        && ["alloc-spy", "probe", "process", "report", "sampler", "stacks"]
             .iter()
             .any(|package| section.source().contains(&format!("{checkout}{package}/src/")))
 }

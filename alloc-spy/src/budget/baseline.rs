@@ -4,10 +4,10 @@ use std::io::ErrorKind;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 
+use stackspy_report::delivery;
 use stackspy_report::model::Build;
+use stackspy_report::startup::environment;
 use stackspy_report::text::escape;
-use stackspy_stacks::output;
-use stackspy_stacks::process::environment;
 
 use super::failure::{self, Bound, Excess};
 use super::record::Record;
@@ -40,7 +40,7 @@ pub(super) fn check(
     let shown = escape(&path.to_string_lossy());
     if environment().update {
         Record::of(report).write(&path).map_err(|error| error.to_string())?;
-        output::warn(&format!("wrote {shown}"));
+        delivery::warn(&format!("wrote {shown}"));
         return Ok(());
     }
     let baseline = Record::read(&path).map_err(|error| match error.kind() {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
+use stackspy_process::ProcessLock;
 use stackspy_report::Metric;
-use stackspy_stacks::process::{self, ProcessLock};
 
 use super::record::Record;
 use crate::AllocReport;
@@ -30,7 +30,7 @@ impl History {
             *ROUNDS.lock().entry(check).and_modify(|n| *n = n.saturating_add(1)).or_default();
         let program = (round < MOST_ROUNDS).then(std::env::current_exe).and_then(Result::ok);
         Self(program.map(|program| {
-            let file = format!("{}-{check:016x}-{round}.toml", process::program_name());
+            let file = format!("{}-{check:016x}-{round}.toml", stackspy_process::program_name());
             program.with_file_name("stackspy-history").join(file)
         }))
     }

@@ -8,9 +8,9 @@ mod record;
 use std::fmt;
 use std::panic::Location;
 
-use stackspy_report::gate::Quiet;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 use stackspy_report::model::Extent;
-use stackspy_report::unrecorded;
 
 use self::failure::{Bound, Excess};
 use self::history::History;

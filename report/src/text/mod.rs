@@ -11,6 +11,11 @@ mod weights;
 
 use std::fmt;
 
+use stackspy_process::unrecorded;
+
+use crate::View;
+use crate::model::Recording;
+
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
 pub(crate) use fit::function_place;
@@ -18,9 +23,6 @@ pub(crate) use heading::summary;
 pub use number::Number;
 pub use page::Page;
 pub use table::{Row, Table};
-
-use crate::model::Recording;
-use crate::{View, unrecorded};
 
 /// The whole report.
 pub fn render(recording: &Recording, colour: bool) -> String {

@@ -17,11 +17,11 @@ mod weights;
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use stackspy_process::threads::OwnThread;
+use stackspy_process::{Generation, lock};
 use stackspy_report::model::Recording;
-use stackspy_stacks::process::{Generation, lock};
 
 use self::collector::Collector;
-use self::threads::OwnThread;
 use crate::builder::Plan;
 use crate::{SamplerError, ThreadStack};
 

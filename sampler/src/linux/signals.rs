@@ -4,12 +4,11 @@
 //! ignored by default: one that is still pending after `exec` does not kill the new program.
 
 use std::ffi::{c_int, c_void};
-use std::io;
 use std::mem::{transmute, zeroed};
-use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{io, ptr};
 
-use stackspy_stacks::process::ProcessLock;
+use stackspy_process::ProcessLock;
 
 use super::handler;
 use super::routes::Token;

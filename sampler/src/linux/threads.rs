@@ -1,17 +1,7 @@
-//! The threads of the process, their clocks, and the one that is ours.
-//! The functions that take no lock and no path run in the signal handler.
+//! The threads of the process, and their clocks.
+//! The functions that take no path run in the signal handler.
 
-use std::ffi::c_void;
-use std::io;
-use std::mem::MaybeUninit;
-use std::ptr;
-use std::sync::mpsc;
-
-use hashbrown::HashSet;
-use stackspy_report::gate;
-use stackspy_stacks::process::ProcessLock;
-
-pub(super) type ThreadId = libc::pid_t;
+pub(super) use stackspy_process::threads::{ThreadId, current, list};
 
 /// The system's name of a thread, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,14 +22,6 @@ impl ThreadName {
         String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
             .into_owned()
     }
-}
-
-/// From the thread's clock id, which libc makes without a system call.
-pub(super) fn current() -> ThreadId {
-    let mut clock = 0;
-    // SAFETY: The thread is this one, and the call only reads its control block.
-    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
-    !(clock >> 3)
 }
 
 pub(super) fn main_thread() -> ThreadId {
@@ -80,75 +62,8 @@ pub(super) fn kernel_ticks(thread: ThreadId) -> u64 {
     all.unwrap_or(0).saturating_sub(user.unwrap_or(0))
 }
 
-static OWN_THREADS: ProcessLock<HashSet<ThreadId>> = ProcessLock::new();
-
-/// The threads of the process, without the samplers' own.
-pub(super) fn list() -> io::Result<Vec<ThreadId>> {
-    let own = OWN_THREADS.lock();
-    let tasks = std::fs::read_dir("/proc/self/task")?;
-    let ids = tasks.filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok());
-    Ok(ids.filter(|id| !own.contains(id)).collect())
-}
-
 /// `None` if the thread has ended.
 pub(super) fn name_of(thread: ThreadId) -> Option<String> {
     let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
     Some(String::from_utf8_lossy(&name).trim_end().to_owned())
-}
-
-/// A thread that takes none of the host's signals and whose allocations never count. It is no
-/// `std::thread`, because those allocate before their closure runs.
-pub(super) struct OwnThread {
-    pub(super) id: ThreadId,
-    handle: usize,
-}
-
-type Work = Box<dyn FnOnce() + Send>;
-
-impl OwnThread {
-    pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        extern "C" fn run(work: *mut c_void) -> *mut c_void {
-            // For good, so that thread-local destructors are covered too.
-            std::mem::forget(gate::pause());
-            // SAFETY: `spawn` gave up the box, and the name is a C string.
-            let work = unsafe {
-                libc::prctl(libc::PR_SET_NAME, c"stackspy".as_ptr());
-                Box::from_raw(work.cast::<Work>())
-            };
-            // A panic ends sampling, and not the program.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            ptr::null_mut()
-        }
-        let (tell, told) = mpsc::sync_channel(1);
-        let work: *mut Work = Box::into_raw(Box::new(Box::new(move || {
-            let _ = tell.send(current());
-            work();
-        })));
-        // Held until the thread is listed, so that no other sampler takes it for the host's.
-        let mut own = OWN_THREADS.lock();
-        let [mut all, mut before] = [MaybeUninit::uninit(); 2];
-        let mut handle = MaybeUninit::uninit();
-        // SAFETY: Each value is filled before it is read. The box goes to the thread, or is taken
-        // back if there is none.
-        let handle = unsafe {
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-            let error = libc::pthread_create(handle.as_mut_ptr(), ptr::null(), run, work.cast());
-            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-            if error != 0 {
-                drop(Box::from_raw(work));
-                return Err(io::Error::from_raw_os_error(error));
-            }
-            handle.assume_init() as usize
-        };
-        let id = told.recv().map_err(io::Error::other)?;
-        own.insert(id);
-        Ok(Self { id, handle })
-    }
-
-    pub(super) fn join(self) {
-        // SAFETY: The thread is joinable, and `self` is consumed.
-        unsafe { libc::pthread_join(self.handle as libc::pthread_t, ptr::null_mut()) };
-        OWN_THREADS.lock().remove(&self.id);
-    }
 }

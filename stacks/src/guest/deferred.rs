@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use once_cell::race::OnceBox;
-use stackspy_report::{gate, unrecorded};
+use stackspy_process::{gate, unrecorded};
 
 use super::GuestFrame;
 use super::thread::{Thread, this_thread};

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use hashbrown::HashSet;
-use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag, unrecorded};
+use stackspy_process::{ProcessLock, unrecorded};
+use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
 
 use crate::RawFrame;
-use crate::process::ProcessLock;
 use crate::raw_frame::Decoded;
 
 /// What a guest frame's word points to. It is never freed, so names outlive their VM.

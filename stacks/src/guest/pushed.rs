@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
-use stackspy_report::gate::Quiet;
-use stackspy_report::unrecorded;
+use stackspy_process::gate::Quiet;
+use stackspy_process::unrecorded;
 
 use super::GuestFrame;
 use super::thread::{Entry, this_thread};

@@ -8,11 +8,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
-use stackspy_report::gate;
+use stackspy_process::gate;
+use stackspy_process::os::{ThreadExit, ThreadSlot};
 
 use super::deferred::Runtime;
 use crate::RawFrame;
-use crate::os::{ThreadExit, ThreadSlot};
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {

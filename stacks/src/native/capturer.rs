@@ -5,12 +5,12 @@ use std::mem::{MaybeUninit, offset_of};
 use std::ops::Range;
 
 use hashbrown::HashMap;
+use stackspy_process::os::KeepErrno;
 
 use super::rules::{Place, Rules};
 use super::shapes::{MOST_REACH, Miss, Shapes, Step};
 use super::walk::{self, End, KnownStack, Registers, Walker, Word};
 use super::{modules, symbols};
-use crate::os::KeepErrno;
 use crate::{Depth, Mark, NativeStack, RawFrame, fallback};
 
 /// The stack that a walk may use, with a margin. It is largest when unoptimised.

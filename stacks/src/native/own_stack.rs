@@ -7,9 +7,10 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_process::os::ThreadSlot;
+
 use super::cpu;
 use super::walk::KnownStack;
-use crate::os::ThreadSlot;
 
 const PAGE: usize = 4096;
 const LARGEST_STACK: usize = 1 << 30;

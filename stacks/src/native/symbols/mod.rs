@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use once_cell::race::OnceBox;
+use stackspy_process::ProcessLock;
 use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin, path};
 
 use self::dwarf::{DebugInfo, Function};
@@ -16,7 +17,6 @@ use super::modules::{self, Module};
 use super::rules;
 use crate::RawFrame;
 use crate::naming::origin_of;
-use crate::process::ProcessLock;
 use crate::raw_frame::Decoded;
 
 /// The index and symbols of the module that stackspy is linked into, where the Rust code is.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 /// Whether the program runs with rights that its caller lacks, as a setuid one does.
-pub(crate) fn is_privileged() -> bool {
+pub fn is_privileged() -> bool {
     // SAFETY: Reads a value that the kernel gave the process at its start.
     #[cfg(target_os = "linux")]
     return unsafe { libc::getauxval(libc::AT_SECURE) != 0 };
@@ -39,7 +39,7 @@ pub fn after_fork_in_child(function: extern "C" fn()) {
 
 /// Writes all of `bytes` to descriptor 2, or as much as it takes. A closed pipe does not kill
 /// the program, even if it has restored the default for `SIGPIPE`.
-pub(crate) fn write_stderr(mut bytes: &[u8]) {
+pub fn write_stderr(mut bytes: &[u8]) {
     let (mut pipe, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: Each set is initialised before it is read, and `bytes` is valid for its length.
     unsafe {
@@ -139,26 +139,29 @@ impl ThreadExit {
 }
 
 /// A word for each thread that a signal handler may read. It starts as 0.
-pub(crate) struct ThreadSlot(Key);
+pub struct ThreadSlot(Key);
 
 impl ThreadSlot {
-    pub(crate) const fn new() -> Self {
+    /// A slot that is not prepared yet.
+    #[expect(clippy::new_without_default, reason = "only for statics")]
+    pub const fn new() -> Self {
         Self(Key(AtomicUsize::new(0)))
     }
 
     /// Until this is called, nothing is stored.
-    pub(crate) fn prepare(&self) {
+    pub fn prepare(&self) {
         self.0.get_or_create(None);
     }
 
+    /// This thread's word.
     #[inline]
-    pub(crate) fn get(&self) -> usize {
+    pub fn get(&self) -> usize {
         // SAFETY: The key exists, and the call only reads the thread's control block.
         self.0.get().map_or(0, |key| unsafe { libc::pthread_getspecific(key) } as usize)
     }
 
     /// From a handler, the word is stored only if that needs no allocation.
-    pub(crate) fn set(&self, word: usize, is_in_handler: bool) {
+    pub fn set(&self, word: usize, is_in_handler: bool) {
         /// glibc keeps this many keys in the thread's control block.
         const BUILT_IN_KEYS: libc::pthread_key_t = 32;
         if let Some(key) = self.0.get().filter(|&key| !is_in_handler || key < BUILT_IN_KEYS) {

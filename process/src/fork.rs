@@ -1,63 +1,10 @@
-//! State that belongs to the process: its settings, and locks that survive `fork`.
+//! Tells a process from its forked children, and has locks that survive `fork`.
 //! The locks are taken in the allocator hook too.
 
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
 
-use once_cell::race::OnceBox;
-use stackspy_report::environment::Environment;
-use stackspy_report::unrecorded;
-
-use crate::{os, output};
-
-/// The environment's settings, and when they were read.
-struct Start {
-    environment: Environment,
-    at: SystemTime,
-}
-
-fn start() -> &'static Start {
-    // Racing, not blocking: a child forked in the middle of this must not wait for a lost thread.
-    static START: OnceBox<Start> = OnceBox::new();
-    static COMPLAINED: AtomicBool = AtomicBool::new(false);
-    START.get().unwrap_or_else(|| {
-        unrecorded(|| {
-            let variables = std::env::vars_os().filter(|_| !os::is_privileged());
-            let (environment, complaints) = Environment::parse(variables);
-            if !COMPLAINED.swap(true, Ordering::Relaxed) {
-                complaints.iter().for_each(|complaint| output::warn(complaint));
-            }
-            START.get_or_init(|| Box::new(Start { environment, at: SystemTime::now() }))
-        })
-    })
-}
-
-/// The environment's settings, read once. A setuid program has the defaults.
-pub fn environment() -> &'static Environment {
-    &start().environment
-}
-
-pub(crate) fn started() -> SystemTime {
-    start().at
-}
-
-/// The program's file name without the hash that Cargo gives test binaries.
-pub fn program_name() -> String {
-    let path = std::env::current_exe().unwrap_or_default();
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let is_hash = |text: &str| text.len() == 16 && u64::from_str_radix(text, 16).is_ok();
-    let hashed = name.rsplit_once('-').filter(|&(_, hash)| is_hash(hash));
-    hashed.map_or(&*name, |(stem, _)| stem).to_owned()
-}
-
-/// The name of this thread, which under `cargo test` is the test's. Not for a thread that is
-/// past its thread-local destructors.
-pub fn thread_name() -> String {
-    let thread = std::thread::current();
-    // Before `main`, the standard library does not know yet which thread is the main one.
-    thread.name().unwrap_or(if os::is_main_thread() { "main" } else { "unnamed" }).to_owned()
-}
+use crate::os;
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 

@@ -1,6 +1,4 @@
 //! The per-thread switch that keeps allocations out of reports. Runs in the allocator hook.
-//!
-//! It lives in the lowest crate because printers allocate too.
 
 use std::cell::Cell;
 use std::marker::PhantomData;

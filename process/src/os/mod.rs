@@ -13,10 +13,11 @@ pub use other::*;
 #[cfg(target_os = "linux")]
 mod ancestry;
 #[cfg(target_os = "linux")]
-pub(crate) use ancestry::run_began;
+pub use ancestry::run_began;
 
+/// Not known here.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn run_began() -> Option<std::time::SystemTime> {
+pub fn run_began() -> Option<std::time::SystemTime> {
     None
 }
 
@@ -42,7 +43,6 @@ pub fn context_switches() -> Option<u64> {
 }
 
 /// Runs `$function` before `main`, or when the library that holds it is loaded.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! before_main {
     ($function:path) => {

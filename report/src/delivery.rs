@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use stackspy_report::model::{Extent, Recording};
-use stackspy_report::{Format, gate, text, write_unclaimed};
+use stackspy_process::{ProcessLock, gate, os};
 
-use crate::os;
-use crate::process::{self, ProcessLock, environment};
+use crate::model::{Extent, Recording};
+use crate::startup::{self, environment};
+use crate::{Format, text, write_unclaimed};
 
 /// Writes to stderr in one piece, past libtest's capture and without std's lock, which the host
 /// may hold for good.
@@ -50,7 +50,7 @@ pub fn write_outputs(
     let mut any_written = false;
     for pattern in &environment().outputs {
         let Some(format) = Format::of(pattern).filter(|&format| suits(format)) else { continue };
-        let run_began = os::run_began().unwrap_or_else(process::started);
+        let run_began = os::run_began().unwrap_or_else(startup::started);
         match write_unclaimed(&file_name(pattern, kind, scope), run_began, |out| write(format, out))
         {
             Ok(path) => {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 /// The start of the oldest unbroken ancestor that was started with `STACKSPY_OUTPUT`. Files
 /// written since then belong to this run, and older ones may be replaced.
-pub(crate) fn run_began() -> Option<SystemTime> {
+pub fn run_began() -> Option<SystemTime> {
     let mut process = std::os::unix::process::parent_id();
     let mut start_ticks = None;
     while let Some((parent, ticks)) = member_of_run(process) {

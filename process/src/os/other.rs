@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::io::Write;
 
-pub(crate) fn is_privileged() -> bool {
+/// There are no setuid programs here.
+pub fn is_privileged() -> bool {
     false
 }
 
@@ -20,7 +21,8 @@ pub fn thread_cpu_time() -> Option<std::time::Duration> {
 /// There is no `fork` here.
 pub fn after_fork_in_child(_: extern "C" fn()) {}
 
-pub(crate) fn write_stderr(bytes: &[u8]) {
+/// Writes to stderr.
+pub fn write_stderr(bytes: &[u8]) {
     // There is nowhere left to report a failure to.
     let _ = std::io::stderr().write_all(bytes);
 }
@@ -52,20 +54,25 @@ impl ThreadExit {
 }
 
 /// There are no signal handlers here that would read it.
-pub(crate) struct ThreadSlot;
+pub struct ThreadSlot;
 
 impl ThreadSlot {
-    pub(crate) const fn new() -> Self {
+    /// A slot that is not prepared yet.
+    #[expect(clippy::new_without_default, reason = "only for statics")]
+    pub const fn new() -> Self {
         Self
     }
 
-    pub(crate) fn prepare(&self) {}
+    /// Does nothing.
+    pub fn prepare(&self) {}
 
-    pub(crate) fn get(&self) -> usize {
+    /// Always 0.
+    pub fn get(&self) -> usize {
         0
     }
 
-    pub(crate) fn set(&self, _: usize, _: bool) {}
+    /// Does nothing.
+    pub fn set(&self, _: usize, _: bool) {}
 }
 
 /// Nothing that the hook calls here sets `errno`.

@@ -1,0 +1,15 @@
+//! What stackspy's instruments share about the process: the gate that keeps their own allocations
+//! out of reports, calls of the operating system, forks, exit, and their own threads.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+
+mod fork;
+pub mod gate;
+mod names;
+pub mod os;
+#[cfg(target_os = "linux")]
+pub mod threads;
+
+pub use fork::{Generation, ProcessLock, lock};
+pub use gate::unrecorded;
+pub use names::{program_name, thread_name};

@@ -1,0 +1,41 @@
+//! The settings that this process was started with.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use once_cell::race::OnceBox;
+use stackspy_process::{os, unrecorded};
+
+use crate::delivery;
+use crate::environment::Environment;
+
+/// The environment's settings, and when they were read.
+struct Start {
+    environment: Environment,
+    at: SystemTime,
+}
+
+fn start() -> &'static Start {
+    // Racing, not blocking: a child forked in the middle of this must not wait for a lost thread.
+    static START: OnceBox<Start> = OnceBox::new();
+    static COMPLAINED: AtomicBool = AtomicBool::new(false);
+    START.get().unwrap_or_else(|| {
+        unrecorded(|| {
+            let variables = std::env::vars_os().filter(|_| !os::is_privileged());
+            let (environment, complaints) = Environment::parse(variables);
+            if !COMPLAINED.swap(true, Ordering::Relaxed) {
+                complaints.iter().for_each(|complaint| delivery::warn(complaint));
+            }
+            START.get_or_init(|| Box::new(Start { environment, at: SystemTime::now() }))
+        })
+    })
+}
+
+/// The environment's settings, read once. A setuid program has the defaults.
+pub fn environment() -> &'static Environment {
+    &start().environment
+}
+
+pub(crate) fn started() -> SystemTime {
+    start().at
+}
