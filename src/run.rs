@@ -6,8 +6,8 @@ use stackspy_alloc_spy::ProcessAllocations;
 use stackspy_probe::{CpuTracer, Engine};
 use stackspy_process::gate::{self, Gate};
 use stackspy_process::{ProcessLock, os};
-use stackspy_report::environment::Instrument;
-use stackspy_report::startup::environment;
+use stackspy_report::settings::environment::Instrument;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::{Format, Tag, delivery};
 use stackspy_sampler::{Clock, CpuSampler};
 

@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 
-use stackspy_report::selection::Selection;
+use stackspy_report::settings::selection::Selection;
 use stackspy_stacks::native::{self, Capturer, Registers, modules};
 use stackspy_stacks::{Depth, RawFrame};
 use stackspy_workloads::Workload;

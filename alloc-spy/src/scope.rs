@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use stackspy_process::{Generation, ProcessLock, gate, lock, os};
 use stackspy_report::model::{Build, Extent, Facts, Kind};
-use stackspy_report::selection::DEFAULT_CONTEXT_SIZE;
+use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View};
 use stackspy_stacks::{Depth, RawFrame, guest, native};
 

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackspy_report::model::Recording;
+use stackspy_report::model::{Recording, path};
 use stackspy_report::text::{Number, Page, Row, Table};
-use stackspy_report::{Metric, Profile, StackTraceEntry, path};
+use stackspy_report::{Metric, Profile, StackTraceEntry};
 
 pub struct Comparison {
     pub text: String,

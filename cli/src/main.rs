@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use stackspy_report::environment::Environment;
 use stackspy_report::model::Recording;
+use stackspy_report::settings::environment::Environment;
 use stackspy_report::{Merger, Profile, text};
 
 use crate::options::Options;

@@ -2,10 +2,10 @@
 
 use std::error::Error;
 
-use stackspy_report::environment::{self, Environment};
 use stackspy_report::model::Recording;
-use stackspy_report::selection::Selection;
 use stackspy_report::settings::Presentation;
+use stackspy_report::settings::environment::{self, Environment};
+use stackspy_report::settings::selection::Selection;
 use stackspy_report::{Limit, Metric, View};
 
 /// They win over the `STACKSPY_*` variables, and those over the settings in the file.

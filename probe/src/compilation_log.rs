@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stackspy_process::gate::Quiet;
 use stackspy_process::unrecorded;
-use stackspy_report::startup::environment;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::text::{Number, Page, hand_over};
 
 /// What happened to a compilation.

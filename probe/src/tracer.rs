@@ -5,7 +5,7 @@ use std::fmt;
 
 use stackspy_process::unrecorded;
 use stackspy_report::model::{Build, Extent, Facts, FrameTable, Kind, Recording, Sample};
-use stackspy_report::startup::environment;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::{
     Coverage, FrameData, Metric, Origin, Profile, SourceFilter, SourceSection, StackTraceEntry, Tag,
 };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stackspy_process::{ProcessLock, gate, os};
 
 use crate::model::{Extent, Recording};
-use crate::startup::{self, environment};
+use crate::settings::startup::{self, environment};
 use crate::{Format, text, write_unclaimed};
 
 /// Writes to stderr in one piece, past libtest's capture and without std's lock, which the host

@@ -3,54 +3,26 @@
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 #![forbid(unsafe_code)]
 
-mod context;
-mod coverage;
-mod diff;
-mod export;
-mod filter;
-mod frame;
-mod idiom;
-mod label;
-mod metric;
-mod profile;
-mod rows;
-mod tag;
-
-#[doc(hidden)]
 pub mod delivery;
-#[doc(hidden)]
-pub mod environment;
-#[doc(hidden)]
+mod formats;
 pub mod model;
-#[doc(hidden)]
-pub mod path;
-#[doc(hidden)]
-pub mod selection;
-#[doc(hidden)]
+mod profile;
 pub mod settings;
-#[doc(hidden)]
-pub mod startup;
-#[doc(hidden)]
 pub mod text;
+mod views;
 
-pub use context::{Context, Site};
-pub use coverage::{Coverage, SourceCoverage};
-pub use diff::{Change, Diff};
-#[doc(hidden)]
-pub use diff::{Entry, EntryKey, Tally};
-pub use export::FileError;
-#[doc(hidden)]
-pub use export::{Format, Merger, write_unclaimed, write_whole};
-pub use filter::SourceFilter;
-#[doc(hidden)]
-pub use frame::{CodeAddress, FrameData, ModuleInfo, Origin};
-pub use frame::{SourceSection, StackTraceEntry};
-pub use label::Label;
-pub use metric::Metric;
-#[doc(hidden)]
-pub use metric::Values;
+pub use formats::{FileError, Format, Merger, write_unclaimed, write_whole};
+pub use model::frame::{
+    CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, StackTraceEntry,
+};
+pub use model::metric::{Metric, Values};
+pub use model::tag::Tag;
 pub use profile::Profile;
-pub use rows::ProfileRow;
+pub use settings::filter::SourceFilter;
 pub use settings::{Limit, View};
 pub use stackspy_process::unrecorded;
-pub use tag::Tag;
+pub use views::context::{Context, Site};
+pub use views::coverage::{Coverage, SourceCoverage};
+pub use views::diff::{Change, Diff, Entry, EntryKey, Tally};
+pub use views::label::Label;
+pub use views::rows::ProfileRow;

@@ -7,9 +7,9 @@ use stackspy_process::gate::Quiet;
 use stackspy_process::unrecorded;
 
 use crate::model::Recording;
+use crate::views::{context, rows};
 use crate::{
-    Context, Coverage, FileError, Format, Metric, ProfileRow, Site, Values, context, export, rows,
-    text,
+    Context, Coverage, FileError, Format, Metric, ProfileRow, Site, Values, formats, text,
 };
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
@@ -83,12 +83,12 @@ impl Profile {
     /// Writes the profile in the format that the extension names. The file is written whole or
     /// not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        unrecorded(|| export::save(&self.recording, path.as_ref()))
+        unrecorded(|| formats::save(&self.recording, path.as_ref()))
     }
 
     /// Reads a saved `.json` profile, or the folded stacks of any tool.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        unrecorded(|| export::load(path.as_ref()).map(Self::new))
+        unrecorded(|| formats::load(path.as_ref()).map(Self::new))
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.

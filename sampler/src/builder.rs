@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use stackspy_process::gate::Quiet;
 use stackspy_process::unrecorded;
-use stackspy_report::environment::Instrument;
 use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
-use stackspy_report::selection::Selection;
 use stackspy_report::settings::Presentation;
-use stackspy_report::startup::environment;
+use stackspy_report::settings::environment::Instrument;
+use stackspy_report::settings::selection::Selection;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::{delivery, presentation_methods, selection_methods};
 
 use crate::CpuSampler;

@@ -12,8 +12,8 @@ use stackspy_probe::{Compilations, Engine};
 use stackspy_process::gate::Quiet;
 use stackspy_process::{os, unrecorded};
 use stackspy_report::FileError;
-use stackspy_report::environment::Instrument;
-use stackspy_report::startup::environment;
+use stackspy_report::settings::environment::Instrument;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::text::hand_over;
 
 /// What one repetition took.

@@ -5,9 +5,10 @@ use std::sync::MutexGuard;
 
 use hashbrown::HashMap;
 use stackspy_process::ProcessLock;
-use stackspy_report::environment::Patterns;
-use stackspy_report::model::{FrameId, FrameTable};
-use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, path, selection};
+use stackspy_report::model::{FrameId, FrameTable, path};
+use stackspy_report::settings::environment::Patterns;
+use stackspy_report::settings::selection;
+use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
 
 use crate::guest::placement::{self, Supplied};
 use crate::native::Symbols;

@@ -1,6 +1,6 @@
 //! Frames as they are captured: one word each. Runs in the signal handler and the allocator hook.
 
-use stackspy_report::selection::Selection;
+use stackspy_report::settings::selection::Selection;
 use stackspy_report::{FrameData, Limit};
 
 use crate::guest::Interned;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use stackspy_report::delivery;
 use stackspy_report::model::Build;
-use stackspy_report::startup::environment;
+use stackspy_report::settings::startup::environment;
 use stackspy_report::text::escape;
 
 use super::failure::{self, Bound, Excess};

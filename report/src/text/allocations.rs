@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
-use crate::context::{self, Context, Site};
 use crate::model::{Extent, Kind, Recording};
+use crate::views::context::{self, Context, Site};
 use crate::{Metric, StackTraceEntry, Values, View};
 
 /// How many of the heaviest threads get a report of their own.

@@ -2,7 +2,8 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::{StackTraceEntry, path};
+use crate::StackTraceEntry;
+use crate::model::path;
 
 /// Spells out control characters and those that reorder or break lines.
 pub fn escape(text: &str) -> String {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Metric;
-use crate::metric::Unit;
+use crate::model::metric::Unit;
 
 /// A number with its unit.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use super::{Number, Page, Row, Table};
 use crate::model::{Kind, Recording};
-use crate::{Metric, ProfileRow, View, rows};
+use crate::views::rows;
+use crate::{Metric, ProfileRow, View};
 
 pub(super) fn write(page: &mut Page, recording: &Recording) {
     let settings = &recording.presentation;

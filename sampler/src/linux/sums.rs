@@ -4,8 +4,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use stackspy_report::model::{FrameId, Recording, Sample};
-use stackspy_report::{Metric, StackTraceEntry, path};
+use stackspy_report::model::{FrameId, Recording, Sample, path};
+use stackspy_report::{Metric, StackTraceEntry};
 use stackspy_stacks::naming::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use stackspy_process::{lock, unrecorded};
-use stackspy_report::environment::Patterns;
 use stackspy_report::model::FrameId;
+use stackspy_report::settings::environment::Patterns;
 use stackspy_report::{Origin, StackTraceEntry};
 
 /// Held only to push or clone. A forked child needs the contents, so it is no `ProcessLock`.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use once_cell::race::OnceBox;
 use stackspy_process::ProcessLock;
-use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin, path};
+use stackspy_report::model::path;
+use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin};
 
 use self::dwarf::{DebugInfo, Function};
 use self::table::SymbolTable;

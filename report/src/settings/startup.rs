@@ -7,7 +7,7 @@ use once_cell::race::OnceBox;
 use stackspy_process::{os, unrecorded};
 
 use crate::delivery;
-use crate::environment::Environment;
+use crate::settings::environment::Environment;
 
 /// The environment's settings, and when they were read.
 struct Start {

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::environment::{self, Patterns};
-use crate::selection::Selection;
 use crate::settings::Presentation;
+use crate::settings::environment::{self, Patterns};
+use crate::settings::selection::Selection;
 use crate::{Limit, Metric, SourceFilter, View};
 
 #[derive(Default, Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use prost::Message;
 
 use super::json::{Numbering, nanoseconds, unix_nanoseconds};
 use crate::model::{FrameId, Kind, Recording};
-use crate::selection::Selector;
 use crate::text::escape;
+use crate::views::selector::Selector;
 use crate::{Metric, ModuleInfo};
 
 /// Defines messages of pprof's `profile.proto`. Strings are indices into the profile's table.

@@ -2,13 +2,19 @@
 //!
 //! The variants of its enums are words in saved files, and must keep their names.
 
+pub(crate) mod frame;
+pub mod metric;
+pub mod path;
+pub(crate) mod tag;
+
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::selection::{Selection, Selector};
 use crate::settings::Presentation;
+use crate::settings::selection::Selection;
+use crate::views::selector::Selector;
 use crate::{FrameData, Metric, StackTraceEntry, Values};
 
 /// Which instrument made a profile.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use crate::model::{FrameId, Recording};
-use crate::selection::Selector;
+use crate::views::selector::Selector;
 use crate::{SourceSection, StackTraceEntry};
 
 /// A function in a profile's histogram, or a call in its call tree.

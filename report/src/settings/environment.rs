@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use crate::filter::Patterns;
-use crate::selection::Selection;
 use crate::settings::Presentation;
+use crate::settings::selection::Selection;
 use crate::text::escape;
 use crate::{Format, Limit, View};
+
+pub use crate::settings::filter::Patterns;
 
 /// An instrument that `STACKSPY` can switch on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::json::Numbering;
-use crate::metric::Unit;
+use crate::model::metric::Unit;
 use crate::model::{FrameId, Kind, Recording, Sample};
-use crate::selection::Selector;
 use crate::text::{self, escape};
-use crate::{Metric, Origin, rows};
+use crate::views::rows;
+use crate::views::selector::Selector;
+use crate::{Metric, Origin};
 
 #[derive(Serialize)]
 struct Data {

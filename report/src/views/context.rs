@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::idiom::{self, Call};
 use crate::model::{FrameId, Recording};
-use crate::selection::Selector;
+use crate::views::idiom::{self, Call};
+use crate::views::selector::Selector;
 use crate::{Label, Metric, Origin, StackTraceEntry, Values};
 
 /// The allocations that share what was called and the visible frames above it.

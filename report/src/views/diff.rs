@@ -6,9 +6,10 @@ use std::fmt;
 
 use stackspy_process::unrecorded;
 
+use crate::model::path;
 use crate::settings::Presentation;
 use crate::text::{self, Page};
-use crate::{Context, Label, StackTraceEntry, path};
+use crate::{Context, Label, StackTraceEntry};
 
 /// What identifies a site across builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

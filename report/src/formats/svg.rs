@@ -6,7 +6,7 @@ use crate::model::Recording;
 
 #[cfg(feature = "svg")]
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
-    use crate::metric::Unit;
+    use crate::model::metric::Unit;
 
     let mut folded = Vec::new();
     super::folded::write(recording, &mut folded)?;

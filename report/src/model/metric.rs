@@ -49,7 +49,7 @@ pub enum Metric {
 /// How a metric's numbers are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Unit {
+pub(crate) enum Unit {
     Count,
     Bytes,
     Nanoseconds,

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use super::json::Numbering;
 use super::read::DEEPEST_STACK;
-use crate::model::{Facts, FrameId, Kind, Recording, Sample};
-use crate::selection::Selector;
+use crate::model::{Facts, FrameId, Kind, Recording, Sample, path};
 use crate::text::escape;
-use crate::{FrameData, Metric, Origin, StackTraceEntry, path};
+use crate::views::selector::Selector;
+use crate::{FrameData, Metric, Origin, StackTraceEntry};
 
 /// The format has no quoting. So the separator becomes its full-width twin, and a space before a
 /// final number, which readers would take for a second weight, becomes a no-break one.

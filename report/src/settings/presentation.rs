@@ -173,7 +173,7 @@ macro_rules! presentation_methods {
     };
 }
 
-/// Defines the builder methods that choose frames, on the [`Selection`](crate::selection::Selection)
+/// Defines the builder methods that choose frames, on the [`Selection`](crate::settings::selection::Selection)
 /// in the given field.
 #[doc(hidden)]
 #[macro_export]

@@ -123,7 +123,7 @@ proptest! {
         let column = usize::from(recording.facts.kind != Kind::Trace);
         prop_assert_eq!(pprof::total(&written(Format::Pprof, &recording), column), total);
         prop_assert_eq!(html_total(&text_of(Format::Html, &recording)), total);
-        for rows in [crate::rows::histogram(&recording), crate::rows::call_tree(&recording)] {
+        for rows in [crate::views::rows::histogram(&recording), crate::views::rows::call_tree(&recording)] {
             prop_assert_eq!(rows.iter().map(|row| row.self_weight()).sum::<u64>(), total);
         }
         if cfg!(feature = "svg") {

@@ -1,0 +1,9 @@
+//! Rows computed from a recording: contexts, sites, functions, coverage and differences.
+
+pub(crate) mod context;
+pub(crate) mod coverage;
+pub(crate) mod diff;
+mod idiom;
+pub(crate) mod label;
+pub(crate) mod rows;
+pub(crate) mod selector;
