@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 
 use stackspy_report::settings::selection::Selection;
-use stackspy_stacks::native::{self, Capturer, Registers, modules};
+use stackspy_stacks::unwind::{self, Capturer, Registers, modules};
 use stackspy_stacks::{Depth, RawFrame};
 use stackspy_workloads::Workload;
 
@@ -74,7 +74,7 @@ static ALLOC: stackspy::Allocator<Comparing> = stackspy::Allocator::new(Comparin
 
 fn agrees(work: &dyn Fn()) {
     let depth = Depth::of(&Selection::default());
-    native::prepare(&depth);
+    unwind::prepare(&depth);
     let mut comparison = Comparison::default();
     comparison.whole.move_to_this_thread();
     comparison.context.move_to_this_thread();

@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use stackspy_stacks::native::Registers;
+use stackspy_stacks::unwind::Registers;
 
 use crate::hook::{self, Request};
 

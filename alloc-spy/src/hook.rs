@@ -14,7 +14,7 @@ use stackspy_process::ProcessLock;
 use stackspy_process::gate::{self, Exclusive, Gate};
 use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::native::Registers;
+use stackspy_stacks::unwind::Registers;
 
 use crate::recorder::{Recorder, Struck};
 use crate::{sampling, scope};

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use stackspy_stacks::native::Registers;
+use stackspy_stacks::unwind::Registers;
 use stackspy_stacks::{RawFrame, guest};
 
 use crate::binding::Binding;

@@ -9,7 +9,7 @@ use stackspy_process::unrecorded;
 use stackspy_report::model::{Facts, Kind, Recording, Sample};
 use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values};
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::naming::Namer;
+use stackspy_stacks::symbols::Namer;
 
 use crate::builder::Settings;
 use crate::ledger::{Ledger, Row};

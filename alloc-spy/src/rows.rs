@@ -1,6 +1,6 @@
 //! Finds the rows that the present stack adds to. Runs in the allocator hook.
 
-use stackspy_stacks::native::{Capturer, Registers};
+use stackspy_stacks::unwind::{Capturer, Registers};
 use stackspy_stacks::{Depth, RawFrame, guest};
 
 use crate::binding::{Binding, WAITING};

@@ -10,7 +10,7 @@ use stackspy_process::{Generation, ProcessLock, gate, lock, os};
 use stackspy_report::model::{Build, Extent, Facts, Kind};
 use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View};
-use stackspy_stacks::{Depth, RawFrame, guest, native};
+use stackspy_stacks::{Depth, RawFrame, guest, unwind};
 
 use crate::builder::{NotInstalled, Settings};
 use crate::hook;
@@ -129,7 +129,7 @@ impl OpenScope {
         }
         let depth =
             if settings.whole_stacks { Depth::Whole } else { Depth::of(&settings.selection) };
-        native::prepare(&depth);
+        unwind::prepare(&depth);
         if depth != Depth::Whole {
             // Files then hold contexts, and not the ragged frames that were walked beyond them.
             settings.selection.context_size.get_or_insert(DEFAULT_CONTEXT_SIZE);

@@ -2,29 +2,26 @@
 //!
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 
-mod fallback;
-mod raw_frame;
+/// Keeps the first items where the fast walker has a port, and the second ones elsewhere.
+macro_rules! if_ported {
+    ({ $($ported:item)* } else { $($other:item)* }) => {
+        $(#[cfg(all(
+            target_os = "linux",
+            any(target_arch = "x86_64", target_arch = "aarch64"),
+            not(feature = "portable")
+        ))] $ported)*
+        $(#[cfg(not(all(
+            target_os = "linux",
+            any(target_arch = "x86_64", target_arch = "aarch64"),
+            not(feature = "portable")
+        )))] $other)*
+    };
+}
 
 pub mod guest;
-#[doc(hidden)]
-pub mod naming;
+mod raw_frame;
+pub mod symbols;
+pub mod unwind;
 
-#[doc(hidden)]
-#[cfg(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-))]
-pub mod native;
-#[doc(hidden)]
-#[cfg(not(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-)))]
-#[path = "portable.rs"]
-pub mod native;
-
-pub use naming::release_symbols;
-#[doc(hidden)]
 pub use raw_frame::{Depth, Mark, NativeStack, RawFrame};
+pub use symbols::release_symbols;

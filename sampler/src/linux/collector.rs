@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
 use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
-use stackspy_stacks::native::{modules, own_stack};
+use stackspy_stacks::unwind::{modules, own_stack};
 use stackspy_stacks::{Mark, RawFrame, guest};
 
 use super::clocks::Clocks;

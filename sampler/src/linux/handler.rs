@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::os::KeepErrno;
 use stackspy_stacks::guest::{self, Merger};
-use stackspy_stacks::native::rules::{Place, Rules};
-use stackspy_stacks::native::walk::{self, End, KnownStack, Walker};
-use stackspy_stacks::native::{cpu, own_stack};
+use stackspy_stacks::unwind::rules::{Place, Rules};
+use stackspy_stacks::unwind::walk::{self, End, KnownStack, Walker};
+use stackspy_stacks::unwind::{cpu, own_stack};
 use stackspy_stacks::{Mark, RawFrame};
 
 use super::inbox::{Header, Inbox, Regular, Seat, Tools};

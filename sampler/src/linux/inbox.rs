@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::native::rules::Rules;
+use stackspy_stacks::unwind::rules::Rules;
 
 use super::routes::Source;
 use super::threads::{ThreadId, ThreadName};

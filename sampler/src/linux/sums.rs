@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use stackspy_report::model::{FrameId, Recording, Sample, path};
 use stackspy_report::{Metric, StackTraceEntry};
-use stackspy_stacks::naming::Namer;
+use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
 use super::threads::{ThreadId, ThreadName};

@@ -10,7 +10,7 @@ use stackspy_process::unrecorded;
 use super::GuestFrame;
 use super::thread::{Entry, this_thread};
 use crate::RawFrame;
-use crate::native::stack_pointer;
+use crate::unwind::stack_pointer;
 
 /// Pushes a frame on this thread's guest stack.
 ///

@@ -14,16 +14,16 @@ use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin};
 
 use self::dwarf::{DebugInfo, Function};
 use self::table::SymbolTable;
-use super::modules::{self, Module};
-use super::rules;
 use crate::RawFrame;
-use crate::naming::origin_of;
 use crate::raw_frame::Decoded;
+use crate::symbols::naming::origin_of;
+use crate::unwind::modules::{self, Module};
+use crate::unwind::rules;
 
 /// The index and symbols of the module that stackspy is linked into, where the Rust code is.
 static OWN: OnceBox<Option<(u16, SymbolTable)>> = OnceBox::new();
 
-pub(super) fn prepare_own() {
+pub(crate) fn prepare_own() {
     // Parallel tests all start at once, and one of them doing the work is enough.
     static TURN: ProcessLock<()> = ProcessLock::new();
     if OWN.get().is_none() {
@@ -36,7 +36,7 @@ pub(super) fn prepare_own() {
 }
 
 /// The demangled symbol of a frame in our own module, and whether its mangling is v0.
-pub(super) fn own_name(frame: RawFrame) -> Option<(String, bool)> {
+pub(crate) fn own_name(frame: RawFrame) -> Option<(String, bool)> {
     let (own, table) = OWN.get()?.as_ref()?;
     let Decoded::InModule { module, offset } = frame.decode() else { return None };
     let mangled = table.name(offset).filter(|_| module == *own)?;

@@ -10,8 +10,8 @@ use stackspy_report::settings::environment::Patterns;
 use stackspy_report::settings::selection;
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
 
+use super::Symbols;
 use crate::guest::placement::{self, Supplied};
-use crate::native::Symbols;
 use crate::raw_frame::Decoded;
 use crate::{Mark, RawFrame};
 
@@ -189,7 +189,7 @@ fn is_profilers_own_work(path: &str) -> bool {
         "stackspy_alloc_spy::hook",
         "stackspy_sampler",
         "stackspy_stacks::guest",
-        "stackspy_stacks::naming",
+        "stackspy_stacks::symbols",
     ]
     .iter()
     .any(|module| path::has_prefix(path, module))
@@ -198,7 +198,7 @@ fn is_profilers_own_work(path: &str) -> bool {
 /// For inlined frames that have no path, in a checkout of this project.
 fn is_our_source(frame: &FrameData) -> bool {
     let (Some(section), Some(checkout)) =
-        (&frame.section, file!().strip_suffix("stacks/src/naming.rs"))
+        (&frame.section, file!().strip_suffix("stacks/src/symbols/naming.rs"))
     else {
         return false;
     };

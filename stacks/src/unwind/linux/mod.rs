@@ -1,4 +1,4 @@
-//! The fast walker for Linux, and names from the modules' own files.
+//! The fast walker for Linux.
 //!
 //! A walk applies one cached [rule](rules) per return address. The allocator hook also remembers
 //! the shapes of the stacks that it has walked, and recognises them without walking.
@@ -9,12 +9,10 @@ pub mod modules;
 pub mod own_stack;
 pub mod rules;
 mod shapes;
-mod symbols;
 pub mod walk;
 
 pub use capturer::{Captured, Capturer};
 pub use cpu::stack_pointer;
-pub(crate) use symbols::Symbols;
 pub use walk::Registers;
 
 use crate::Depth;
@@ -23,6 +21,6 @@ use crate::Depth;
 pub fn prepare(depth: &Depth) {
     modules::prepare();
     if matches!(depth, Depth::Context(_)) {
-        symbols::prepare_own();
+        crate::symbols::elf::prepare_own();
     }
 }

@@ -4,8 +4,8 @@ use std::arch::asm;
 
 use gimli::{AArch64, Register};
 
-use crate::native::Registers;
-use crate::native::shapes::Step;
+use crate::unwind::Registers;
+use crate::unwind::linux::shapes::Step;
 
 pub(crate) const SP: Register = AArch64::SP;
 pub(crate) const FP: Register = AArch64::X29;

@@ -9,7 +9,7 @@ use object::elf::STT_FUNC;
 use object::read::elf::{ElfFile64, Sym};
 use object::{NativeEndian, Object};
 
-use crate::native::modules;
+use crate::unwind::modules;
 
 pub(super) type Elf = ElfFile64<'static, NativeEndian>;
 

@@ -7,11 +7,13 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use stackspy_process::os::KeepErrno;
 
+use super::modules;
 use super::rules::{Place, Rules};
 use super::shapes::{MOST_REACH, Miss, Shapes, Step};
 use super::walk::{self, End, KnownStack, Registers, Walker, Word};
-use super::{modules, symbols};
-use crate::{Depth, Mark, NativeStack, RawFrame, fallback};
+use crate::symbols::elf;
+use crate::unwind::fallback;
+use crate::{Depth, Mark, NativeStack, RawFrame};
 
 /// The stack that a walk may use, with a margin. It is largest when unoptimised.
 const ROOM_TO_WALK: usize = 24 << 10;
@@ -221,7 +223,7 @@ impl Walker for Recording<'_> {
         let has_room = self.stack.push(place.frame, sp - self.base) && sp < self.end;
         let Depth::Context(selection) = self.depth else { return has_room };
         let counts = self.counted.entry(place.frame).or_insert_with(|| {
-            symbols::own_name(place.frame)
+            elf::own_name(place.frame)
                 .is_some_and(|(name, is_v0)| selection.proves_counted(&name, is_v0))
         });
         self.count += usize::from(*counts);

@@ -4,8 +4,8 @@ use std::arch::asm;
 
 use gimli::{Register, X86_64};
 
-use crate::native::Registers;
-use crate::native::shapes::Step;
+use crate::unwind::Registers;
+use crate::unwind::linux::shapes::Step;
 
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;
