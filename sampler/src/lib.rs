@@ -10,15 +10,14 @@ mod sampler;
     any(target_arch = "x86_64", target_arch = "aarch64"),
     not(feature = "portable")
 ))]
-#[path = "linux/mod.rs"]
-mod platform;
+mod sampling;
 #[cfg(not(all(
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64"),
     not(feature = "portable")
 )))]
 #[path = "unsupported.rs"]
-mod platform;
+mod sampling;
 
 pub use builder::{Clock, CpuSamplerBuilder, SamplerError};
 pub use sampler::{CpuSampler, ThreadStack};

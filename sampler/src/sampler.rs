@@ -9,7 +9,7 @@ use stackspy_report::{Profile, StackTraceEntry, delivery};
 use stackspy_stacks::guest::DetailRequest;
 
 use crate::builder::Plan;
-use crate::platform::Sampling;
+use crate::sampling::Sampling;
 use crate::{CpuSamplerBuilder, SamplerError};
 
 /// Samples the stacks of running threads, native and guest frames alike.

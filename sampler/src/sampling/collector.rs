@@ -10,14 +10,15 @@ use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
 use stackspy_stacks::unwind::{modules, own_stack};
 use stackspy_stacks::{Mark, RawFrame, guest};
 
-use super::clocks::Clocks;
 use super::inbox::{Header, Inbox};
+use super::linux::clocks::Clocks;
+use super::linux::threads::{self, CpuTime, ThreadId, ThreadName};
+use super::linux::{handler, signals};
 use super::routes::{Route, Source};
 use super::sums::{Answer, Answers, Sums, Unnamed};
-use super::threads::{self, CpuTime, ThreadId, ThreadName};
+use super::system;
 use super::waiting::{self, Waiting};
 use super::weights::Accounts;
-use super::{handler, signals, system};
 use crate::SamplerError;
 use crate::builder::Plan;
 

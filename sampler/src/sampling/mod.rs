@@ -1,17 +1,13 @@
-//! The sampler on Linux.
+//! A running sampler.
 //!
-//! [`clocks`] send signals. The [`handler`] walks the interrupted stack into the [`inbox`]. A
-//! thread of ours lets the [`collector`] empty that, [`weights`] each sample, and sums the stacks.
+//! The platform's signal handler walks the interrupted stack into the [`inbox`]. A thread of ours
+//! lets the [`collector`] empty that, [`weights`] each sample, and sums the stacks.
 
-mod clocks;
 mod collector;
-mod handler;
 mod inbox;
-mod perf;
+mod linux;
 mod routes;
-mod signals;
 mod sums;
-mod threads;
 mod waiting;
 mod weights;
 

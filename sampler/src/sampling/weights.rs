@@ -8,8 +8,8 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::inbox::Header;
+use super::linux::threads::ThreadId;
 use super::routes::Source;
-use super::threads::ThreadId;
 
 /// Stands for a clock that was not read. A perf event then takes its whole period.
 pub(super) const UNREAD: u64 = u64::MAX;

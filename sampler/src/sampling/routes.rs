@@ -13,7 +13,7 @@ use super::inbox::Inbox;
 /// What made a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub(super) enum Source {
+pub(crate) enum Source {
     /// A perf event's period ended in user mode.
     Perf,
     /// The scheduler ticked. Beside perf events, it counts only if the thread was in the kernel.
@@ -37,7 +37,7 @@ impl Source {
 
 /// The value that our signals carry.
 #[derive(Clone, Copy)]
-pub(super) struct Token {
+pub(crate) struct Token {
     index: u8,
     pub(super) source: Source,
     serial: u16,
@@ -97,7 +97,7 @@ impl Entry {
 }
 
 /// Keeps an inbox alive.
-pub(super) struct Visit {
+pub(crate) struct Visit {
     entry: &'static Entry,
     inbox: *const Inbox,
 }
@@ -123,7 +123,7 @@ pub(super) fn visit_all() -> impl Iterator<Item = Visit> {
 }
 
 /// One sampler's entry in the table.
-pub(super) struct Route {
+pub(crate) struct Route {
     index: u8,
     serial: u32,
     pub(super) inbox: Arc<Inbox>,

@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 use stackspy_stacks::{Mark, RawFrame};
 
+use super::linux::threads::ThreadId;
 use super::sums::Sums;
-use super::threads::ThreadId;
 
 /// Beyond this many distinct stacks that wait, all are given up.
 const MOST_WAITING: usize = 1 << 14;

@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::rules::Rules;
 
+use super::linux::threads::{ThreadId, ThreadName};
 use super::routes::Source;
-use super::threads::{ThreadId, ThreadName};
 
 /// What a record says besides its frames.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Header {
+pub(crate) struct Header {
     pub(super) source: Source,
     pub(super) thread: ThreadId,
     pub(super) name: ThreadName,
@@ -35,7 +35,7 @@ const STACK_BYTES: usize = 64 << 10;
 
 /// The thread that last used a desk, which saves system calls when it comes back.
 #[derive(Default)]
-pub(super) struct Regular {
+pub(crate) struct Regular {
     pub(super) thread: ThreadId,
     pub(super) name: ThreadName,
     pub(super) visits: u8,
@@ -46,7 +46,7 @@ pub(super) struct Regular {
     pub(super) rests_until: u64,
 }
 
-pub(super) struct Tools {
+pub(crate) struct Tools {
     pub(super) rules: Rules,
     pub(super) regular: Regular,
 }
@@ -64,7 +64,7 @@ struct Desk {
 // SAFETY: Only the handler that has set `is_taken` uses the tools and the stack.
 unsafe impl Sync for Desk {}
 
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     desks: Box<[Desk]>,
     pub(super) stack_limit: usize,
     /// Nanoseconds.
@@ -140,7 +140,7 @@ impl Inbox {
 }
 
 /// The use of one desk, for one record.
-pub(super) struct Seat<'a> {
+pub(crate) struct Seat<'a> {
     desk: &'a Desk,
     start: usize,
     frames: usize,

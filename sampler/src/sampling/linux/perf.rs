@@ -4,8 +4,8 @@
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use super::routes::Token;
 use super::threads::ThreadId;
+use crate::sampling::routes::Token;
 
 /// `struct perf_event_attr` as of Linux 5.13.
 #[derive(Default)]

@@ -10,10 +10,10 @@ use hashbrown::HashMap;
 use stackspy_report::model::{Extent, Kind, Ticker};
 
 use super::perf::{self, TaskClock};
-use super::routes::{Route, Source, Token};
 use super::signals;
 use super::threads::{self, CpuTime, ThreadId};
 use crate::builder::Plan;
+use crate::sampling::routes::{Route, Source, Token};
 
 /// The period is shortened by an irrational factor, so that work which repeats with just the
 /// period asked for is sampled at every phase in turn.
@@ -61,12 +61,12 @@ impl Drop for Timer {
 }
 
 /// All that ticks for one sampler. Dropping it stops the signals.
-pub(super) struct Clocks {
-    pub(super) ticker: Ticker,
+pub(crate) struct Clocks {
+    pub(crate) ticker: Ticker,
     /// Why the CPU clock has no perf events, unless the user chose that.
-    pub(super) perf_refusal: Option<String>,
+    pub(crate) perf_refusal: Option<String>,
     /// Nanoseconds.
-    pub(super) period: u64,
+    pub(crate) period: u64,
     token: Token,
     /// One for each thread that existed at the start. Its descendants share it.
     task_clocks: Vec<TaskClock>,
@@ -74,7 +74,7 @@ pub(super) struct Clocks {
 }
 
 impl Clocks {
-    pub(super) fn start(plan: &Plan, route: &Route, threads: &[ThreadId]) -> io::Result<Self> {
+    pub(crate) fn start(plan: &Plan, route: &Route, threads: &[ThreadId]) -> io::Result<Self> {
         let period = plan.period.mul_f64(DETUNING).as_nanos() as u64;
         let inherit = plan.blank.facts.extent != Extent::ThisThread;
         let open_all = || {
@@ -105,13 +105,13 @@ impl Clocks {
         Ok(clocks)
     }
 
-    pub(super) fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.task_clocks.clear();
         self.timers.clear();
     }
 
     /// Gives each of the threads a timer, and takes away those of all others.
-    pub(super) fn follow(&mut self, threads: &[ThreadId]) -> io::Result<()> {
+    pub(crate) fn follow(&mut self, threads: &[ThreadId]) -> io::Result<()> {
         let mut before = std::mem::take(&mut self.timers);
         let mut result = Ok(());
         for &thread in threads {

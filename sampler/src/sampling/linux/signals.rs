@@ -11,10 +11,10 @@ use std::{io, ptr};
 use stackspy_process::ProcessLock;
 
 use super::handler;
-use super::routes::Token;
 use super::threads::{self, ThreadId};
+use crate::sampling::routes::Token;
 
-pub(super) const TIMER_SIGNAL: c_int = libc::SIGURG;
+pub(crate) const TIMER_SIGNAL: c_int = libc::SIGURG;
 
 /// `siginfo_t` on 64-bit Linux. Timers, queued signals and perf events all put their value here.
 #[derive(Default)]
@@ -37,7 +37,7 @@ fn host_action(signal: c_int) -> &'static AtomicPtr<libc::sigaction> {
 }
 
 /// Makes our handler the first for `signal`, unless it is already.
-pub(super) fn install(signal: c_int) -> io::Result<()> {
+pub(crate) fn install(signal: c_int) -> io::Result<()> {
     static TURN: ProcessLock<()> = ProcessLock::new();
     let _turn = TURN.lock();
     let ours = on_signal as *const () as usize;
@@ -66,7 +66,7 @@ pub(super) fn install(signal: c_int) -> io::Result<()> {
 }
 
 /// Asks a thread for a sample. Says whether the thread exists.
-pub(super) fn send(thread: ThreadId, token: Token) -> bool {
+pub(crate) fn send(thread: ThreadId, token: Token) -> bool {
     let info =
         Info { signal: TIMER_SIGNAL, code: libc::SI_QUEUE, value: token.word(), ..Info::default() };
     let [process, thread, signal] =

@@ -9,7 +9,7 @@ use stackspy_report::{Metric, StackTraceEntry};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
-use super::threads::{ThreadId, ThreadName};
+use super::linux::threads::{ThreadId, ThreadName};
 use crate::ThreadStack;
 
 /// Further distinct stacks share a row.

@@ -14,10 +14,10 @@ use stackspy_stacks::unwind::walk::{self, End, KnownStack, Walker};
 use stackspy_stacks::unwind::{cpu, own_stack};
 use stackspy_stacks::{Mark, RawFrame};
 
-use super::inbox::{Header, Inbox, Regular, Seat, Tools};
-use super::routes::{self, Source, Token};
 use super::threads::{self, ThreadId, ThreadName};
-use super::weights::UNREAD;
+use crate::sampling::inbox::{Header, Inbox, Regular, Seat, Tools};
+use crate::sampling::routes::{self, Source, Token};
+use crate::sampling::weights::UNREAD;
 
 struct Job<'a> {
     inbox: &'a Inbox,
@@ -28,7 +28,7 @@ struct Job<'a> {
 }
 
 #[inline(always)]
-pub(super) fn take(token: Token, context: &libc::ucontext_t) {
+pub(crate) fn take(token: Token, context: &libc::ucontext_t) {
     let Some(visit) = token.visit() else { return };
     let thread = threads::current();
     match visit.inbox().seat(thread) {
@@ -136,7 +136,7 @@ impl Walker for Sampled<'_, '_> {
 }
 
 /// Gives every sampler the guest stack that a runtime has just supplied. Runs in ordinary code.
-pub(super) fn receive_guest_stack(ticket: u32, frames: &[RawFrame]) {
+pub(crate) fn receive_guest_stack(ticket: u32, frames: &[RawFrame]) {
     let thread = threads::current();
     for visit in routes::visit_all() {
         if let Some(mut seat) = visit.inbox().seat(thread) {

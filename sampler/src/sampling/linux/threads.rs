@@ -1,36 +1,36 @@
 //! The threads of the process, and their clocks.
 //! The functions that take no path run in the signal handler.
 
-pub(super) use stackspy_process::threads::{ThreadId, current, list};
+pub(crate) use stackspy_process::threads::{ThreadId, current, list};
 
 /// The system's name of a thread, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct ThreadName(pub(super) [u64; 2]);
+pub(crate) struct ThreadName(pub(crate) [u64; 2]);
 
 impl ThreadName {
-    pub(super) const MOST_BYTES: usize = 15;
+    pub(crate) const MOST_BYTES: usize = 15;
 
-    pub(super) fn of_this_thread() -> Self {
+    pub(crate) fn of_this_thread() -> Self {
         let mut name = Self::default();
         // SAFETY: The kernel writes 16 bytes at most.
         unsafe { libc::prctl(libc::PR_GET_NAME, name.0.as_mut_ptr()) };
         name
     }
 
-    pub(super) fn text(self) -> String {
+    pub(crate) fn text(self) -> String {
         let bytes = self.0.map(u64::to_ne_bytes).concat();
         String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
             .into_owned()
     }
 }
 
-pub(super) fn main_thread() -> ThreadId {
+pub(crate) fn main_thread() -> ThreadId {
     std::process::id() as ThreadId
 }
 
 /// What a thread's CPU clock counts, as the kernel numbers it.
 #[derive(Clone, Copy)]
-pub(super) enum CpuTime {
+pub(crate) enum CpuTime {
     /// The scheduler ticks that found the thread running.
     Ticks = 0,
     /// Those that found it in user mode.
@@ -41,14 +41,14 @@ pub(super) enum CpuTime {
 
 impl CpuTime {
     /// The clock of a thread; 0 is the calling one.
-    pub(super) fn of(self, thread: ThreadId) -> libc::clockid_t {
+    pub(crate) fn of(self, thread: ThreadId) -> libc::clockid_t {
         const PER_THREAD: libc::clockid_t = 4;
         !thread << 3 | PER_THREAD | self as libc::clockid_t
     }
 }
 
 /// Nanoseconds; `None` if the clock's thread has ended.
-pub(super) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
+pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place.
     let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
@@ -56,14 +56,14 @@ pub(super) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
 }
 
 /// The time that scheduler ticks found a thread in the kernel.
-pub(super) fn kernel_ticks(thread: ThreadId) -> u64 {
+pub(crate) fn kernel_ticks(thread: ThreadId) -> u64 {
     // In this order, a tick in between can only make the result too small.
     let [all, user] = [CpuTime::Ticks, CpuTime::UserTicks].map(|time| read_clock(time.of(thread)));
     all.unwrap_or(0).saturating_sub(user.unwrap_or(0))
 }
 
 /// `None` if the thread has ended.
-pub(super) fn name_of(thread: ThreadId) -> Option<String> {
+pub(crate) fn name_of(thread: ThreadId) -> Option<String> {
     let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
     Some(String::from_utf8_lossy(&name).trim_end().to_owned())
 }
