@@ -11,10 +11,10 @@ use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Va
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::symbols::Namer;
 
-use crate::builder::Settings;
-use crate::ledger::{Ledger, Row};
 use crate::live::{LiveHeap, SiteSums};
 use crate::sampling::FRACTIONS;
+use crate::scope::ledger::{Ledger, Row};
+use crate::spy::builder::Settings;
 
 /// The allocations of a scope, nested scopes included. It prints as histograms.
 ///

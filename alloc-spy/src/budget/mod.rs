@@ -14,7 +14,7 @@ use stackspy_report::model::Extent;
 
 use self::failure::{Bound, Excess};
 use self::history::History;
-use crate::builder::Settings;
+use crate::spy::builder::Settings;
 use crate::{AllocReport, AllocSpy};
 
 /// Limits on what a closure may allocate. It is enforced whatever the environment says.

@@ -181,7 +181,7 @@ impl Namer {
 
 fn is_allocator_entry(path: &str) -> bool {
     matches!(path::last_segment(path), "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc")
-        || path.starts_with("stackspy_alloc_spy::allocator::")
+        || path.starts_with("stackspy_alloc_spy::hook::allocator::")
 }
 
 fn is_profilers_own_work(path: &str) -> bool {

@@ -3,13 +3,15 @@
 //! Frees come from any thread, so the blocks are sharded by address. The sums have one lock of
 //! their own, because a peak is only exact if all threads agree on the order of events.
 
+pub(crate) mod spin;
+
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use stackspy_report::Metric;
 
 use crate::hook::Frees;
+use crate::live::spin::Spin;
 use crate::sampling::{self, Weight};
-use crate::spin::Spin;
 
 /// An index into the heap's sites. Each row of a ledger has its own.
 pub(crate) type SiteId = u32;

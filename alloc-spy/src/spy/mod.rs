@@ -1,13 +1,17 @@
 //! Scopes as users open them.
 
+pub(crate) mod builder;
+pub(crate) mod handle;
+pub(crate) mod totals;
+
 use std::fmt;
 
 use stackspy_process::{gate, unrecorded};
 use stackspy_report::delivery;
 use stackspy_report::model::Extent;
 
-use crate::builder::Settings;
 use crate::scope::{OpenScope, Scope};
+use crate::spy::builder::Settings;
 use crate::{AllocReport, AllocSpyBuilder, Entered, NotInstalled, ScopeHandle};
 
 /// A scope that records the allocations of the thread that opened it.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use stackspy_stacks::{Mark, RawFrame};
 
 use crate::hook::Request;
-use crate::ledger::{Lease, RowRef};
 use crate::sampling::{Dice, Weight};
 use crate::scope::Scope;
+use crate::scope::ledger::{Lease, RowRef};
 
 /// Ends the stack of a row whose counts wait for a deferred runtime's frames.
 pub(crate) const WAITING: RawFrame = RawFrame::mark(Mark::GuestWaiting);

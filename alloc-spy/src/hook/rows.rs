@@ -3,8 +3,8 @@
 use stackspy_stacks::unwind::{Capturer, Registers};
 use stackspy_stacks::{Depth, RawFrame, guest};
 
-use crate::binding::{Binding, WAITING};
-use crate::ledger::RowRef;
+use crate::hook::binding::{Binding, WAITING};
+use crate::scope::ledger::RowRef;
 
 /// Bounds the list of further rows, which stacks that are not remembered fill up.
 const MOST_FURTHER_ROWS: usize = 1 << 20;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use stackspy_stacks::unwind::Registers;
 use stackspy_stacks::{RawFrame, guest};
 
-use crate::binding::Binding;
+use crate::hook::binding::Binding;
+use crate::hook::rows::{self, RowFinder};
 use crate::hook::{Frees, Request};
-use crate::ledger::RowRef;
 use crate::live::{LiveHeap, SiteId};
-use crate::rows::{self, RowFinder};
 use crate::sampling::{Dice, Weight};
 use crate::scope::Scope;
+use crate::scope::ledger::RowRef;
 
 /// A block that was taken out of live heaps for a resize, with its site in each.
 pub(crate) struct Struck(Vec<(Arc<LiveHeap>, SiteId)>);

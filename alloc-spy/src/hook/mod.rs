@@ -5,6 +5,11 @@
 //! exits. The recorder is used only under the gate's [`Exclusive`] token, so the hook's own
 //! allocations pass straight through.
 
+pub(crate) mod allocator;
+pub(crate) mod binding;
+pub(crate) mod recorder;
+pub(crate) mod rows;
+
 use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +21,7 @@ use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::Registers;
 
-use crate::recorder::{Recorder, Struck};
+use crate::hook::recorder::{Recorder, Struck};
 use crate::{sampling, scope};
 
 /// The number of open scopes in the process.

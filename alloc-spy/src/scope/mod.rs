@@ -1,6 +1,8 @@
 //! What the threads of one scope share, and the list of scopes that concern every thread.
 //! Leasing a ledger and reading that list run in the allocator hook.
 
+pub(crate) mod ledger;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -12,11 +14,11 @@ use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View};
 use stackspy_stacks::{Depth, RawFrame, guest, unwind};
 
-use crate::builder::{NotInstalled, Settings};
 use crate::hook;
-use crate::ledger::{Lease, Ledger};
 use crate::live::LiveHeap;
 use crate::report::AllocReport;
+use crate::scope::ledger::{Lease, Ledger};
+use crate::spy::builder::{NotInstalled, Settings};
 
 /// A scope keeps this many distinct stacks, with this many frames in all. Further stacks share a row.
 const MOST_STACKS: usize = 1 << 18;

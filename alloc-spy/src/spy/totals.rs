@@ -2,7 +2,7 @@
 
 use stackspy_process::{gate, unrecorded};
 
-use crate::builder::Settings;
+use crate::spy::builder::Settings;
 use crate::{AllocSpy, NotInstalled};
 
 /// Counts the allocations of the thread that started it, at nearly no cost.

@@ -10,8 +10,8 @@ use stackspy_process::gate::{self, Gate, Quiet};
 use stackspy_process::unrecorded;
 use stackspy_report::model::Extent;
 
-use crate::builder::Settings;
 use crate::scope::{OpenScope, Scope};
+use crate::spy::builder::Settings;
 use crate::{AllocReport, hook};
 
 /// Lets other threads and futures count toward a scope and the scopes around it.
@@ -42,7 +42,7 @@ pub struct ScopeHandle {
 impl ScopeHandle {
     /// The scopes that record on this thread now, those of `measure` and `Budget` included.
     pub fn current() -> Self {
-        let entered = |recorder: &mut crate::recorder::Recorder, is_counting| {
+        let entered = |recorder: &mut hook::recorder::Recorder, is_counting| {
             if is_counting { recorder.entered() } else { Vec::new() }
         };
         let scopes = hook::is_armed().then(|| hook::with_recorder(entered)).flatten();
@@ -90,7 +90,7 @@ pub struct Entered {
 
 impl Entered {
     fn new(scopes: &[Arc<Scope>], hides_outer: bool) -> Self {
-        let enter = |recorder: &mut crate::recorder::Recorder, _| {
+        let enter = |recorder: &mut hook::recorder::Recorder, _| {
             scopes.iter().for_each(|scope| recorder.enter(scope, hides_outer));
             scopes.to_vec()
         };
