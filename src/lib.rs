@@ -24,6 +24,21 @@
 mod repetitions;
 mod run;
 
+/// Puts the frames of a guest language into samples and allocation contexts.
+///
+/// A runtime supplies its stack in one of two ways:
+///
+/// - **Pushed.** It calls [`GuestFrame::enter`](guest::GuestFrame::enter), or [`push`](guest::push) and
+///   [`pop`](guest::pop), around each guest call.
+/// - **Deferred.** If its stack cannot be read at an arbitrary instruction, it holds a
+///   [`DeferredStack`](guest::DeferredStack) and supplies the frames at its next safe point.
+pub mod guest {
+    pub use stackspy_stacks::guest::{
+        Coroutine, DeferredStack, FrameGuard, GuestFrame, Resumed, declare_interpreter, depth, pop,
+        push, replace_top, set_tier, truncate,
+    };
+}
+
 /// How a runtime opens itself to tools: probes, instruments and compilation events.
 ///
 /// All of it belongs to an [`Engine`](probe::Engine). The runtime gives places in guest programs
@@ -49,6 +64,4 @@ pub use stackspy_report::{
     SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
-#[doc(inline)]
-pub use stackspy_stacks::guest;
 pub use stackspy_stacks::release_symbols;

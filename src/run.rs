@@ -6,10 +6,12 @@ use stackspy_alloc_spy::ProcessAllocations;
 use stackspy_probe::{CpuTracer, Engine};
 use stackspy_process::gate::{self, Gate};
 use stackspy_process::{ProcessLock, os};
-use stackspy_report::settings::environment::Instrument;
+use stackspy_report::internals::FilterInternals;
+use stackspy_report::model::Recording;
+use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::startup::environment;
 use stackspy_report::{Format, Tag, delivery};
-use stackspy_sampler::{Clock, CpuSampler};
+use stackspy_sampler::{Clock, CpuSampler, sample_process};
 
 struct Run {
     allocations: Option<ProcessAllocations>,
@@ -25,19 +27,18 @@ extern "C" fn start() {
     if os::has_our_variables() {
         guarded(|| {
             let environment = environment();
-            if !environment.instruments.is_empty() && environment.scopes.is_none() {
-                let clocks = [(Instrument::Cpu, Clock::Cpu), (Instrument::Wall, Clock::Wall)];
-                let clocks =
-                    clocks.into_iter().filter(|&(instrument, _)| environment.has(instrument));
-                let sampler = |(_, clock)| CpuSampler::builder().clock(clock).open_for_process();
+            if !environment.modes.is_empty() && environment.scopes.is_none() {
+                let clocks = [(Mode::Cpu, Clock::Cpu), (Mode::Wall, Clock::Wall)];
+                let clocks = clocks.into_iter().filter(|&(mode, _)| environment.has(mode));
+                let sampler = |(_, clock)| sample_process(clock);
                 let run = Run {
                     allocations: ProcessAllocations::start(),
                     samplers: clocks.map(sampler).collect(),
                 };
-                if environment.has(Instrument::Trace) {
+                if environment.has(Mode::Trace) {
                     start_tracer();
                 }
-                if environment.has(Instrument::Compile) {
+                if environment.has(Mode::Compile) {
                     // Its log counts time from here.
                     Engine::global();
                 }
@@ -57,10 +58,10 @@ extern "C" fn finish() {
             run.samplers.iter().for_each(|sampler| sampler.set_collecting(false));
             run.allocations.into_iter().for_each(ProcessAllocations::finish);
             drop(run.samplers);
-            if environment().has(Instrument::Trace) {
-                delivery::deliver(CpuTracer::find(Engine::global()).profile().recording());
+            if environment().has(Mode::Trace) {
+                delivery::deliver(Recording::of(&CpuTracer::find(Engine::global()).profile()));
             }
-            if environment().has(Instrument::Compile) {
+            if environment().has(Mode::Compile) {
                 deliver_compilation_log();
             }
         });

@@ -3,19 +3,38 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use stackspy_report::settings::selection::Selection;
-use stackspy_stacks::unwind::{self, Capturer, Registers, modules};
-use stackspy_stacks::{Depth, RawFrame};
+use stackspy_stacks::unwind::{Capturer, Depth, Registers, modules};
+use stackspy_stacks::{Fingerprint, RawFrame};
 use stackspy_workloads::Workload;
 
-#[derive(Default)]
+/// A capturer, with what it has said so far.
+struct Witness {
+    capturer: Capturer,
+    frames_of: HashMap<Fingerprint, Vec<RawFrame>>,
+}
+
+impl Witness {
+    fn new(depth: Depth) -> Self {
+        let mut capturer = Capturer::default();
+        capturer.move_to_this_thread();
+        capturer.set_depth(depth);
+        Self { capturer, frames_of: HashMap::new() }
+    }
+
+    /// The frames that a scope would count the allocation for: the first with its fingerprint.
+    fn capture(&mut self, registers: &Registers) -> &Vec<RawFrame> {
+        let fingerprint = self.capturer.capture(registers);
+        self.frames_of.entry(fingerprint).or_insert_with(|| self.capturer.frames().to_vec())
+    }
+}
+
 struct Comparison {
-    /// The memo says that the stack has been seen, and so was recognised and not walked.
-    whole: Capturer<bool>,
-    context: Capturer<bool>,
-    compared: u64,
-    recognised: u64,
+    whole: Witness,
+    context: Witness,
+    compared: usize,
     first_mismatch: Option<[Vec<RawFrame>; 3]>,
 }
 
@@ -33,12 +52,10 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
         true
     });
     let whole = comparison.whole.capture(registers);
-    let context = &comparison.context.capture(registers).stack.frames;
+    let context = comparison.context.capture(registers);
     comparison.compared += 1;
-    comparison.recognised += u64::from(std::mem::replace(&mut whole.memo, true));
-    if whole.stack.frames != expected || context.len() < 5 || !expected.starts_with(context) {
-        let found = [expected, whole.stack.frames.clone(), context.clone()];
-        comparison.first_mismatch.get_or_insert(found);
+    if *whole != expected || context.len() < 5 || !expected.starts_with(context) {
+        comparison.first_mismatch.get_or_insert([expected, whole.clone(), context.clone()]);
     }
 }
 
@@ -73,17 +90,15 @@ unsafe impl GlobalAlloc for Comparing {
 static ALLOC: stackspy::Allocator<Comparing> = stackspy::Allocator::new(Comparing);
 
 fn agrees(work: &dyn Fn()) {
-    let depth = Depth::of(&Selection::default());
-    unwind::prepare(&depth);
-    let mut comparison = Comparison::default();
-    comparison.whole.move_to_this_thread();
-    comparison.context.move_to_this_thread();
-    comparison.context.set_depth(&depth);
-    COMPARISON.set(Some(comparison));
+    let whole = Witness::new(Depth::whole());
+    let context = Witness::new(Depth::context(&Selection::default(), true));
+    COMPARISON.set(Some(Comparison { whole, context, compared: 0, first_mismatch: None }));
     (0..std::hint::black_box(2)).for_each(|_| work());
     let comparison = COMPARISON.take().unwrap();
     assert_eq!(comparison.first_mismatch, None);
-    assert!(comparison.compared > 1000 && comparison.recognised > comparison.compared / 3);
+    assert!(
+        comparison.compared > 1000 && comparison.whole.frames_of.len() <= comparison.compared / 2
+    );
 }
 
 /// Stopping the walk early must not change any context.

@@ -8,6 +8,7 @@ mod live;
 mod report;
 mod sampling;
 mod scope;
+mod single_writer;
 mod spy;
 
 pub use budget::{Budget, BudgetError};
@@ -15,8 +16,9 @@ pub use hook::allocator::Allocator;
 pub use report::{AllocReport, diff};
 #[doc(hidden)]
 pub use spy::ProcessAllocations;
-pub use spy::builder::{AllocSpyBuilder, NotInstalled};
+pub use spy::builder::AllocSpyBuilder;
 pub use spy::handle::{Entered, ScopeHandle, measure_future};
+pub use spy::open_scope::NotInstalled;
 #[doc(hidden)]
 pub use spy::totals::AllocationTotals;
 pub use spy::{AllocSpy, measure};

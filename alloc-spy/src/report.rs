@@ -2,108 +2,45 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
-use stackspy_report::model::{Facts, Kind, Recording, Sample};
+use stackspy_process::{Unrecorded, unrecorded};
+use stackspy_report::model::{Facts, Kind, Sample};
 use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values};
-use stackspy_stacks::RawFrame;
 use stackspy_stacks::symbols::Namer;
 
-use crate::live::{LiveHeap, SiteSums};
-use crate::sampling::FRACTIONS;
-use crate::scope::ledger::{Ledger, Row};
-use crate::spy::builder::Settings;
+use crate::scope::{Snapshot, StackCounts};
 
 /// The allocations of a scope, nested scopes included. It prints as histograms.
 ///
 /// Totals need no debug info. Frames are named when contexts, sites or the text are first used.
 #[derive(Clone)]
-pub struct AllocReport(Quiet<Contents>);
+pub struct AllocReport(Unrecorded<Contents>);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Contents {
-    /// Has no frames or samples.
-    blank: Recording,
-    stacks: Vec<RawStack>,
+    snapshot: Snapshot,
     totals: Values,
-    nested_frees: u64,
     profile: OnceLock<Profile>,
     contexts: OnceLock<Vec<Context>>,
     sites: OnceLock<Vec<Site>>,
 }
 
-#[derive(Clone)]
-struct RawStack {
-    frames: Arc<[RawFrame]>,
-    thread: Option<Arc<str>>,
-    is_nested: bool,
-    values: Values,
-}
-
-fn values_of(row: &Row, live: Option<&SiteSums>, is_estimate: bool) -> Values {
-    let whole = |count: u64| if is_estimate { (count + FRACTIONS / 2) / FRACTIONS } else { count };
-    let mut values = Values::default();
-    if let Some(site) = live {
-        let classes = Metric::SIZE_CLASSES.iter().zip(site.size_classes);
-        classes.rev().for_each(|(&(class, _), count)| values.add(class, whole(count)));
-        values.add(Metric::Temporary, whole(site.temporary));
-        values.add(Metric::PeakBytes, site.at_peak.bytes);
-        values.add(Metric::PeakBlocks, whole(site.at_peak.count));
-        values.add(Metric::LiveBytes, site.live.bytes);
-        values.add(Metric::LiveBlocks, whole(site.live.count));
-    }
-    values.add(Metric::Reallocations, whole(row.resizes.get()));
-    values.add(Metric::Bytes, row.bytes.get());
-    values.add(Metric::Allocations, whole(row.count.get()));
-    values
-}
-
 impl AllocReport {
-    /// Call this with the gate shut.
-    pub(crate) fn gather(
-        mut facts: Facts,
-        settings: &Settings,
-        ledgers: &[Arc<Ledger>],
-        live: Option<&LiveHeap>,
-    ) -> Self {
-        let is_estimate = facts.sample_every.is_some();
-        // First, so that every site with live blocks has its row among those read next.
-        let sites = live.map(LiveHeap::sites).unwrap_or_default();
-        let (mut stacks, mut nested_frees) = (Vec::new(), 0);
-        for ledger in ledgers {
-            if !is_estimate {
-                let [own, nested] = [0, 1].map(|at| ledger.frees[at].get());
-                facts.frees += own + nested;
-                nested_frees += nested;
-            }
-            ledger.for_each_row(|row| {
-                stacks.push(RawStack {
-                    frames: row.stack.clone(),
-                    thread: ledger.thread.clone(),
-                    is_nested: row.is_nested,
-                    values: values_of(row, sites.get(row.site as usize), is_estimate),
-                })
-            });
-        }
-        stacks.retain(|stack| !stack.values.is_zero());
-        let (selection, presentation) = (settings.selection.clone(), settings.presentation.clone());
-        let blank = Recording { facts, selection, presentation, ..Recording::default() };
-        Self::new(blank, stacks, nested_frees)
-    }
-
-    fn new(blank: Recording, stacks: Vec<RawStack>, nested_frees: u64) -> Self {
-        let totals = stacks.iter().map(|stack| &stack.values).sum();
-        Self(Quiet(Contents { blank, stacks, totals, nested_frees, ..Contents::default() }))
+    pub(crate) fn new(snapshot: Snapshot) -> Self {
+        Self(Unrecorded::new(|| {
+            let totals = snapshot.counts.iter().map(|counts| &counts.values).sum();
+            let (profile, contexts, sites) = Default::default();
+            Contents { snapshot, totals, profile, contexts, sites }
+        }))
     }
 
     pub(crate) fn facts(&self) -> &Facts {
-        &self.0.blank.facts
+        &self.0.snapshot.blank.facts
     }
 
     pub(crate) fn presentation(&self) -> &stackspy_report::settings::Presentation {
-        &self.0.blank.presentation
+        &self.0.snapshot.blank.presentation
     }
 
     /// The scope's name.
@@ -153,10 +90,11 @@ impl AllocReport {
 
     /// The part of this report that no nested scope saw.
     pub fn innermost(&self) -> Self {
-        unrecorded(|| {
-            let mut blank = self.0.blank.clone();
-            blank.facts.frees -= self.0.nested_frees;
-            Self::new(blank, self.0.stacks.iter().filter(|s| !s.is_nested).cloned().collect(), 0)
+        self.0.with(|contents| {
+            let mut snapshot = contents.snapshot.clone();
+            snapshot.blank.facts.frees -= std::mem::take(&mut snapshot.nested_frees);
+            snapshot.counts.retain(|counts| !counts.key.is_nested);
+            Self::new(snapshot)
         })
     }
 
@@ -172,7 +110,7 @@ impl AllocReport {
 
     /// The report in the form that all instruments share.
     pub fn profile(&self) -> &Profile {
-        self.0.profile.get_or_init(|| unrecorded(|| self.named()))
+        self.0.with(|contents| contents.profile.get_or_init(|| self.named()))
     }
 
     /// Writes the report in the format that the extension names, whole or not at all.
@@ -181,17 +119,17 @@ impl AllocReport {
     }
 
     fn named(&self) -> Profile {
-        let mut recording = self.0.blank.clone();
-        let mut namer = Namer::new();
-        recording.samples.extend(self.0.stacks.iter().map(|stack| Sample {
-            stack: namer.allocation_stack(&stack.frames),
-            thread: stack.thread.clone(),
-            values: stack.values.clone(),
+        let Snapshot { blank, stacks, counts, .. } = &self.0.snapshot;
+        let (mut recording, mut namer) = (blank.clone(), Namer::new(stacks));
+        recording.samples.extend(counts.iter().map(|StackCounts { stack, key, values }| Sample {
+            stack: namer.allocation_stack(*stack),
+            thread: key.thread.clone(),
+            values: values.clone(),
         }));
         let (frames, hint) = namer.finish();
         recording.frames = frames;
         recording.facts.notes.extend(hint);
-        Profile::new(recording)
+        recording.into_profile()
     }
 }
 
@@ -213,7 +151,5 @@ impl fmt::Debug for AllocReport {
 
 /// The sites whose numbers differ between two reports, matched by function and call.
 pub fn diff(old: &AllocReport, new: &AllocReport) -> Diff {
-    unrecorded(|| {
-        Diff::between(&Tally::of(old.contexts()), &Tally::of(new.contexts()), new.presentation())
-    })
+    unrecorded(|| Tally::of(old.contexts()).diff(&Tally::of(new.contexts()), new.presentation()))
 }

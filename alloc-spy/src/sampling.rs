@@ -4,8 +4,6 @@
 //! of `size` bytes is hit with probability `1 - exp(-size / mean)`, and counts for the inverse.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::AtomicU16;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// Estimated counts are kept in these fractions of one.
 pub(crate) const FRACTIONS: u64 = 1024;
@@ -28,6 +26,14 @@ impl Weight {
         }
     }
 
+    /// The sum, which wraps.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            count: self.count.wrapping_add(other.count),
+            bytes: self.bytes.wrapping_add(other.bytes),
+        }
+    }
+
     #[cold]
     fn estimated(size: f64, mean: f64) -> Self {
         let chance = -(-size / mean).exp_m1();
@@ -39,39 +45,17 @@ impl Weight {
 }
 
 /// Draws the gaps between samples.
-pub(crate) struct Dice(fastrand::Rng);
+pub(crate) struct SampleGaps(fastrand::Rng);
 
-impl Default for Dice {
+impl Default for SampleGaps {
     fn default() -> Self {
         Self(fastrand::Rng::with_seed(std::hash::RandomState::new().hash_one(0)))
     }
 }
 
-impl Dice {
+impl SampleGaps {
     /// The bytes up to and including the next sample point; at least 1.
-    pub(crate) fn gap(&mut self, mean: u64) -> usize {
+    pub(crate) fn draw(&mut self, mean: u64) -> usize {
         ((-(1.0 - self.0.f64()).ln() * mean as f64) as usize).saturating_add(1)
     }
-}
-
-/// By a hash of the address, how many sampled blocks are alive. Most frees end at a zero here.
-static SAMPLED: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
-
-#[inline(always)]
-fn slot(address: usize) -> &'static AtomicU16 {
-    // Neighbours share cache lines, and page-aligned blocks still spread.
-    &SAMPLED[(address >> 4 ^ address >> 20) as u16 as usize]
-}
-
-#[inline(always)]
-pub(crate) fn may_be_sampled(address: usize) -> bool {
-    slot(address).load(Relaxed) != 0
-}
-
-pub(crate) fn note_sampled(address: usize) {
-    slot(address).fetch_add(1, Relaxed);
-}
-
-pub(crate) fn forget_sampled(address: usize) {
-    slot(address).fetch_sub(1, Relaxed);
 }

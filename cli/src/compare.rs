@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use stackspy_report::internals::MetricInternals;
 use stackspy_report::model::{Recording, path};
 use stackspy_report::text::{Number, Page, Row, Table};
-use stackspy_report::{Metric, Profile, StackTraceEntry};
+use stackspy_report::{Metric, StackTraceEntry};
 
 pub struct Comparison {
     pub text: String,
@@ -43,11 +44,12 @@ pub fn compare(old: Recording, new: Recording, colour: bool) -> Result<Compariso
     };
     let mut page = Page::new(&settings, colour);
     page.title(&format!("stackspy: from {} to {}", old.facts.title(), new.facts.title()));
-    let mut profiles = [old, new].map(|recording| Profile::new(recording).by_thread(false));
+    let profiles = [old, new].map(|recording| recording.into_profile().by_thread(false));
+    let mut profiles = Vec::from(profiles);
     let compare_by = |metric| {
         let mut functions: BTreeMap<_, (StackTraceEntry, [u64; 2])> = BTreeMap::new();
-        for (side, profile) in profiles.iter_mut().enumerate() {
-            profile.recording_mut().presentation.metric = Some(metric);
+        profiles = profiles.drain(..).map(|profile| profile.metric(metric)).collect();
+        for (side, profile) in profiles.iter().enumerate() {
             for row in profile.histogram() {
                 let (name, file, _) = row.entry().to_plain();
                 let key =

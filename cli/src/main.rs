@@ -55,7 +55,7 @@ enum Command {
 }
 
 fn load(path: &Path) -> Result<Recording, Box<dyn Error>> {
-    Ok(std::mem::take(Profile::load(path)?.recording_mut()))
+    Ok(Recording::from_profile(Profile::load(path)?))
 }
 
 fn merge(first: &Path, others: &[PathBuf]) -> Result<Recording, Box<dyn Error>> {
@@ -94,7 +94,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             if output.is_empty() {
                 print(&text::render(&recording, colour))?;
             }
-            let profile = Profile::new(recording);
+            let profile = recording.into_profile();
             output.iter().try_for_each(|path| profile.save(path))?;
             Ok(ExitCode::SUCCESS)
         }

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use stackspy_report::internals::MetricInternals;
 use stackspy_report::model::Recording;
 use stackspy_report::settings::Presentation;
 use stackspy_report::settings::environment::{self, Environment};

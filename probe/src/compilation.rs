@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::{lock, os, unrecorded};
+use stackspy_process::{Unrecorded, lock, os, unrecorded};
 
 use crate::subscription::Listeners;
 use crate::{CompilationEvent, CompilationLog, CompilationStage, Subscription};
@@ -28,7 +27,7 @@ const LOGGED_EVENTS: usize = 100_000;
 /// println!("{}", engine.compilations().log());
 /// ```
 #[derive(Clone, Default)]
-pub struct Compilations(Arc<Shared>);
+pub struct Compilations(Unrecorded<Arc<Shared>>);
 
 struct Shared {
     began: Instant,
@@ -71,21 +70,17 @@ impl Compilations {
     pub fn queue(&self, root: &str, tier: u8, reason: &str) -> QueuedCompilation {
         let job = Job::new(self, root, tier, reason);
         job.report(CompilationStage::Queued, reason, None);
-        QueuedCompilation(Quiet(Some(job)))
+        QueuedCompilation(Some(job))
     }
 
     /// Reports that this thread starts to compile a root that was never queued.
     pub fn start(&self, root: &str, tier: u8, reason: &str) -> RunningCompilation {
-        QueuedCompilation(Quiet(Some(Job::new(self, root, tier, reason)))).start()
+        QueuedCompilation(Some(Job::new(self, root, tier, reason))).start()
     }
 
     /// Reports that a root's compiled code has been thrown away.
     pub fn invalidate(&self, root: &str, tier: u8, reason: &str) {
-        unrecorded(|| Job::new(self, root, tier, reason)).report(
-            CompilationStage::Invalidated,
-            reason,
-            None,
-        );
+        Job::new(self, root, tier, reason).report(CompilationStage::Invalidated, reason, None);
     }
 
     /// The compilations that have finished or failed. It is one load.
@@ -106,9 +101,9 @@ impl Compilations {
     /// The latest 100,000 events.
     pub fn log(&self) -> CompilationLog {
         let history = lock(&self.0.history);
-        let events = unrecorded(|| history.events.iter().cloned().collect());
+        let events: Vec<_> = history.events.iter().cloned().collect();
         let totals = (self.count(), self.total_time(), self.cpu_time());
-        CompilationLog { events: Quiet(events), dropped: history.dropped, totals }
+        CompilationLog { events: Unrecorded::from(events), dropped: history.dropped, totals }
     }
 
     /// Calls `callback` for each event, on the thread that reports it, until the result is dropped.
@@ -116,7 +111,7 @@ impl Compilations {
         &self,
         callback: impl Fn(&CompilationEvent) + Send + Sync + 'static,
     ) -> Subscription {
-        unrecorded(|| self.0.subscribers.add(Arc::new(callback)))
+        self.0.subscribers.add(|| Arc::new(callback))
     }
 
     /// Sends each event to the receiver, until the subscription is dropped.
@@ -124,13 +119,16 @@ impl Compilations {
         let (sender, receiver) = unrecorded(mpsc::channel);
         (self.subscribe(move |event| unrecorded(|| drop(sender.send(event.clone())))), receiver)
     }
+}
 
-    #[doc(hidden)]
-    pub fn activity(&self) -> Activity {
-        let history = lock(&self.0.history);
-        let (started, ended) = (history.started, self.count());
-        let running = self.0.began.elapsed() * (started - ended) as u32 - history.running_since;
-        Activity { started, ended, time: self.total_time() + running }
+impl Activity {
+    /// That of this instant.
+    pub fn of(compilations: &Compilations) -> Self {
+        let history = lock(&compilations.0.history);
+        let (started, ended) = (history.started, compilations.count());
+        let running =
+            compilations.0.began.elapsed() * (started - ended) as u32 - history.running_since;
+        Self { started, ended, time: compilations.total_time() + running }
     }
 }
 
@@ -143,21 +141,22 @@ impl fmt::Debug for Compilations {
 #[derive(Debug)]
 struct Job {
     compilations: Compilations,
-    root: Quiet<String>,
+    root: Unrecorded<String>,
     tier: u8,
-    reason: Quiet<String>,
+    reason: Unrecorded<String>,
 }
 
 impl Job {
     fn new(compilations: &Compilations, root: &str, tier: u8, reason: &str) -> Self {
-        let (root, reason) = unrecorded(|| (Quiet(root.to_owned()), Quiet(reason.to_owned())));
+        let (root, reason) =
+            (Unrecorded::new(|| root.to_owned()), Unrecorded::new(|| reason.to_owned()));
         Self { compilations: compilations.clone(), root, tier, reason }
     }
 
     /// `started` is when the compilation that this event ends began. Returns the event's time.
     fn report(&self, stage: CompilationStage, reason: &str, started: Option<Duration>) -> Duration {
         let shared = &self.compilations.0;
-        let event = unrecorded(|| {
+        let event = {
             let mut history = lock(&shared.history);
             let time = shared.began.elapsed();
             let duration = started.map(|started| time - started);
@@ -169,7 +168,7 @@ impl Job {
                 shared.nanoseconds.fetch_add(duration.as_nanos() as u64, Relaxed);
                 shared.ended.fetch_add(1, Relaxed);
             }
-            let (root, reason) = (self.root.clone(), Quiet(reason.to_owned()));
+            let (root, reason) = (self.root.clone(), Unrecorded::from(reason.to_owned()));
             let event = CompilationEvent { stage, root, tier: self.tier, reason, time, duration };
             if history.events.len() == LOGGED_EVENTS {
                 history.events.pop_front();
@@ -177,7 +176,7 @@ impl Job {
             }
             history.events.push_back(event.clone());
             event
-        });
+        };
         shared.subscribers.tell(|subscriber| subscriber(&event));
         event.time
     }
@@ -186,7 +185,7 @@ impl Job {
 /// A compilation that waits for a thread. Dropping it reports a failure that took no time.
 #[derive(Debug)]
 #[must_use = "dropping it reports that it was cancelled"]
-pub struct QueuedCompilation(Quiet<Option<Job>>);
+pub struct QueuedCompilation(Option<Job>);
 
 impl QueuedCompilation {
     /// Reports that this thread starts on it.

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, write_unrecorded};
+use stackspy_report::internals::LimitInternals;
 use stackspy_report::settings::startup::environment;
-use stackspy_report::text::{Number, Page, hand_over};
+use stackspy_report::text::{Number, Page};
 
 /// What happened to a compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,9 +40,9 @@ impl fmt::Display for CompilationStage {
 #[derive(Clone, Debug)]
 pub struct CompilationEvent {
     pub(crate) stage: CompilationStage,
-    pub(crate) root: Quiet<String>,
+    pub(crate) root: Unrecorded<String>,
     pub(crate) tier: u8,
-    pub(crate) reason: Quiet<String>,
+    pub(crate) reason: Unrecorded<String>,
     pub(crate) time: Duration,
     pub(crate) duration: Option<Duration>,
 }
@@ -101,7 +101,7 @@ impl fmt::Display for CompilationEvent {
 /// The events of an engine. It prints as totals, and then a line for each event.
 #[derive(Clone, Debug)]
 pub struct CompilationLog {
-    pub(crate) events: Quiet<Vec<CompilationEvent>>,
+    pub(crate) events: Unrecorded<Vec<CompilationEvent>>,
     pub(crate) dropped: u64,
     /// The count, wall time and CPU time.
     pub(crate) totals: (u64, Duration, Duration),
@@ -137,6 +137,6 @@ impl CompilationLog {
 
 impl fmt::Display for CompilationLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        hand_over(unrecorded(|| self.text()), f)
+        write_unrecorded(f, || self.text())
     }
 }

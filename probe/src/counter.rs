@@ -58,7 +58,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         TABLE.set(&[]);
-        unrecorded(|| lock(&REGISTRY).idle_tables.push(self.0));
+        lock(&REGISTRY).idle_tables.push(self.0);
     }
 }
 
@@ -121,6 +121,6 @@ impl Counter {
 
 impl Drop for Counter {
     fn drop(&mut self) {
-        unrecorded(|| lock(&REGISTRY).free_indices.push(self.index));
+        lock(&REGISTRY).free_indices.push(self.index);
     }
 }

@@ -4,11 +4,10 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use once_cell::race::OnceBox;
-use stackspy_process::gate::Quiet;
-use stackspy_process::{ProcessLock, lock, unrecorded};
+use stackspy_process::{Locked, ProcessLock, Unrecorded, lock, unrecorded};
 use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest;
 
@@ -57,7 +56,7 @@ pub enum TrapError {
 /// # Ok::<(), stackspy::probe::TrapError>(())
 /// ```
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
+pub struct Engine(pub(crate) Unrecorded<Arc<Shared>>);
 
 #[derive(Default)]
 pub(crate) struct Shared {
@@ -83,7 +82,7 @@ impl Engine {
     /// An engine without probes.
     #[expect(clippy::new_without_default, reason = "`global` would be as likely a default")]
     pub fn new() -> Self {
-        unrecorded(|| {
+        Self(Unrecorded::new(|| {
             guest::on_detail_change(|| {
                 let engines: Vec<_> = ENGINES.lock().iter().filter_map(Weak::upgrade).collect();
                 engines.iter().for_each(|engine| engine.change(|_| ()));
@@ -92,8 +91,8 @@ impl Engine {
             let mut engines = ENGINES.lock();
             engines.retain(|engine| engine.strong_count() > 0);
             engines.push(Arc::downgrade(&shared));
-            Self(shared)
-        })
+            shared
+        }))
     }
 
     /// The process-wide engine, which `STACKSPY=trace` and `compile` report on.
@@ -110,14 +109,14 @@ impl Engine {
         section: impl Into<Option<SourceSection>>,
         description: &str,
     ) -> Probe {
-        let probe = unrecorded(|| {
+        let probe = {
             let mut state = self.0.state();
             let index = state.probes.len();
             let probe =
                 Probe::new(Arc::downgrade(&self.0), index, root, section.into(), description);
             state.probes.push(probe.clone());
             probe
-        });
+        };
         self.0.listeners.tell(|listener| listener.probe_created(&probe));
         probe
     }
@@ -134,7 +133,7 @@ impl Engine {
 
     /// Tells the listener of what happens from now on, until the result is dropped.
     pub fn add_listener(&self, listener: impl ProbeListener) -> Subscription {
-        unrecorded(|| self.0.listeners.add(Arc::new(listener)))
+        self.0.listeners.add(|| Arc::new(listener))
     }
 
     /// Has the prober visit every tree from now on.
@@ -142,7 +141,7 @@ impl Engine {
         let mut state = self.0.state();
         state.probers_registered += 1;
         let id = ProberId(state.probers_registered);
-        unrecorded(|| state.probers.push((id, Arc::new(prober))));
+        state.probers.push((id, Arc::new(prober)));
         id
     }
 
@@ -150,7 +149,7 @@ impl Engine {
     pub fn unregister_prober(&self, id: ProberId) -> bool {
         let mut state = self.0.state();
         let position = state.probers.iter().position(|&(known, _)| known == id);
-        let removed = position.map(|at| state.probers.remove(at));
+        let removed = Unrecorded::from(position.map(|at| state.probers.remove(at)));
         drop(state);
         removed.is_some()
     }
@@ -162,7 +161,7 @@ impl Engine {
             prober.visit(&mut Probing { engine, root, node });
             node.visit_children(&mut |child| visit(prober, engine, root, child));
         }
-        let probers = Quiet(unrecorded(|| self.0.state().probers.clone()));
+        let probers = Unrecorded::new(|| self.0.state().probers.clone());
         probers.iter().for_each(|(_, prober)| visit(&**prober, self, root, tree));
     }
 
@@ -172,11 +171,11 @@ impl Engine {
         tag: Tag,
         trap: impl Fn(&Probe, &Event) + Send + Sync + 'static,
     ) -> Result<(), TrapError> {
-        let trap: Trap = unrecorded(|| Arc::new(trap));
+        let trap: Unrecorded<Trap> = Unrecorded::new(|| Arc::new(trap) as Trap);
         self.0.change(|state| match &state.trap {
             Some((tag, _)) => Err(TrapError::AlreadySet(tag.clone())),
             None => {
-                state.trap = Some((tag, trap.clone()));
+                state.trap = Some((tag, Arc::clone(&trap)));
                 Ok(())
             }
         })
@@ -184,7 +183,8 @@ impl Engine {
 
     /// Removes the tag trap.
     pub fn clear_tag_trap(&self) -> Result<(), TrapError> {
-        self.0.change(|state| state.trap.take()).map(drop).ok_or(TrapError::NotSet)
+        let trap = Unrecorded::from(self.0.change(|state| state.trap.take()));
+        if trap.is_some() { Ok(()) } else { Err(TrapError::NotSet) }
     }
 
     /// Where the runtime reports its compilations, and users read them.
@@ -196,7 +196,7 @@ impl Engine {
     pub fn add_note(&self, note: &str) {
         let notes = &mut self.0.state().notes;
         if !notes.iter().any(|known| known == note) {
-            unrecorded(|| notes.push(note.to_owned()));
+            notes.push(note.to_owned());
         }
     }
 }
@@ -209,34 +209,31 @@ impl fmt::Debug for Engine {
 }
 
 impl Shared {
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> Locked<'_, State> {
         lock(&self.state)
     }
 
     /// Changes the state, and then brings every probe in line with it.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        unrecorded(|| {
-            let mut state = self.state();
-            let result = change(&mut state);
-            let replaced: Vec<_> =
-                (0..state.probes.len()).map(|index| state.refresh(index)).collect();
-            drop(state);
-            drop(replaced);
-            result
-        })
+        let mut state = self.state();
+        let result = change(&mut state);
+        let replaced: Unrecorded<Vec<_>> =
+            Unrecorded::new(|| (0..state.probes.len()).map(|index| state.refresh(index)).collect());
+        drop(state);
+        drop(replaced);
+        result
     }
 
     pub(crate) fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>) {
-        unrecorded(|| {
-            let _replaced = self.state().refresh(probe.index());
-        });
+        let replaced = self.state().refresh(probe.index());
+        drop(replaced);
         self.listeners.tell(|listener| listener.probe_tagged(probe, tag, value));
     }
 }
 
 impl State {
     /// Sets what a probe does when it is entered. Returns the audience that it had.
-    fn refresh(&mut self, index: usize) -> Arc<Audience> {
+    fn refresh(&mut self, index: usize) -> Unrecorded<Arc<Audience>> {
         let probe = &self.probes[index];
         let tags = probe.tags();
         self.tracing.refresh(probe, &tags);

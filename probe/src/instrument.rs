@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stackspy_process::unrecorded;
+use stackspy_process::Unrecorded;
 use stackspy_stacks::guest;
 
 use crate::Probe;
@@ -114,7 +114,7 @@ impl Audience {
 #[must_use = "the instrument is detached when this is dropped"]
 pub struct Attachment<I: Instrument> {
     pub(crate) probe: Probe,
-    pub(crate) attached: Arc<Attached<I>>,
+    pub(crate) attached: Unrecorded<Arc<Attached<I>>>,
 }
 
 impl<I: Instrument> Attachment<I> {
@@ -140,9 +140,7 @@ impl<I: Instrument> Drop for Attachment<I> {
         self.attached.is_detached.store(true, Ordering::Release);
         let is_other =
             |other: &Arc<_>| !std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.attached));
-        unrecorded(|| {
-            drop(self.probe.change_audience(|audience| audience.instruments.retain(is_other)))
-        });
+        self.probe.change_audience(|audience| audience.instruments.retain(is_other));
     }
 }
 
@@ -183,7 +181,7 @@ impl Execution<'_> {
 
     #[cold]
     fn end(&mut self, event: &Event, outcome: Result<Option<&dyn Any>, Option<&dyn Any>>) {
-        let audience = stackspy_process::gate::Quiet(self.audience.take());
+        let audience = Unrecorded::from(self.audience.take());
         for instrument in audience.iter().flat_map(|audience| audience.attached().rev()) {
             match outcome {
                 Ok(value) => instrument.on_return(self.probe, event, value),

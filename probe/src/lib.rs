@@ -13,7 +13,6 @@ mod probe;
 mod subscription;
 mod tracer;
 
-#[doc(hidden)]
 pub use compilation::Activity;
 pub use compilation::{Compilations, QueuedCompilation, RunningCompilation};
 pub use compilation_log::{CompilationEvent, CompilationLog, CompilationStage};

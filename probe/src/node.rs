@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::{LazyLock, OnceLock, Weak};
 
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, unrecorded};
 use stackspy_report::{SourceSection, Tag};
 
 use crate::{Engine, Event, Execution, Probe};
@@ -32,8 +32,7 @@ pub trait Node: Any {
 pub struct ProbeSlot(Probe);
 
 /// Fills empty slots, so that checking a slot needs no test for emptiness.
-static NEVER_ACTIVE: LazyLock<Probe> =
-    LazyLock::new(|| unrecorded(|| Probe::new(Weak::new(), 0, "", None, "")));
+static NEVER_ACTIVE: LazyLock<Probe> = LazyLock::new(|| Probe::new(Weak::new(), 0, "", None, ""));
 
 impl ProbeSlot {
     /// An empty slot.
@@ -91,11 +90,10 @@ impl Probing<'_> {
     /// The node's probe, which is made on first use; `None` if the node has no slot.
     pub fn probe(&mut self) -> Option<Probe> {
         if self.node.probe_slot()?.get().is_none() {
-            let (section, description) =
-                unrecorded(|| (self.node.section(), self.node.description()));
+            let section = unrecorded(|| self.node.section());
+            let description = Unrecorded::new(|| self.node.description());
             *self.node.probe_slot()? =
                 ProbeSlot(self.engine.create_probe(self.root, section, &description));
-            unrecorded(|| drop(description));
         }
         self.node.probe_slot()?.get().cloned()
     }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use stackspy_process::{lock, unrecorded};
+use stackspy_process::{Unrecorded, lock};
 use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest::{self, GuestFrame};
 
@@ -39,10 +39,10 @@ const TELL_AUDIENCE: u8 = 4;
 /// execution.returned(Event::new().with_tier(0), Some(&value));
 /// ```
 #[derive(Clone)]
-pub struct Probe(Arc<Place>);
+pub struct Probe(Unrecorded<Arc<ProbeState>>);
 
 #[derive(Default)]
-struct Place {
+struct ProbeState {
     duties: AtomicU8,
     counter: OnceLock<Counter>,
     frame: OnceLock<GuestFrame>,
@@ -64,8 +64,17 @@ impl Probe {
         section: Option<SourceSection>,
         description: &str,
     ) -> Self {
-        let (root, description) = (root.to_owned(), description.to_owned());
-        Self(Arc::new(Place { root, section, description, engine, index, ..Place::default() }))
+        Self(Unrecorded::new(|| {
+            let (root, description) = (root.to_owned(), description.to_owned());
+            Arc::new(ProbeState {
+                root,
+                section,
+                description,
+                engine,
+                index,
+                ..ProbeState::default()
+            })
+        }))
     }
 
     /// The name of the function or script that the place is in.
@@ -85,14 +94,13 @@ impl Probe {
 
     /// Adds a tag. The first time, the engine's listeners hear of it, and get `value`.
     pub fn tag_as(&self, tag: Tag, value: Option<&dyn Any>) {
-        let is_new = unrecorded(|| {
-            let mut tags = lock(&self.0.tags);
-            !tags.contains(&tag) && {
-                tags.push(tag.clone());
-                true
-            }
-        });
-        if let Some(engine) = self.0.engine.upgrade().filter(|_| is_new) {
+        let mut tags = lock(&self.0.tags);
+        if tags.contains(&tag) {
+            return;
+        }
+        tags.push(tag.clone());
+        drop(tags);
+        if let Some(engine) = self.0.engine.upgrade() {
             engine.probe_tagged(self, &tag, value);
         }
     }
@@ -110,11 +118,11 @@ impl Probe {
     /// Attaches an instrument until the result is dropped. It may be called from any thread, and
     /// from inside an instrument.
     pub fn attach<I: Instrument>(&self, instrument: I) -> Attachment<I> {
-        unrecorded(|| {
-            let attached = Attached::new(instrument);
-            self.change_audience(|audience| audience.instruments.push(attached.clone()));
-            Attachment { probe: self.clone(), attached }
-        })
+        let attached = Unrecorded::new(|| Attached::new(instrument));
+        self.change_audience(|audience| {
+            audience.instruments.push(Arc::<Attached<I>>::clone(&attached))
+        });
+        Attachment { probe: self.clone(), attached }
     }
 
     /// Whether any tool needs to hear of executions. It is one load, and while it is false, a
@@ -163,12 +171,15 @@ impl Probe {
     }
 
     /// Returns the audience as it was. Dropping that may run the user's code, so hold no lock then.
-    pub(crate) fn change_audience(&self, change: impl FnOnce(&mut Audience)) -> Arc<Audience> {
+    pub(crate) fn change_audience(
+        &self,
+        change: impl FnOnce(&mut Audience),
+    ) -> Unrecorded<Arc<Audience>> {
         let mut current = lock(&self.0.audience);
         let mut changed = Audience::clone(&current);
         change(&mut changed);
         self.set_duty(TELL_AUDIENCE, !changed.is_empty());
-        std::mem::replace(&mut current, Arc::new(changed))
+        std::mem::replace(&mut *current, Arc::new(changed)).into()
     }
 
     pub(crate) fn set_counting(&self, counts: bool) {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use stackspy_process::{lock, unrecorded};
+use stackspy_process::{Unrecorded, lock, unrecorded};
 
 /// Keeps a listener subscribed until it is dropped.
 #[must_use = "the listener is removed when this is dropped"]
@@ -30,9 +30,10 @@ impl<T: ?Sized> Default for Listeners<T> {
 }
 
 impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
-    /// Call this unrecorded.
-    pub(crate) fn add(&self, listener: Arc<T>) -> Subscription {
-        lock(&self.0).push(listener.clone());
+    pub(crate) fn add(&self, make: impl FnOnce() -> Arc<T>) -> Subscription {
+        let mut listeners = lock(&self.0);
+        let listener = make();
+        listeners.push(listener.clone());
         let list = self.0.clone();
         Subscription(Some(Box::new(move || {
             lock(&list).retain(|other| !Arc::ptr_eq(other, &listener))
@@ -41,7 +42,7 @@ impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
 
     /// No lock is held during the calls, so listeners may subscribe and unsubscribe.
     pub(crate) fn tell(&self, mut tell: impl FnMut(&T)) {
-        let listeners = stackspy_process::gate::Quiet(unrecorded(|| lock(&self.0).clone()));
+        let listeners = Unrecorded::from(lock(&self.0).clone());
         listeners.iter().for_each(|listener| tell(listener));
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, unrecorded};
+use stackspy_report::internals::{EntryInternals, FilterInternals};
 use stackspy_report::model::{Build, Extent, Facts, FrameTable, Kind, Recording, Sample};
 use stackspy_report::settings::startup::environment;
 use stackspy_report::{
@@ -38,7 +39,7 @@ impl Tracing {
         let payload = |(&index, before): (&usize, &Counts)| {
             let (probe, now) = (probes[index].clone(), probes[index].counter().read());
             let counts = std::array::from_fn(|slot| now[slot].wrapping_sub(before[slot]));
-            Payload { tags: probe.tags(), probe, counts }
+            Payload { tags: probe.tags().into(), probe, counts }
         };
         let mut payloads: Vec<_> = self.counted.iter().map(payload).collect();
         payloads.sort_by_key(|payload| std::cmp::Reverse(payload.count()));
@@ -56,7 +57,7 @@ pub struct StillCollecting;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
     probe: Probe,
-    tags: Vec<Tag>,
+    tags: Unrecorded<Vec<Tag>>,
     counts: Counts,
 }
 
@@ -151,7 +152,7 @@ impl CpuTracer {
     /// The counts of every probe that has passed the filter, zeros included, highest first.
     pub fn payloads(&self) -> Vec<Payload> {
         let state = self.0.0.state();
-        unrecorded(|| state.tracing.payloads(&state.probes))
+        state.tracing.payloads(&state.probes)
     }
 
     /// Sets all counts to zero, and forgets the probes that are not being counted now.
@@ -183,7 +184,7 @@ impl CpuTracer {
             // The tracer's own filter has been applied already.
             let mut presentation = environment().presentation.clone();
             presentation.filter = SourceFilter::new();
-            Profile::new(Recording {
+            Recording::into_profile(Recording {
                 facts,
                 frames: frames.into_frames(),
                 samples,
@@ -209,7 +210,7 @@ fn samples(payload: &Payload, frames: &mut FrameTable) -> Vec<Sample> {
             section: payload.section().cloned(),
             origin: Origin::Guest,
             tier: tier_of_slot(slot),
-            tags: payload.tags.clone(),
+            tags: payload.tags.to_vec(),
             ..FrameData::default()
         });
         let values = [(Metric::Executions, count)].into_iter().collect();

@@ -1,10 +1,10 @@
 //! Tells a process from its forked children, and has locks that survive `fork`.
 //! The locks are taken in the allocator hook too.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::os;
+use crate::{Locked, gate, lock, os};
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
@@ -33,11 +33,6 @@ impl Generation {
     }
 }
 
-/// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A static mutex that a forked child finds unlocked and empty, whoever held it in the parent.
 pub struct ProcessLock<T>(AtomicPtr<(Generation, Mutex<T>)>);
 
@@ -48,8 +43,8 @@ impl<T: Default + Send> ProcessLock<T> {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
-    /// Locks. The first call in a process allocates.
-    pub fn lock(&'static self) -> MutexGuard<'static, T> {
+    /// [Locks](lock) it.
+    pub fn lock(&'static self) -> Locked<'static, T> {
         loop {
             let held = self.0.load(Ordering::Acquire);
             // SAFETY: A published pointer comes from a box that is never freed.
@@ -58,6 +53,7 @@ impl<T: Default + Send> ProcessLock<T> {
             {
                 return lock(mutex);
             }
+            let _paused = gate::pause();
             let fresh = Box::into_raw(Box::new((Generation::current(), Mutex::default())));
             if self.0.compare_exchange(held, fresh, Ordering::AcqRel, Ordering::Relaxed).is_err() {
                 // SAFETY: The box was never published.

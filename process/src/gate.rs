@@ -1,7 +1,8 @@
 //! The per-thread switch that keeps allocations out of reports. Runs in the allocator hook.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
+
+use crate::inline::Cell;
 
 /// What the allocator hook may do on this thread right now. Later variants allow less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,35 +21,58 @@ thread_local! {
     static GATE: Cell<Gate> = const { Cell::new(Gate::Open) };
 }
 
+#[inline(always)]
+fn this_threads<'a>() -> &'a Cell<Gate> {
+    // SAFETY: The value has no destructor, so it lives as long as the thread, and the reference
+    // cannot leave the thread, as `Cell` is not `Sync`.
+    unsafe { &*GATE.with(|gate| gate as *const Cell<Gate>) }
+}
+
 /// The gate of this thread.
 #[inline(always)]
 pub fn current() -> Gate {
-    GATE.get()
+    this_threads().get()
 }
 
 /// Holds the gate at a level and restores the previous one when dropped.
 #[must_use]
 pub struct Held {
-    previous: Gate,
+    /// `None` if the gate was at that level already. So if guards are dropped out of order, the
+    /// gate is not left at the level of the inner one.
+    previous: Option<Gate>,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl Held {
-    fn at(gate: Gate) -> Self {
-        Self { previous: GATE.replace(gate), _this_thread: PhantomData }
+    /// A gate that is shut stays so.
+    #[inline]
+    fn at(level: Gate) -> Self {
+        let previous = Some(current()).filter(|&gate| gate != level && gate != Gate::Busy);
+        if previous.is_some() {
+            this_threads().set(level);
+        }
+        Self { previous, _this_thread: PhantomData }
     }
 }
 
 impl Drop for Held {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        GATE.set(self.previous);
+        if let Some(previous) = self.previous {
+            this_threads().set(previous);
+        }
     }
 }
 
 /// Stops counting until the result is dropped.
+#[inline]
 pub fn pause() -> Held {
-    Held::at(if current() == Gate::Busy { Gate::Busy } else { Gate::Paused })
+    Held::at(Gate::Paused)
+}
+
+/// Counts again inside a paused stretch, until the result is dropped.
+pub fn resume() -> Held {
+    Held::at(Gate::Open)
 }
 
 /// Shuts the hook out until the result is dropped. For code that holds a lock the hook takes.
@@ -57,64 +81,32 @@ pub fn shut() -> Held {
 }
 
 /// Proof that this is the only profiler code that uses the thread's tables.
-pub struct Exclusive(Held);
+pub struct Exclusive {
+    gate: &'static Cell<Gate>,
+    previous: Gate,
+}
 
 impl Exclusive {
     /// Shuts the gate, unless it already was shut.
     #[inline(always)]
     pub fn claim() -> Option<Self> {
-        match GATE.replace(Gate::Busy) {
+        let gate = this_threads();
+        match gate.replace(Gate::Busy) {
             Gate::Busy => None,
-            previous => Some(Self(Held { previous, _this_thread: PhantomData })),
+            previous => Some(Self { gate, previous }),
         }
     }
 
     /// Whether allocations counted before the claim.
     #[inline(always)]
     pub fn was_open(&self) -> bool {
-        matches!(self.0.previous, Gate::Open)
+        matches!(self.previous, Gate::Open)
     }
 }
 
-/// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
-///
-/// A block that a live heap already knows is still struck from it when `work` frees it.
-pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
-    let _paused = pause();
-    work()
-}
-
-/// Counts again inside a paused stretch, until the result is dropped.
-pub fn resume() -> Held {
-    Held::at(if current() == Gate::Busy { Gate::Busy } else { Gate::Open })
-}
-
-/// A value of ours in the user's hands: cloning and dropping it do not show in any report.
-#[derive(Debug, Default)]
-pub struct Quiet<T: Default>(pub T);
-
-impl<T: Default + Clone> Clone for Quiet<T> {
-    fn clone(&self) -> Self {
-        unrecorded(|| Self(self.0.clone()))
-    }
-}
-
-impl<T: Default> Drop for Quiet<T> {
+impl Drop for Exclusive {
+    #[inline(always)]
     fn drop(&mut self) {
-        unrecorded(|| self.0 = T::default());
-    }
-}
-
-impl<T: Default> std::ops::Deref for Quiet<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T: Default> std::ops::DerefMut for Quiet<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
+        self.gate.set(self.previous);
     }
 }

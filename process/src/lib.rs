@@ -5,11 +5,13 @@
 
 mod fork;
 pub mod gate;
+pub mod inline;
 mod names;
 pub mod os;
 #[cfg(target_os = "linux")]
 pub mod threads;
+mod unrecorded;
 
-pub use fork::{Generation, ProcessLock, lock};
-pub use gate::unrecorded;
+pub use fork::{Generation, ProcessLock};
 pub use names::{program_name, thread_name};
+pub use unrecorded::{Locked, Unrecorded, lock, unrecorded, write_unrecorded};

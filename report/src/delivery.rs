@@ -1,5 +1,6 @@
 //! Sends reports where the environment says: to files, or else to stderr.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -13,15 +14,14 @@ use crate::{Format, text, write_unclaimed};
 /// may hold for good.
 pub fn print(text: &str) {
     static TURN: ProcessLock<()> = ProcessLock::new();
-    let _paused = gate::pause();
     let _turn = TURN.lock();
     os::write_stderr(text.as_bytes());
 }
 
 /// Prints one line that starts with our name.
-pub fn warn(message: &str) {
+pub fn warn(message: impl Display) {
     let _paused = gate::pause();
-    print(&format!("stackspy: {}\n", text::escape(message)));
+    print(&format!("stackspy: {}\n", text::escape(&message.to_string())));
 }
 
 /// Whether reports on stderr get colour.
@@ -55,10 +55,13 @@ pub fn write_outputs(
         {
             Ok(path) => {
                 // `cargo test` runs each package in its own folder, so a relative path misleads.
-                warn(&format!("wrote {}", std::path::absolute(&path).unwrap_or(path).display()));
+                warn(format_args!(
+                    "wrote {}",
+                    std::path::absolute(&path).unwrap_or(path).display()
+                ));
                 any_written = true;
             }
-            Err(error) => warn(&error.to_string()),
+            Err(error) => warn(error),
         }
     }
     any_written
@@ -76,7 +79,7 @@ fn file_name(pattern: &Path, kind: &str, scope: Option<&str>) -> PathBuf {
         let safe = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
         name.extend(scope.chars().take(48).map(safe));
     }
-    if environment().instruments.len() > 1 && !pattern.contains("%k") {
+    if environment().modes.len() > 1 && !pattern.contains("%k") {
         name = format!("{name}.{kind}");
     }
     path.with_file_name(name + extension)

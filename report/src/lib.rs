@@ -11,6 +11,15 @@ pub mod settings;
 pub mod text;
 mod views;
 
+/// Methods of public types that only stackspy's own crates may call.
+pub mod internals {
+    pub use crate::formats::FileErrorInternals;
+    pub use crate::model::frame::EntryInternals;
+    pub use crate::model::metric::MetricInternals;
+    pub use crate::settings::filter::FilterInternals;
+    pub use crate::settings::presentation::LimitInternals;
+}
+
 pub use formats::{FileError, Format, Merger, write_unclaimed, write_whole};
 pub use model::frame::{
     CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, StackTraceEntry,
@@ -20,9 +29,8 @@ pub use model::tag::Tag;
 pub use profile::Profile;
 pub use settings::filter::SourceFilter;
 pub use settings::{Limit, View};
-pub use stackspy_process::unrecorded;
 pub use views::context::{Context, Site};
 pub use views::coverage::{Coverage, SourceCoverage};
-pub use views::diff::{Change, Diff, Entry, EntryKey, Tally};
+pub use views::diff::{Change, Diff, SiteCounts, SiteKey, Tally};
 pub use views::label::Label;
 pub use views::rows::ProfileRow;

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, unrecorded, write_unrecorded};
 
 use crate::model::Recording;
 use crate::views::{context, rows};
@@ -19,25 +18,27 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Profile {
-    recording: Quiet<Recording>,
+    recording: Unrecorded<Recording>,
+}
+
+impl Recording {
+    /// The recording in its public form.
+    pub fn into_profile(self) -> Profile {
+        Profile { recording: self.into() }
+    }
+
+    /// The contents of a profile.
+    pub fn of(profile: &Profile) -> &Self {
+        &profile.recording
+    }
+
+    /// The same, to keep.
+    pub fn from_profile(profile: Profile) -> Self {
+        profile.recording.consume(|recording| recording)
+    }
 }
 
 impl Profile {
-    #[doc(hidden)]
-    pub fn new(recording: Recording) -> Self {
-        Self { recording: Quiet(recording) }
-    }
-
-    #[doc(hidden)]
-    pub fn recording(&self) -> &Recording {
-        &self.recording
-    }
-
-    #[doc(hidden)]
-    pub fn recording_mut(&mut self) -> &mut Recording {
-        &mut self.recording
-    }
-
     /// The name of the scope or program.
     pub fn name(&self) -> &str {
         &self.recording.facts.name
@@ -51,28 +52,28 @@ impl Profile {
 
     /// The allocation contexts that pass the filter, most bytes first.
     pub fn contexts(&self) -> Vec<Context> {
-        unrecorded(|| context::contexts(&self.recording).0)
+        self.recording.with(|recording| context::contexts(recording).0)
     }
 
     /// The allocation sites that pass the filter, most bytes first.
     pub fn sites(&self) -> Vec<Site> {
-        unrecorded(|| context::sites(self.contexts()))
+        self.recording.with(|recording| context::sites(context::contexts(recording).0))
     }
 
     /// Each function with its total and self weight, most self weight first. With
     /// [`by_thread`](Self::by_thread), each thread has its own rows.
     pub fn histogram(&self) -> Vec<ProfileRow> {
-        unrecorded(|| rows::histogram(&self.recording))
+        self.recording.with(rows::histogram)
     }
 
     /// Each call path: a caller comes before its callees, which are one deeper, heaviest first.
     pub fn call_tree(&self) -> Vec<ProfileRow> {
-        unrecorded(|| rows::call_tree(&self.recording))
+        self.recording.with(rows::call_tree)
     }
 
     /// Which lines and functions ran, for a profile of the tracer.
     pub fn coverage(&self) -> Coverage {
-        unrecorded(|| Coverage::of(&self.recording))
+        self.recording.with(Coverage::of)
     }
 
     /// The samples that were due and could not be stored. Their time is still in the totals.
@@ -83,20 +84,20 @@ impl Profile {
     /// Writes the profile in the format that the extension names. The file is written whole or
     /// not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        unrecorded(|| formats::save(&self.recording, path.as_ref()))
+        self.recording.with(|recording| formats::save(recording, path.as_ref()))
     }
 
     /// Reads a saved `.json` profile, or the folded stacks of any tool.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        unrecorded(|| formats::load(path.as_ref()).map(Self::new))
+        unrecorded(|| formats::load(path.as_ref()).map(Recording::into_profile))
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.
     pub fn to_pprof(&self) -> Vec<u8> {
-        unrecorded(|| {
+        self.recording.with(|recording| {
             let mut bytes = Vec::new();
             // Writing to a `Vec` cannot fail.
-            let _ = Format::Pprof.write(&self.recording, &mut bytes);
+            let _ = Format::Pprof.write(recording, &mut bytes);
             bytes
         })
     }
@@ -104,16 +105,16 @@ impl Profile {
     /// Sets what the histogram, the call tree, folded files and flame graphs weigh stacks by.
     /// The default is bytes for allocations, time for samples and executions for traces.
     pub fn metric(mut self, metric: Metric) -> Self {
-        self.recording.presentation.metric = Some(metric);
+        self.recording.update(|recording| recording.presentation.metric = Some(metric));
         self
     }
 
-    crate::presentation_methods!(recording.presentation);
-    crate::selection_methods!(recording.selection, contexts);
+    crate::presentation_methods!(recording);
+    crate::selection_methods!(recording, contexts);
 }
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::hand_over(unrecorded(|| text::render(&self.recording, false)), f)
+        write_unrecorded(f, || text::render(&self.recording, false))
     }
 }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::Unrecorded;
 use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
 use stackspy_report::settings::Presentation;
-use stackspy_report::settings::environment::Instrument;
+use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::selection::Selection;
 use stackspy_report::settings::startup::environment;
 use stackspy_report::{delivery, presentation_methods, selection_methods};
@@ -89,93 +88,95 @@ struct Settings {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CpuSamplerBuilder {
-    settings: Quiet<Settings>,
+    settings: Unrecorded<Settings>,
 }
 
 impl CpuSamplerBuilder {
     /// Names the profile.
     pub fn name(mut self, name: &str) -> Self {
-        unrecorded(|| self.settings.name = Some(name.to_owned()));
+        self.settings.update(|settings| settings.name = Some(name.to_owned()));
         self
     }
 
     /// Sets the time between two samples of a thread (`STACKSPY_PERIOD`, default 1 ms).
     pub fn period(mut self, period: Duration) -> Self {
-        self.settings.period = Some(period);
+        self.settings.update(|settings| settings.period = Some(period));
         self
     }
 
     /// Waits this long before the first sample (`STACKSPY_DELAY`).
     pub fn delay(mut self, delay: Duration) -> Self {
-        self.settings.delay = Some(delay);
+        self.settings.update(|settings| settings.delay = Some(delay));
         self
     }
 
     /// Keeps this many of the innermost frames, and marks the cut (`STACKSPY_STACK_LIMIT`,
     /// default 512).
     pub fn stack_limit(mut self, frames: usize) -> Self {
-        self.settings.stack_limit = Some(frames);
+        self.settings.update(|settings| settings.stack_limit = Some(frames));
         self
     }
 
     /// Chooses the clock. The default is [`Clock::Cpu`].
     pub fn clock(mut self, clock: Clock) -> Self {
-        self.settings.clock = Some(clock);
+        self.settings.update(|settings| settings.clock = Some(clock));
         self
     }
 
     /// Samples every thread, those born later included, or only the one that starts the sampler.
     /// The default is every thread for `start`, and this one for `open`.
     pub fn all_threads(mut self, all: bool) -> Self {
-        self.settings.extent = Some(if all { Extent::AllThreads } else { Extent::ThisThread });
+        self.settings.update(|settings| {
+            settings.extent = Some(if all { Extent::AllThreads } else { Extent::ThisThread })
+        });
         self
     }
 
     /// Allows perf events, which arrive as `SIGTRAP`. Without them, the CPU clock gives at most
     /// the kernel's tick rate. They are allowed by default.
     pub fn perf_events(mut self, allowed: bool) -> Self {
-        self.settings.shuns_perf = !allowed;
+        self.settings.update(|settings| settings.shuns_perf = !allowed);
         self
     }
 
-    selection_methods!(settings.selection);
-    presentation_methods!(settings.presentation);
+    selection_methods!(settings);
+    presentation_methods!(settings);
 
     /// Starts sampling, whatever the environment says. The sampler prints nothing.
     pub fn start(self) -> Result<CpuSampler, SamplerError> {
-        unrecorded(|| CpuSampler::start(self.settings.plan()?, false))
+        self.settings.with(|settings| CpuSampler::start(settings.plan()?, false))
     }
 
     /// Like [`CpuSampler::open`], with these settings.
     pub fn open(mut self, name: &str) -> CpuSampler {
         let environment = environment();
-        let named = [(Instrument::Cpu, Clock::Cpu), (Instrument::Wall, Clock::Wall)];
-        let clock = named.into_iter().find(|&(instrument, _)| environment.has(instrument));
-        match clock.filter(|_| unrecorded(|| environment.selects_scope(name))) {
+        let named = [(Mode::Cpu, Clock::Cpu), (Mode::Wall, Clock::Wall)];
+        let clock = named.into_iter().find(|&(mode, _)| environment.has(mode));
+        match clock.filter(|_| environment.selects_scope(name)) {
             Some((_, clock)) => {
-                self.settings.clock.get_or_insert(clock);
-                self.settings.extent.get_or_insert(Extent::ThisThread);
+                self.settings.update(|settings| {
+                    settings.clock.get_or_insert(clock);
+                    settings.extent.get_or_insert(Extent::ThisThread);
+                });
                 self.name(name).start_printing()
             }
             None => CpuSampler::inert(),
         }
     }
 
-    /// Starts the sampler over the whole process that `STACKSPY` asks for.
-    #[doc(hidden)]
-    pub fn open_for_process(mut self) -> CpuSampler {
-        self.settings.extent = Some(Extent::Process);
-        self.start_printing()
-    }
-
     fn start_printing(self) -> CpuSampler {
-        unrecorded(|| {
-            let started = self.settings.plan().and_then(|plan| CpuSampler::start(plan, true));
-            started
-                .map_err(|error| delivery::warn(&error.to_string()))
-                .unwrap_or_else(|()| CpuSampler::inert())
+        self.settings.with(|settings| {
+            let started = settings.plan().and_then(|plan| CpuSampler::start(plan, true));
+            started.map_err(delivery::warn).unwrap_or_else(|()| CpuSampler::inert())
         })
     }
+}
+
+/// Starts the sampler over the whole process that `STACKSPY` asks for.
+pub fn sample_process(clock: Clock) -> CpuSampler {
+    let mut builder = CpuSampler::builder().clock(clock);
+    builder.settings.update(|settings| settings.extent = Some(Extent::Process));
+    builder.start_printing()
 }
 
 impl Settings {

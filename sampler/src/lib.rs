@@ -19,5 +19,5 @@ mod sampling;
 #[path = "unsupported.rs"]
 mod sampling;
 
-pub use builder::{Clock, CpuSamplerBuilder, SamplerError};
+pub use builder::{Clock, CpuSamplerBuilder, SamplerError, sample_process};
 pub use sampler::{CpuSampler, ThreadStack};

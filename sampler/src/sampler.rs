@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::Unrecorded;
 use stackspy_report::model::{Facts, Kind, Recording};
 use stackspy_report::{Profile, StackTraceEntry, delivery};
 use stackspy_stacks::guest::DetailRequest;
@@ -29,7 +28,7 @@ use crate::{CpuSamplerBuilder, SamplerError};
 /// It does not need stackspy's allocator. Several samplers can run at once.
 #[must_use = "sampling ends when this is dropped"]
 pub struct CpuSampler {
-    active: Quiet<Option<Active>>,
+    active: Unrecorded<Option<Active>>,
 }
 
 struct Active {
@@ -51,20 +50,25 @@ impl CpuSampler {
     }
 
     pub(crate) fn inert() -> Self {
-        Self { active: Quiet(None) }
+        Self { active: Unrecorded::from(None) }
     }
 
     pub(crate) fn start(plan: Plan, prints: bool) -> Result<Self, SamplerError> {
         let _detail = DetailRequest::new(&plan.blank.presentation.filter);
         Ok(Self {
-            active: Quiet(Some(Active { sampling: Sampling::start(plan)?, prints, _detail })),
+            active: Unrecorded::from(Some(Active {
+                sampling: Sampling::start(plan)?,
+                prints,
+                _detail,
+            })),
         })
     }
 
     /// Never inlined: this frame tells which samples fell into the sampler's own work.
     #[inline(never)]
     fn with<T: Default>(&self, work: impl FnOnce(&Sampling) -> T) -> T {
-        unrecorded(|| self.active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default())
+        self.active
+            .with(|active| active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default())
     }
 
     /// Whether the sampler exists for real. One that `open` left inert does nothing.
@@ -107,8 +111,8 @@ impl CpuSampler {
 
     fn finish(&mut self) -> Option<Recording> {
         self.set_collecting(false);
-        unrecorded(|| {
-            let active = self.active.take()?;
+        self.active.update(|active| {
+            let active = active.take()?;
             let recording = active.sampling.snapshot()?;
             if active.prints {
                 delivery::deliver(&recording);
@@ -123,7 +127,7 @@ fn profile_of(recording: Option<Recording>) -> Profile {
         facts: Facts { kind: Kind::Cpu, ..Facts::default() },
         ..Recording::default()
     };
-    Profile::new(recording.unwrap_or_else(empty))
+    recording.unwrap_or_else(empty).into_profile()
 }
 
 impl Drop for CpuSampler {
@@ -144,8 +148,8 @@ impl fmt::Debug for CpuSampler {
 #[derive(Clone, Debug)]
 pub struct ThreadStack {
     pub(crate) id: u64,
-    pub(crate) name: String,
-    pub(crate) frames: Option<Vec<StackTraceEntry>>,
+    pub(crate) name: Unrecorded<String>,
+    pub(crate) frames: Unrecorded<Option<Vec<StackTraceEntry>>>,
 }
 
 impl ThreadStack {

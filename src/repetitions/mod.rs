@@ -8,13 +8,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use stackspy_alloc_spy::AllocationTotals;
-use stackspy_probe::{Compilations, Engine};
-use stackspy_process::gate::Quiet;
-use stackspy_process::{os, unrecorded};
+use stackspy_probe::{Activity, Compilations, Engine};
+use stackspy_process::{Unrecorded, os, unrecorded, write_unrecorded};
 use stackspy_report::FileError;
-use stackspy_report::settings::environment::Instrument;
+use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::startup::environment;
-use stackspy_report::text::hand_over;
 
 /// What one repetition took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,23 +79,23 @@ impl Repetition {
 /// If `STACKSPY` names `compile`, it also reports when it is dropped.
 #[derive(Debug)]
 pub struct RepetitionRecorder {
-    name: Quiet<String>,
+    name: Unrecorded<String>,
     compilations: Compilations,
     allocations: Option<AllocationTotals>,
-    repetitions: RefCell<Quiet<Vec<Repetition>>>,
+    repetitions: RefCell<Unrecorded<Vec<Repetition>>>,
 }
 
 impl RepetitionRecorder {
     /// A recorder with room for `capacity` repetitions. Up to that many, it allocates nothing.
     pub fn new(name: &str, engine: &Engine, capacity: usize) -> Self {
-        let mut repetitions = Vec::new();
+        let mut repetitions = Unrecorded::<Vec<_>>::default();
         // Without that much memory, the list grows between repetitions instead.
-        let _ = unrecorded(|| repetitions.try_reserve(capacity));
+        let _ = repetitions.update(|list| list.try_reserve(capacity));
         Self {
-            name: Quiet(unrecorded(|| name.to_owned())),
+            name: Unrecorded::new(|| name.to_owned()),
             compilations: engine.compilations().clone(),
             allocations: AllocationTotals::start().ok(),
-            repetitions: RefCell::new(Quiet(repetitions)),
+            repetitions: RefCell::new(repetitions),
         }
     }
 
@@ -106,11 +104,11 @@ impl RepetitionRecorder {
         // The clocks are read innermost, so that the other readings do not count toward them.
         let allocated = || self.allocations.as_ref().map(AllocationTotals::read);
         let (allocated_before, switches_before) = (allocated(), os::context_switches());
-        let (before, cpu_before) = (self.compilations.activity(), os::thread_cpu_time());
+        let (before, cpu_before) = (Activity::of(&self.compilations), os::thread_cpu_time());
         let began = Instant::now();
         let result = std::hint::black_box(work());
         let wall_time = began.elapsed();
-        let (cpu_after, after) = (os::thread_cpu_time(), self.compilations.activity());
+        let (cpu_after, after) = (os::thread_cpu_time(), Activity::of(&self.compilations));
         let repetition = Repetition {
             wall_time,
             cpu_time: cpu_after.zip(cpu_before).map(|(after, before)| after.saturating_sub(before)),
@@ -123,13 +121,13 @@ impl RepetitionRecorder {
             compilations: after.started - before.ended,
             compile_time: after.time.saturating_sub(before.time),
         };
-        unrecorded(|| self.repetitions.borrow_mut().push(repetition));
+        self.repetitions.borrow_mut().update(|list| list.push(repetition));
         result
     }
 
     /// The repetitions so far, in order.
     pub fn repetitions(&self) -> Vec<Repetition> {
-        unrecorded(|| self.repetitions.borrow().to_vec())
+        self.repetitions.borrow().with(Vec::clone)
     }
 
     /// Writes a `.csv`, `.json` or `.txt` file, whole or not at all.
@@ -140,13 +138,13 @@ impl RepetitionRecorder {
 
 impl fmt::Display for RepetitionRecorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        hand_over(unrecorded(|| output::summary(self)), f)
+        write_unrecorded(f, || output::summary(self))
     }
 }
 
 impl Drop for RepetitionRecorder {
     fn drop(&mut self) {
-        if environment().has(Instrument::Compile) {
+        if environment().has(Mode::Compile) {
             unrecorded(|| environment().selects_scope(&self.name).then(|| output::deliver(self)));
         }
     }

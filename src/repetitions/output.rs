@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use stackspy_report::internals::FileErrorInternals;
 use stackspy_report::settings::startup::environment;
 use stackspy_report::text::{Number, Page, Row, Table};
 use stackspy_report::{FileError, Format, delivery, write_whole};

@@ -18,10 +18,25 @@ macro_rules! if_ported {
     };
 }
 
+mod fingerprint;
 pub mod guest;
 mod raw_frame;
+pub mod store;
 pub mod symbols;
 pub mod unwind;
 
-pub use raw_frame::{Depth, Mark, NativeStack, RawFrame};
+pub use fingerprint::{Fingerprint, Fingerprinter, Sequence};
+pub use raw_frame::{Mark, RawFrame};
 pub use symbols::release_symbols;
+
+/// Property tests that run the same cases each time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(12);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,7 +1,6 @@
 //! Frames as they are captured: one word each. Runs in the signal handler and the allocator hook.
 
-use stackspy_report::settings::selection::Selection;
-use stackspy_report::{FrameData, Limit};
+use stackspy_report::FrameData;
 
 use crate::guest::Interned;
 
@@ -19,7 +18,7 @@ pub enum Mark {
     NoRoom,
     /// Stands for time that the clocks counted and no sample could place.
     NotSampled,
-    /// The frames after this one are a deferred runtime's, and are yet to be put in their places.
+    /// Parts a deferred runtime's frames from the native ones, among which they are yet to be put.
     Supplied,
     /// The same, but they count only if the runtime was running.
     SuppliedIfInside,
@@ -84,6 +83,8 @@ pub(crate) enum Decoded {
 const PLACE_BITS: u32 = 48;
 const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
 const ABSOLUTE: u16 = 0;
+/// No frame: the store keeps the index of one in the place.
+const LINK: u16 = 0x7ffe;
 const MARK: u16 = 0x7fff;
 /// With this bit, the place is an address of an [`Interned`], and the low byte is the tier.
 const GUEST: u16 = 0x8000;
@@ -108,8 +109,18 @@ impl RawFrame {
     }
 
     /// Code in the module with this index.
+    #[inline]
     pub fn in_module(module: u16, offset: u64) -> Self {
-        Self::new((module % (MARK - 1)) + 1, offset)
+        Self::new((module % (LINK - 1)) + 1, offset)
+    }
+
+    pub(crate) fn link(index: u32) -> Self {
+        Self::new(LINK, index.into())
+    }
+
+    #[inline]
+    pub(crate) fn as_link(self) -> Option<u32> {
+        (self.kind() == LINK).then_some(self.0 as u32)
     }
 
     pub(crate) fn guest(interned: &'static Interned) -> Self {
@@ -158,11 +169,9 @@ impl RawFrame {
         Self(word)
     }
 
-    /// The frames as plain words, which hash and compare in bulk.
-    #[inline(always)]
-    pub fn words(frames: &[Self]) -> &[u64] {
-        // SAFETY: The type is a transparent wrapper of `u64`.
-        unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), frames.len()) }
+    /// The mark, if it is one.
+    pub(crate) fn as_mark(self) -> Option<Mark> {
+        (self.kind() == MARK).then(|| Mark::ALL[(self.0 & PLACE_MASK) as usize])
     }
 
     pub(crate) fn decode(self) -> Decoded {
@@ -182,64 +191,6 @@ impl RawFrame {
                 }
             }
             kind => Decoded::InModule { module: kind - 1, offset: place },
-        }
-    }
-}
-
-/// The physical frames of a native stack, innermost first.
-#[derive(Clone, Debug, Default)]
-pub struct NativeStack {
-    /// The frames, perhaps ending in a mark.
-    pub frames: Vec<RawFrame>,
-    /// For each frame, how far its stack pointer lay above the point of capture.
-    pub heights: Vec<u32>,
-}
-
-impl NativeStack {
-    /// The most physical frames that an allocation's stack keeps.
-    pub const MOST_FRAMES: usize = 2048;
-
-    pub(crate) fn clear(&mut self) {
-        self.frames.clear();
-        self.heights.clear();
-    }
-
-    /// Adds a frame, or the mark of a cut if the stack is full. Says whether there was room.
-    pub(crate) fn push(&mut self, frame: RawFrame, height: usize) -> bool {
-        let has_room = self.frames.len() < Self::MOST_FRAMES;
-        self.frames.push(if has_room { frame } else { RawFrame::mark(Mark::Cut) });
-        self.heights.push(u32::try_from(height).unwrap_or(u32::MAX));
-        has_room
-    }
-}
-
-/// How far an allocation's stack must be walked.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Depth {
-    /// To the thread's root.
-    Whole,
-    /// Until the frames certainly fill a context.
-    Context(Selection),
-}
-
-impl Depth {
-    /// The depth that a report with these settings needs.
-    pub fn of(selection: &Selection) -> Self {
-        match selection.context_size {
-            Some(Limit::All) => Self::Whole,
-            _ => Self::Context(selection.clone()),
-        }
-    }
-
-    /// A depth that serves both.
-    pub fn deeper<'a>(&'a self, other: &'a Self) -> &'a Self {
-        let (Self::Context(a), Self::Context(b)) = (self, other) else { return &Self::Whole };
-        if (a.exclude_library, &a.exclude, &a.focus) != (b.exclude_library, &b.exclude, &b.focus) {
-            &Self::Whole
-        } else if a.size() >= b.size() {
-            self
-        } else {
-            other
         }
     }
 }

@@ -101,7 +101,11 @@ fn a_filter_that_asks_for_statements_gets_them() {
     let filter = SourceFilter::new().tag(Tag::STATEMENT);
     let sampler =
         CpuSampler::builder().all_threads(false).filter(filter).view(View::Guest).start().unwrap();
-    let roots = sample(|| repeat_for(300 * MS, || drop(machine.run())));
+    let roots = sample(|| {
+        repeat_for(300 * MS, || drop(machine.run()));
+        // Or it would also see the other sampler's report being made, which can take longer.
+        sampler.set_collecting(false);
+    });
     let tree = sampler.close().call_tree();
     let lines: Vec<_> =
         tree.iter().take(2).map(|row| (row.depth(), row.entry().to_string())).collect();

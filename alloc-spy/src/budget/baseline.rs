@@ -40,7 +40,7 @@ pub(super) fn check(
     let shown = escape(&path.to_string_lossy());
     if environment().update {
         Record::of(report).write(&path).map_err(|error| error.to_string())?;
-        delivery::warn(&format!("wrote {shown}"));
+        delivery::warn(format_args!("wrote {shown}"));
         return Ok(());
     }
     let baseline = Record::read(&path).map_err(|error| match error.kind() {

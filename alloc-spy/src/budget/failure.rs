@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use stackspy_report::text::{self, Number, Page};
-use stackspy_report::{Diff, Label, Metric, Site, Tally};
+use stackspy_report::{Label, Metric, Site, Tally};
 
 use super::record::Record;
 use crate::AllocReport;
@@ -78,7 +78,7 @@ fn open(title: &str, broken: &[Excess], report: &AllocReport, page: &mut Page) -
 }
 
 fn write_changes(page: &mut Page, title: &str, old: &Record, report: &AllocReport) -> bool {
-    let diff = Diff::between(&old.tally, &Tally::of(report.contexts()), report.presentation());
+    let diff = old.tally.diff(&Tally::of(report.contexts()), report.presentation());
     if !diff.changes().is_empty() {
         page.paragraph(title);
         text::write_diff(page, &diff);

@@ -8,13 +8,12 @@ mod record;
 use std::fmt;
 use std::panic::Location;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, unrecorded};
 use stackspy_report::model::Extent;
 
 use self::failure::{Bound, Excess};
 use self::history::History;
-use crate::spy::builder::Settings;
+use crate::scope::Settings;
 use crate::{AllocReport, AllocSpy};
 
 /// Limits on what a closure may allocate. It is enforced whatever the environment says.
@@ -35,7 +34,7 @@ use crate::{AllocReport, AllocSpy};
 #[derive(Clone, Debug, Default)]
 #[must_use = "a budget does nothing until `check` is called"]
 pub struct Budget {
-    plan: Quiet<Plan>,
+    plan: Unrecorded<Plan>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +59,7 @@ impl Budget {
 
     /// Names the budget in its failure, and keeps its history apart. For table-driven tests.
     pub fn name(mut self, name: &str) -> Self {
-        unrecorded(|| self.plan.name = name.to_owned());
+        self.plan.update(|plan| plan.name = name.to_owned());
         self
     }
 
@@ -90,28 +89,30 @@ impl Budget {
     }
 
     fn limit(mut self, bound: Bound, limit: u64) -> Self {
-        self.plan.limits.retain(|&(earlier, _)| earlier != bound);
-        unrecorded(|| self.plan.limits.push((bound, limit)));
+        self.plan.update(|plan| {
+            plan.limits.retain(|&(earlier, _)| earlier != bound);
+            plan.limits.push((bound, limit));
+        });
         self
     }
 
     /// Counts every thread of the process, other tests included. To count only the closure's
     /// own workers, let them enter [`ScopeHandle::current`](crate::ScopeHandle::current).
     pub fn all_threads(mut self, all: bool) -> Self {
-        self.plan.all_threads = all;
+        self.plan.update(|plan| plan.all_threads = all);
         self
     }
 
     /// Allows no more allocations and bytes than the file `baselines/NAME.debug.toml` (or
     /// `.release.toml`) beside the test's source. `STACKSPY_UPDATE=1` writes that file.
     pub fn baseline(mut self, name: &str) -> Self {
-        unrecorded(|| self.plan.baseline = Some(name.to_owned()));
+        self.plan.update(|plan| plan.baseline = Some(name.to_owned()));
         self
     }
 
     /// Lets the totals exceed the baseline by this many percent. The default is 0.
     pub fn tolerance_percent(mut self, percent: f64) -> Self {
-        self.plan.tolerance_percent = percent;
+        self.plan.update(|plan| plan.tolerance_percent = percent);
         self
     }
 
@@ -139,13 +140,15 @@ impl Budget {
     #[track_caller]
     pub fn try_check<T, F: FnOnce() -> T>(&self, work: F) -> Result<T, BudgetError> {
         let caller = Location::caller();
-        let measured = AllocSpy::around(unrecorded(|| self.plan.settings()), work);
-        let (result, report) =
-            measured.map_err(|error| unrecorded(|| BudgetError::new(error.to_string(), None)))?;
+        let measured = AllocSpy::around(|| self.plan.settings(), work);
+        let (result, report) = match measured {
+            Ok(measured) => measured,
+            Err(error) => return Err(BudgetError::new(|| (error.to_string(), None))),
+        };
         // The closure's type names the function around it, which stays when lines move.
-        match unrecorded(|| self.plan.judge(&report, caller, std::any::type_name::<F>())) {
+        match self.plan.with(|plan| plan.judge(&report, caller, std::any::type_name::<F>())) {
             Ok(()) => Ok(result),
-            Err(message) => Err(unrecorded(|| BudgetError::new(message, Some(report)))),
+            Err(message) => Err(BudgetError::new(|| (message, Some(Box::new(report))))),
         }
     }
 }
@@ -184,25 +187,26 @@ impl Plan {
 
 /// A budget was broken, or could not be checked. It prints as the message of a failing test.
 #[derive(Clone)]
-pub struct BudgetError {
-    message: Quiet<String>,
-    report: Quiet<Option<Box<AllocReport>>>,
-}
+pub struct BudgetError(Unrecorded<MessageAndReport>);
+
+type MessageAndReport = (String, Option<Box<AllocReport>>);
 
 impl BudgetError {
-    fn new(message: String, report: Option<AllocReport>) -> Self {
-        Self { message: Quiet(message), report: Quiet(report.map(Box::new)) }
+    fn new(make: impl FnOnce() -> MessageAndReport) -> Self {
+        Self(Unrecorded::new(make))
     }
 
     /// What the closure allocated; `None` if stackspy is not the global allocator.
     pub fn report(&self) -> Option<&AllocReport> {
-        self.report.as_deref()
+        let (_, report) = &*self.0;
+        report.as_deref()
     }
 }
 
 impl fmt::Display for BudgetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message.trim_end())
+        let (message, _) = &*self.0;
+        f.write_str(message.trim_end())
     }
 }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::path::Path;
 
 use serde::Deserialize;
-use stackspy_report::{Entry, EntryKey, FileError, Tally, write_whole};
+use stackspy_report::internals::FileErrorInternals;
+use stackspy_report::{FileError, SiteCounts, SiteKey, Tally, write_whole};
 
 use crate::AllocReport;
 
@@ -71,8 +72,8 @@ impl Record {
         let mut tally = Tally::default();
         for (function, calls) in sites {
             for (call, Counts { allocations, bytes }) in calls {
-                let key = EntryKey { function: function.clone(), call };
-                tally.0.insert(key, Entry { allocations, bytes, contexts: Vec::new() });
+                let key = SiteKey { function: function.clone(), call };
+                tally.0.insert(key, SiteCounts { allocations, bytes, contexts: Vec::new() });
             }
         }
         Ok(Self { allocations, bytes, tally })
@@ -90,7 +91,7 @@ impl Record {
             )?;
             writeln!(out, "version = {VERSION}")?;
             writeln!(out, "allocations = {}\nbytes = {}\n\n[sites]", self.allocations, self.bytes)?;
-            self.tally.0.iter().try_for_each(|(key, Entry { allocations, bytes, .. })| {
+            self.tally.0.iter().try_for_each(|(key, SiteCounts { allocations, bytes, .. })| {
                 let (function, call) = (quoted(&key.function), quoted(&key.call));
                 writeln!(
                     out,

@@ -4,7 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use stackspy_stacks::unwind::Registers;
 
-use crate::hook::{self, Request};
+use crate::hook;
+use crate::scope::ledger::Request;
+use crate::scope::registry;
 
 /// A global allocator that forwards to another one, and records while a scope is open.
 ///
@@ -47,7 +49,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if hook::is_armed() && !hook::skips(layout.size()) {
+            if registry::is_armed() && !hook::skips(layout.size()) {
                 return self.alloc_recorded(layout);
             }
             self.inner.alloc(layout)
@@ -58,7 +60,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if hook::is_armed() && !hook::skips(layout.size()) {
+            if registry::is_armed() && !hook::skips(layout.size()) {
                 return self.alloc_zeroed_recorded(layout);
             }
             self.inner.alloc_zeroed(layout)
@@ -69,7 +71,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if hook::is_armed() && (hook::follows(block) || !hook::skips(new_size)) {
+            if registry::is_armed() && (hook::follows(block) || !hook::skips(new_size)) {
                 return self.realloc_recorded(block, layout, new_size);
             }
             self.inner.realloc(block, layout, new_size)
@@ -80,7 +82,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if hook::is_armed() && hook::follows(block) {
+            if registry::is_armed() && hook::follows_free(block) {
                 return self.dealloc_recorded(block, layout);
             }
             self.inner.dealloc(block, layout);
@@ -113,11 +115,14 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline(never)]
     unsafe fn realloc_recorded(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // Before the call, since another thread may be given the old address right after it.
-        let struck = hook::resizing(old as usize);
+        let is_followed = hook::follows(old);
+        if is_followed {
+            hook::resizing(old as usize, layout.size());
+        }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { self.inner.realloc(old, layout, new_size) };
-        if let Some(struck) = struck {
-            hook::resized(struck, old as usize, layout.size(), !block.is_null());
+        if is_followed {
+            hook::resized(old as usize, layout.size(), block.is_null());
         }
         hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
         block

@@ -1,131 +1,250 @@
 //! A scope as one thread records for it. Runs in the allocator hook.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use stackspy_stacks::{Mark, RawFrame};
+use stackspy_process::lock;
+use stackspy_process::os::KeepErrno;
+use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
+use stackspy_stacks::unwind::Capturer;
+use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
-use crate::hook::Request;
-use crate::sampling::{Dice, Weight};
-use crate::scope::Scope;
-use crate::scope::ledger::{Lease, RowRef};
+use crate::live::HeapWriter;
+use crate::sampling::{SampleGaps, Weight};
+use crate::scope::ledger::{Ledger, Request, RowIndex, RowTag, Variant};
+use crate::scope::{BucketKey, Scope};
+use crate::single_writer::Lease;
 
-/// Ends the stack of a row whose counts wait for a deferred runtime's frames.
-pub(crate) const WAITING: RawFrame = RawFrame::mark(Mark::GuestWaiting);
-const UNKNOWN: &[RawFrame] = &[RawFrame::mark(Mark::GuestUnknown)];
 /// Beyond this many live blocks that wait, all are given up.
 const MOST_WAITING_BLOCKS: usize = 1 << 20;
+/// A scope has this many buckets at most, and further ones count as too many stacks.
+const MOST_BUCKETS: usize = 1 << 22;
+
+/// One call of the allocator that returned a block.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocation {
+    pub(crate) address: usize,
+    pub(crate) size: usize,
+    pub(crate) request: Request,
+}
 
 /// Aligned, so that no block of another thread shares its cache lines.
 #[repr(align(64))]
 pub(crate) struct Binding {
+    /// Goes back to the scope when the binding is dropped.
+    ledger: ManuallyDrop<Lease<Ledger>>,
+    /// Stands for `key` and `is_deferred` in the keys of rows.
+    key_fingerprint: Fingerprint,
+    /// The index of the scope's live heap among the recorder's.
+    pub(crate) heap: Option<usize>,
     pub(crate) scope: Arc<Scope>,
-    pub(crate) ledger: Lease,
+    key: BucketKey,
+    is_deferred: bool,
     /// How often the thread has entered it; 0 if the scope watches all threads unasked.
     pub(crate) entries: u32,
     /// Entered inside `unrecorded`, which goes on hiding the work from the scopes around.
     pub(crate) hides_outer: bool,
     /// In a sampled scope, the bytes until the next sample.
     pub(crate) countdown: usize,
-    waiting_rows: Vec<RowRef>,
+    /// The keys of the rows that wait for a deferred runtime.
+    waiting: Waiting<Fingerprint>,
     waiting_blocks: Vec<usize>,
-    scratch: Vec<RawFrame>,
 }
 
 impl Binding {
-    pub(crate) fn new(scope: &Arc<Scope>, thread: Option<Arc<str>>, dice: &mut Dice) -> Self {
+    /// [`place`](Self::place) must follow.
+    pub(crate) fn new(scope: &Arc<Scope>, thread: Option<Arc<str>>, gaps: &mut SampleGaps) -> Self {
         Self {
-            ledger: scope.lease_ledger(thread),
+            ledger: ManuallyDrop::new(scope.ledgers.lease(Ledger::new)),
+            key_fingerprint: Fingerprint::NONE,
+            heap: None,
             scope: scope.clone(),
+            key: BucketKey { thread, is_nested: false },
+            is_deferred: false,
             entries: 0,
             hides_outer: false,
-            countdown: scope.sample_every.map_or(0, |mean| dice.gap(mean)),
-            waiting_rows: Vec::new(),
+            countdown: scope.sample_every.map_or(0, |mean| gaps.draw(mean)),
+            waiting: Waiting::default(),
             waiting_blocks: Vec::new(),
-            scratch: Vec::new(),
         }
+    }
+
+    /// Tells it of its surroundings on the thread.
+    pub(crate) fn place(&mut self, is_nested: bool, is_deferred: bool, heaps: &[HeapWriter]) {
+        (self.key.is_nested, self.is_deferred) = (is_nested, is_deferred);
+        let name = self.key.thread.iter().flat_map(|name| name.bytes().map(u64::from));
+        let words = [is_nested.into(), is_deferred.into()].into_iter().chain(name);
+        self.key_fingerprint = Fingerprinter::of_process().of(Sequence::Key, words);
+        let own = self.scope.live.as_ref();
+        self.heap =
+            own.and_then(|own| heaps.iter().position(|writer| Arc::ptr_eq(writer.heap(), own)));
+    }
+
+    #[inline(always)]
+    pub(crate) fn ledger(&self) -> &Ledger {
+        self.ledger.get()
     }
 
     /// What an allocation adds to this scope, if it is seen.
     #[inline(always)]
-    pub(crate) fn weigh(&mut self, size: usize, dice: &mut Dice) -> Option<Weight> {
+    pub(crate) fn weigh(&mut self, size: usize, gaps: &mut SampleGaps) -> Option<Weight> {
         if let Some(mean) = self.scope.sample_every {
             if self.countdown > size {
                 self.countdown -= size;
                 return None;
             }
-            self.countdown = dice.gap(mean);
+            self.countdown = gaps.draw(mean);
         }
         Some(Weight::of(size, self.scope.sample_every))
     }
 
-    /// # Safety
-    /// `row` must be of this binding's ledger.
-    #[inline(always)]
-    pub(crate) unsafe fn add(
-        &self,
-        row: RowRef,
-        address: usize,
-        size: usize,
+    /// Counts an allocation whose stack `capturer` has just captured, or one without a stack.
+    /// The thread must have no deferred runtime, or else see [`count_waiting`](Self::count_waiting).
+    #[inline]
+    pub(crate) fn count(
+        &mut self,
+        (stack, capturer): (Fingerprint, Option<&mut Capturer>),
+        allocation: Allocation,
         weight: Weight,
-        request: Request,
+        heaps: &mut [HeapWriter],
+    ) -> RowIndex {
+        let row = self.row(stack, capturer, allocation);
+        let ledger = self.ledger.get();
+        ledger.row(row).add(weight);
+        if let Some(heap) = self.heap {
+            heaps[heap].allocate(allocation.address, ledger.tag(row).bucket, weight);
+        }
+        row
+    }
+
+    /// Counts an allocation until [`resolve`](Self::resolve) tells where it belongs.
+    pub(crate) fn count_waiting(
+        &mut self,
+        (stack, capturer): (Fingerprint, &mut Capturer),
+        allocation: Allocation,
+        weight: Weight,
+        heaps: &mut [HeapWriter],
     ) {
-        // SAFETY: We hold the ledger.
-        let row = unsafe { row.get() };
-        row.add(weight, request);
-        if let Some(heap) = &self.scope.live {
-            heap.insert(address, row.site);
-            heap.count_allocation(row.site, size, weight);
+        let _errno = KeepErrno::now();
+        if self.waiting.is_full() || self.waiting_blocks.len() >= MOST_WAITING_BLOCKS {
+            self.resolve(NEVER_SUPPLIED, heaps);
         }
-    }
-
-    /// Notes that the next allocation in `row` waits for guest frames.
-    ///
-    /// # Safety
-    /// `row` must be of this binding's ledger.
-    pub(crate) unsafe fn will_wait(&mut self, row: RowRef, address: usize) {
-        if self.waiting_blocks.len() >= MOST_WAITING_BLOCKS {
-            self.resolve(UNKNOWN);
+        let row = self.row(stack, Some(capturer), allocation);
+        let ledger = self.ledger.get();
+        let RowTag { bucket, variant, is_waiting } = ledger.tag(row);
+        // Resolving empties a row, so one with counts is listed already.
+        if is_waiting && !ledger.has_counts(row) {
+            self.waiting.add(bucket, variant.key(stack.and(self.key_fingerprint)));
         }
-        // SAFETY: We hold the ledger.
-        let counts = unsafe { row.get() };
-        // Resolving empties a row, so one with counts is listed already. The overflow row never is.
-        if counts.count.get() == 0 && counts.stack.last() == Some(&WAITING) {
-            self.waiting_rows.push(row);
-        }
-        if self.scope.live.is_some() {
-            self.waiting_blocks.push(address);
-        }
-    }
-
-    /// Moves all that waits to rows whose stacks end in `guest`. Totals do not change.
-    pub(crate) fn resolve(&mut self, guest: &[RawFrame]) {
-        let mut moves = Vec::new();
-        for from in self.waiting_rows.drain(..) {
-            // SAFETY: Both rows are of the ledger that we hold.
-            let (from, to) = unsafe {
-                let from = from.get();
-                self.scratch.clear();
-                self.scratch.extend_from_slice(&from.stack[..from.stack.len() - 1]);
-                self.scratch.extend_from_slice(guest);
-                (from, self.ledger.row(&self.scope, &self.scratch, from.is_nested).get())
-            };
-            self.ledger.move_counts(from, to);
-            if self.scope.live.is_some() {
-                moves.push((from.site, to.site));
+        ledger.row(row).add(weight);
+        match self.heap {
+            Some(heap) if is_waiting => {
+                self.waiting_blocks.push(allocation.address);
+                heaps[heap].allocate_waiting(allocation.address, bucket, weight);
             }
+            Some(heap) => heaps[heap].allocate(allocation.address, bucket, weight),
+            None => {}
         }
-        if let Some(heap) = &self.scope.live {
-            heap.move_sites(&mut moves, &self.waiting_blocks);
-            self.waiting_blocks.clear();
+    }
+
+    #[inline(always)]
+    fn row(
+        &mut self,
+        stack: Fingerprint,
+        capturer: Option<&mut Capturer>,
+        allocation: Allocation,
+    ) -> RowIndex {
+        let mut variant = Variant::new(allocation.request);
+        if let Some(_live) = self.heap {
+            variant = variant.with_size(allocation.size);
         }
+        let key = variant.key(stack.and(self.key_fingerprint));
+        match self.ledger.get().find(key) {
+            Some(row) => row,
+            None => self.add_row(key, variant, capturer),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_row(
+        &mut self,
+        key: Fingerprint,
+        variant: Variant,
+        capturer: Option<&mut Capturer>,
+    ) -> RowIndex {
+        let _errno = KeepErrno::now();
+        let frames = capturer.map_or(&[][..], Capturer::frames);
+        let (bucket_key, is_waiting, waiter) =
+            (self.key.clone(), self.is_deferred, self.ledger().number);
+        self.add_row_of(key, variant, is_waiting, |buckets| match is_waiting {
+            true => buckets.intern_waiting(frames, bucket_key, waiter),
+            false => buckets.intern(frames, bucket_key),
+        })
+    }
+
+    /// Adds a row for the bucket that `intern` gives. Without room, returns the overflow row, and
+    /// does not keep the key.
+    fn add_row_of(
+        &mut self,
+        mut key: Fingerprint,
+        variant: Variant,
+        is_waiting: bool,
+        intern: impl FnOnce(&mut Buckets<BucketKey>) -> BucketId,
+    ) -> RowIndex {
+        let mut buckets = lock(&self.scope.buckets);
+        let has_room = !self.ledger().is_full() && buckets.all().len() < MOST_BUCKETS;
+        let bucket = has_room.then(|| intern(&mut buckets));
+        let tag = match bucket.filter(|&bucket| buckets.get(bucket).stack != StackId::OVERFLOW) {
+            Some(bucket) => RowTag { bucket, variant, is_waiting },
+            None => {
+                let overflow = Fingerprinter::of_process().of(Sequence::Overflow, []);
+                key = variant.key(overflow.and(self.key_fingerprint));
+                RowTag { bucket: buckets.overflow(self.key.clone()), variant, is_waiting: false }
+            }
+        };
+        drop(buckets);
+        let known = self.ledger().find(key);
+        known.unwrap_or_else(|| self.ledger.restructure(|ledger| ledger.insert(key, tag)))
+    }
+
+    /// Moves all that waits to the stacks that `supplied` completes. Totals do not change.
+    pub(crate) fn resolve(&mut self, supplied: &[RawFrame], heaps: &mut [HeapWriter]) {
+        if self.waiting.is_empty() || !self.scope.is_open() {
+            return;
+        }
+        let (fingerprinter, mut moves) = (Fingerprinter::of_process(), Vec::new());
+        let guest = fingerprinter.of(Sequence::Supplied, supplied.iter().map(|frame| frame.word()));
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.resolve(|bucket, waiting_key| {
+            let Some(from) = self.ledger().find(waiting_key) else { return };
+            let variant = self.ledger().tag(from).variant;
+            let key = variant.key(fingerprinter.extend(guest, bucket.0.into()));
+            let to = self.ledger().find(key).unwrap_or_else(|| {
+                self.add_row_of(key, variant, false, |buckets| buckets.complete(bucket, supplied))
+            });
+            // A new row may have moved the others.
+            let Some(from) = self.ledger().find(waiting_key) else { return };
+            self.ledger.restructure(|ledger| ledger.move_counts(from, to));
+            if self.heap.is_some() {
+                moves.push((bucket, self.ledger().tag(to).bucket));
+            }
+        });
+        self.waiting = waiting;
+        if let Some(heap) = self.heap {
+            heaps[heap].resolve(&mut moves, &self.waiting_blocks);
+        }
+        self.waiting_blocks.clear();
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        // The next thread to lease the ledger must find nothing waiting.
-        if !self.waiting_rows.is_empty() && self.scope.is_open() {
-            self.resolve(UNKNOWN);
+        // SAFETY: Nothing uses the field after this.
+        let ledger = unsafe { ManuallyDrop::take(&mut self.ledger) };
+        // In a forked child, the pool's lock may be held by a thread that is not there.
+        if self.scope.is_open() {
+            self.scope.ledgers.give_back(ledger);
         }
     }
 }

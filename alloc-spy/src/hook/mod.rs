@@ -6,52 +6,34 @@
 //! allocations pass straight through.
 
 pub(crate) mod allocator;
-pub(crate) mod binding;
+mod binding;
 pub(crate) mod recorder;
-pub(crate) mod rows;
 
-use std::cell::Cell;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use stackspy_process::ProcessLock;
 use stackspy_process::gate::{self, Exclusive, Gate};
+use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::Registers;
 
-use crate::hook::recorder::{Recorder, Struck};
-use crate::{sampling, scope};
-
-/// The number of open scopes in the process.
-static ARMED: AtomicUsize = AtomicUsize::new(0);
-/// Changes whenever the scopes that concern every thread do. A thread that learns of a block or
-/// a scope from another also sees that thread's changes, so relaxed loads are enough.
-static EPOCH: AtomicUsize = AtomicUsize::new(1);
+use crate::hook::binding::Allocation;
+use crate::hook::recorder::{Frees, Recorder};
+use crate::live;
+use crate::scope::ledger::Request;
+use crate::scope::registry;
+use crate::single_writer::Counter;
 
 /// Recorders of threads that have ended. Their rules and shapes serve the next thread.
 static IDLE: ProcessLock<Vec<Recorder>> = ProcessLock::new();
 const MOST_IDLE: usize = 4;
 static THREAD_EXIT: ThreadExit = ThreadExit::new(thread_exits);
 
-/// Whether an allocation is new or a resize.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
-    New,
-    Resize,
-}
-
-/// Which frees a thread must look at.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Frees {
-    None,
-    Sampled,
-    All,
-}
-
 struct Local {
-    /// The [`EPOCH`] that the other fields reflect.
+    /// The [`registry::epoch`] that the other fields reflect.
     epoch: Cell<usize>,
     /// The bytes that may be allocated before some scope wants to see one.
     skip: Cell<usize>,
@@ -67,7 +49,7 @@ thread_local! {
         Local {
             epoch: Cell::new(0),
             skip: Cell::new(0),
-            frees: Cell::new(Frees::All),
+            frees: Cell::new(Frees::Record),
             recorder: Cell::new(ptr::null_mut()),
             is_exiting: Cell::new(false),
         }
@@ -81,31 +63,13 @@ fn local<'a>() -> &'a Local {
     unsafe { &*LOCAL.with(|local| local as *const Local) }
 }
 
-#[inline(always)]
-pub(crate) fn is_armed() -> bool {
-    ARMED.load(Relaxed) != 0
-}
-
-pub(crate) fn arm() {
-    ARMED.fetch_add(1, Relaxed);
-}
-
-pub(crate) fn disarm() {
-    ARMED.fetch_sub(1, Relaxed);
-}
-
-/// Makes every thread look at the shared scopes again.
-pub(crate) extern "C" fn announce() {
-    EPOCH.fetch_add(1, Relaxed);
-}
-
 /// Whether an allocation of this size can pass unseen. If so, it is counted off.
 #[inline(always)]
 pub(crate) fn skips(size: usize) -> bool {
     let local = local();
     let skip = local.skip.get();
     let skips = skip > size
-        && local.epoch.get() == EPOCH.load(Relaxed)
+        && local.epoch.get() == registry::epoch()
         && matches!(gate::current(), Gate::Open);
     if skips {
         local.skip.set(skip - size);
@@ -113,29 +77,74 @@ pub(crate) fn skips(size: usize) -> bool {
     skips
 }
 
-/// Whether freeing or resizing this block may concern a scope.
+/// Whether freeing or resizing this block may concern a live heap, or several scopes.
 #[inline(always)]
 pub(crate) fn follows(block: *mut u8) -> bool {
+    follows_or(
+        block,
+        #[inline(always)]
+        |_| {},
+    )
+}
+
+/// The same for a free. One that needs only counting is counted here.
+#[inline(always)]
+pub(crate) fn follows_free(block: *mut u8) -> bool {
+    follows_or(
+        block,
+        #[inline(always)]
+        |frees| {
+            if let Gate::Open = gate::current() {
+                // SAFETY: The bindings change only while the gate is shut, and `frees` along with them.
+                unsafe { &*frees }.add(1);
+            }
+        },
+    )
+}
+
+#[inline(always)]
+fn follows_or(block: *mut u8, count: impl FnOnce(*const Counter)) -> bool {
+    if !registry::has_exact_scope() {
+        return live::may_be_sampled(block as usize);
+    }
     let local = local();
+    if local.epoch.get() != registry::epoch() {
+        return true;
+    }
     match local.frees.get() {
-        Frees::All => true,
-        _ if local.epoch.get() != EPOCH.load(Relaxed) => true,
-        Frees::Sampled => sampling::may_be_sampled(block as usize),
-        Frees::None => false,
+        Frees::Count(frees) => {
+            count(frees);
+            false
+        }
+        Frees::Record => true,
+        Frees::IfSampled => live::may_be_sampled(block as usize),
     }
 }
 
 /// Records an allocation, unless `address` is 0 because it failed.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, request: Request) {
     let Some(exclusive) = Exclusive::claim() else { return };
-    if exclusive.was_open() && address != 0 {
-        let local = local();
-        if let Some(recorder) = local.recorder(&exclusive) {
-            recorder.allocated(registers, address, size, request, &local.skip);
-        }
-        local.give_back_if_exiting(&exclusive);
+    if !exclusive.was_open() || address == 0 {
+        return;
     }
+    let local = local();
+    let recorder = local.recorder.get();
+    let is_counted = local.epoch.get() == registry::epoch()
+        && recorder as usize != 0
+        // SAFETY: As in `Local::recorder`.
+        && unsafe { &mut *recorder }.count_known(registers, size);
+    if !is_counted {
+        record(local, &exclusive, registers, Allocation { address, size, request });
+    }
+}
+
+#[inline(never)]
+fn record(local: &Local, exclusive: &Exclusive, registers: &Registers, allocation: Allocation) {
+    if let Some(recorder) = local.recorder(exclusive) {
+        recorder.allocated(registers, allocation, &local.skip);
+    }
+    local.give_back_if_exiting(exclusive);
 }
 
 /// Records a free, before the block is handed back.
@@ -151,21 +160,26 @@ pub(crate) fn freeing(address: usize, size: usize) {
 
 /// Takes a block that is about to be resized out of the live heaps that know it.
 #[inline(never)]
-pub(crate) fn resizing(address: usize) -> Option<Struck> {
-    let exclusive = Exclusive::claim()?;
-    let local = local();
-    let struck = local.recorder(&exclusive).and_then(|recorder| recorder.strike(address));
-    local.give_back_if_exiting(&exclusive);
-    struck
+pub(crate) fn resizing(address: usize, size: usize) {
+    let Some(exclusive) = Exclusive::claim() else { return };
+    if let Some(recorder) = local().recorder(&exclusive) {
+        recorder.begin_resize(address, size);
+    }
 }
 
-/// Counts the old block as gone, or puts it back if the resize failed.
-#[inline(never)]
-pub(crate) fn resized(struck: Struck, address: usize, size: usize, succeeded: bool) {
-    let Some(exclusive) = Exclusive::claim() else { return };
-    let spare = struck.settle(address, size, succeeded);
-    if let Some(recorder) = local().recorder(&exclusive) {
-        recorder.keep(spare);
+/// Follows [`resizing`], and puts the block back if the resize has failed.
+#[inline(always)]
+pub(crate) fn resized(address: usize, size: usize, has_failed: bool) {
+    #[cold]
+    fn finish(address: usize, size: usize, has_failed: bool) {
+        let Some(exclusive) = Exclusive::claim() else { return };
+        if let Some(recorder) = local().recorder(&exclusive).filter(|_| has_failed) {
+            recorder.undo_resize(address, size);
+        }
+        local().give_back_if_exiting(&exclusive);
+    }
+    if has_failed || local().is_exiting.get() {
+        finish(address, size, has_failed);
     }
 }
 
@@ -196,12 +210,12 @@ pub(crate) fn is_installed() -> bool {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Relaxed) {
         let _paused = gate::pause();
-        arm();
-        local().epoch.set(0);
-        drop(std::hint::black_box(Box::new(0u8)));
-        // Only the hook brings the epoch up to date.
-        INSTALLED.fetch_or(local().epoch.get() != 0, Relaxed);
-        disarm();
+        registry::while_armed(|| {
+            local().epoch.set(0);
+            drop(std::hint::black_box(Box::new(0u8)));
+            // Only the hook brings the epoch up to date.
+            INSTALLED.fetch_or(local().epoch.get() != 0, Relaxed);
+        });
     }
     INSTALLED.load(Relaxed)
 }
@@ -211,7 +225,7 @@ impl Local {
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]
     fn recorder<'a>(&self, exclusive: &'a Exclusive) -> Option<&'a mut Recorder> {
-        if self.epoch.get() != EPOCH.load(Relaxed) {
+        if self.epoch.get() != registry::epoch() {
             self.catch_up(exclusive);
         }
         // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
@@ -222,8 +236,8 @@ impl Local {
     #[inline(never)]
     fn catch_up(&self, _: &Exclusive) {
         let _errno = KeepErrno::now();
-        self.epoch.set(EPOCH.load(Relaxed));
-        let shared = scope::shared();
+        self.epoch.set(registry::epoch());
+        let shared = registry::shared();
         if !shared.is_empty() {
             self.adopt_recorder();
         }
@@ -236,7 +250,7 @@ impl Local {
             }
             None => {
                 self.skip.set(usize::MAX);
-                self.frees.set(Frees::None);
+                self.frees.set(Frees::IfSampled);
             }
         }
     }
@@ -275,6 +289,7 @@ impl Local {
     fn give_back(&self, _: &Exclusive) {
         let recorder = self.recorder.replace(ptr::null_mut());
         self.epoch.set(0);
+        self.frees.set(Frees::Record);
         if !recorder.is_null() {
             // SAFETY: The pointer came from a box, and this was its only copy.
             let mut recorder = unsafe { Box::from_raw(recorder) };

@@ -1,85 +1,100 @@
 //! One thread's view of the scopes that it records for. Runs in the allocator hook.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
-use stackspy_stacks::unwind::Registers;
-use stackspy_stacks::{RawFrame, guest};
+use stackspy_process::inline::Cell;
+use stackspy_process::os::KeepErrno;
+use stackspy_stacks::store::NEVER_SUPPLIED;
+use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
+use stackspy_stacks::{Fingerprint, RawFrame, guest};
 
-use crate::hook::binding::Binding;
-use crate::hook::rows::{self, RowFinder};
-use crate::hook::{Frees, Request};
-use crate::live::{LiveHeap, SiteId};
-use crate::sampling::{Dice, Weight};
+use super::binding::{Allocation, Binding};
+use crate::live::HeapWriter;
+use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
-use crate::scope::ledger::RowRef;
+use crate::scope::ledger::Row;
+use crate::single_writer::Counter;
 
-/// A block that was taken out of live heaps for a resize, with its site in each.
-pub(crate) struct Struck(Vec<(Arc<LiveHeap>, SiteId)>);
-
-impl Struck {
-    /// Finishes the resize, and returns the emptied list for reuse.
-    pub(crate) fn settle(mut self, address: usize, size: usize, succeeded: bool) -> Self {
-        for (heap, site) in self.0.drain(..) {
-            if succeeded {
-                heap.count_free(site, size, false);
-            } else {
-                heap.insert(address, site);
-            }
-        }
-        self
-    }
+/// What a thread must do with a free.
+#[derive(Clone, Copy)]
+pub(crate) enum Frees {
+    /// Add one to this, which lives until the thread's bindings change.
+    Count(*const Counter),
+    /// Tell the recorder if the block may be a sampled one.
+    IfSampled,
+    Record,
 }
 
 /// Aligned, so that no block of another thread shares its cache lines.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Recorder {
-    finder: RowFinder,
+    capturer: Capturer,
     /// Outermost first.
     bindings: Vec<Binding>,
     /// The bindings from this index on see allocations.
     first_active: usize,
-    /// Whether there is just one binding, and it only counts.
+    /// Whether there is just one binding, which sees every allocation with its stack at once.
     is_simple: bool,
-    /// If that binding wants no stacks, its one row.
-    stackless_row: Option<RowRef>,
+    /// Marks the memos that are addresses of rows in that binding's ledger, as it is now.
+    stamp: u64,
+    ledger_capacity: usize,
+    /// Whether the bindings are placed for a thread with a deferred runtime.
+    is_deferred: bool,
+    /// The most guest frames that an active binding needs.
+    guest_frames: usize,
     /// All live heaps of the process, since any thread may free their blocks.
-    heaps: Vec<Arc<LiveHeap>>,
-    spare_struck: Option<Struck>,
+    heaps: Vec<HeapWriter>,
     /// The thread's latest block, as long as the skip is still what was granted.
     latest_block: usize,
     granted_skip: usize,
-    dice: Dice,
+    gaps: SampleGaps,
     thread_name: Option<Arc<str>>,
 }
 
 impl Recorder {
     pub(crate) fn move_to_this_thread(&mut self, is_exiting: bool) {
-        self.finder.move_to_this_thread();
+        self.capturer.move_to_this_thread();
+        self.stamp += 1;
         // The standard library panics if asked for the name of a thread that is this far gone.
         self.thread_name = is_exiting.then(|| "exiting threads".into());
+    }
+
+    /// Counts an allocation whose row is known from the shape of its stack. Says whether it was.
+    #[inline(always)]
+    pub(crate) fn count_known(&mut self, registers: &Registers, size: usize) -> bool {
+        if let Some(row) = self.capturer.recognise(registers, self.stamp) {
+            // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
+            unsafe { &*(row as *const Row) }.add(Weight { count: 1, bytes: size as u64 });
+            return true;
+        }
+        false
     }
 
     #[inline(always)]
     pub(crate) fn allocated(
         &mut self,
         registers: &Registers,
-        address: usize,
-        size: usize,
-        request: Request,
+        allocation: Allocation,
         skip: &Cell<usize>,
     ) {
-        let row = match self.stackless_row {
-            None if self.is_simple && !guest::is_present() => {
-                self.finder.only_row(registers, &self.bindings)
+        if !self.is_simple || guest::is_deferred() {
+            return self.allocated_for_all(registers, allocation, skip);
+        }
+        self.latest_block = allocation.address;
+        let stack = self.capturer.capture(registers);
+        let weight = Weight { count: 1, bytes: allocation.size as u64 };
+        let [only] = self.bindings.as_mut_slice() else { return };
+        let heaps = self.heaps.as_mut_slice();
+        let row = only.count((stack, Some(&mut self.capturer)), allocation, weight, heaps);
+        // A live heap needs more than the row, and must know of the thread's latest block.
+        if heaps.is_empty() {
+            let ledger = only.ledger();
+            if ledger.capacity() != self.ledger_capacity {
+                (self.stamp, self.ledger_capacity) = (self.stamp + 1, ledger.capacity());
             }
-            None => return self.allocated_for_all(registers, address, size, request, skip),
-            stackless => stackless,
-        };
-        if let Some(row) = row {
-            // SAFETY: Rows are looked up anew whenever a ledger is given up.
-            unsafe { row.get() }.add(Weight { count: 1, bytes: size as u64 }, request);
+            let value = ledger.row(row) as *const Row as usize;
+            self.capturer.remember(Memo { stamp: self.stamp, value });
         }
     }
 
@@ -87,36 +102,35 @@ impl Recorder {
     fn allocated_for_all(
         &mut self,
         registers: &Registers,
-        address: usize,
-        size: usize,
-        request: Request,
+        allocation: Allocation,
         skip: &Cell<usize>,
     ) {
         let was_skipping = self.granted_skip != 0;
         if was_skipping {
             self.count_skipped(skip.get());
         }
-        let is_deferred = guest::is_deferred();
-        if is_deferred != self.finder.is_deferred() {
+        if guest::is_deferred() != self.is_deferred {
+            let _errno = KeepErrno::now();
             self.bindings_changed();
         }
-        self.latest_block = address;
-        let active = &mut self.bindings[self.first_active..];
-        if !active.is_empty() {
-            let (first, further) = self.finder.rows(registers, active);
-            for (binding, &row) in active.iter_mut().zip(first.iter().chain(further)) {
-                let Some(weight) = binding.weigh(size, &mut self.dice) else { continue };
-                // SAFETY: The finder gives each binding a row of its own ledger.
-                unsafe {
-                    if is_deferred {
-                        binding.will_wait(row, address);
-                    }
-                    binding.add(row, address, size, weight, request);
-                }
+        self.latest_block = allocation.address;
+        let Self { capturer, heaps, .. } = self;
+        let mut captured = None;
+        for binding in &mut self.bindings[self.first_active..] {
+            let Some(weight) = binding.weigh(allocation.size, &mut self.gaps) else { continue };
+            if binding.scope.settings.is_stackless {
+                binding.count((Fingerprint::NONE, None), allocation, weight, heaps);
+                continue;
             }
-            if is_deferred {
-                guest::ask_for_allocation(rows::guest_depth(active));
+            let stack = *captured.get_or_insert_with(|| capturer.capture(registers));
+            if self.is_deferred {
+                binding.count_waiting((stack, capturer), allocation, weight, heaps);
+            } else {
+                binding.count((stack, Some(capturer)), allocation, weight, heaps);
             }
+        }
+        if self.is_deferred && captured.is_some() {
+            guest::ask_for_allocation(self.guest_frames);
         }
         if was_skipping {
             skip.set(self.grant_skip());
@@ -131,42 +145,27 @@ impl Recorder {
         counts: bool,
         skip: &Cell<usize>,
     ) {
-        if counts {
-            let mut at = self.first_active;
-            let end = self.bindings.len();
-            while at < end {
-                self.bindings[at].ledger.count_free(at + 1 < end);
-                at += 1;
-            }
+        // Plain loops, since iterators are calls when unoptimised.
+        let (bindings, mut at) = (self.bindings.as_slice(), self.first_active);
+        while counts && at < bindings.len() {
+            let is_nested = at + 1 < bindings.len();
+            bindings[at].ledger().frees.0[is_nested as usize].add(1);
+            at += 1;
         }
-        if !self.heaps.is_empty() {
-            let is_temporary = address == self.latest_block && skip.get() == self.granted_skip;
-            self.strike_freed(address, size, is_temporary);
-        }
-    }
-
-    #[inline(never)]
-    fn strike_freed(&self, address: usize, size: usize, is_temporary: bool) {
-        for heap in &self.heaps {
-            if let Some(site) = heap.remove(address) {
-                heap.count_free(site, size, is_temporary);
-            }
+        let is_temporary = address == self.latest_block && skip.get() == self.granted_skip;
+        let (heaps, mut at) = (self.heaps.as_mut_slice(), 0);
+        while at < heaps.len() {
+            heaps[at].free(address, size, is_temporary);
+            at += 1;
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn strike(&mut self, address: usize) -> Option<Struck> {
-        if self.heaps.is_empty() {
-            return None;
-        }
-        let mut struck = self.spare_struck.take().unwrap_or(Struck(Vec::new()));
-        let found = self.heaps.iter().filter_map(|heap| Some((heap.remove(address)?, heap)));
-        struck.0.extend(found.map(|(site, heap)| (heap.clone(), site)));
-        Some(struck)
+    pub(crate) fn begin_resize(&mut self, address: usize, size: usize) {
+        self.heaps.iter_mut().for_each(|heap| heap.begin_resize(address, size));
     }
 
-    pub(crate) fn keep(&mut self, spare: Struck) {
-        self.spare_struck = Some(spare);
+    pub(crate) fn undo_resize(&mut self, address: usize, size: usize) {
+        self.heaps.iter_mut().for_each(|heap| heap.undo_resize(address, size));
     }
 
     /// Takes the bytes that passed unseen off the countdowns. [`grant_skip`](Self::grant_skip)
@@ -189,16 +188,27 @@ impl Recorder {
     }
 
     pub(crate) fn frees(&self) -> Frees {
-        let counted = self.bindings.iter().any(|Binding { scope, .. }| {
+        let counts_frees = |Binding { scope, .. }: &Binding| {
             scope.sample_every.is_none() && !scope.settings.is_stackless
-        });
-        let followed = self.heaps.iter().map(|heap| heap.frees());
-        followed.chain(counted.then_some(Frees::All)).max().unwrap_or(Frees::None)
+        };
+        match &self.bindings[self.first_active..] {
+            [only] if counts_frees(only) && self.heaps.is_empty() => {
+                Frees::Count(&only.ledger().frees.0[0])
+            }
+            active if active.iter().any(counts_frees) => Frees::Record,
+            _ if self.heaps.iter().all(|writer| writer.heap().is_sampled()) => Frees::IfSampled,
+            _ => Frees::Record,
+        }
     }
 
     /// Brings the bindings and heaps in line with the scopes that concern every thread.
     pub(crate) fn watch(&mut self, shared: &[Arc<Scope>]) {
-        self.heaps = shared.iter().filter_map(|scope| scope.live.clone()).collect();
+        let mut known = std::mem::take(&mut self.heaps);
+        for heap in shared.iter().filter_map(|scope| scope.live.as_ref()) {
+            let at = known.iter().position(|writer| Arc::ptr_eq(writer.heap(), heap));
+            let writer = at.map(|at| known.swap_remove(at));
+            self.heaps.push(writer.unwrap_or_else(|| HeapWriter::new(heap.clone())));
+        }
         self.bindings.retain(|binding| binding.scope.is_open());
         for scope in shared.iter().rev().filter(|scope| scope.watches_all_threads()) {
             if self.position(scope).is_none() {
@@ -233,12 +243,16 @@ impl Recorder {
             if scope.watches_all_threads() && scope.is_open() {
                 binding.hides_outer = false;
                 self.bindings.insert(0, binding);
+            } else {
+                // The next thread to lease the ledger must find nothing waiting.
+                binding.resolve(NEVER_SUPPLIED, &mut self.heaps);
             }
             self.bindings_changed();
         }
     }
 
     pub(crate) fn leave_all(&mut self) {
+        self.resolve(NEVER_SUPPLIED);
         self.bindings.clear();
         self.watch(&[]);
     }
@@ -262,26 +276,32 @@ impl Recorder {
     }
 
     fn bind(&mut self, scope: &Arc<Scope>) -> Binding {
-        Binding::new(scope, scope.by_thread.then(|| self.thread_name()), &mut self.dice)
+        Binding::new(scope, scope.by_thread.then(|| self.thread_name()), &mut self.gaps)
     }
 
     /// Gives a deferred runtime's frames to the allocations that wait for them.
-    pub(crate) fn resolve(&mut self, guest: &[RawFrame]) {
-        self.bindings.iter_mut().for_each(|binding| binding.resolve(guest));
+    pub(crate) fn resolve(&mut self, supplied: &[RawFrame]) {
+        self.bindings.iter_mut().for_each(|binding| binding.resolve(supplied, &mut self.heaps));
     }
 
     fn bindings_changed(&mut self) {
-        self.stackless_row = match &self.bindings[..] {
-            [only] if only.scope.settings.is_stackless => {
-                Some(only.ledger.row(&only.scope, &[], false))
-            }
-            _ => None,
-        };
-        self.latest_block = 0;
+        (self.latest_block, self.stamp) = (0, self.stamp + 1);
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
-        self.finder.reset(&self.bindings[self.first_active..]);
-        self.is_simple = !self.finder.is_deferred()
-            && matches!(&self.bindings[..], [only]
-                if only.scope.live.is_none() && only.scope.sample_every.is_none());
+        self.is_deferred = guest::is_deferred();
+        let count = self.bindings.len();
+        for (at, binding) in self.bindings.iter_mut().enumerate() {
+            let waits = self.is_deferred && !binding.scope.settings.is_stackless;
+            binding.place(at + 1 < count, waits, &self.heaps);
+        }
+        let scopes = self.bindings[self.first_active..].iter().map(|binding| &binding.scope);
+        let with_stacks = scopes.filter(|scope| !scope.settings.is_stackless);
+        if let Some(depth) = with_stacks.map(|scope| scope.depth.clone()).reduce(Depth::deeper) {
+            self.guest_frames = depth.guest_frames();
+            // Supplied frames may belong anywhere in the native stack.
+            self.capturer.set_depth(if self.is_deferred { Depth::whole() } else { depth });
+        }
+        self.is_simple = !self.is_deferred
+            && matches!(&self.bindings[..], [Binding { scope, .. }]
+                if scope.sample_every.is_none() && !scope.settings.is_stackless);
     }
 }

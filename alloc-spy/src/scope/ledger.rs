@@ -1,154 +1,222 @@
-//! The counts of one scope on one thread. Runs in the allocator hook.
+//! The counts of one scope on one thread at a time. Runs in the allocator hook.
 //!
-//! Only the thread that holds the lease writes, so counting is a plain load and store. Reports
-//! read at any time. The lock guards the list of rows, and is taken only to find or add one.
+//! It is a hash table by fingerprint with the counts inside, so counting touches one cache line.
 
-use std::hash::BuildHasher;
-use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
-use stackspy_process::lock;
-use stackspy_stacks::{Mark, RawFrame};
+use stackspy_report::Metric;
+use stackspy_report::internals::MetricInternals;
+use stackspy_stacks::Fingerprint;
+use stackspy_stacks::store::BucketId;
 
-use crate::hook::Request;
-use crate::live::SiteId;
 use crate::sampling::Weight;
-use crate::scope::Scope;
+use crate::single_writer::Counter;
 
-/// A number with one writer at a time.
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+/// Whether an allocation is new or a resize.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    New,
+    Resize,
+}
 
-impl Counter {
+/// Tells the rows of one bucket apart. Most stacks have a single variant, so this takes less room
+/// than a counter for each.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Variant(u8);
+
+impl Variant {
     #[inline(always)]
-    fn add(&self, amount: u64) {
-        self.0.store(self.0.load(Relaxed).wrapping_add(amount), Relaxed);
+    pub(crate) fn new(request: Request) -> Self {
+        Self(request as u8)
     }
 
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+    #[inline(always)]
+    pub(crate) fn with_size(self, size: usize) -> Self {
+        Self(self.0 | size_class(size) << 1)
+    }
+
+    pub(crate) fn is_resize(self) -> bool {
+        self.0 & 1 == Request::Resize as u8
+    }
+
+    /// The index in [`Metric::SIZE_CLASSES`].
+    pub(crate) fn size_class(self) -> usize {
+        usize::from(self.0 >> 1)
+    }
+
+    /// The key of this variant's row.
+    #[inline(always)]
+    pub(crate) fn key(self, bucket: Fingerprint) -> Fingerprint {
+        bucket.with_flags(self.0)
     }
 }
 
-/// The counts of one stack. Aligned, so that no block of another thread shares its cache line.
-#[repr(align(64))]
+/// The counts of one variant of one bucket.
+#[derive(Default)]
+#[repr(C, align(32))]
 pub(crate) struct Row {
-    pub(crate) count: Counter,
-    pub(crate) bytes: Counter,
-    pub(crate) resizes: Counter,
-    /// Its place in the scope's live heap, if there is one.
-    pub(crate) site: SiteId,
-    /// Whether another scope was open inside this one.
-    pub(crate) is_nested: bool,
-    pub(crate) stack: Arc<[RawFrame]>,
+    key: Fingerprint,
+    count: Counter,
+    bytes: Counter,
 }
 
 impl Row {
     #[inline(always)]
-    pub(crate) fn add(&self, weight: Weight, request: Request) {
+    pub(crate) fn add(&self, weight: Weight) {
         self.count.add(weight.count);
         self.bytes.add(weight.bytes);
-        if matches!(request, Request::Resize) {
-            self.resizes.add(weight.count);
-        }
     }
 }
 
-/// A row, for as long as its ledger lives.
+/// What a row counts.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RowTag {
+    pub(crate) bucket: BucketId,
+    pub(crate) variant: Variant,
+    /// Whether its counts are yet to move to the bucket of a deferred runtime's frames.
+    pub(crate) is_waiting: bool,
+}
+
+/// A row's position, until the next one is inserted.
 #[derive(Clone, Copy)]
-pub(crate) struct RowRef(NonNull<Row>);
+pub(crate) struct RowIndex(usize);
 
-// SAFETY: It stands for a shared reference, and `Row` is `Sync`.
-unsafe impl Send for RowRef {}
-
-impl RowRef {
-    /// # Safety
-    /// The ledger that the row came from must be alive for `'a`.
-    #[inline(always)]
-    pub(crate) unsafe fn get<'a>(self) -> &'a Row {
-        // SAFETY: A ledger never removes or moves a row.
-        unsafe { &*self.0.as_ptr() }
-    }
-}
-
-/// Aligned to keep the counters of two threads off one cache line.
+/// Frees outside and inside nested scopes. Aligned to keep two threads' off one cache line.
+#[derive(Default)]
 #[repr(align(64))]
+pub(crate) struct FreeCounts(pub(crate) [Counter; 2]);
+
+/// Further stacks are counted as too many.
+const MOST_ROWS: usize = 1 << 20;
+
 pub(crate) struct Ledger {
-    /// Frees outside and inside nested scopes.
-    pub(crate) frees: [Counter; 2],
-    pub(crate) thread: Option<Arc<str>>,
-    is_leased: AtomicBool,
-    hasher: DefaultHashBuilder,
-    rows: Mutex<HashTable<(u64, Arc<Row>)>>,
+    /// A power of two of them, at most half in use.
+    rows: Box<[Row]>,
+    tags: Box<[RowTag]>,
+    used: usize,
+    /// Apart, because the hook keeps a pointer to one of them.
+    pub(crate) frees: Arc<FreeCounts>,
+    /// Tells it from the scope's other ledgers.
+    pub(crate) number: u32,
 }
 
 impl Ledger {
-    pub(crate) fn new(thread: Option<Arc<str>>) -> Arc<Self> {
-        let (frees, is_leased, hasher, rows) = Default::default();
-        Arc::new(Self { frees, thread, is_leased, hasher, rows })
+    pub(crate) fn new(number: u32) -> Self {
+        let (rows, tags) = empty_rows(4);
+        Self { rows, tags, used: 0, frees: Arc::default(), number }
     }
 
-    /// The right to write, unless another thread has it.
-    pub(crate) fn try_lease(self: &Arc<Self>) -> Option<Lease> {
-        // Pairs with the store in `drop`, so that the new writer sees the last one's counts.
-        (!self.is_leased.swap(true, Acquire)).then(|| Lease(self.clone()))
-    }
-
-    /// Call this with the gate shut.
-    pub(crate) fn for_each_row(&self, mut visit: impl FnMut(&Row)) {
-        lock(&self.rows).iter().for_each(|(_, row)| visit(row));
-    }
-}
-
-/// The right to write a ledger. Threads pass ledgers on, so memory does not grow with their number.
-pub(crate) struct Lease(Arc<Ledger>);
-
-impl Lease {
     #[inline(always)]
-    pub(crate) fn count_free(&self, is_nested: bool) {
-        self.0.frees[is_nested as usize].add(1);
-    }
-
-    /// Under the lock, so that a report sees the counts in one row or in the other.
-    pub(crate) fn move_counts(&self, from: &Row, to: &Row) {
-        let _rows = lock(&self.0.rows);
-        for (from, to) in
-            [(&from.count, &to.count), (&from.bytes, &to.bytes), (&from.resizes, &to.resizes)]
-        {
-            to.add(from.get());
-            from.0.store(0, Relaxed);
+    pub(crate) fn find(&self, key: Fingerprint) -> Option<RowIndex> {
+        let (rows, mut at) = (&*self.rows, key.index());
+        loop {
+            at &= rows.len() - 1;
+            if rows[at].key.is(key) {
+                return Some(RowIndex(at));
+            }
+            if rows[at].key.is(Fingerprint::NONE) {
+                return None;
+            }
+            at += 1;
         }
     }
 
-    /// The row of a stack, or the overflow row if the scope has no room for another.
-    pub(crate) fn row(&self, scope: &Scope, stack: &[RawFrame], is_nested: bool) -> RowRef {
-        const OVERFLOW: &[RawFrame] = &[RawFrame::mark(Mark::Overflow)];
-        let hash = self.0.hasher.hash_one((RawFrame::words(stack), is_nested));
-        let mut rows = lock(&self.0.rows);
-        let is_same = |(_, row): &(u64, Arc<Row>)| {
-            row.is_nested == is_nested && RawFrame::words(&row.stack) == RawFrame::words(stack)
-        };
-        if let Some((_, row)) = rows.find(hash, is_same) {
-            return RowRef(NonNull::from(&**row));
+    #[inline(always)]
+    pub(crate) fn row(&self, row: RowIndex) -> &Row {
+        &self.rows[row.0]
+    }
+
+    /// The rows move just when this changes.
+    #[inline(always)]
+    pub(crate) fn capacity(&self) -> usize {
+        self.rows.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn tag(&self, row: RowIndex) -> RowTag {
+        self.tags[row.0]
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_counts(&self, row: RowIndex) -> bool {
+        self.rows[row.0].count.get() != 0
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.used >= MOST_ROWS
+    }
+
+    /// Adds a row for a key that has none.
+    pub(crate) fn insert(&mut self, key: Fingerprint, tag: RowTag) -> RowIndex {
+        self.used += 1;
+        if self.used * 2 > self.rows.len() {
+            let (rows, tags) = empty_rows(self.rows.len() * 2);
+            let rows = std::mem::replace(&mut self.rows, rows);
+            let tags = std::mem::replace(&mut self.tags, tags);
+            for (row, tag) in rows.into_iter().zip(tags) {
+                if row.key != Fingerprint::NONE {
+                    self.place(row, tag);
+                }
+            }
         }
-        if stack != OVERFLOW && !scope.make_room(stack) {
-            drop(rows);
-            return self.row(scope, OVERFLOW, is_nested);
+        self.place(Row { key, ..Row::default() }, tag)
+    }
+
+    fn place(&mut self, row: Row, tag: RowTag) -> RowIndex {
+        let mask = self.rows.len() - 1;
+        let mut at = row.key.index() & mask;
+        while self.rows[at].key != Fingerprint::NONE {
+            at = (at + 1) & mask;
         }
-        let site = scope.live.as_ref().map_or(0, |heap| heap.add_site());
-        let (count, bytes, resizes) = Default::default();
-        let row = Arc::new(Row { count, bytes, resizes, site, is_nested, stack: stack.into() });
-        let reference = RowRef(NonNull::from(&*row));
-        rows.insert_unique(hash, (hash, row), |&(hash, _)| hash);
-        reference
+        (self.rows[at], self.tags[at]) = (row, tag);
+        RowIndex(at)
+    }
+
+    /// It takes `&mut self` so that a report sees the counts in one row or in the other.
+    pub(crate) fn move_counts(&mut self, from: RowIndex, to: RowIndex) {
+        let (from, to) = (&self.rows[from.0], &self.rows[to.0]);
+        from.count.move_to(&to.count);
+        from.bytes.move_to(&to.bytes);
+    }
+
+    /// The rows that have counts.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (RowTag, Weight)> {
+        let weight = |row: &Row| Weight { count: row.count.get(), bytes: row.bytes.get() };
+        let rows = self.tags.iter().copied().zip(self.rows.iter().map(weight));
+        rows.filter(|(_, weight)| weight.count != 0)
     }
 }
 
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.is_leased.store(false, Release);
+fn empty_rows(count: usize) -> (Box<[Row]>, Box<[RowTag]>) {
+    ((0..count).map(|_| Row::default()).collect(), vec![RowTag::default(); count].into())
+}
+
+/// The index in [`Metric::SIZE_CLASSES`], by table, as a search would mispredict.
+#[inline(always)]
+fn size_class(size: usize) -> u8 {
+    static BY_BITS: [u8; 65] = {
+        let (mut table, mut bits, mut class) = ([7; 65], 0, 0);
+        while bits < 64 {
+            class += (1 << bits > Metric::SIZE_CLASSES[class].1) as usize;
+            table[bits] = class as u8;
+            bits += 1;
+        }
+        table
+    };
+    BY_BITS[(usize::BITS - size.saturating_sub(1).leading_zeros()) as usize]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_class_includes_its_limit() {
+        for (class, &(_, limit)) in Metric::SIZE_CLASSES[..7].iter().enumerate() {
+            assert_eq!(
+                [limit, limit + 1].map(|size| usize::from(size_class(size as usize))),
+                [class, class + 1]
+            );
+        }
     }
 }

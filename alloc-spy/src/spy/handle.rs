@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 
-use stackspy_process::gate::{self, Gate, Quiet};
-use stackspy_process::unrecorded;
+use stackspy_process::Unrecorded;
+use stackspy_process::gate::{self, Gate};
 use stackspy_report::model::Extent;
 
-use crate::scope::{OpenScope, Scope};
-use crate::spy::builder::Settings;
+use crate::scope::{Scope, Settings, registry};
+use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, hook};
 
 /// Lets other threads and futures count toward a scope and the scopes around it.
@@ -36,7 +36,7 @@ use crate::{AllocReport, hook};
 #[derive(Clone, Default)]
 pub struct ScopeHandle {
     /// Outermost first.
-    scopes: Quiet<Vec<Arc<Scope>>>,
+    scopes: Unrecorded<Vec<Arc<Scope>>>,
 }
 
 impl ScopeHandle {
@@ -45,12 +45,12 @@ impl ScopeHandle {
         let entered = |recorder: &mut hook::recorder::Recorder, is_counting| {
             if is_counting { recorder.entered() } else { Vec::new() }
         };
-        let scopes = hook::is_armed().then(|| hook::with_recorder(entered)).flatten();
-        Self { scopes: Quiet(scopes.unwrap_or_default()) }
+        let scopes = registry::is_armed().then(|| hook::with_recorder(entered)).flatten();
+        Self { scopes: Unrecorded::from(scopes.unwrap_or_default()) }
     }
 
     pub(crate) fn and(mut self, inner: &Arc<Scope>) -> Self {
-        unrecorded(|| self.scopes.push(inner.clone()));
+        self.scopes.update(|scopes| scopes.push(inner.clone()));
         self
     }
 
@@ -95,7 +95,7 @@ impl Entered {
             scopes.to_vec()
         };
         let scopes = (!scopes.is_empty()).then(|| hook::with_recorder(enter)).flatten();
-        let handle = ScopeHandle { scopes: Quiet(scopes.unwrap_or_default()) };
+        let handle = ScopeHandle { scopes: Unrecorded::from(scopes.unwrap_or_default()) };
         Self { handle, _this_thread: PhantomData }
     }
 
@@ -128,14 +128,14 @@ impl Drop for Entered {
 /// If stackspy is not the global allocator.
 #[track_caller]
 pub fn measure_future<F: Future>(future: F) -> impl Future<Output = (F::Output, AllocReport)> {
-    let open = unrecorded(|| {
+    let open = OpenScope::open(|| {
         let settings = Settings { extent: Extent::EnteredThreads, ..Settings::exact("future") };
-        OpenScope::open(settings.with_environment())
+        settings.with_environment()
     });
     let open = match open {
         Ok(open) => open,
         Err(error) => panic!("{error}"),
     };
     let counted = ScopeHandle::current().and(open.scope()).wrap(future);
-    async move { (counted.await, open.scope().snapshot()) }
+    async move { (counted.await, open.report()) }
 }

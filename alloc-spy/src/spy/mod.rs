@@ -2,16 +2,17 @@
 
 pub(crate) mod builder;
 pub(crate) mod handle;
+pub(crate) mod open_scope;
 pub(crate) mod totals;
 
 use std::fmt;
 
-use stackspy_process::{gate, unrecorded};
+use stackspy_process::gate;
 use stackspy_report::delivery;
-use stackspy_report::model::Extent;
+use stackspy_report::model::{Extent, Recording};
 
-use crate::scope::{OpenScope, Scope};
-use crate::spy::builder::Settings;
+use crate::scope::{Scope, Settings};
+use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, AllocSpyBuilder, Entered, NotInstalled, ScopeHandle};
 
 /// A scope that records the allocations of the thread that opened it.
@@ -61,9 +62,12 @@ impl AllocSpy {
         Self { active: None }
     }
 
-    pub(crate) fn start(settings: Settings, prints: bool) -> Result<Self, NotInstalled> {
-        let enters = settings.extent != Extent::EnteredThreads;
-        let open = unrecorded(|| OpenScope::open(settings))?;
+    pub(crate) fn start(
+        settings: impl FnOnce() -> Settings,
+        prints: bool,
+    ) -> Result<Self, NotInstalled> {
+        let open = OpenScope::open(settings)?;
+        let enters = open.scope().settings.extent != Extent::EnteredThreads;
         let handle = ScopeHandle::current().and(open.scope());
         let entered = if enters { Entered::innermost(&handle) } else { Entered::nothing() };
         Ok(Self { active: Some(Active { entered, handle, open, prints }) })
@@ -71,7 +75,7 @@ impl AllocSpy {
 
     /// Runs `work` in a scope that prints nothing.
     pub(crate) fn around<T>(
-        settings: Settings,
+        settings: impl FnOnce() -> Settings,
         work: impl FnOnce() -> T,
     ) -> Result<(T, AllocReport), NotInstalled> {
         let spy = Self::start(settings, false)?;
@@ -99,7 +103,7 @@ impl AllocSpy {
 
     /// The report so far, if the scope records. The scope stays open.
     pub fn snapshot(&self) -> Option<AllocReport> {
-        self.active.as_ref().map(|active| active.open.scope().snapshot())
+        self.active.as_ref().map(|active| active.open.report())
     }
 
     /// Ends the scope, and returns its report if it was recording.
@@ -112,10 +116,10 @@ impl Active {
     fn close(self) -> AllocReport {
         drop(self.entered);
         let prints = self.prints && self.open.scope().is_open();
-        let report = self.open.scope().snapshot();
+        let report = self.open.report();
         drop(self.open);
         if prints {
-            delivery::deliver(report.profile().recording());
+            delivery::deliver(Recording::of(report.profile()));
         }
         report
     }
@@ -148,7 +152,7 @@ impl fmt::Debug for AllocSpy {
 /// If stackspy is not the global allocator.
 #[track_caller]
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
-    match AllocSpy::around(unrecorded(|| Settings::exact("measure").with_environment()), work) {
+    match AllocSpy::around(|| Settings::exact("measure").with_environment(), work) {
         Ok(measured) => measured,
         Err(error) => panic!("{error}"),
     }
@@ -162,13 +166,14 @@ impl ProcessAllocations {
     pub fn start() -> Option<Self> {
         let name = stackspy_process::program_name();
         let settings = Settings { name, extent: Extent::Process, ..Settings::default() };
-        OpenScope::open(settings.if_switched_on()?).map_err(NotInstalled::warn).ok().map(Self)
+        let settings = settings.if_switched_on()?;
+        OpenScope::open(|| settings).map_err(NotInstalled::warn).ok().map(Self)
     }
 
     /// Ends it and delivers its report.
     pub fn finish(self) {
-        let report = self.0.scope().snapshot();
+        let report = self.0.report();
         drop(self);
-        delivery::deliver(report.profile().recording());
+        delivery::deliver(Recording::of(report.profile()));
     }
 }

@@ -1,8 +1,6 @@
 //! Running totals of one thread's allocations, without stacks.
 
-use stackspy_process::{gate, unrecorded};
-
-use crate::spy::builder::Settings;
+use crate::scope::Settings;
 use crate::{AllocSpy, NotInstalled};
 
 /// Counts the allocations of the thread that started it, at nearly no cost.
@@ -14,12 +12,12 @@ impl AllocationTotals {
     pub fn start() -> Result<Self, NotInstalled> {
         let settings =
             || Settings { is_stackless: true, ..Settings::exact("totals").with_environment() };
-        AllocSpy::start(unrecorded(settings), false).map(Self)
+        AllocSpy::start(settings, false).map(Self)
     }
 
     /// The allocations and bytes so far. It allocates nothing.
     pub fn read(&self) -> (u64, u64) {
-        let _shut = gate::shut();
-        self.0.scope().map(|scope| scope.totals()).unwrap_or_default()
+        let totals = self.0.scope().map(|scope| scope.totals()).unwrap_or_default();
+        (totals.count, totals.bytes)
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::json_settings::Settings;
 use super::read::DEEPEST_STACK;
+use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::{Build, Extent, Facts, FrameId, Kind, Recording, Sample, Sampling, Ticker};
 use crate::{
     CodeAddress, FrameData, Metric, ModuleInfo, Origin, SourceSection, StackTraceEntry, Tag,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::internals::MetricInternals;
 use crate::settings::Presentation;
 use crate::settings::environment::{self, Patterns};
 use crate::settings::selection::Selection;
@@ -71,11 +72,11 @@ impl Settings {
             name_size,
             number_size,
             bar_size,
-            filter_roots: filter.roots.0,
-            filter_files: filter.files.0,
-            filter_languages: filter.languages.0,
-            filter_tags: filter.tags.0,
-            filter_lines: filter.lines.into_iter().map(|lines| lines.into_inner()).collect(),
+            filter_roots: filter.roots.to_vec(),
+            filter_files: filter.files.to_vec(),
+            filter_languages: filter.languages.to_vec(),
+            filter_tags: filter.tags.to_vec(),
+            filter_lines: filter.lines.iter().map(|lines| (*lines.start(), *lines.end())).collect(),
             filter_internal: filter.internal,
         }
     }
@@ -98,11 +99,16 @@ impl Settings {
             ..
         } = self;
         let filter = SourceFilter {
-            roots: Patterns(self.filter_roots),
-            files: Patterns(self.filter_files),
-            languages: Patterns(self.filter_languages),
-            tags: Patterns(self.filter_tags),
-            lines: self.filter_lines.into_iter().map(|(first, last)| first..=last).collect(),
+            roots: Patterns::new(self.filter_roots),
+            files: Patterns::new(self.filter_files),
+            languages: Patterns::new(self.filter_languages),
+            tags: Patterns::new(self.filter_tags),
+            lines: self
+                .filter_lines
+                .into_iter()
+                .map(|(first, last)| first..=last)
+                .collect::<Vec<_>>()
+                .into(),
             internal: self.filter_internal,
         };
         let presentation = Presentation {

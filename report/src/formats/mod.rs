@@ -15,12 +15,14 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-pub use read::Merger;
-pub(crate) use read::load;
-pub use whole::{write_unclaimed, write_whole};
+use stackspy_process::{Unrecorded, write_unrecorded};
 
 use crate::model::{Kind, Recording};
 use crate::{Coverage, text};
+
+pub use read::Merger;
+pub(crate) use read::load;
+pub use whole::{write_unclaimed, write_whole};
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,21 +99,11 @@ impl Format {
 #[derive(Debug)]
 pub struct FileError {
     verb: &'static str,
-    path: PathBuf,
-    cause: io::Error,
+    path: Unrecorded<PathBuf>,
+    cause: Unrecorded<io::Error>,
 }
 
 impl FileError {
-    #[doc(hidden)]
-    pub fn writing(path: &Path, cause: io::Error) -> Self {
-        Self { verb: "write", path: path.to_owned(), cause }
-    }
-
-    #[doc(hidden)]
-    pub fn reading(path: &Path, cause: io::Error) -> Self {
-        Self { verb: "read", path: path.to_owned(), cause }
-    }
-
     /// The file.
     pub fn path(&self) -> &Path {
         &self.path
@@ -124,10 +116,32 @@ impl FileError {
     }
 }
 
+/// What stackspy's own crates need of the error. `stackspy` does not export it.
+pub trait FileErrorInternals: Sized {
+    /// A failure to write.
+    fn writing(path: &Path, cause: io::Error) -> Self;
+
+    /// A failure to read.
+    fn reading(path: &Path, cause: io::Error) -> Self;
+}
+
+#[doc(hidden)]
+impl FileErrorInternals for FileError {
+    fn writing(path: &Path, cause: io::Error) -> Self {
+        Self { verb: "write", path: path.to_owned().into(), cause: cause.into() }
+    }
+
+    fn reading(path: &Path, cause: io::Error) -> Self {
+        Self { verb: "read", path: path.to_owned().into(), cause: cause.into() }
+    }
+}
+
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = format!("cannot {} {}: {}", self.verb, self.path.display(), self.cause);
-        f.write_str(&text::escape(&message))
+        let Self { verb, path, cause } = self;
+        write_unrecorded(f, || {
+            text::escape(&format!("cannot {verb} {}: {}", path.display(), **cause))
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::json::{Numbering, nanoseconds, unix_nanoseconds};
+use crate::internals::EntryInternals;
 use crate::model::{FrameId, Kind, Recording};
 use crate::text::escape;
 use crate::views::selector::Selector;

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 
 use super::{FileError, folded, json};
 use crate::Values;
+use crate::internals::FileErrorInternals;
 use crate::model::{FrameId, FrameTable, Kind, Recording, Sample};
 
 const LARGEST_FILE: u64 = 2 << 30;

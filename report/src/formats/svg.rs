@@ -4,8 +4,10 @@ use std::io::{self, Write};
 
 use crate::model::Recording;
 
+
 #[cfg(feature = "svg")]
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    use crate::internals::MetricInternals;
     use crate::model::metric::Unit;
 
     let mut folded = Vec::new();

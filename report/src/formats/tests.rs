@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
+use crate::internals::EntryInternals;
 use crate::model::{Facts, FrameTable, Sample};
 use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, View};
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{FileError, Format};
+use crate::internals::FileErrorInternals;
 
 /// Replaces the file. Readers never see half of it, and a failure leaves the old one whole.
 pub fn write_whole(

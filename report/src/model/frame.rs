@@ -4,6 +4,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use stackspy_process::Unrecorded;
+
 use crate::Tag;
 
 /// A stretch of a source file. Lines and columns start at 1, and both ends are included.
@@ -160,25 +162,9 @@ pub struct FrameData {
 ///
 /// Entries are equal when name and section are, so a function is one row whatever its tier.
 #[derive(Clone, Debug)]
-pub struct StackTraceEntry(Arc<FrameData>);
+pub struct StackTraceEntry(Unrecorded<Arc<FrameData>>);
 
 impl StackTraceEntry {
-    #[doc(hidden)]
-    pub fn from_data(data: FrameData) -> Self {
-        Self(Arc::new(data))
-    }
-
-    #[doc(hidden)]
-    pub fn marker(text: &str) -> Self {
-        let name = format!("[{text}]");
-        Self::from_data(FrameData { name, origin: Origin::Marker, ..FrameData::default() })
-    }
-
-    #[doc(hidden)]
-    pub fn data(&self) -> &FrameData {
-        &self.0
-    }
-
     /// A native function's path, or a guest root's name. A statement or expression has the name
     /// of the root around it.
     pub fn name(&self) -> &str {
@@ -243,6 +229,34 @@ impl StackTraceEntry {
 
     pub(crate) fn sort_key(&self) -> (&str, Option<&SourceSection>) {
         (self.name(), self.section())
+    }
+}
+
+/// What stackspy's own crates need of a frame. `stackspy` does not export it.
+pub trait EntryInternals: Sized {
+    /// The entry that has these fields.
+    fn from_data(data: FrameData) -> Self;
+
+    /// A note in a stack.
+    fn marker(text: &str) -> Self;
+
+    /// All its fields.
+    fn data(&self) -> &FrameData;
+}
+
+#[doc(hidden)]
+impl EntryInternals for StackTraceEntry {
+    fn from_data(data: FrameData) -> Self {
+        Self(Unrecorded::new(|| Arc::new(data)))
+    }
+
+    fn marker(text: &str) -> Self {
+        let name = format!("[{text}]");
+        Self::from_data(FrameData { name, origin: Origin::Marker, ..FrameData::default() })
+    }
+
+    fn data(&self) -> &FrameData {
+        &self.0
     }
 }
 

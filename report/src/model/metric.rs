@@ -56,9 +56,36 @@ pub(crate) enum Unit {
 }
 
 impl Metric {
+    pub(crate) fn unit(self) -> Unit {
+        match self {
+            Self::Nanoseconds => Unit::Nanoseconds,
+            Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
+            _ => Unit::Count,
+        }
+    }
+}
+
+/// What stackspy's own crates need of a metric. `stackspy` does not export it.
+pub trait MetricInternals: Sized {
     /// The size classes in rising order, each with its largest size.
-    #[doc(hidden)]
-    pub const SIZE_CLASSES: [(Self, u64); 8] = [
+    const SIZE_CLASSES: [(Self, u64); 8];
+
+    /// The words for all metrics in saved files and on the command line, in the enum's order.
+    const NAMES: [(&str, Self); 19];
+
+    /// Its word in files.
+    fn name(self) -> &'static str;
+
+    /// The metric with this word.
+    fn named(name: &str) -> Option<Self>;
+
+    /// Its heading in reports.
+    fn title(self) -> &'static str;
+}
+
+#[doc(hidden)]
+impl MetricInternals for Metric {
+    const SIZE_CLASSES: [(Self, u64); 8] = [
         (Self::SizeTo16, 16),
         (Self::SizeTo64, 64),
         (Self::SizeTo256, 256),
@@ -69,9 +96,7 @@ impl Metric {
         (Self::SizeOver1MiB, u64::MAX),
     ];
 
-    /// The words for all metrics in saved files and on the command line, in the enum's order.
-    #[doc(hidden)]
-    pub const NAMES: [(&str, Self); 19] = [
+    const NAMES: [(&str, Self); 19] = [
         ("samples", Self::Samples),
         ("nanoseconds", Self::Nanoseconds),
         ("allocations", Self::Allocations),
@@ -93,26 +118,15 @@ impl Metric {
         ("size_over_1mib", Self::SizeOver1MiB),
     ];
 
-    #[doc(hidden)]
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
     }
 
-    #[doc(hidden)]
-    pub fn named(name: &str) -> Option<Self> {
+    fn named(name: &str) -> Option<Self> {
         Self::NAMES.iter().find(|(known, _)| *known == name).map(|&(_, metric)| metric)
     }
 
-    pub(crate) fn unit(self) -> Unit {
-        match self {
-            Self::Nanoseconds => Unit::Nanoseconds,
-            Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
-            _ => Unit::Count,
-        }
-    }
-
-    #[doc(hidden)]
-    pub fn title(self) -> &'static str {
+    fn title(self) -> &'static str {
         match self {
             Self::Samples => "Samples",
             Self::Nanoseconds => "Time",

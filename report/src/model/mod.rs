@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::internals::EntryInternals;
 use crate::settings::Presentation;
 use crate::settings::selection::Selection;
 use crate::views::selector::Selector;

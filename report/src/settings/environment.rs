@@ -11,9 +11,9 @@ use crate::{Format, Limit, View};
 
 pub use crate::settings::filter::Patterns;
 
-/// An instrument that `STACKSPY` can switch on.
+/// What `STACKSPY` can switch on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Instrument {
+pub enum Mode {
     /// Allocations.
     Alloc,
     /// Allocations with the live heap.
@@ -28,20 +28,20 @@ pub enum Instrument {
     Compile,
 }
 
-const INSTRUMENTS: [(&str, Instrument); 6] = [
-    ("alloc", Instrument::Alloc),
-    ("live", Instrument::Live),
-    ("cpu", Instrument::Cpu),
-    ("wall", Instrument::Wall),
-    ("trace", Instrument::Trace),
-    ("compile", Instrument::Compile),
+const MODES: [(&str, Mode); 6] = [
+    ("alloc", Mode::Alloc),
+    ("live", Mode::Live),
+    ("cpu", Mode::Cpu),
+    ("wall", Mode::Wall),
+    ("trace", Mode::Trace),
+    ("compile", Mode::Compile),
 ];
 
 /// All that the environment says.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Environment {
     /// `STACKSPY`.
-    pub instruments: Vec<Instrument>,
+    pub modes: Vec<Mode>,
     /// `STACKSPY_SCOPE`.
     pub scopes: Option<Patterns>,
     /// The variables that choose frames.
@@ -50,6 +50,8 @@ pub struct Environment {
     pub presentation: Presentation,
     /// `STACKSPY_SAMPLE_EVERY`, in bytes.
     pub sample_every: Option<u64>,
+    /// `STACKSPY_EXACT_PEAK`.
+    pub exact_peak: Option<bool>,
     /// `STACKSPY_PERIOD`.
     pub period: Option<Duration>,
     /// `STACKSPY_DELAY`.
@@ -67,8 +69,8 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 23] = [
-    ("STACKSPY", |e, v| instruments(v).map(|v| e.instruments = v)),
+const VARIABLES: [(&str, Reader); 24] = [
+    ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
     ("STACKSPY_CONTEXT_SIZE", |e, v| context_size(v).map(|v| e.selection.context_size = Some(v))),
@@ -91,6 +93,7 @@ const VARIABLES: [(&str, Reader); 23] = [
     ("STACKSPY_BYTES", |e, v| switch(v).map(|v| e.presentation.bytes = Some(v))),
     ("STACKSPY_INSTANCES", |e, v| switch(v).map(|v| e.presentation.instances = Some(v))),
     ("STACKSPY_SAMPLE_EVERY", |e, v| sample_every(v).map(|v| e.sample_every = v)),
+    ("STACKSPY_EXACT_PEAK", |e, v| switch(v).map(|v| e.exact_peak = Some(v))),
     ("STACKSPY_VIEW", |e, v| views(v).map(|v| e.presentation.views = v)),
     ("STACKSPY_LIMIT", |e, v| limit(v).map(|v| e.presentation.limit = Some(v))),
     ("STACKSPY_NAME_SIZE", |e, v| positive(v).map(|v| e.presentation.name_size = Some(v))),
@@ -133,9 +136,9 @@ impl Environment {
         (environment, complaints)
     }
 
-    /// Whether `STACKSPY` names the instrument.
-    pub fn has(&self, instrument: Instrument) -> bool {
-        self.instruments.contains(&instrument)
+    /// Whether `STACKSPY` names the mode.
+    pub fn has(&self, mode: Mode) -> bool {
+        self.modes.contains(&mode)
     }
 
     /// Whether `STACKSPY_SCOPE` lets a scope of this name record.
@@ -162,11 +165,11 @@ fn words<T: Copy>(list: &str, known: &[(&str, T)]) -> Result<Vec<T>, String> {
     })
 }
 
-fn instruments(value: &str) -> Result<Vec<Instrument>, String> {
+fn modes(value: &str) -> Result<Vec<Mode>, String> {
     match switch(value) {
-        Ok(true) => Ok(vec![Instrument::Alloc]),
+        Ok(true) => Ok(vec![Mode::Alloc]),
         Ok(false) => Ok(Vec::new()),
-        Err(_) => words(value, &INSTRUMENTS),
+        Err(_) => words(value, &MODES),
     }
 }
 
@@ -210,7 +213,7 @@ fn patterns(value: &str) -> Result<Patterns, String> {
     if patterns.is_empty() {
         return Err("a comma list of wildcards".to_owned());
     }
-    Ok(Patterns(patterns))
+    Ok(Patterns::new(patterns))
 }
 
 /// Reads path prefixes. People type package names and trailing `::*` too.
@@ -274,7 +277,7 @@ mod tests {
             ("STACKSPY_EXCLUDE", "None, regex-syntax::*"),
         ]);
         assert_eq!(complaints, [""; 0]);
-        assert_eq!(environment.instruments, [Instrument::Alloc, Instrument::Cpu]);
+        assert_eq!(environment.modes, [Mode::Alloc, Mode::Cpu]);
         assert_eq!(environment.presentation.by_thread, Some(true));
         assert_eq!(environment.presentation.limit, Some(Limit::All));
         assert_eq!(environment.sample_every, Some(512 << 10));
@@ -294,7 +297,7 @@ mod tests {
     fn a_bad_value_is_named_with_what_is_accepted_and_the_rest_holds() {
         let (environment, complaints) = parse(&[("STACKSPY_LIMIT", "ten"), ("STACKSPY", "alloc")]);
         assert_eq!(complaints, ["ignoring STACKSPY_LIMIT=ten: expected a whole number, or all"]);
-        assert!(environment.has(Instrument::Alloc));
+        assert!(environment.has(Mode::Alloc));
     }
 
     #[test]

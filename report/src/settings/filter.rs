@@ -2,21 +2,36 @@
 
 use std::ops::RangeInclusive;
 
+use stackspy_process::{Unrecorded, gate};
 use wildmatch::WildMatch;
 
 use crate::{SourceSection, StackTraceEntry, Tag};
 
 /// Wildcard patterns, of which those that start with `!` leave out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Patterns(pub Vec<String>);
+pub struct Patterns(Unrecorded<Vec<String>>);
 
 impl Patterns {
+    /// These patterns.
+    pub fn new(patterns: Vec<String>) -> Self {
+        Self(patterns.into())
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<String> {
+        self.0.to_vec()
+    }
+
+    fn add(&mut self, pattern: &str) {
+        self.0.update(|patterns| patterns.push(pattern.to_owned()));
+    }
+
     /// Whether no `!` pattern matches, and some other does or there is none.
     pub fn accepts(&self, text: &str) -> bool {
         self.accepts_any(&[text])
     }
 
     fn accepts_any(&self, texts: &[&str]) -> bool {
+        let _paused = gate::pause();
         let matches = |pattern: &str| {
             let pattern = WildMatch::new(pattern);
             texts.iter().any(|text| pattern.matches(text))
@@ -45,7 +60,7 @@ pub struct SourceFilter {
     pub(crate) files: Patterns,
     pub(crate) languages: Patterns,
     pub(crate) tags: Patterns,
-    pub(crate) lines: Vec<RangeInclusive<u32>>,
+    pub(crate) lines: Unrecorded<Vec<RangeInclusive<u32>>>,
     pub(crate) internal: Option<bool>,
 }
 
@@ -57,31 +72,31 @@ impl SourceFilter {
 
     /// Adds a pattern for the name of the function or root.
     pub fn root(mut self, pattern: &str) -> Self {
-        self.roots.0.push(pattern.to_owned());
+        self.roots.add(pattern);
         self
     }
 
     /// Adds a pattern for the source. It may match the whole path, or its end from any folder on.
     pub fn file(mut self, pattern: &str) -> Self {
-        self.files.0.push(pattern.to_owned());
+        self.files.add(pattern);
         self
     }
 
     /// Adds a pattern for the language. Native frames have the language `native`.
     pub fn language(mut self, pattern: &str) -> Self {
-        self.languages.0.push(pattern.to_owned());
+        self.languages.add(pattern);
         self
     }
 
     /// Adds a tag.
     pub fn tag(mut self, tag: Tag) -> Self {
-        self.tags.0.push(tag.name().to_owned());
+        self.tags.add(tag.name());
         self
     }
 
     /// Adds a range of lines that the section must overlap.
     pub fn lines(mut self, lines: RangeInclusive<u32>) -> Self {
-        self.lines.push(lines);
+        self.lines.update(|all| all.push(lines));
         self
     }
 
@@ -100,39 +115,6 @@ impl SourceFilter {
         }
     }
 
-    #[doc(hidden)]
-    pub fn matches_place(&self, root: &str, section: Option<&SourceSection>, tags: &[Tag]) -> bool {
-        let language = section.and_then(SourceSection::language).unwrap_or_default();
-        self.passes(root, section, language, tags)
-    }
-
-    /// Whether the tags criterion is set, and passes `tag`.
-    #[doc(hidden)]
-    pub fn asks_for(&self, tag: &Tag) -> bool {
-        !self.tags.0.is_empty() && self.tags.accepts(tag.name())
-    }
-
-    #[doc(hidden)]
-    pub fn has_tags(&self) -> bool {
-        !self.tags.0.is_empty()
-    }
-
-    /// This filter, with each criterion that `other` sets replaced by that one.
-    #[doc(hidden)]
-    pub fn overridden_by(&self, other: &Self) -> Self {
-        let pick = |own: &Patterns, theirs: &Patterns| {
-            if theirs.0.is_empty() { own.clone() } else { theirs.clone() }
-        };
-        Self {
-            roots: pick(&self.roots, &other.roots),
-            files: pick(&self.files, &other.files),
-            languages: pick(&self.languages, &other.languages),
-            tags: pick(&self.tags, &other.tags),
-            lines: if other.lines.is_empty() { &self.lines } else { &other.lines }.clone(),
-            internal: other.internal.or(self.internal),
-        }
-    }
-
     fn passes(
         &self,
         name: &str,
@@ -140,6 +122,7 @@ impl SourceFilter {
         language: &str,
         tags: &[Tag],
     ) -> bool {
+        let _paused = gate::pause();
         let source = section.map_or("", SourceSection::source);
         let path_ends = source.match_indices(['/', '\\']).map(|(at, _)| &source[at + 1..]);
         let overlaps = |lines: &RangeInclusive<u32>| {
@@ -152,6 +135,51 @@ impl SourceFilter {
             && self.tags.accepts_any(&tags.iter().map(Tag::name).collect::<Vec<_>>())
             && (self.lines.is_empty() || self.lines.iter().any(overlaps))
             && self.internal.is_none_or(|internal| internal == is_internal)
+    }
+}
+
+/// What stackspy's own crates need of a filter. `stackspy` does not export it.
+pub trait FilterInternals: Sized {
+    /// Whether a place in a guest program passes.
+    fn matches_place(&self, root: &str, section: Option<&SourceSection>, tags: &[Tag]) -> bool;
+
+    /// Whether the tags criterion is set, and passes `tag`.
+    fn asks_for(&self, tag: &Tag) -> bool;
+
+    /// Whether the tags criterion is set.
+    fn has_tags(&self) -> bool;
+
+    /// This filter, with each criterion that `other` sets replaced by that one.
+    fn overridden_by(&self, other: &Self) -> Self;
+}
+
+#[doc(hidden)]
+impl FilterInternals for SourceFilter {
+    fn matches_place(&self, root: &str, section: Option<&SourceSection>, tags: &[Tag]) -> bool {
+        let language = section.and_then(SourceSection::language).unwrap_or_default();
+        self.passes(root, section, language, tags)
+    }
+
+    fn asks_for(&self, tag: &Tag) -> bool {
+        !self.tags.0.is_empty() && self.tags.accepts(tag.name())
+    }
+
+    fn has_tags(&self) -> bool {
+        !self.tags.0.is_empty()
+    }
+
+    fn overridden_by(&self, other: &Self) -> Self {
+        let pick = |own: &Patterns, theirs: &Patterns| {
+            if theirs.0.is_empty() { own.clone() } else { theirs.clone() }
+        };
+        Self {
+            roots: pick(&self.roots, &other.roots),
+            files: pick(&self.files, &other.files),
+            languages: pick(&self.languages, &other.languages),
+            tags: pick(&self.tags, &other.tags),
+            lines: if other.lines.is_empty() { &self.lines } else { &other.lines }.clone(),
+            internal: other.internal.or(self.internal),
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 pub mod environment;
 pub mod filter;
-mod presentation;
+mod methods;
+pub(crate) mod presentation;
 pub mod selection;
 pub mod startup;
 

@@ -1,5 +1,6 @@
 //! How reports are shown.
 
+use crate::internals::FilterInternals;
 use crate::{Metric, SourceFilter};
 
 /// A number of frames or rows, or all of them. Any `usize` converts to it.
@@ -11,9 +12,15 @@ pub enum Limit {
     All,
 }
 
-impl Limit {
-    #[doc(hidden)]
-    pub fn get(self) -> usize {
+/// What stackspy's own crates need of a limit. `stackspy` does not export it.
+pub trait LimitInternals: Sized {
+    /// The number; `usize::MAX` for all.
+    fn get(self) -> usize;
+}
+
+#[doc(hidden)]
+impl LimitInternals for Limit {
+    fn get(self) -> usize {
         match self {
             Self::AtMost(count) => count,
             Self::All => usize::MAX,
@@ -115,97 +122,4 @@ impl Presentation {
     pub fn rows(&self) -> usize {
         self.limit.map_or(10, Limit::get)
     }
-}
-
-/// Defines the builder methods for [`Presentation`], so that all instruments spell them alike.
-/// The argument is the path of the field that holds it.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! presentation_methods {
-    ($($field:ident).+) => {
-        /// Adds a view (`STACKSPY_VIEW`).
-        pub fn view(mut self, view: $crate::View) -> Self {
-            $crate::unrecorded(|| self.$($field).+.views.push(view));
-            self
-        }
-
-        /// Sets the rows per histogram; 0 prints totals only (`STACKSPY_LIMIT`, default 10).
-        pub fn limit(mut self, rows: impl Into<$crate::Limit>) -> Self {
-            self.$($field).+.limit = Some(rows.into());
-            self
-        }
-
-        /// Sets which sites and guest frames are shown (`STACKSPY_FILTER_*`).
-        pub fn filter(mut self, filter: $crate::SourceFilter) -> Self {
-            self.$($field).+.filter = filter;
-            self
-        }
-
-        /// Splits the report by thread name (`STACKSPY_BY_THREAD`).
-        pub fn by_thread(mut self, by_thread: bool) -> Self {
-            self.$($field).+.by_thread = Some(by_thread);
-            self
-        }
-
-        /// Sets the width of a line. The default is `COLUMNS`, else the terminal's, else 100.
-        pub fn width(mut self, columns: usize) -> Self {
-            self.$($field).+.width = Some(columns);
-            self
-        }
-
-        /// Sets the width of the name column (`STACKSPY_NAME_SIZE`).
-        pub fn name_size(mut self, columns: usize) -> Self {
-            self.$($field).+.name_size = Some(columns);
-            self
-        }
-
-        /// Sets the width of the number columns (`STACKSPY_NUMBER_SIZE`).
-        pub fn number_size(mut self, columns: usize) -> Self {
-            self.$($field).+.number_size = Some(columns);
-            self
-        }
-
-        /// Sets the width of the bars (`STACKSPY_BAR_SIZE`).
-        pub fn bar_size(mut self, columns: usize) -> Self {
-            self.$($field).+.bar_size = Some(columns);
-            self
-        }
-    };
-}
-
-/// Defines the builder methods that choose frames, on the [`Selection`](crate::settings::selection::Selection)
-/// in the given field.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! selection_methods {
-    ($($field:ident).+) => {
-        /// Drops frames whose path starts with these whole segments (`STACKSPY_EXCLUDE`).
-        pub fn exclude(mut self, prefix: &str) -> Self {
-            $crate::unrecorded(|| self.$($field).+.exclude.push(prefix.to_owned()));
-            self
-        }
-
-        /// Sets whether frames of the standard library, libtest, hashbrown and libc are dropped.
-        /// By default they are for allocations, and are not for samples.
-        pub fn exclude_library(mut self, exclude: bool) -> Self {
-            self.$($field).+.exclude_library = Some(exclude);
-            self
-        }
-    };
-    ($($field:ident).+, contexts) => {
-        $crate::selection_methods!($($field).+);
-
-        /// Sets the visible frames in an allocation context (`STACKSPY_CONTEXT_SIZE`, default 5).
-        pub fn context_size(mut self, frames: impl Into<$crate::Limit>) -> Self {
-            self.$($field).+.context_size = Some(frames.into());
-            self
-        }
-
-        /// Counts only frames with such a path prefix toward the context size. The frames
-        /// between them are kept (`STACKSPY_FOCUS`).
-        pub fn focus(mut self, prefix: &str) -> Self {
-            $crate::unrecorded(|| self.$($field).+.focus.push(prefix.to_owned()));
-            self
-        }
-    };
 }

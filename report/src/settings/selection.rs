@@ -1,5 +1,6 @@
 //! The settings that choose frames. [`Selection::proves_counted`] runs in the allocator hook.
 
+use crate::internals::LimitInternals;
 use crate::model::path;
 use crate::{FrameData, Limit};
 

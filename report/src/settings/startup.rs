@@ -24,7 +24,7 @@ fn start() -> &'static Start {
             let variables = std::env::vars_os().filter(|_| !os::is_privileged());
             let (environment, complaints) = Environment::parse(variables);
             if !COMPLAINED.swap(true, Ordering::Relaxed) {
-                complaints.iter().for_each(|complaint| delivery::warn(complaint));
+                complaints.iter().for_each(delivery::warn);
             }
             START.get_or_init(|| Box::new(Start { environment, at: SystemTime::now() }))
         })

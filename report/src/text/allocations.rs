@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
+use crate::internals::MetricInternals;
 use crate::model::{Extent, Kind, Recording};
 use crate::views::context::{self, Context, Site};
 use crate::{Metric, StackTraceEntry, Values, View};
@@ -64,7 +65,7 @@ fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<
         _ => View::Contexts,
     };
     let view = recording.presentation.chosen(&[View::Contexts, View::Sites]).unwrap_or(default);
-    let total: Values = contexts.iter().map(|context| &context.values).sum();
+    let total: Values = contexts.iter().map(|context| &*context.values).sum();
     let histograms = histograms(recording, view).into_iter().map(|metrics| Histogram {
         metrics,
         total: total.clone(),
@@ -74,12 +75,12 @@ fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<
     if view == View::Sites {
         let sites = context::sites(contexts);
         for histogram in histograms {
-            let items = sites.iter().map(|site| (&site.values, site)).collect();
+            let items = sites.iter().map(|site| (&*site.values, site)).collect();
             histogram.write(page, name, items, |site| site_row(site, histogram.metrics[0]));
         }
     } else {
         for histogram in histograms {
-            let items = contexts.iter().map(|context| (&context.values, context)).collect();
+            let items = contexts.iter().map(|context| (&*context.values, context)).collect();
             histogram.write(page, name, items, |context| context_row(context));
         }
     }

@@ -9,10 +9,6 @@ mod page;
 mod table;
 mod weights;
 
-use std::fmt;
-
-use stackspy_process::unrecorded;
-
 use crate::View;
 use crate::model::Recording;
 
@@ -45,11 +41,4 @@ pub fn render(recording: &Recording, colour: bool) -> String {
         }
     }
     page.finish()
-}
-
-/// Writes text that was built unrecorded, and frees it unrecorded too.
-pub fn hand_over(text: String, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let result = f.write_str(&text);
-    unrecorded(|| drop(text));
-    result
 }

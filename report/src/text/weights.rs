@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::{Number, Page, Row, Table};
+use crate::internals::MetricInternals;
 use crate::model::{Kind, Recording};
 use crate::views::rows;
 use crate::{Metric, ProfileRow, View};

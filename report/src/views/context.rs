@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_process::Unrecorded;
 
+use crate::internals::EntryInternals;
 use crate::model::{FrameId, Recording};
 use crate::views::idiom::{self, Call};
 use crate::views::selector::Selector;
@@ -13,18 +15,18 @@ use crate::{Label, Metric, Origin, StackTraceEntry, Values};
 /// The allocations that share what was called and the visible frames above it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Context {
-    pub(crate) call: Call,
+    pub(crate) call: Unrecorded<Call>,
     label: Option<Label>,
-    frames: Vec<StackTraceEntry>,
+    frames: Unrecorded<Vec<StackTraceEntry>>,
     thread: Option<Arc<str>>,
-    pub(crate) values: Values,
+    pub(crate) values: Unrecorded<Values>,
 }
 
 /// The allocations of one call in the source, whoever its callers were.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
-    contexts: Vec<Context>,
-    pub(crate) values: Values,
+    contexts: Unrecorded<Vec<Context>>,
+    pub(crate) values: Unrecorded<Values>,
 }
 
 macro_rules! counts {
@@ -77,7 +79,7 @@ impl Context {
     /// The call with its element type and label.
     pub(crate) fn heading(&self) -> String {
         match self.label {
-            Some(label) => format!("{} [{label}]", self.call),
+            Some(label) => format!("{} [{label}]", *self.call),
             None => self.call.to_string(),
         }
     }
@@ -158,6 +160,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         }
         let filter = &recording.presentation.filter;
         if *passes.entry(ids.first().copied()).or_insert_with(|| filter.matches(&frames[0])) {
+            let (call, frames, values) = (call.into(), frames.into(), values.into());
             contexts.push(Context { call, label, frames, thread, values });
         } else {
             hidden += &values;
@@ -180,11 +183,11 @@ pub(crate) fn sites(contexts: impl IntoIterator<Item = Context>) -> Vec<Site> {
     for context in contexts {
         let key = (context.call.name.clone(), context.label, context.frames[0].clone());
         let position = *positions.entry(key).or_insert_with(|| {
-            sites.push(Site { contexts: Vec::new(), values: Values::default() });
+            sites.push(Site { contexts: Unrecorded::default(), values: Unrecorded::default() });
             sites.len() - 1
         });
-        sites[position].values += &context.values;
-        sites[position].contexts.push(context);
+        sites[position].values.update(|values| *values += &context.values);
+        sites[position].contexts.update(|contexts| contexts.push(context));
     }
     sites.sort_by_key(|site| Reverse((site.bytes(), site.allocations())));
     sites

@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, unrecorded, write_unrecorded};
 
 use crate::model::Recording;
 use crate::settings::Presentation;
-use crate::text::{self, Number, Page, Row, Table, escape};
+use crate::text::{Number, Page, Row, Table, escape};
 use crate::{Metric, Tag};
 
 /// Which lines and functions of each source ran. It prints as a summary per source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Coverage {
-    sources: Vec<SourceCoverage>,
-    presentation: Presentation,
+    sources: Unrecorded<Vec<SourceCoverage>>,
+    presentation: Unrecorded<Presentation>,
 }
 
 /// The counts of one source. Lines and functions that never ran have a count of zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SourceCoverage {
+pub struct SourceCoverage(Unrecorded<SourceCounts>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct SourceCounts {
     source: String,
     lines: BTreeMap<u32, u64>,
     functions: BTreeMap<(u32, String), u64>,
@@ -40,7 +43,7 @@ impl Coverage {
                 *count = count.saturating_add(sample.values.get(Metric::Executions));
             }
         }
-        let mut sources: BTreeMap<&str, SourceCoverage> = BTreeMap::new();
+        let mut sources: BTreeMap<&str, SourceCounts> = BTreeMap::new();
         for ((section, name, tags), count) in places {
             let source = sources.entry(section.source()).or_default();
             if tags.contains(&Tag::ROOT) {
@@ -53,11 +56,11 @@ impl Coverage {
             }
         }
         let named =
-            |(source, counts): (&str, _)| SourceCoverage { source: source.to_owned(), ..counts };
+            |(source, counts): (&str, _)| SourceCounts { source: source.to_owned(), ..counts };
         let sources = sources.into_iter().map(named);
-        let sources =
-            sources.filter(|source| source.lines.len() + source.functions.len() > 0).collect();
-        Self { sources, presentation: recording.presentation.clone() }
+        let sources = sources.filter(|source| source.lines.len() + source.functions.len() > 0);
+        let sources: Vec<_> = sources.map(|counts| SourceCoverage(counts.into())).collect();
+        Self { sources: sources.into(), presentation: recording.presentation.clone().into() }
     }
 
     /// The sources, by name.
@@ -67,11 +70,11 @@ impl Coverage {
 
     /// The tracefile that `genhtml` and coverage services read.
     pub fn to_lcov(&self) -> String {
-        self.sources.iter().map(SourceCoverage::to_lcov).collect()
+        self.sources.with(|sources| sources.iter().map(SourceCoverage::to_lcov).collect())
     }
 
     fn summary(&self) -> String {
-        let row = |source: &SourceCoverage| {
+        let row = |SourceCoverage(source): &SourceCoverage| {
             let [lines, functions] = [ran(source.lines.values()), ran(source.functions.values())];
             let cells = |(ran, all)| match all {
                 0 => [Number::Blank; 3],
@@ -101,7 +104,7 @@ impl Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::hand_over(unrecorded(|| self.summary()), f)
+        write_unrecorded(f, || self.summary())
     }
 }
 
@@ -114,46 +117,46 @@ fn ran<'a>(counts: impl ExactSizeIterator<Item = &'a u64>) -> (u64, u64) {
 impl SourceCoverage {
     /// The path or name of the source.
     pub fn source(&self) -> &str {
-        &self.source
+        &self.0.source
     }
 
     /// Each line on which a statement starts, with the highest count among those that do.
     pub fn lines(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.lines.iter().map(|(&line, &count)| (line, count))
+        self.0.lines.iter().map(|(&line, &count)| (line, count))
     }
 
     /// Each function's name, first line and calls.
     pub fn functions(&self) -> impl Iterator<Item = (&str, u32, u64)> {
-        self.functions.iter().map(|((line, name), &calls)| (name.as_str(), *line, calls))
+        self.0.functions.iter().map(|((line, name), &calls)| (name.as_str(), *line, calls))
     }
 
     /// The source's `text` with each line's count before it, and `#####` where that is zero.
     pub fn listing(&self, text: &str) -> String {
         let annotated =
             (1..).zip(text.trim_start_matches('\u{feff}').lines()).map(|(number, line)| {
-                let count = match self.lines.get(&number) {
+                let count = match self.0.lines.get(&number) {
                     None => String::new(),
                     Some(0) => "#####".to_owned(),
                     Some(&count) => Number::Count(count).to_string(),
                 };
                 format!("{count:>13} {number:>5} | {}\n", escape(&line.replace('\t', "    ")))
             });
-        annotated.collect()
+        unrecorded(|| annotated.collect())
     }
 
     fn to_lcov(&self) -> String {
-        let mut record = format!("TN:\nSF:{}\n", escape(&self.source));
+        let mut record = format!("TN:\nSF:{}\n", escape(&self.0.source));
         // lcov knows a function by its name alone, which ends at a comma.
         let name = |name: &str, line| format!("{}:{line}", escape(name).replace(',', "，"));
         // Writing to a `String` cannot fail.
         for (function, line, calls) in self.functions() {
             let _ = writeln!(record, "FN:{line},{0}\nFNDA:{calls},{0}", name(function, line));
         }
-        let (hit, found) = ran(self.functions.values());
+        let (hit, found) = ran(self.0.functions.values());
         let _ = writeln!(record, "FNF:{found}\nFNH:{hit}");
         // genhtml drops a source without lines, so where only roots were counted, they stand in.
         let of_roots = || self.functions().map(|(_, line, calls)| (line, calls)).collect();
-        let lines = if self.lines.is_empty() { &of_roots() } else { &self.lines };
+        let lines = if self.0.lines.is_empty() { &of_roots() } else { &self.0.lines };
         for (line, count) in lines {
             let _ = writeln!(record, "DA:{line},{count}");
         }

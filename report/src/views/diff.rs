@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use stackspy_process::unrecorded;
+use stackspy_process::{Unrecorded, write_unrecorded};
 
 use crate::model::path;
 use crate::settings::Presentation;
@@ -13,7 +13,7 @@ use crate::{Context, Label, StackTraceEntry};
 
 /// What identifies a site across builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EntryKey {
+pub struct SiteKey {
     /// The function's plain path.
     pub function: String,
     /// What it called.
@@ -22,7 +22,7 @@ pub struct EntryKey {
 
 /// A site's numbers, and where it is if that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
+pub struct SiteCounts {
     /// Allocations.
     pub allocations: u64,
     /// Bytes.
@@ -33,7 +33,7 @@ pub struct Entry {
 
 /// A report reduced to what stays the same when lines move.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally(pub BTreeMap<EntryKey, Entry>);
+pub struct Tally(pub BTreeMap<SiteKey, SiteCounts>);
 
 impl Tally {
     /// Sums contexts by function and call.
@@ -41,7 +41,7 @@ impl Tally {
         let mut tally = Self::default();
         for context in contexts {
             let function = path::plain(context.frames()[0].name());
-            let key = EntryKey { function, call: context.call().to_owned() };
+            let key = SiteKey { function, call: context.call().to_owned() };
             let entry = tally.0.entry(key).or_default();
             entry.allocations += context.allocations();
             entry.bytes += context.bytes();
@@ -49,14 +49,29 @@ impl Tally {
         }
         tally
     }
+
+    /// What has changed from this tally to `new`.
+    pub fn diff(&self, new: &Self, presentation: &Presentation) -> Diff {
+        let keys: BTreeSet<&SiteKey> = self.0.keys().chain(new.0.keys()).collect();
+        let entry = |tally: &Tally, key| tally.0.get(key).cloned().unwrap_or_default().into();
+        let all = keys.iter().map(|&key| Change {
+            key: key.clone().into(),
+            old: entry(self, key),
+            new: entry(new, key),
+        });
+        let mut changes: Vec<_> = all.filter(|change| change.growth() != (0, 0)).collect();
+        changes.sort_by_key(|change| Reverse(change.growth()));
+        let unchanged = keys.len() - changes.len();
+        Diff { changes: changes.into(), unchanged, presentation: presentation.clone().into() }
+    }
 }
 
 /// One site whose numbers differ between two reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    key: EntryKey,
-    old: Entry,
-    new: Entry,
+    key: Unrecorded<SiteKey>,
+    old: Unrecorded<SiteCounts>,
+    new: Unrecorded<SiteCounts>,
 }
 
 impl Change {
@@ -104,27 +119,12 @@ impl Change {
 /// The sites that differ between two allocation reports. It prints as a list, most growth first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diff {
-    changes: Vec<Change>,
+    changes: Unrecorded<Vec<Change>>,
     pub(crate) unchanged: usize,
-    presentation: Presentation,
+    presentation: Unrecorded<Presentation>,
 }
 
 impl Diff {
-    #[doc(hidden)]
-    pub fn between(old: &Tally, new: &Tally, presentation: &Presentation) -> Self {
-        let keys: BTreeSet<&EntryKey> = old.0.keys().chain(new.0.keys()).collect();
-        let entry = |tally: &Tally, key| tally.0.get(key).cloned().unwrap_or_default();
-        let all = keys.iter().map(|&key| Change {
-            key: key.clone(),
-            old: entry(old, key),
-            new: entry(new, key),
-        });
-        let mut changes: Vec<_> = all.filter(|change| change.growth() != (0, 0)).collect();
-        changes.sort_by_key(|change| Reverse(change.growth()));
-        let unchanged = keys.len() - changes.len();
-        Self { changes, unchanged, presentation: presentation.clone() }
-    }
-
     /// The sites that differ, most growth first.
     pub fn changes(&self) -> &[Change] {
         &self.changes
@@ -133,11 +133,10 @@ impl Diff {
 
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = unrecorded(|| {
+        write_unrecorded(f, || {
             let mut page = Page::new(&self.presentation, false);
             text::write_diff(&mut page, self);
             page.finish()
-        });
-        text::hand_over(text, f)
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Says what allocated in the user's words, from the library frames above the allocator.
 
 use crate::StackTraceEntry;
+use crate::internals::EntryInternals;
 use crate::model::path;
 
 /// What the program called, such as `Vec::push` of `u32`.

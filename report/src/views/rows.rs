@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_process::Unrecorded;
 
+use crate::internals::EntryInternals;
 use crate::model::{FrameId, Recording};
 use crate::views::selector::Selector;
 use crate::{SourceSection, StackTraceEntry};
@@ -20,7 +22,7 @@ pub struct ProfileRow {
     depth: usize,
     total: u64,
     own: u64,
-    pub(crate) tiers: BTreeMap<u8, u64>,
+    pub(crate) tiers: Unrecorded<BTreeMap<u8, u64>>,
 }
 
 impl ProfileRow {
@@ -86,7 +88,14 @@ impl Sum {
         let heaviest =
             self.frames.iter().max_by_key(rank).map(|&(id, _)| recording.frame(id).clone());
         let entry = heaviest.unwrap_or_else(|| StackTraceEntry::marker(NO_FRAMES));
-        ProfileRow { entry, thread: thread.clone(), depth, total: self.total, own: self.own, tiers }
+        ProfileRow {
+            entry,
+            thread: thread.clone(),
+            depth,
+            total: self.total,
+            own: self.own,
+            tiers: tiers.into(),
+        }
     }
 }
 

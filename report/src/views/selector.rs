@@ -1,5 +1,6 @@
 //! Decides which frames of a stack are visible, and which of those make its context.
 
+use crate::internals::{EntryInternals, FilterInternals};
 use crate::model::{FrameId, Kind, Recording, Sample, path};
 use crate::settings::selection::{matches_any, path_of};
 use crate::{Origin, StackTraceEntry, Tag, View};

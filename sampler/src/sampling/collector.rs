@@ -7,17 +7,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
 use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
+use stackspy_stacks::store::{NEVER_SUPPLIED, StackId, StackStore};
 use stackspy_stacks::unwind::{modules, own_stack};
-use stackspy_stacks::{Mark, RawFrame, guest};
+use stackspy_stacks::{RawFrame, guest};
 
 use super::inbox::{Header, Inbox};
 use super::linux::clocks::Clocks;
 use super::linux::threads::{self, CpuTime, ThreadId, ThreadName};
 use super::linux::{handler, signals};
 use super::routes::{Route, Source};
-use super::sums::{Answer, Answers, Sums, Unnamed};
+use super::sums::{Amount, Answer, Answers, Sums, Unnamed};
 use super::system;
-use super::waiting::{self, Waiting};
+use super::tickets::Tickets;
 use super::weights::Accounts;
 use crate::SamplerError;
 use crate::builder::Plan;
@@ -35,7 +36,7 @@ struct Running {
 #[derive(Default)]
 struct Data {
     sums: Sums,
-    waiting: Waiting,
+    tickets: Tickets,
     started: Option<SystemTime>,
     /// Of the stretches that have ended.
     duration: Duration,
@@ -56,7 +57,28 @@ pub(super) struct Collector {
     names: HashMap<(ThreadName, bool), Arc<str>>,
     data: Data,
     /// The latest answer of each thread to `take_sample`.
-    answers: HashMap<ThreadId, (Header, Vec<RawFrame>, bool)>,
+    answers: HashMap<ThreadId, Reply>,
+}
+
+/// What a thread has recorded on request.
+struct Reply {
+    header: Header,
+    native: Vec<RawFrame>,
+    supplied: Option<Vec<RawFrame>>,
+}
+
+impl Reply {
+    fn is_complete(&self) -> bool {
+        self.header.ticket == 0 || self.supplied.is_some()
+    }
+
+    fn intern(&self, store: &mut StackStore) -> StackId {
+        if self.header.ticket == 0 {
+            return store.intern(&self.native);
+        }
+        let waiting = store.intern_waiting(&self.native);
+        store.complete(waiting, self.supplied.as_deref().unwrap_or(NEVER_SUPPLIED))
+    }
 }
 
 impl Collector {
@@ -192,8 +214,13 @@ impl Collector {
         let Self { route, running, names, data, answers, .. } = self;
         let main_thread = threads::main_thread();
         route.inbox.drain(|header, stack| match header.source {
-            Source::GuestStack => data.waiting.supply((header.thread, header.ticket), stack),
-            Source::Request => drop(answers.insert(header.thread, (header, stack.to_vec(), false))),
+            Source::GuestStack => data.tickets.supply((header.thread, header.ticket), stack),
+            Source::Request => {
+                answers.insert(
+                    header.thread,
+                    Reply { header, native: stack.to_vec(), supplied: None },
+                );
+            }
             _ => {
                 let weigh =
                     |running: &mut Running| running.accounts.weigh(&header, running.clocks.period);
@@ -203,30 +230,28 @@ impl Collector {
                 let name = name.or_insert_with(|| {
                     if is_main { "main".into() } else { header.name.text().into() }
                 });
-                let sums = match header.ticket {
-                    0 => &mut data.sums,
-                    ticket => data.waiting.samples((header.thread, ticket)),
-                };
-                sums.add(name, stack, 1, weight);
+                let amount = Amount { samples: 1, nanoseconds: weight };
+                if header.ticket == 0 {
+                    data.sums.add(name, stack, amount);
+                } else {
+                    let bucket = data.sums.add_waiting(name, stack, amount);
+                    data.tickets.wait((header.thread, header.ticket), bucket, amount);
+                }
             }
         });
-        for (header, stack, is_complete) in answers.values_mut().filter(|answer| !answer.2) {
-            let guest = data.waiting.guest_stack((header.thread, header.ticket));
-            *is_complete = header.ticket == 0 || guest.is_some();
-            stack.extend(guest.into_iter().flatten());
+        for (&thread, reply) in answers.iter_mut().filter(|(_, reply)| !reply.is_complete()) {
+            reply.supplied = data.tickets.guest_stack((thread, reply.header.ticket)).cloned();
         }
-        data.waiting.end_round(&mut data.sums);
+        data.tickets.end_round(&mut data.sums);
     }
 
     pub(super) fn snapshot(&mut self) -> Unnamed {
         self.drain();
-        let mut sums = self.data.sums.clone();
-        self.data.waiting.add_as_unknown(&mut sums);
         let (duration, cpu_time) = self.elapsed();
-        let unplaced = cpu_time.saturating_sub(sums.nanoseconds());
-        if self.ticker != Ticker::WallTimers && unplaced > 0 {
-            sums.add(&"unknown".into(), &[RawFrame::mark(Mark::NotSampled)], 0, unplaced);
-        }
+        let unplaced = match self.ticker {
+            Ticker::WallTimers => 0,
+            _ => cpu_time.saturating_sub(self.data.sums.nanoseconds()),
+        };
         let mut blank = self.plan.blank.clone();
         let facts = &mut blank.facts;
         let lost = self.route.inbox.lost.load(Relaxed);
@@ -235,7 +260,7 @@ impl Collector {
         facts.notes.extend(self.perf_refusal.as_ref().map(|cause| {
             format!("without perf events, the rate is at most the kernel's tick rate. They are not used because: {cause}.")
         }));
-        Unnamed { blank, sums, stack_limit: self.plan.stack_limit }
+        self.data.sums.unnamed(blank, unplaced, self.plan.stack_limit)
     }
 
     pub(super) fn take_sample(&mut self) -> Answers {
@@ -258,27 +283,27 @@ impl Collector {
             self.drain();
             let is_done = |thread: &ThreadId| {
                 let waited_enough = *thread == caller || began.elapsed() > GUEST_PATIENCE;
-                self.answers
-                    .get(thread)
-                    .is_some_and(|&(_, _, is_complete)| is_complete || waited_enough)
+                self.answers.get(thread).is_some_and(|reply| reply.is_complete() || waited_enough)
             };
             if threads.iter().all(is_done) || began.elapsed() > PATIENCE {
                 break;
             }
         }
-        let answer =
-            |thread| {
-                let answer = self.answers.remove(&thread);
-                let name =
-                    threads::name_of(thread).or_else(|| Some(answer.as_ref()?.0.name.text()))?;
-                let name = if thread == threads::main_thread() { "main".to_owned() } else { name };
-                let stack = answer.map(|(_, stack, is_complete)| {
-                    if is_complete { stack } else { [&stack, waiting::UNKNOWN].concat() }
-                });
-                Some(Answer { thread, name, stack })
-            };
+        let mut store = StackStore::default();
+        let answer = |thread| {
+            let reply = self.answers.remove(&thread);
+            let name =
+                threads::name_of(thread).or_else(|| Some(reply.as_ref()?.header.name.text()))?;
+            let name = if thread == threads::main_thread() { "main".to_owned() } else { name };
+            Some(Answer { thread, name, stack: reply.map(|reply| reply.intern(&mut store)) })
+        };
         let answers = threads.into_iter().filter_map(answer).collect();
-        Answers { blank: self.plan.blank.clone(), answers, stack_limit: self.plan.stack_limit }
+        Answers {
+            blank: self.plan.blank.clone(),
+            store,
+            answers,
+            stack_limit: self.plan.stack_limit,
+        }
     }
 }
 

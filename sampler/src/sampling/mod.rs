@@ -8,7 +8,7 @@ mod inbox;
 mod linux;
 mod routes;
 mod sums;
-mod waiting;
+mod tickets;
 mod weights;
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -87,7 +87,7 @@ impl Drop for Sampling {
 }
 
 fn collect((collector, wake): &Shared) {
-    let mut held = lock(collector);
+    let mut held = collector.lock().unwrap_or_else(PoisonError::into_inner);
     while let Some(collector) = held.as_mut() {
         let pause = collector.poll();
         held = wake.wait_timeout(held, pause).unwrap_or_else(PoisonError::into_inner).0;

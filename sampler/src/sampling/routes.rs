@@ -71,22 +71,22 @@ impl Token {
     }
 }
 
-struct Entry {
+struct RouteSlot {
     inbox: AtomicPtr<Inbox>,
     visitors: AtomicUsize,
     /// Odd while the entry is taken.
     serial: AtomicU32,
 }
 
-static TABLE: [Entry; 256] = [const {
-    Entry {
+static TABLE: [RouteSlot; 256] = [const {
+    RouteSlot {
         inbox: AtomicPtr::new(ptr::null_mut()),
         visitors: AtomicUsize::new(0),
         serial: AtomicU32::new(0),
     }
 }; 256];
 
-impl Entry {
+impl RouteSlot {
     #[inline(always)]
     fn visit(&'static self) -> Option<Visit> {
         // Pairs with `Route::drop`: either it sees this visitor, or the visitor sees null.
@@ -98,7 +98,7 @@ impl Entry {
 
 /// Keeps an inbox alive.
 pub(crate) struct Visit {
-    entry: &'static Entry,
+    entry: &'static RouteSlot,
     inbox: *const Inbox,
 }
 
@@ -119,7 +119,7 @@ impl Drop for Visit {
 
 /// The inboxes of all samplers.
 pub(super) fn visit_all() -> impl Iterator<Item = Visit> {
-    TABLE.iter().filter(|entry| !entry.inbox.load(Relaxed).is_null()).filter_map(Entry::visit)
+    TABLE.iter().filter(|entry| !entry.inbox.load(Relaxed).is_null()).filter_map(RouteSlot::visit)
 }
 
 /// One sampler's entry in the table.

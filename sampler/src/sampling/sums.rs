@@ -1,93 +1,121 @@
 //! Sums samples per thread name and stack, and names them for a profile.
 
-use std::hash::BuildHasher;
+use std::ops::AddAssign;
 use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
 use stackspy_report::model::{FrameId, Recording, Sample, path};
 use stackspy_report::{Metric, StackTraceEntry};
+use stackspy_stacks::store::{Bucket, BucketId, Buckets, StackId, StackStore, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
 use super::linux::threads::{ThreadId, ThreadName};
 use crate::ThreadStack;
 
-/// Further distinct stacks share a row.
-const MOST_STACKS: usize = 1 << 18;
-
-#[derive(Clone)]
-struct Sum {
-    hash: u64,
-    thread: Arc<str>,
-    stack: Arc<[RawFrame]>,
-    samples: u64,
-    nanoseconds: u64,
+/// Samples, and the time that they stand for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount {
+    pub(super) samples: u64,
+    pub(super) nanoseconds: u64,
 }
 
-#[derive(Clone, Default)]
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.nanoseconds += other.nanoseconds;
+    }
+}
+
+/// Further pairs of a thread name and a stack share a row.
+const MOST_BUCKETS: usize = 1 << 20;
+
+#[derive(Default)]
 pub(super) struct Sums {
-    table: HashTable<Sum>,
-    hasher: DefaultHashBuilder,
+    /// The key is the thread's name.
+    buckets: Buckets<Arc<str>>,
+    amounts: Vec<Amount>,
 }
 
 impl Sums {
-    pub(super) fn add(
+    pub(super) fn add(&mut self, thread: &Arc<str>, stack: &[RawFrame], amount: Amount) {
+        self.add_to(amount, |buckets| buckets.intern(stack, thread.clone()));
+    }
+
+    /// Adds a sample whose guest frames are yet to come, and says where.
+    pub(super) fn add_waiting(
         &mut self,
         thread: &Arc<str>,
         stack: &[RawFrame],
-        samples: u64,
-        nanoseconds: u64,
-    ) {
-        const OVERFLOW: &[RawFrame] = &[RawFrame::mark(Mark::Overflow)];
-        let words = RawFrame::words(stack);
-        let hash = self.hasher.hash_one((thread, words));
-        let is_same = |sum: &Sum| sum.thread == *thread && RawFrame::words(&sum.stack) == words;
-        if let Some(sum) = self.table.find_mut(hash, is_same) {
-            sum.samples += samples;
-            sum.nanoseconds += nanoseconds;
-        } else if self.table.len() >= MOST_STACKS && stack != OVERFLOW {
-            self.add(&"other threads".into(), OVERFLOW, samples, nanoseconds);
+        amount: Amount,
+    ) -> BucketId {
+        // Amounts are moved one by one, so threads can share their waiting buckets.
+        self.add_to(amount, |buckets| buckets.intern_waiting(stack, thread.clone(), 0))
+    }
+
+    /// Moves an amount that has waited to the stack that `supplied` completes.
+    pub(super) fn complete(&mut self, waiting: BucketId, amount: Amount, supplied: &[RawFrame]) {
+        let left = &mut self.amounts[waiting.0 as usize];
+        left.samples -= amount.samples;
+        left.nanoseconds -= amount.nanoseconds;
+        self.add_to(amount, |buckets| buckets.complete(waiting, supplied));
+    }
+
+    fn add_to(
+        &mut self,
+        amount: Amount,
+        intern: impl FnOnce(&mut Buckets<Arc<str>>) -> BucketId,
+    ) -> BucketId {
+        let bucket = if self.amounts.len() < MOST_BUCKETS {
+            intern(&mut self.buckets)
         } else {
-            let sum =
-                Sum { hash, thread: thread.clone(), stack: stack.into(), samples, nanoseconds };
-            self.table.insert_unique(hash, sum, |sum| sum.hash);
-        }
-    }
-
-    /// Adds the samples of `other`, each with `guest` behind its own frames.
-    pub(super) fn add_all(&mut self, other: &Self, guest: &[RawFrame]) {
-        for sum in &other.table {
-            self.add(&sum.thread, &[&sum.stack, guest].concat(), sum.samples, sum.nanoseconds);
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.table.len()
+            self.buckets.overflow("other threads".into())
+        };
+        self.amounts.resize(self.buckets.all().len(), Amount::default());
+        self.amounts[bucket.0 as usize] += amount;
+        bucket
     }
 
     pub(super) fn nanoseconds(&self) -> u64 {
-        self.table.iter().map(|sum| sum.nanoseconds).sum()
+        self.amounts.iter().map(|amount| amount.nanoseconds).sum()
+    }
+
+    /// A copy of the sums, with a row for the time that no sample could place.
+    pub(super) fn unnamed(
+        &mut self,
+        blank: Recording,
+        unplaced: u64,
+        stack_limit: usize,
+    ) -> Unnamed {
+        let not_sampled = [RawFrame::mark(Mark::NotSampled)];
+        let unplaced_bucket = self
+            .add_to(Amount::default(), |buckets| buckets.intern(&not_sampled, "unknown".into()));
+        let mut rows: Vec<_> =
+            self.buckets.all().iter().cloned().zip(self.amounts.clone()).collect();
+        rows[unplaced_bucket.0 as usize].1.nanoseconds += unplaced;
+        rows.retain(|(_, amount)| amount.samples > 0 || amount.nanoseconds > 0);
+        Unnamed { blank, stacks: self.buckets.stacks().clone(), rows, stack_limit }
     }
 }
 
 /// A profile before its frames are named.
 pub(super) struct Unnamed {
-    pub(super) blank: Recording,
-    pub(super) sums: Sums,
-    pub(super) stack_limit: usize,
+    blank: Recording,
+    stacks: Stacks,
+    rows: Vec<(Bucket<Arc<str>>, Amount)>,
+    stack_limit: usize,
 }
 
 impl Unnamed {
     pub(super) fn named(self) -> Recording {
         let mut recording = self.blank;
-        let mut namer = Namer::new();
-        recording.samples.extend(self.sums.table.iter().map(|sum| {
+        let mut namer = Namer::new(&self.stacks);
+        recording.samples.extend(self.rows.into_iter().map(|(bucket, amount)| {
+            let values =
+                [(Metric::Samples, amount.samples), (Metric::Nanoseconds, amount.nanoseconds)];
             Sample {
-                stack: namer.sampled_stack(&sum.stack, self.stack_limit),
-                thread: Some(sum.thread.clone()),
-                values: [(Metric::Samples, sum.samples), (Metric::Nanoseconds, sum.nanoseconds)]
-                    .into_iter()
-                    .collect(),
+                stack: namer.sampled_stack(bucket.stack, self.stack_limit),
+                thread: Some(bucket.key),
+                values: values.into_iter().collect(),
             }
         }));
         let (frames, hint) = namer.finish();
@@ -116,27 +144,27 @@ fn test_name(cut: &str, stack: &[FrameId], frames: &[StackTraceEntry]) -> Option
 pub(super) struct Answer {
     pub(super) thread: ThreadId,
     pub(super) name: String,
-    pub(super) stack: Option<Vec<RawFrame>>,
+    pub(super) stack: Option<StackId>,
 }
 
 pub(super) struct Answers {
     pub(super) blank: Recording,
+    pub(super) store: StackStore,
     pub(super) answers: Vec<Answer>,
     pub(super) stack_limit: usize,
 }
 
 impl Answers {
     pub(super) fn named(self) -> Vec<ThreadStack> {
-        let mut namer = Namer::new();
-        let name =
-            |answer: &Answer| Some(namer.sampled_stack(answer.stack.as_ref()?, self.stack_limit));
+        let mut namer = Namer::new(self.store.stacks());
+        let name = |answer: &Answer| Some(namer.sampled_stack(answer.stack?, self.stack_limit));
         let stacks: Vec<_> = self.answers.iter().map(name).collect();
         let recording = Recording { frames: namer.finish().0, ..self.blank };
         let visible = recording.visible_frames();
         let stack = |(answer, stack): (Answer, Option<Vec<FrameId>>)| ThreadStack {
             id: answer.thread as u64,
-            name: answer.name,
-            frames: stack.as_deref().map(&visible),
+            name: answer.name.into(),
+            frames: stack.as_deref().map(&visible).into(),
         };
         self.answers.into_iter().zip(stacks).map(stack).collect()
     }

@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use once_cell::race::OnceBox;
-use stackspy_process::{gate, unrecorded};
+use stackspy_process::{gate, inline, unrecorded};
 
 use super::GuestFrame;
 use super::thread::{Thread, this_thread};
+use crate::store::NEVER_SUPPLIED;
 use crate::{Mark, RawFrame};
 
 /// The most frames that are taken from one supply.
@@ -46,7 +47,7 @@ pub fn ask_for_allocation(frames: usize) {
 
 /// A node in the thread's list of deferred runtimes.
 pub(super) struct Runtime {
-    next: Cell<*const Runtime>,
+    next: inline::Cell<*const Runtime>,
     wake: Option<(Wake, *mut c_void)>,
     buffer: Cell<Vec<RawFrame>>,
     /// What its supplied stacks start with.
@@ -108,7 +109,7 @@ impl DeferredStack {
     fn link(wake: Option<(Wake, *mut c_void)>) -> Self {
         let thread = this_thread();
         let runtime = Runtime {
-            next: Cell::new(thread.runtimes.get()),
+            next: inline::Cell::new(thread.runtimes.get()),
             wake,
             buffer: Cell::default(),
             mark: Cell::new(Mark::Supplied),
@@ -198,7 +199,7 @@ impl Drop for DeferredStack {
             thread.ticket.store(0, Relaxed);
             if let Some(receive) = ALLOCATOR.get().filter(|_| thread.for_allocator.replace(0) != 0)
             {
-                receive(&[RawFrame::mark(Mark::GuestUnknown)]);
+                receive(NEVER_SUPPLIED);
             }
         }
     }

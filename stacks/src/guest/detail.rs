@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use once_cell::race::OnceBox;
+use stackspy_report::internals::FilterInternals;
 use stackspy_report::{SourceFilter, Tag};
 
 const TAGS: [Tag; 2] = [Tag::STATEMENT, Tag::EXPRESSION];

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use hashbrown::HashSet;
-use stackspy_process::{ProcessLock, unrecorded};
+use stackspy_process::{ProcessLock, Unrecorded, unrecorded};
+use stackspy_report::internals::EntryInternals;
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
 
 use crate::RawFrame;
@@ -42,24 +43,29 @@ impl GuestFrame {
 
     /// A frame with any tags. For a statement or expression, give the name of the root around it.
     pub fn tagged(root: &str, section: impl Into<Option<SourceSection>>, tags: &[Tag]) -> Self {
-        unrecorded(|| {
+        Self::intern(|| {
             let (name, section, tags) = (root.to_owned(), section.into(), tags.to_vec());
-            let data =
-                FrameData { name, section, tags, origin: Origin::Guest, ..FrameData::default() };
-            Self::intern(Interned::Frame(data))
+            Interned::Frame(FrameData {
+                name,
+                section,
+                tags,
+                origin: Origin::Guest,
+                ..FrameData::default()
+            })
         })
     }
 
     /// For a [`DeferredStack`](super::DeferredStack): the place where the guest called the native
     /// function at this address. It is not shown, and puts both stacks in order.
     pub fn native_call(function: *const ()) -> Self {
-        unrecorded(|| Self::intern(Interned::NativeCall(function.addr())))
+        Self::intern(|| Interned::NativeCall(function.addr()))
     }
 
-    fn intern(interned: Interned) -> Self {
+    fn intern(make: impl FnOnce() -> Interned) -> Self {
+        let interned = Unrecorded::new(make);
         let mut all = INTERNED.lock();
-        let known = all.get(&interned).copied();
-        let interned = known.unwrap_or_else(|| Box::leak(Box::new(interned)));
+        let known = all.get(&*interned).copied();
+        let interned = known.unwrap_or_else(|| Box::leak(interned.consume(Box::new)));
         all.insert(interned);
         Self(RawFrame::guest(interned))
     }

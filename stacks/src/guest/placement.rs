@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use stackspy_process::{lock, unrecorded};
+use stackspy_process::lock;
+use stackspy_report::internals::EntryInternals;
 use stackspy_report::model::FrameId;
 use stackspy_report::settings::environment::Patterns;
 use stackspy_report::{Origin, StackTraceEntry};
@@ -17,17 +18,15 @@ static INTERPRETER: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// library and the C code that they call. Leave out the functions that guests call, so that those
 /// stay visible.
 pub fn declare_interpreter(pattern: &str) {
-    unrecorded(|| {
-        let mut patterns = lock(&INTERPRETER);
-        if !patterns.iter().any(|known| known == pattern) {
-            patterns.push(pattern.to_owned());
-        }
-    });
+    let mut patterns = lock(&INTERPRETER);
+    if !patterns.iter().any(|known| known == pattern) {
+        patterns.push(pattern.to_owned());
+    }
 }
 
 /// The declared patterns, if there are any.
 pub(crate) fn interpreter() -> Option<Patterns> {
-    Some(Patterns(lock(&INTERPRETER).clone())).filter(|patterns| !patterns.0.is_empty())
+    Some(lock(&INTERPRETER).clone()).filter(|patterns| !patterns.is_empty()).map(Patterns::new)
 }
 
 /// One item of a supplied stack.

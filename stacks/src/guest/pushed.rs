@@ -4,11 +4,10 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
-use stackspy_process::gate::Quiet;
-use stackspy_process::unrecorded;
+use stackspy_process::Unrecorded;
 
 use super::GuestFrame;
-use super::thread::{Entry, this_thread};
+use super::thread::{PushedFrame, this_thread};
 use crate::RawFrame;
 use crate::unwind::stack_pointer;
 
@@ -25,7 +24,7 @@ pub fn push(frame: GuestFrame) {
     let top = thread.top.get();
     // SAFETY: `top` is below `limit`, in the thread's buffer.
     unsafe {
-        top.write(Entry { frame: frame.0, anchor: stack_pointer() });
+        top.write(PushedFrame { frame: frame.0, anchor: stack_pointer() });
         compiler_fence(SeqCst);
         thread.top.set(top.add(1));
     }
@@ -120,7 +119,7 @@ impl Drop for FrameGuard {
 /// ```
 #[derive(Debug, Default)]
 pub struct Coroutine {
-    frames: Quiet<Vec<GuestFrame>>,
+    frames: Unrecorded<Vec<GuestFrame>>,
 }
 
 impl Coroutine {
@@ -152,11 +151,12 @@ pub struct Resumed<'a> {
 
 impl Drop for Resumed<'_> {
     fn drop(&mut self) {
-        let frames = &mut self.coroutine.frames;
-        frames.clear();
-        unrecorded(|| frames.reserve(depth().saturating_sub(self.resumer_depth)));
-        let own = this_thread().entries().iter().skip(self.resumer_depth);
-        frames.extend(own.map(|entry| GuestFrame(entry.frame)));
+        self.coroutine.frames.update(|frames| {
+            frames.clear();
+            frames.reserve(depth().saturating_sub(self.resumer_depth));
+            let own = this_thread().entries().iter().skip(self.resumer_depth);
+            frames.extend(own.map(|entry| GuestFrame(entry.frame)));
+        });
         truncate(self.resumer_depth);
     }
 }

@@ -3,31 +3,31 @@
 //! Only the thread itself and its signal handlers touch it. So compiler fences order the stores:
 //! an entry is written before `top` moves past it, and a handler never sees half a frame.
 
-use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicU32, compiler_fence};
 
 use stackspy_process::gate;
+use stackspy_process::inline::Cell;
 use stackspy_process::os::{ThreadExit, ThreadSlot};
 
 use super::deferred::Runtime;
 use crate::RawFrame;
 
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub(super) frame: RawFrame,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PushedFrame {
+    pub(crate) frame: RawFrame,
     /// The stack pointer of the native function that pushed it.
-    pub(super) anchor: usize,
+    pub(crate) anchor: usize,
 }
 
 pub(super) struct Thread {
     /// `base..top` are the entries, in a boxed slice that ends at `limit`; all null at first.
-    pub(super) top: Cell<*mut Entry>,
-    pub(super) limit: Cell<*mut Entry>,
-    pub(super) base: Cell<*mut Entry>,
+    pub(super) top: Cell<*mut PushedFrame>,
+    pub(super) limit: Cell<*mut PushedFrame>,
+    pub(super) base: Cell<*mut PushedFrame>,
     /// While the entries move to a larger buffer: where a handler finds them.
-    moving: Cell<*const &'static [Entry]>,
+    moving: Cell<*const &'static [PushedFrame]>,
     /// The deferred runtimes, newest first.
     pub(super) runtimes: Cell<*const Runtime>,
     /// The number under which samples wait for the next supply; 0 if none does.
@@ -56,8 +56,6 @@ thread_local! {
 /// in a library that was loaded late, its first use allocates.
 static FOR_HANDLER: ThreadSlot = ThreadSlot::new();
 static THREAD_EXIT: ThreadExit = ThreadExit::new(|| this_thread().move_to(Box::default()));
-/// Spares programs without guests the thread-local.
-static EVER_USED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
 pub(super) fn this_thread<'a>() -> &'a Thread {
@@ -68,14 +66,13 @@ pub(super) fn this_thread<'a>() -> &'a Thread {
 
 impl Thread {
     pub(super) fn announce(&self) {
-        EVER_USED.store(true, Relaxed);
         FOR_HANDLER.prepare();
         FOR_HANDLER.set(ptr::from_ref(self).expose_provenance(), false);
     }
 
     /// The entries, outermost first. Do not keep them across a change of the stack.
     #[inline]
-    pub(super) fn entries(&self) -> &[Entry] {
+    pub(super) fn entries(&self) -> &[PushedFrame] {
         // SAFETY: `moving` points to a local of the `move_to` that we interrupted, and otherwise
         // `base..top` is initialised.
         unsafe {
@@ -101,11 +98,14 @@ impl Thread {
     }
 
     /// Moves as many entries as fit into `buffer`, and frees the old one.
-    fn move_to(&self, buffer: Box<[std::mem::MaybeUninit<Entry>]>) {
+    fn move_to(&self, buffer: Box<[std::mem::MaybeUninit<PushedFrame>]>) {
         let _shut = gate::shut();
         let (old_base, old_limit, capacity) = (self.base.get(), self.limit.get(), buffer.len());
-        let base =
-            if capacity == 0 { ptr::null_mut() } else { Box::into_raw(buffer).cast::<Entry>() };
+        let base = if capacity == 0 {
+            ptr::null_mut()
+        } else {
+            Box::into_raw(buffer).cast::<PushedFrame>()
+        };
         let entries = self.entries();
         let kept = entries.len().min(capacity);
         // SAFETY: `kept` entries fit both buffers. A handler reads the old one until `moving` is
@@ -129,17 +129,23 @@ impl Thread {
                     old_base,
                     old_limit.offset_from_unsigned(old_base),
                 );
-                drop(Box::from_raw(old as *mut [std::mem::MaybeUninit<Entry>]));
+                drop(Box::from_raw(old as *mut [std::mem::MaybeUninit<PushedFrame>]));
             }
         }
     }
 }
 
-/// Whether this thread has guest frames or a deferred runtime.
+/// Whether this thread has pushed frames or a deferred runtime.
 #[inline(always)]
 pub fn is_present() -> bool {
-    EVER_USED.load(Relaxed)
-        && (this_thread().top.get() != this_thread().base.get() || is_deferred())
+    let thread = this_thread();
+    thread.top.get() != thread.base.get() || thread.runtimes.get() as usize != 0
+}
+
+/// Lends this thread's pushed frames, outermost first, to `read`, which must not change them.
+#[inline(always)]
+pub(crate) fn with_pushed<T>(read: impl FnOnce(&[PushedFrame]) -> T) -> T {
+    read(this_thread().entries())
 }
 
 /// Whether this thread has a deferred runtime.
@@ -148,20 +154,14 @@ pub fn is_deferred() -> bool {
     !this_thread().runtimes.get().is_null()
 }
 
-/// The guest state of the thread that a handler or the hook has interrupted.
+/// The guest state of the thread that a signal handler has interrupted.
 pub struct Interrupted(*const Thread);
 
 impl Interrupted {
-    /// For a signal handler.
+    /// That of this thread.
     #[inline]
     pub fn thread() -> Self {
         Self(ptr::with_exposed_provenance(FOR_HANDLER.get()))
-    }
-
-    /// For the allocator hook.
-    #[inline]
-    pub fn by_hook() -> Self {
-        Self(this_thread())
     }
 
     fn state(&self) -> Option<&Thread> {
@@ -192,21 +192,9 @@ impl Interrupted {
 }
 
 /// Hands out pushed frames, innermost first, at their places among the native ones.
-pub struct Merger<'a>(&'a [Entry]);
+pub struct Merger<'a>(pub(crate) &'a [PushedFrame]);
 
 impl Merger<'_> {
-    /// Keeps only the innermost `count` frames. If there are that many, returns the stack address
-    /// beyond which native frames are outside all of them.
-    pub fn keep_innermost(&mut self, count: usize) -> Option<usize> {
-        self.0 = &self.0[self.0.len().checked_sub(count)?..];
-        self.0.iter().map(|entry| entry.anchor).max()
-    }
-
-    /// Whether no frames are left.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Emits the frames that lie inside the native frame with this stack pointer.
     #[inline(always)]
     pub fn inside(&mut self, sp: usize, mut emit: impl FnMut(RawFrame) -> bool) {

@@ -1,10 +1,10 @@
 //! Turns captured stacks into named frames: once per distinct address, and only when asked.
 
 use std::path::PathBuf;
-use std::sync::MutexGuard;
 
 use hashbrown::HashMap;
-use stackspy_process::ProcessLock;
+use stackspy_process::{Locked, ProcessLock};
+use stackspy_report::internals::EntryInternals;
 use stackspy_report::model::{FrameId, FrameTable, path};
 use stackspy_report::settings::environment::Patterns;
 use stackspy_report::settings::selection;
@@ -13,13 +13,14 @@ use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
 use super::Symbols;
 use crate::guest::placement::{self, Supplied};
 use crate::raw_frame::Decoded;
+use crate::store::{NEVER_SUPPLIED, StackId, Stacks};
 use crate::{Mark, RawFrame};
 
 static SYMBOLS: ProcessLock<Symbols> = ProcessLock::new();
 
 /// Gives back the memory of the debug info that reports have read. A later report reads it anew.
 pub fn release_symbols() {
-    stackspy_process::unrecorded(|| SYMBOLS.lock().release());
+    SYMBOLS.lock().release();
 }
 
 /// The frames at one captured address, inlined ones first.
@@ -33,20 +34,21 @@ struct Named {
     inside_profiler: Option<usize>,
 }
 
-/// Names the stacks of one report. Use it unrecorded.
-pub struct Namer {
-    symbols: MutexGuard<'static, Symbols>,
+/// Names the stacks of one report. Nothing is recorded while it lives.
+pub struct Namer<'a> {
+    stacks: &'a Stacks,
+    symbols: Locked<'static, Symbols>,
     table: FrameTable,
     named: HashMap<RawFrame, Named>,
     working_folder: Option<PathBuf>,
     interpreter: Option<Patterns>,
 }
 
-impl Namer {
+impl<'a> Namer<'a> {
     /// Waits for other reports to finish naming.
-    #[expect(clippy::new_without_default, reason = "it takes a lock")]
-    pub fn new() -> Self {
+    pub fn new(stacks: &'a Stacks) -> Self {
         Self {
+            stacks,
             symbols: SYMBOLS.lock(),
             table: FrameTable::default(),
             named: HashMap::new(),
@@ -56,7 +58,7 @@ impl Namer {
     }
 
     /// The innermost `limit` frames of a sampled stack. Time in the profiler goes to its caller.
-    pub fn sampled_stack(&mut self, stack: &[RawFrame], limit: usize) -> Vec<FrameId> {
+    pub fn sampled_stack(&mut self, stack: StackId, limit: usize) -> Vec<FrameId> {
         let mut frames = self.stack(stack, |named| named.inside_profiler);
         if frames.len() > limit {
             frames.truncate(limit);
@@ -67,18 +69,16 @@ impl Namer {
 
     /// The frames from the allocator's caller on. The cut goes by position, because
     /// `__rust_alloc` carries the user's file and may call the user's wrapper.
-    pub fn allocation_stack(&mut self, stack: &[RawFrame]) -> Vec<FrameId> {
+    pub fn allocation_stack(&mut self, stack: StackId) -> Vec<FrameId> {
         self.stack(stack, |named| named.inside_allocator)
     }
 
     /// The frames outside the last cut, innermost first, with a supplied guest stack among them.
-    fn stack(&mut self, stack: &[RawFrame], cut: fn(&Named) -> Option<usize>) -> Vec<FrameId> {
-        let deferred =
-            [Mark::Supplied, Mark::SuppliedIfInside, Mark::GuestWaiting, Mark::GuestUnknown]
-                .map(RawFrame::mark);
-        let end = stack.iter().position(|raw| deferred.contains(raw)).unwrap_or(stack.len());
+    fn stack(&mut self, stack: StackId, cut: fn(&Named) -> Option<usize>) -> Vec<FrameId> {
+        let stack: Vec<_> = self.stacks.frames(stack).collect();
+        let (supplied, mark, native) = split_supplied(&stack);
         let mut frames = Vec::with_capacity(stack.len());
-        for &raw in &stack[..end] {
+        for &raw in native {
             let named = self.name(raw);
             if cut(named).is_some() {
                 frames.clear();
@@ -92,12 +92,12 @@ impl Namer {
                 && entries().all(|frame| matches!(frame.origin, Origin::Program | Origin::Library))
                 && entries().any(|frame| frame.name.contains("::"))
         };
-        let guest = match &stack[end..] {
-            [] => &[],
-            [first, supplied @ ..] if *first == deferred[0] => supplied,
-            _ if is_outside() => &[],
-            [first, supplied @ ..] if *first == deferred[1] => supplied,
-            unknown => unknown,
+        let guest = match mark {
+            None => &[],
+            Some(Mark::Supplied) => supplied,
+            Some(_) if is_outside() => &[],
+            Some(Mark::SuppliedIfInside) => supplied,
+            Some(_) => NEVER_SUPPLIED,
         };
         if guest.is_empty() {
             return frames;
@@ -142,7 +142,7 @@ impl Namer {
     }
 
     fn name(&mut self, raw: RawFrame) -> &Named {
-        let Self { symbols, table, named, working_folder, interpreter } = self;
+        let Self { symbols, table, named, working_folder, interpreter, .. } = self;
         named.entry(raw).or_insert_with(|| {
             let frames = match raw.decode() {
                 Decoded::Guest(data) => {
@@ -176,6 +176,18 @@ impl Namer {
             }
             named
         })
+    }
+}
+
+/// A stored stack's supplied frames, the mark that ends them, and all its other frames.
+fn split_supplied(stack: &[RawFrame]) -> (&[RawFrame], Option<Mark>, &[RawFrame]) {
+    use Mark::{GuestUnknown, GuestWaiting, Supplied, SuppliedIfInside};
+    let ends_supplied = |frame: &RawFrame| {
+        matches!(frame.as_mark(), Some(Supplied | SuppliedIfInside | GuestWaiting | GuestUnknown))
+    };
+    match stack.iter().position(ends_supplied) {
+        Some(at) => (&stack[..at], stack[at].as_mark(), &stack[at + 1..]),
+        None => (&[], None, stack),
     }
 }
 

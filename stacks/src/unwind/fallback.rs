@@ -1,18 +1,17 @@
 //! Captures with the system's unwinder, where ours cannot. Runs in the allocator hook.
 
-use crate::{NativeStack, RawFrame};
+use super::walked::Walked;
+use crate::RawFrame;
 
 /// Captures the callers of the function that owns the local at address `base`.
-pub(crate) fn capture(base: usize, stack: &mut NativeStack, locate: impl Fn(usize) -> RawFrame) {
+pub(super) fn capture(base: usize, stack: &mut Walked, locate: impl Fn(usize) -> RawFrame) {
     stack.clear();
     let mut is_inside = true;
     let visit = |frame: &backtrace::Frame| {
         let (return_address, sp) = (frame.ip() as usize, frame.sp() as usize);
         // Where the unwinder gives no stack pointers, our frames are cut by name later.
         is_inside &= sp != 0 && sp <= base;
-        is_inside
-            || return_address == 0
-            || stack.push(locate(return_address - 1), sp.saturating_sub(base))
+        is_inside || return_address == 0 || stack.push(locate(return_address - 1), sp)
     };
     // SAFETY: The system unwinders are thread-safe; on 32-bit Windows, `backtrace` holds dbghelp's
     // own mutex. The synchronised form takes a lock that the host may hold while it allocates.

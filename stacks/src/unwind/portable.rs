@@ -1,8 +1,11 @@
 //! Captures through `backtrace`, for platforms that the fast walker has no port to.
 //! Runs in the allocator hook.
 
-use super::fallback;
-use crate::{Depth, NativeStack, RawFrame};
+use stackspy_report::settings::selection::Selection;
+
+use super::walked::Walked;
+use super::{Depth, Memo, fallback};
+use crate::{Fingerprint, Fingerprinter, RawFrame, guest};
 
 /// Marks the point of capture by its own address.
 pub struct Registers(#[expect(dead_code, reason = "gives the value an address")] u8);
@@ -22,39 +25,48 @@ pub fn stack_pointer() -> usize {
     std::hint::black_box(&raw const local).addr()
 }
 
-/// Nothing needs preparing here.
-pub fn prepare(_: &Depth) {}
+/// No frame is known to count here, so every capture is whole.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct CountedFrames;
 
-/// A captured stack, with room for what the caller derives from it.
-#[derive(Default)]
-pub struct Captured<T> {
-    /// The default, since no stack is remembered here.
-    pub memo: T,
-    /// The frames.
-    pub stack: NativeStack,
+impl CountedFrames {
+    pub(super) fn none() -> Self {
+        Self
+    }
+
+    pub(super) fn of(_: &Selection) -> Self {
+        Self
+    }
 }
 
 /// Captures whole stacks, whatever the depth.
 #[derive(Default)]
-pub struct Capturer<T>(Captured<T>);
+pub struct Capturer(Walked);
 
-impl<T: Default> Capturer<T> {
+impl Capturer {
     /// Nothing depends on the thread here.
     pub fn move_to_this_thread(&mut self) {}
 
     /// Nothing depends on the depth here.
-    pub fn set_depth(&mut self, _: &Depth) {}
+    pub fn set_depth(&mut self, _: Depth) {}
 
-    /// The callers of the function that owns `registers`.
-    pub fn capture(&mut self, registers: &Registers) -> &mut Captured<T> {
-        let base = std::ptr::from_ref(registers).addr();
-        fallback::capture(base, &mut self.0.stack, RawFrame::absolute);
-        self.0.memo = T::default();
-        &mut self.0
+    /// Captures the callers of the function that owns `registers`, with the pushed guest frames.
+    pub fn capture(&mut self, registers: &Registers) -> Fingerprint {
+        fallback::capture(std::ptr::from_ref(registers).addr(), &mut self.0, RawFrame::absolute);
+        guest::with_pushed(|pushed| self.0.merge(pushed));
+        self.0.fingerprint(Fingerprinter::of_process())
     }
 
-    /// The same, since captures here are always whole.
-    pub fn capture_up_to(&mut self, registers: &Registers, _: usize) -> &NativeStack {
-        &self.capture(registers).stack
+    /// No stack is recognised here.
+    pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<usize> {
+        None
+    }
+
+    /// Does nothing.
+    pub fn remember(&mut self, _: Memo) {}
+
+    /// The frames of the last capture, innermost first.
+    pub fn frames(&mut self) -> &[RawFrame] {
+        self.0.frames()
     }
 }

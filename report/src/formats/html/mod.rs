@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::json::Numbering;
+use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::metric::Unit;
 use crate::model::{FrameId, Kind, Recording, Sample};
 use crate::text::{self, escape};

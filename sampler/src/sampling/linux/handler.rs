@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::os::KeepErrno;
 use stackspy_stacks::guest::{self, Merger};
-use stackspy_stacks::unwind::rules::{Place, Rules};
+use stackspy_stacks::unwind::rules::{Code, Rules};
 use stackspy_stacks::unwind::walk::{self, End, KnownStack, Walker};
 use stackspy_stacks::unwind::{cpu, own_stack};
 use stackspy_stacks::{Mark, RawFrame};
@@ -87,7 +87,7 @@ extern "C" fn record(job: &mut Job) {
     let (registers, link) = cpu::interrupted(context);
     let stack = own_stack::around(registers.sp, thread);
     let mut walker = Sampled { stack, rules, guest: guest.merger(), seat: &mut job.seat };
-    let end = walk::walk(registers, 0, link, &mut walker);
+    let end = walk::walk(registers, link, &mut walker);
     let Sampled { guest: mut merger, seat, .. } = walker;
     if end == End::Lost {
         seat.push(RawFrame::mark(Mark::Gap));
@@ -121,17 +121,17 @@ impl Walker for Sampled<'_, '_> {
     }
 
     #[inline(always)]
-    fn place(&mut self, address: usize) -> Place {
-        self.rules.place(address)
+    fn code_at(&mut self, address: usize) -> Code {
+        self.rules.code_at(address)
     }
 
     #[inline(always)]
-    fn frame(&mut self, place: Place, sp: usize) -> bool {
+    fn frame(&mut self, code: Code, sp: usize) -> bool {
         // On a foreign stack, addresses say nothing about the order.
         if self.stack.is_some() {
             self.guest.inside(sp, |frame| self.seat.push(frame));
         }
-        self.seat.push(place.frame)
+        self.seat.push(code.frame)
     }
 }
 

@@ -1,240 +1,333 @@
-//! Captures the stack of an allocation: by its shape if that is known, else by a walk, else with
-//! the system's unwinder. Runs in the allocator hook.
+//! Captures the stack of an allocation in the cheapest way that is exact.
+//! Runs in the allocator hook.
 
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use hashbrown::HashMap;
 use stackspy_process::os::KeepErrno;
 
+use super::last_stack::LastStack;
 use super::modules;
-use super::rules::{Place, Rules};
-use super::shapes::{MOST_REACH, Miss, Shapes, Step};
-use super::walk::{self, End, KnownStack, Registers, Walker, Word};
-use crate::symbols::elf;
-use crate::unwind::fallback;
-use crate::{Depth, Mark, NativeStack, RawFrame};
+use super::quick_walk::{Halt, RuleFinder, Start, Step};
+use super::rules::Code;
+use super::shapes::{Enough, Shapes};
+use super::walk::{self, End, KnownStack, Registers, Walker};
+use crate::guest::{self, PushedFrame};
+use crate::unwind::walked::{MOST_FRAMES, Walked};
+use crate::unwind::{Depth, Memo, fallback};
+use crate::{Fingerprint, Fingerprinter, Mark, RawFrame};
 
-/// The stack that a walk may use, with a margin. It is largest when unoptimised.
+/// The stack that reading unwind tables may use, with a margin. It is largest when unoptimised.
 const ROOM_TO_WALK: usize = 24 << 10;
 /// Shapes are kept for this many depths besides the current one.
 const SPARE_DEPTHS: usize = 3;
+/// Enough for the frames that are kept, the cut, and our own.
+const MOST_STEPS: usize = MOST_FRAMES + 2;
 
-/// A captured stack, with room for what the caller derives from it.
-#[derive(Default)]
-pub struct Captured<T> {
-    /// Kept for as long as the stack is remembered; the default for a new one.
-    pub memo: T,
-    /// The frames.
-    pub stack: NativeStack,
-}
-
-/// What is remembered for one depth.
-struct Memory<T> {
-    depth: Depth,
-    shapes: Shapes<Captured<T>>,
-    counted: HashMap<RawFrame, bool>,
-}
-
-impl<T> Memory<T> {
-    fn new(depth: Depth) -> Self {
-        Self { depth, shapes: Shapes::new(), counted: HashMap::new() }
-    }
+/// Which part has the frames of the last capture.
+#[derive(Clone, Copy)]
+enum Source {
+    LastStack,
+    Shapes,
+    Walked,
 }
 
 /// Captures stacks for one thread at a time.
-pub struct Capturer<T> {
+///
+/// A whole stack is told from the thread's last one, and a context is recognised by its shape. A
+/// stack with a signal frame, generated code or a library that can be unloaded is walked plainly.
+/// Off the thread's own stack, the system's unwinder takes over.
+pub struct Capturer {
     /// The thread's own stack; empty if unknown.
     bounds: Range<usize>,
-    memory: Memory<T>,
-    spare: Vec<Memory<T>>,
-    rules: Rules,
-    steps: Vec<Step>,
-    /// The last capture, if it was not remembered.
-    passing: Captured<T>,
+    depth: Depth,
+    source: Source,
+    shapes: Option<Shapes>,
+    last: LastStack,
+    /// At and below this point of capture, a stack has been too deep for `last`.
+    too_deep: usize,
+    rules: RuleFinder,
+    steps: Box<[Step]>,
+    walked: Walked,
+    spare_shapes: Vec<(Depth, Shapes)>,
 }
 
-impl<T: Default> Default for Capturer<T> {
+impl Default for Capturer {
     fn default() -> Self {
+        let depth = Depth::whole();
         Self {
             bounds: 0..0,
-            memory: Memory::new(Depth::Whole),
-            spare: Vec::new(),
-            rules: Rules::growing(),
-            steps: Vec::new(),
-            passing: Captured::default(),
+            source: Source::Walked,
+            shapes: None,
+            last: LastStack::new(Fingerprinter::of_process()),
+            too_deep: 0,
+            rules: RuleFinder::new(depth.counted.clone()),
+            steps: Box::default(),
+            walked: Walked::default(),
+            spare_shapes: Vec::new(),
+            depth,
         }
     }
 }
 
-impl<T: Default> Capturer<T> {
+impl Capturer {
     /// Call this on each thread before it captures. Shapes carry over between threads.
     pub fn move_to_this_thread(&mut self) {
-        self.bounds = own_stack().unwrap_or(0..0);
+        self.move_to(own_stack().unwrap_or(0..0));
     }
 
-    /// Sets how far captures reach. [`prepare`](super::prepare) must have been called for it.
-    pub fn set_depth(&mut self, depth: &Depth) {
-        if self.memory.depth != *depth {
-            let memory = match self.spare.iter().position(|spare| spare.depth == *depth) {
-                Some(at) => self.spare.remove(at),
-                None => Memory::new(depth.clone()),
-            };
-            self.spare.insert(0, std::mem::replace(&mut self.memory, memory));
-            self.spare.truncate(SPARE_DEPTHS);
-        }
+    /// `bounds` must stay mapped from each point of capture on, until the next move.
+    pub(super) fn move_to(&mut self, bounds: Range<usize>) {
+        self.last.forget();
+        self.rules.lowest_sp = bounds.start + ROOM_TO_WALK;
+        (self.bounds, self.too_deep) = (bounds, 0);
     }
 
-    /// The callers of the function that made `registers` and keeps them in its frame.
-    #[inline(always)]
-    pub fn capture(&mut self, registers: &Registers) -> &mut Captured<T> {
-        let base = registers as *const Registers as usize;
-        if base < self.bounds.start || base + size_of::<Registers>() > self.bounds.end {
-            return self.capture_with_system(base);
-        }
-        let mut reach = self.bounds.end - base - size_of::<usize>();
-        if reach > MOST_REACH as usize {
-            reach = MOST_REACH as usize;
-        }
-        // SAFETY: `base` is on this thread's stack, which is mapped from there to its end. The
-        // shape lives until `self` is next borrowed.
-        unsafe {
-            match self.memory.shapes.recall(base, reach) {
-                Ok(shape) => &mut (*shape).payload,
-                Err(miss) => self.capture_by_walk(registers, miss),
+    /// Sets how far captures reach.
+    pub fn set_depth(&mut self, depth: Depth) {
+        if self.depth != depth {
+            let spare = self.spare_shapes.iter().position(|(spare, _)| *spare == depth);
+            let shapes = spare.map(|at| self.spare_shapes.remove(at).1);
+            self.rules.count_as(&depth.counted);
+            let old_depth = std::mem::replace(&mut self.depth, depth);
+            if let Some(old_shapes) = std::mem::replace(&mut self.shapes, shapes) {
+                self.spare_shapes.insert(0, (old_depth, old_shapes));
+                self.spare_shapes.truncate(SPARE_DEPTHS);
             }
         }
     }
 
-    /// # Safety
-    /// `miss` must be what the shapes just answered.
-    #[cold]
+    /// Captures the callers of the function that made `registers` and keeps them in its frame,
+    /// with the pushed guest frames among them. Stacks that differ get different fingerprints.
+    #[inline(always)]
+    pub fn capture(&mut self, registers: &Registers) -> Fingerprint {
+        if guest::is_present() {
+            return guest::with_pushed(|pushed| self.capture_with_guests(registers, pushed));
+        }
+        if self.depth.is_whole() {
+            self.whole(registers, &[])
+        } else {
+            self.by_shape(registers, &[])
+        }
+    }
+
+    /// What was [remembered](Self::remember) under this stamp for the present stack, if it is the
+    /// one that usually follows the last, and the thread has no guest. This is all that most captures of a context need.
+    #[inline(always)]
+    pub fn recognise(&mut self, registers: &Registers, stamp: u64) -> Option<usize> {
+        if let Some(start) = self.start(registers)
+            && let Some(shapes) = &mut self.shapes
+            && !guest::is_present()
+        {
+            return shapes.recognise(&start, stamp);
+        }
+        None
+    }
+
+    /// Keeps a memo with the stack of the last capture, if that can be recognised.
+    #[inline(always)]
+    pub fn remember(&mut self, memo: Memo) {
+        if let (Source::Shapes, Some(shapes)) = (self.source, &mut self.shapes) {
+            shapes.remember(memo);
+        }
+    }
+
+    /// The frames of the last capture, innermost first. The guest stack must still be the same.
+    pub fn frames(&mut self) -> &[RawFrame] {
+        guest::with_pushed(|pushed| self.list(pushed));
+        match (self.source, &self.shapes) {
+            (Source::Shapes, Some(shapes)) => shapes.frames(),
+            _ => self.walked.frames(),
+        }
+    }
+
+    pub(super) fn list(&mut self, pushed: &[PushedFrame]) {
+        if let Source::LastStack = self.source {
+            self.last.list(&mut self.walked);
+            self.walked.merge(pushed);
+            self.source = Source::Walked;
+        }
+    }
+
+    #[inline(always)]
+    fn start<'a>(&self, registers: &'a Registers) -> Option<Start<'a>> {
+        let (base, end) = (registers as *const Registers as usize, self.bounds.end);
+        if base < self.bounds.start || base + size_of::<Registers>() > end {
+            return None;
+        }
+        // SAFETY: `base` is on this thread's stack, which is mapped from there to its end.
+        Some(Start { registers, base, stack: unsafe { KnownStack::new(base..end) } })
+    }
+
     #[inline(never)]
-    unsafe fn capture_by_walk(
+    pub(super) fn capture_with_guests(
         &mut self,
         registers: &Registers,
-        miss: Miss<Captured<T>>,
-    ) -> &mut Captured<T> {
-        let base = std::ptr::from_ref(registers).addr();
-        if self.walk(registers, None) {
-            let _errno = KeepErrno::now();
-            let captured = Captured { memo: T::default(), stack: self.passing.stack.clone() };
-            // SAFETY: The caller vouches for `miss`. The shape lives until `self` is next borrowed.
-            unsafe {
-                if let Some(shape) = self.memory.shapes.insert(miss, base, &self.steps, captured) {
-                    return &mut (*shape).payload;
-                }
-            }
+        pushed: &[PushedFrame],
+    ) -> Fingerprint {
+        let needed = &pushed[pushed.len().saturating_sub(self.depth.guest_frames)..];
+        if needed.len() == self.depth.guest_frames || (pushed.is_empty() && !self.depth.is_whole())
+        {
+            self.by_shape(registers, needed)
+        } else {
+            // An interpreter's own frames do not count, so there is no telling where to stop.
+            self.whole(registers, pushed)
         }
-        &mut self.passing
     }
 
-    /// The callers of the function that made `registers`, up to the first whose stack pointer is
-    /// at least `end`, whatever the depth. The stack is not remembered.
-    pub fn capture_up_to(&mut self, registers: &Registers, end: usize) -> &NativeStack {
-        self.walk(registers, Some(end));
-        &self.passing.stack
-    }
-
-    /// Fills `passing`, and says whether `steps` would recognise the same stack again.
-    fn walk(&mut self, registers: &Registers, end: Option<usize>) -> bool {
-        let _errno = KeepErrno::now();
-        let base = std::ptr::from_ref(registers).addr();
-        self.passing.memo = T::default();
-        self.passing.stack.clear();
-        self.steps.clear();
-        if self.bounds.contains(&registers.sp) {
-            if registers.sp - self.bounds.start < ROOM_TO_WALK {
-                self.passing.stack.push(RawFrame::mark(Mark::NoRoom), 0);
-                return false;
+    /// Where a walk has enough, if these are the guest frames that the depth needs.
+    fn enough(&self, pushed: &[PushedFrame]) -> Enough {
+        match pushed.iter().map(|pushed| pushed.anchor).max() {
+            None => Enough { counted: self.depth.native_frames, sp: usize::MAX },
+            Some(sp) if pushed.len() == self.depth.guest_frames => {
+                Enough { counted: usize::MAX, sp }
             }
-            let mut walker = Recording {
-                base,
-                end: end.unwrap_or(usize::MAX),
-                // SAFETY: The thread's stack is mapped from its stack pointer to its end.
-                known: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
-                rules: &mut self.rules,
-                depth: if end.is_some() { &Depth::Whole } else { &self.memory.depth },
-                counted: &mut self.memory.counted,
-                count: 0,
-                stack: &mut self.passing.stack,
-                steps: &mut self.steps,
-                is_repeatable: end.is_none(),
+            Some(_) => Enough { counted: usize::MAX, sp: usize::MAX },
+        }
+    }
+
+    #[inline(never)]
+    fn whole(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
+        loop {
+            let start = match self.start(registers) {
+                Some(start) if start.base > self.too_deep => start,
+                _ => return self.search_shapes(registers, pushed),
             };
-            walker.depends_on(base + offset_of!(Registers, pc), registers.pc, Word::Code);
-            if walk::walk(*registers, base + offset_of!(Registers, fp), None, &mut walker)
-                != End::Lost
-            {
-                return walker.is_repeatable;
-            }
-            // Generated code may have registered tables that serve its exceptions and mislead a walk.
-            if modules::knows_all()
-                && self.passing.stack.frames.last().is_some_and(|last| last.is_absolute())
-            {
-                self.passing.stack.push(RawFrame::mark(Mark::Gap), usize::MAX);
-                return false;
+            // SAFETY: `last` is forgotten whenever the bounds change, and `start` lies within them.
+            match unsafe { self.last.capture(start, &mut self.rules, &mut self.steps) } {
+                Ok(()) => break,
+                Err(Halt::Full) if self.grow_buffers() => {}
+                Err(Halt::Full) => self.too_deep = start.base,
+                Err(Halt::Unusual) => return self.walk_plainly(registers, pushed),
             }
         }
-        self.capture_with_system(base);
-        false
+        self.source = Source::LastStack;
+        match pushed {
+            [] => self.last.fingerprint(),
+            _ => self.last.fingerprint().and(self.last.guest_fingerprint(pushed)),
+        }
+    }
+
+    /// They start small, since there may be thousands of threads. Says whether they could grow.
+    #[cold]
+    fn grow_buffers(&mut self) -> bool {
+        let _errno = KeepErrno::now();
+        let steps = (self.steps.len() * 2).clamp(32, MOST_STEPS);
+        let has_grown = steps > self.steps.len();
+        if has_grown {
+            self.steps = vec![Step::default(); steps].into();
+            // A frame has two checks at most.
+            self.last.reserve(2 * steps);
+        }
+        has_grown
+    }
+
+    #[inline(never)]
+    fn by_shape(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
+        if let Some(start) = self.start(registers)
+            && let Some(shapes) = &mut self.shapes
+            && let Some(fingerprint) = shapes.guess(&start, pushed)
+        {
+            self.source = Source::Shapes;
+            return fingerprint;
+        }
+        self.search_shapes(registers, pushed)
+    }
+
+    #[inline(never)]
+    fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
+        let enough = self.enough(pushed);
+        while let Some(start) = self.start(registers) {
+            let shapes = self.shapes.get_or_insert_with(Shapes::new);
+            match shapes.search(start, pushed, enough, (&mut self.rules, &mut self.steps)) {
+                Ok(fingerprint) => {
+                    self.source = Source::Shapes;
+                    return fingerprint;
+                }
+                Err(Halt::Full) if self.grow_buffers() => {}
+                Err(_) => break,
+            }
+        }
+        self.walk_plainly(registers, pushed)
     }
 
     #[cold]
     #[inline(never)]
-    fn capture_with_system(&mut self, base: usize) -> &mut Captured<T> {
+    fn walk_plainly(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         let _errno = KeepErrno::now();
-        fallback::capture(base, &mut self.passing.stack, modules::frame);
-        self.passing.memo = T::default();
-        &mut self.passing
-    }
-}
-
-/// A walk that notes its frames and the steps that would recognise it.
-struct Recording<'a> {
-    base: usize,
-    /// The walk stops at the first frame whose stack pointer is at least this.
-    end: usize,
-    known: KnownStack,
-    rules: &'a mut Rules,
-    depth: &'a Depth,
-    counted: &'a mut HashMap<RawFrame, bool>,
-    count: usize,
-    stack: &'a mut NativeStack,
-    steps: &'a mut Vec<Step>,
-    /// False once the stack runs through a module that may be unloaded. No such shape is kept.
-    is_repeatable: bool,
-}
-
-impl Walker for Recording<'_> {
-    fn read(&mut self, slot: usize) -> Option<usize> {
-        self.known.read_word(slot)
+        self.walked.clear();
+        if !self.walk_own_stack(registers, self.enough(pushed)) {
+            let base = std::ptr::from_ref(registers).addr();
+            fallback::capture(base, &mut self.walked, modules::frame);
+        }
+        self.walked.merge(pushed);
+        self.source = Source::Walked;
+        self.walked.fingerprint(Fingerprinter::of_process())
     }
 
-    fn place(&mut self, address: usize) -> Place {
-        self.rules.place(address)
-    }
-
-    fn frame(&mut self, place: Place, sp: usize) -> bool {
-        self.is_repeatable &= place.is_permanent;
-        // The first frame holds the registers, and is ours.
-        if sp <= self.base {
+    /// Fills `walked`, unless the system's unwinder may do better.
+    fn walk_own_stack(&mut self, registers: &Registers, enough: Enough) -> bool {
+        if !self.bounds.contains(&registers.sp) {
+            return false;
+        }
+        if registers.sp < self.rules.lowest_sp {
+            self.walked.push(RawFrame::mark(Mark::NoRoom), 0);
             return true;
         }
-        let has_room = self.stack.push(place.frame, sp - self.base) && sp < self.end;
-        let Depth::Context(selection) = self.depth else { return has_room };
-        let counts = self.counted.entry(place.frame).or_insert_with(|| {
-            elf::own_name(place.frame)
-                .is_some_and(|(name, is_v0)| selection.proves_counted(&name, is_v0))
-        });
-        self.count += usize::from(*counts);
-        has_room && self.count < selection.size()
+        let mut walker = PlainWalker {
+            // SAFETY: The thread's stack is mapped from its stack pointer to its end.
+            stack: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
+            own_sp: registers.sp,
+            enough,
+            counted: 0,
+            last_frame: None,
+            rules: &mut self.rules,
+            walked: &mut self.walked,
+        };
+        if walk::walk(*registers, None, &mut walker) != End::Lost {
+            return true;
+        }
+        // Generated code may have registered tables that serve its exceptions and mislead a walk.
+        let is_generated =
+            modules::knows_all() && walker.last_frame.is_some_and(RawFrame::is_absolute);
+        if is_generated {
+            self.walked.push(RawFrame::mark(Mark::Gap), usize::MAX);
+        }
+        is_generated
+    }
+}
+
+struct PlainWalker<'a> {
+    stack: KnownStack,
+    own_sp: usize,
+    enough: Enough,
+    counted: usize,
+    last_frame: Option<RawFrame>,
+    rules: &'a mut RuleFinder,
+    walked: &'a mut Walked,
+}
+
+impl Walker for PlainWalker<'_> {
+    fn read(&mut self, slot: usize) -> Option<usize> {
+        self.stack.read_word(slot)
     }
 
-    fn depends_on(&mut self, slot: usize, value: usize, word: Word) {
-        match Step::new(self.base, slot, value, word) {
-            Some(step) => self.steps.push(step),
-            None => self.is_repeatable = false,
+    fn code_at(&mut self, address: usize) -> Code {
+        self.rules.code_at(address)
+    }
+
+    fn frame(&mut self, code: Code, sp: usize) -> bool {
+        // The first frame holds the registers, and is ours.
+        if sp == self.own_sp {
+            return true;
         }
+        self.last_frame = Some(code.frame);
+        if self.enough.counted != usize::MAX {
+            self.counted += usize::from(self.rules.is_counted(code.frame));
+        }
+        self.walked.push(code.frame, sp)
+            && sp < self.enough.sp
+            && self.counted < self.enough.counted
     }
 }
 

@@ -1,26 +1,22 @@
 //! The fast walker for Linux.
 //!
-//! A walk applies one cached [rule](rules) per return address. The allocator hook also remembers
-//! the shapes of the stacks that it has walked, and recognises them without walking.
+//! A plain [`walk`] applies one cached [rule](rules) per return address, and copes with any stack.
+//! The allocator hook avoids it where it can: see [`Capturer`].
 
 mod capturer;
 pub mod cpu;
+mod last_stack;
 pub mod modules;
 pub mod own_stack;
+mod quick_rules;
+mod quick_walk;
 pub mod rules;
 mod shapes;
+#[cfg(test)]
+mod tests;
 pub mod walk;
 
-pub use capturer::{Captured, Capturer};
+pub use capturer::Capturer;
 pub use cpu::stack_pointer;
+pub(super) use quick_rules::CountedFrames;
 pub use walk::Registers;
-
-use crate::Depth;
-
-/// Builds the tables that captures of this depth look up. Call it before arming any hook.
-pub fn prepare(depth: &Depth) {
-    modules::prepare();
-    if matches!(depth, Depth::Context(_)) {
-        crate::symbols::elf::prepare_own();
-    }
-}

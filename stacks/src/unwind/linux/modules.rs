@@ -87,6 +87,7 @@ pub struct Module {
 }
 
 impl Module {
+    #[inline]
     pub(crate) fn frame(&self, address: usize) -> RawFrame {
         RawFrame::in_module(self.index, address.wrapping_sub(self.bias) as u64)
     }
@@ -159,7 +160,17 @@ pub fn locate(address: usize) -> Option<Module> {
 }
 
 /// The frame for an address, in its module if that is known.
+#[inline]
 pub fn frame(address: usize) -> RawFrame {
+    // Nearly all frames are the executable's, which comes first.
+    match PREPARED.get().and_then(|prepared| prepared.permanent.first()) {
+        Some(program) if program.range.contains(&address) => program.frame(address),
+        _ => frame_in_library(address),
+    }
+}
+
+#[inline(never)]
+fn frame_in_library(address: usize) -> RawFrame {
     locate(address).map_or(RawFrame::absolute(address), |module| module.frame(address))
 }
 

@@ -36,7 +36,7 @@ pub enum Rule {
 
 /// What is known of a code address.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct Code {
     /// The address, in its module.
     pub frame: RawFrame,
     /// How to leave it.
@@ -74,17 +74,17 @@ impl Rules {
 
     /// Looks up an address of code that is on this thread's stack.
     #[inline]
-    pub fn place(&mut self, address: usize) -> Place {
+    pub fn code_at(&mut self, address: usize) -> Code {
         let Some(module) = modules::locate(address) else {
             let frame = RawFrame::absolute(address);
-            return Place { frame, rule: Rule::Unknown, is_permanent: false };
+            return Code { frame, rule: Rule::Unknown, is_permanent: false };
         };
         let frame = module.frame(address);
         let rule = match self.known.get(&frame) {
             Some(&rule) => rule,
             None => self.learn(&module, address),
         };
-        Place { frame, rule, is_permanent: module.is_permanent }
+        Code { frame, rule, is_permanent: module.is_permanent }
     }
 
     #[cold]

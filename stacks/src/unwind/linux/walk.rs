@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use super::cpu;
-use super::rules::{Place, Rule};
+use super::rules::{Code, Rule};
 
-/// The registers that a walk needs. A walk starts with the slots of `pc` and `fp` in this value,
-/// so that a remembered shape checks them like any others.
+/// The registers that a walk needs. The hook keeps them on the stack, so that a remembered shape
+/// checks `pc` and `fp` like any other slots.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Registers {
@@ -21,32 +21,42 @@ pub struct Registers {
 }
 
 /// A stretch of this thread's stack that is known to be mapped.
-#[derive(Clone, Debug)]
-pub struct KnownStack(Range<usize>);
+#[derive(Clone, Copy, Debug)]
+pub struct KnownStack {
+    start: usize,
+    /// How many addresses from `start` on begin a whole word.
+    word_starts: usize,
+}
 
 impl KnownStack {
     /// # Safety
     /// All of `range` must be readable for as long as the value is used.
+    #[inline(always)]
     pub unsafe fn new(range: Range<usize>) -> Self {
-        Self(range)
+        Self { start: range.start, word_starts: range.end.saturating_sub(range.start + 7) }
+    }
+
+    /// Whether the word at `address` lies within.
+    #[inline(always)]
+    pub fn has_word(&self, address: usize) -> bool {
+        address.wrapping_sub(self.start) < self.word_starts
     }
 
     /// The word at `address`, if that lies within.
     #[inline(always)]
     pub fn read_word(&self, address: usize) -> Option<usize> {
-        let is_inside = address >= self.0.start && address < self.0.end.saturating_sub(7);
         // SAFETY: The whole word lies in the range, which `new` vouches for.
-        is_inside.then(|| unsafe { cpu::read_word(address) })
+        if self.has_word(address) { Some(unsafe { cpu::read_word(address) }) } else { None }
     }
 }
 
-/// What a word that the walk depends on is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word {
-    /// An address of code.
-    Code,
-    /// An address on the stack.
-    Stack,
+/// A stack slot, and the word that it held. [`cpu::first_difference`] relies on the layout.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Check {
+    /// An address, or an offset from some base.
+    pub(super) slot: usize,
+    pub(super) word: usize,
 }
 
 /// Supplies a walk and receives its frames.
@@ -54,11 +64,9 @@ pub trait Walker {
     /// The word in a stack slot, if it may be read.
     fn read(&mut self, slot: usize) -> Option<usize>;
     /// What is known of a code address.
-    fn place(&mut self, address: usize) -> Place;
+    fn code_at(&mut self, address: usize) -> Code;
     /// Takes a frame and its stack pointer, and says whether to go on.
-    fn frame(&mut self, place: Place, sp: usize) -> bool;
-    /// Hears of each slot whose value decides the rest of the walk, in order.
-    fn depends_on(&mut self, _slot: usize, _value: usize, _word: Word) {}
+    fn frame(&mut self, code: Code, sp: usize) -> bool;
 }
 
 /// Why a walk ended.
@@ -72,51 +80,36 @@ pub enum End {
     Lost,
 }
 
-/// Walks from `start`, whose `pc` is exact and not a return address. `fp_slot` is where `fp` is
-/// stored, and `link` is the link register, if there is one.
+/// Walks from `start`, whose `pc` is exact and not a return address. `link` is the link register,
+/// if there is one.
 #[inline]
-pub fn walk(
-    start: Registers,
-    fp_slot: usize,
-    link: Option<usize>,
-    walker: &mut impl Walker,
-) -> End {
-    try_walk(start, fp_slot, link, walker).unwrap_or(End::Lost)
+pub fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walker) -> End {
+    try_walk(start, link, walker).unwrap_or(End::Lost)
 }
 
 #[inline]
-fn try_walk(
-    start: Registers,
-    mut fp_slot: usize,
-    mut link: Option<usize>,
-    walker: &mut impl Walker,
-) -> Option<End> {
+fn try_walk(start: Registers, mut link: Option<usize>, walker: &mut impl Walker) -> Option<End> {
     let Registers { pc: mut address, mut sp, fp } = start;
     // A saved frame pointer is read only when a rule needs it, since most hold other data.
-    let mut fp = Some(fp);
+    let (mut fp, mut fp_slot) = (Some(fp), 0);
     loop {
-        let place = walker.place(address);
-        if !walker.frame(place, sp) {
+        let code = walker.code_at(address);
+        if !walker.frame(code, sp) {
             return Some(End::Stopped);
         }
-        match place.rule {
+        match code.rule {
             Rule::Root => return Some(End::Root),
             Rule::Unknown => return None,
             Rule::Call { from_fp, size, return_address, saved_fp } => {
                 let mut base = sp;
                 if from_fp {
                     base = fp.or_else(|| walker.read(fp_slot))?;
-                    walker.depends_on(fp_slot, base, Word::Stack);
                 }
                 let caller_sp = base.checked_add_signed(size as isize)?;
                 let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
                 let caller = match (return_address, link.take()) {
                     // Every step moves outward, so the walk ends.
-                    (Some(offset), _) if caller_sp > sp => {
-                        let word = walker.read(at(offset))?;
-                        walker.depends_on(at(offset), word, Word::Code);
-                        word
-                    }
+                    (Some(offset), _) if caller_sp > sp => walker.read(at(offset))?,
                     (None, Some(link)) => link,
                     _ => return None,
                 };
@@ -131,9 +124,7 @@ fn try_walk(
             Rule::Signal => {
                 let [pc_slot, sp_slot, saved_fp] = cpu::SIGNAL_FRAME?.map(|offset| sp + offset);
                 address = walker.read(pc_slot)?;
-                walker.depends_on(pc_slot, address, Word::Code);
                 sp = walker.read(sp_slot).filter(|&interrupted| interrupted > sp)?;
-                walker.depends_on(sp_slot, sp, Word::Stack);
                 (fp, fp_slot) = (None, saved_fp);
             }
         }
@@ -151,7 +142,6 @@ mod tests {
     struct Array<'a> {
         words: &'a [usize],
         frames: Vec<u64>,
-        stack_words: Vec<usize>,
     }
 
     impl Walker for Array<'_> {
@@ -159,7 +149,7 @@ mod tests {
             self.words.get(slot.checked_sub(BOTTOM)? / 8).copied()
         }
 
-        fn place(&mut self, address: usize) -> Place {
+        fn code_at(&mut self, address: usize) -> Code {
             let call = |from_fp| Rule::Call {
                 from_fp,
                 size: 16,
@@ -172,29 +162,24 @@ mod tests {
                 0x300 => Rule::Root,
                 _ => Rule::Unknown,
             };
-            Place { frame: RawFrame::absolute(address), rule, is_permanent: true }
+            Code { frame: RawFrame::absolute(address), rule, is_permanent: true }
         }
 
-        fn frame(&mut self, place: Place, _: usize) -> bool {
-            self.frames.push(place.frame.word());
+        fn frame(&mut self, code: Code, _: usize) -> bool {
+            self.frames.push(code.frame.word());
             true
-        }
-
-        fn depends_on(&mut self, slot: usize, _: usize, word: Word) {
-            self.stack_words.extend((word == Word::Stack).then_some(slot));
         }
     }
 
     fn walk_array(words: &[usize]) -> (End, Array<'_>) {
-        let mut array = Array { words, frames: Vec::new(), stack_words: Vec::new() };
-        (walk(Registers { pc: 0x100, sp: BOTTOM, fp: 0 }, 0, None, &mut array), array)
+        let mut array = Array { words, frames: Vec::new() };
+        (walk(Registers { pc: 0x100, sp: BOTTOM, fp: 0 }, None, &mut array), array)
     }
 
     #[test]
     fn a_frame_of_variable_size_is_left_by_its_saved_frame_pointer() {
         let (end, array) = walk_array(&[BOTTOM + 32, 0x201, 0xdead, 0xdead, 0, 0x301]);
         assert_eq!((end, array.frames), (End::Root, vec![0x100, 0x200, 0x300]));
-        assert_eq!(array.stack_words, [BOTTOM]);
     }
 
     #[test]

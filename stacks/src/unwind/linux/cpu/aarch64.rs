@@ -5,12 +5,15 @@ use std::arch::asm;
 use gimli::{AArch64, Register};
 
 use crate::unwind::Registers;
-use crate::unwind::linux::shapes::Step;
+use crate::unwind::walk::Check;
 
 pub(crate) const SP: Register = AArch64::SP;
 pub(crate) const FP: Register = AArch64::X29;
 pub(crate) const RETURN_ADDRESS: Register = AArch64::X30;
 pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+
+/// Each function chooses where it saves its return address.
+pub(crate) const RETURN_ADDRESS_BELOW: Option<usize> = None;
 
 /// The bytes below the stack pointer that a signal leaves alone.
 pub(crate) const RED_ZONE: usize = 0;
@@ -91,41 +94,28 @@ pub(crate) unsafe fn read_word(address: usize) -> usize {
     word
 }
 
-/// Compares slots with the steps after `step`, in order. Returns the first step that differs,
-/// with what its slot holds, or the first whose offset is above `reach`.
+/// Compares slots with the checks from `check` on, in order, and returns the first that differs.
+/// In assembly, so that it is as fast in a debug build.
 ///
 /// # Safety
-/// The steps after `step` must end in one whose offset is above `reach`, and the words at
-/// `base..=base + reach` must be readable.
+/// Some check must differ, and up to that one, the word at each `base + slot` must be readable.
 #[inline(always)]
-pub(crate) unsafe fn first_difference(
-    mut step: *const Step,
-    base: usize,
-    reach: usize,
-) -> (*const Step, usize) {
-    let found;
-    // SAFETY: The caller vouches for the steps, and no slot beyond `reach` is read.
+pub(crate) unsafe fn first_difference(mut check: *const Check, base: usize) -> *const Check {
+    // SAFETY: The caller vouches for the checks and slots, and none is read after a difference.
     unsafe {
         asm!(
             "2:",
-            "ldp {expected}, {rest}, [{step}, #16]!",
-            "mov {found:w}, {rest:w}",
-            "cmp {found}, {reach}",
-            "b.hi 3f",
-            "ldr {found}, [{base}, {found}]",
-            "and {rest}, {base}, {rest}, asr #63",
-            "sub {found}, {found}, {rest}",
-            "cmp {found}, {expected}",
+            "ldp {word}, {expected}, [{check}], #16",
+            "ldr {word}, [{base}, {word}]",
+            "cmp {word}, {expected}",
             "b.eq 2b",
-            "3:",
-            step = inout(reg) step,
+            "sub {check}, {check}, #16",
+            check = inout(reg) check,
             base = in(reg) base,
-            reach = in(reg) reach,
-            found = out(reg) found,
+            word = out(reg) _,
             expected = out(reg) _,
-            rest = out(reg) _,
             options(nostack, readonly),
         );
     }
-    (step, found)
+    check
 }

@@ -5,12 +5,15 @@ use std::arch::asm;
 use gimli::{Register, X86_64};
 
 use crate::unwind::Registers;
-use crate::unwind::linux::shapes::Step;
+use crate::unwind::walk::Check;
 
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;
 pub(crate) const RETURN_ADDRESS: Register = X86_64::RA;
 pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
+
+/// How far below the caller's stack pointer every return address lies, if that is fixed.
+pub(crate) const RETURN_ADDRESS_BELOW: Option<usize> = Some(8);
 
 /// The bytes below the stack pointer that a signal leaves alone.
 pub(crate) const RED_ZONE: usize = 128;
@@ -100,42 +103,37 @@ pub(crate) unsafe fn read_word(address: usize) -> usize {
     word
 }
 
-/// Compares slots with the steps after `step`, in order. Returns the first step that differs,
-/// with what its slot holds, or the first whose offset is above `reach`.
+/// Compares slots with the checks from `check` on, in order, and returns the first that differs.
+/// In assembly, so that it is as fast in a debug build.
 ///
 /// # Safety
-/// The steps after `step` must end in one whose offset is above `reach`, and the words at
-/// `base..=base + reach` must be readable.
+/// Some check must differ, and up to that one, the word at each `base + slot` must be readable.
 #[inline(always)]
-pub(crate) unsafe fn first_difference(
-    mut step: *const Step,
-    base: usize,
-    reach: usize,
-) -> (*const Step, usize) {
-    let found;
-    // SAFETY: The caller vouches for the steps, and no slot beyond `reach` is read.
+pub(crate) unsafe fn first_difference(mut check: *const Check, base: usize) -> *const Check {
+    // SAFETY: The caller vouches for the checks and slots, and none is read after a difference.
     unsafe {
         asm!(
+            // Unrolled, since taken branches crowd the host's own out of the predictor's history.
             "2:",
-            "add {step}, 16",
-            "mov {found:e}, dword ptr [{step} + 8]",
-            "cmp {found}, {reach}",
-            "ja 3f",
-            "movsxd {origin}, dword ptr [{step} + 12]",
-            "mov {found}, [{base} + {found}]",
-            "sar {origin}, 63",
-            "and {origin}, {base}",
-            "sub {found}, {origin}",
-            "cmp {found}, [{step}]",
-            "je 2b",
-            "3:",
-            step = inout(reg) step,
+            ".irp at, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            "mov {word}, [{check} + 16 * \\at]",
+            "mov {word}, [{base} + {word}]",
+            "cmp {word}, [{check} + 16 * \\at + 8]",
+            "jne 3\\at\\()f",
+            ".endr",
+            "add {check}, 256",
+            "jmp 2b",
+            // One exit for each position, which moves the pointer there.
+            ".irp at, 15,14,13,12,11,10,9,8,7,6,5,4,3,2,1",
+            "3\\at: add {check}, 16 * \\at",
+            "jmp 30f",
+            ".endr",
+            "30:",
+            check = inout(reg) check,
             base = in(reg) base,
-            reach = in(reg) reach,
-            found = out(reg) found,
-            origin = out(reg) _,
+            word = out(reg) _,
             options(nostack, readonly),
         );
     }
-    (step, found)
+    check
 }

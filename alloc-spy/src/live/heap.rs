@@ -1,0 +1,183 @@
+//! What the threads of a live heap share, and how a report reads it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hashbrown::HashMap;
+use stackspy_process::inline::InlineAtomic;
+use stackspy_stacks::store::BucketId;
+
+use super::sampled_blocks::SampledBlocks;
+use super::shadow::ShadowMap;
+use super::spin::Spin;
+use super::sums::{LiveCounts, Sums, SumsTable};
+use crate::sampling::Weight;
+use crate::single_writer::Pool;
+
+/// A code for each block, by its address; 0 for those of no concern.
+pub(super) enum Blocks {
+    All(ShadowMap),
+    Sampled(SampledBlocks),
+}
+
+impl Blocks {
+    /// Says whether there was memory for it.
+    #[inline(always)]
+    pub(super) fn set(&self, address: usize, code: u32) -> bool {
+        match self {
+            Self::All(map) => map.set(address, code),
+            Self::Sampled(blocks) => {
+                blocks.set(address, code);
+                true
+            }
+        }
+    }
+
+    /// Returns the block's code, and forgets the block unless that is `kept`.
+    #[inline(always)]
+    pub(super) fn take_unless(&self, address: usize, kept: u32) -> u32 {
+        match self {
+            Self::All(map) => map.take_unless(address, kept),
+            Self::Sampled(blocks) => blocks.take_unless(address, kept),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    /// All changes since there have been several threads, but for the buckets' part of batches.
+    pub(super) sums: Sums,
+    /// The blocks that wait for a deferred runtime, and so are yet to change their bucket.
+    pub(super) waiting: HashMap<usize, BucketId>,
+    pub(super) batching_threads: i64,
+    /// The bytes that those threads may hold back together, now and at most so far.
+    pub(super) allowance: i64,
+    pub(super) highest_allowance: i64,
+}
+
+/// A number on a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Published(pub(super) AtomicU64);
+
+pub(crate) struct LiveHeap {
+    pub(super) blocks: Blocks,
+    pub(super) sample_every: Option<u64>,
+    pub(super) may_batch: bool,
+    /// How many threads have begun to change it.
+    pub(super) writers: AtomicU64,
+    /// The first thread's own sums; one at most.
+    pub(super) first: Pool<Sums>,
+    /// How high those went, once their thread has ended them.
+    pub(super) first_peak_bytes: AtomicU64,
+    pub(super) shared: Spin<Shared>,
+    /// The shared sums' number of peaks, for the threads that work in batches.
+    pub(super) peaks: Published,
+    pub(super) batches: Pool<SumsTable>,
+    pub(super) unfollowed: AtomicU64,
+}
+
+/// A live heap at one time.
+pub(crate) struct LiveSnapshot {
+    /// By bucket.
+    pub(crate) counts: Vec<LiveCounts>,
+    /// How many bytes higher the true peak may be.
+    pub(crate) peak_error: u64,
+    /// The blocks that there was no memory to follow.
+    pub(crate) unfollowed: u64,
+}
+
+impl LiveHeap {
+    pub(crate) fn new(sample_every: Option<u64>, has_exact_peak: bool) -> Self {
+        Self {
+            blocks: match sample_every {
+                None => Blocks::All(ShadowMap::default()),
+                Some(_) => Blocks::Sampled(SampledBlocks::default()),
+            },
+            sample_every,
+            // Samples are too rare to contend for the lock.
+            may_batch: !has_exact_peak && sample_every.is_none(),
+            writers: AtomicU64::new(0),
+            first: Pool::default(),
+            first_peak_bytes: AtomicU64::new(0),
+            shared: Spin::default(),
+            peaks: Published::default(),
+            batches: Pool::default(),
+            unfollowed: AtomicU64::new(0),
+        }
+    }
+
+    /// A thread that learns of another's blocks or frees also sees it counted, so relaxed is enough.
+    #[inline(always)]
+    pub(super) fn has_one_writer(&self) -> bool {
+        self.writers.load_inline(Relaxed) == 1
+    }
+
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.sample_every.is_some()
+    }
+
+    /// Call this with the gate shut.
+    pub(crate) fn snapshot(&self) -> LiveSnapshot {
+        let (mut later, mut first) = (Vec::new(), Vec::new());
+        let (peaks, later_peak, allowance) = self.shared.with(|shared| {
+            let Sums { total, table } = &shared.sums;
+            table.add_to(&mut later, total.peaks());
+            (total.peaks(), total.peak_bytes(), shared.highest_allowance)
+        });
+        self.batches.read_each(|table| table.add_to(&mut later, peaks));
+        let (mut first_bytes, mut first_peak) = (0, 0);
+        self.first.read_each(|Sums { total, table }| {
+            table.add_to(&mut first, total.peaks());
+            (first_bytes, first_peak) = (total.bytes(), total.peak_bytes());
+        });
+
+        let peak_is_later = peaks > 0 && first_bytes + later_peak >= first_peak;
+        first.resize(first.len().max(later.len()), LiveCounts::default());
+        later.resize(first.len(), LiveCounts::default());
+        let join = |(first, later): (LiveCounts, LiveCounts)| LiveCounts {
+            live: at_least_zero(first.live.plus(later.live)),
+            at_peak: at_least_zero(if peak_is_later {
+                first.live.plus(later.at_peak)
+            } else {
+                first.at_peak
+            }),
+            temporary: first.temporary + later.temporary,
+        };
+        let mut counts: Vec<_> = first.into_iter().zip(later).map(join).collect();
+
+        let live_bytes: u64 = counts.iter().map(|counts| counts.live.bytes).sum();
+        let peak_bytes: u64 = counts.iter().map(|counts| counts.at_peak.bytes).sum();
+        // Batches that are still held back may have made a new peak.
+        if live_bytes > peak_bytes {
+            counts.iter_mut().for_each(|counts| counts.at_peak = counts.live);
+        }
+        let highest_possible = (first_bytes + later_peak + allowance).max(0) as u64;
+        let peak_error = match allowance {
+            0 => 0,
+            _ => highest_possible.saturating_sub(peak_bytes.max(live_bytes)),
+        };
+        LiveSnapshot { counts, peak_error, unfollowed: self.unfollowed.load(Relaxed) }
+    }
+
+    /// Gives back the memory that follows blocks. Call this with the gate shut.
+    pub(crate) fn release_memory(&self) {
+        match &self.blocks {
+            Blocks::All(map) => map.release_memory(),
+            Blocks::Sampled(blocks) => blocks.clear(),
+        }
+    }
+}
+
+impl Drop for LiveHeap {
+    fn drop(&mut self) {
+        if let Blocks::Sampled(blocks) = &self.blocks {
+            blocks.clear();
+        }
+    }
+}
+
+/// Tables are read one after another, so a running thread's free may be seen without its allocation.
+fn at_least_zero(Weight { count, bytes }: Weight) -> Weight {
+    Weight { count: (count as i64).max(0) as u64, bytes: (bytes as i64).max(0) as u64 }
+}

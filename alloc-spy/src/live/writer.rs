@@ -1,0 +1,287 @@
+//! One thread's changes to one live heap. Runs in the allocator hook.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use stackspy_process::Generation;
+use stackspy_process::inline::InlineAtomic;
+use stackspy_process::os::KeepErrno;
+use stackspy_stacks::store::BucketId;
+
+use super::heap::{LiveHeap, Shared};
+use super::sums::{Change, Sums, SumsTable};
+use crate::sampling::Weight;
+use crate::single_writer::Lease;
+
+/// The code of a block whose bucket is in [`Shared::waiting`].
+const WAITING: u32 = 1;
+/// Any other block's code is its bucket plus this.
+const FIRST_BUCKET_CODE: u32 = 2;
+
+/// A thread takes the lock for this many changes before it turns to batches. So tests and small
+/// programs keep an exact peak.
+const CHANGES_BEFORE_BATCHES: u32 = 10_000;
+/// A thread may hold back its share of this fraction of the peak, or else the least batch.
+const BATCHES_IN_PEAK: i64 = 64;
+const LEAST_BATCH_BYTES: i64 = 4 << 10;
+
+struct Batch {
+    table: Lease<SumsTable>,
+    /// The bytes that the shared total lacks, and how far from 0 they may get.
+    held_back: i64,
+    allowance: i64,
+}
+
+pub(crate) struct HeapWriter {
+    heap: Arc<LiveHeap>,
+    /// If this was the first thread to write.
+    first: Option<Lease<Sums>>,
+    batch: Option<Batch>,
+    locked_changes: u32,
+    /// The block that was last taken out for a resize, in case that fails.
+    resizing: Option<(usize, Block)>,
+    generation: Generation,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    bucket: BucketId,
+    is_waiting: bool,
+}
+
+impl HeapWriter {
+    pub(crate) fn new(heap: Arc<LiveHeap>) -> Self {
+        let generation = Generation::current();
+        Self { heap, first: None, batch: None, locked_changes: 0, resizing: None, generation }
+    }
+
+    pub(crate) fn heap(&self) -> &Arc<LiveHeap> {
+        &self.heap
+    }
+
+    #[inline]
+    pub(crate) fn allocate(&mut self, address: usize, bucket: BucketId, weight: Weight) {
+        if self.heap.blocks.set(address, bucket.0 + FIRST_BUCKET_CODE) {
+            self.apply(Change::allocation(bucket, weight));
+        } else {
+            self.heap.unfollowed.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// The same for a block that [`resolve`](Self::resolve) will move to another bucket.
+    pub(crate) fn allocate_waiting(&mut self, address: usize, bucket: BucketId, weight: Weight) {
+        let _errno = KeepErrno::now();
+        if self.heap.blocks.set(address, WAITING) {
+            self.apply_locked(|shared| {
+                shared.waiting.insert(address, bucket);
+                Some(Change::allocation(bucket, weight))
+            });
+        } else {
+            self.heap.unfollowed.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Counts a block as gone, if the heap has it.
+    #[inline]
+    pub(crate) fn free(&mut self, address: usize, size: usize, is_temporary: bool) {
+        self.take_out(address, size, is_temporary);
+    }
+
+    /// The same, before a resize.
+    pub(crate) fn begin_resize(&mut self, address: usize, size: usize) {
+        self.resizing = self.take_out(address, size, false).map(|block| (address, block));
+    }
+
+    /// Puts the block back, since the resize has failed.
+    pub(crate) fn undo_resize(&mut self, address: usize, size: usize) {
+        let weight = Weight::of(size, self.heap.sample_every);
+        match self.resizing.take_if(|(resized, _)| *resized == address) {
+            Some((_, block)) if block.is_waiting => {
+                self.allocate_waiting(address, block.bucket, weight)
+            }
+            Some((_, block)) => self.allocate(address, block.bucket, weight),
+            None => {}
+        }
+    }
+
+    #[inline(always)]
+    fn take_out(&mut self, address: usize, size: usize, is_temporary: bool) -> Option<Block> {
+        match self.heap.blocks.take_unless(address, WAITING) {
+            0 => None,
+            WAITING => self.take_out_waiting(address, size, is_temporary),
+            code => {
+                let bucket = BucketId(code - FIRST_BUCKET_CODE);
+                let weight = Weight::of(size, self.heap.sample_every);
+                self.apply(Change::free(bucket, weight, is_temporary));
+                Some(Block { bucket, is_waiting: false })
+            }
+        }
+    }
+
+    /// Under the lock, since the block's own thread may be moving it to another bucket.
+    #[cold]
+    #[inline(never)]
+    fn take_out_waiting(
+        &mut self,
+        address: usize,
+        size: usize,
+        is_temporary: bool,
+    ) -> Option<Block> {
+        let (weight, mut block) = (Weight::of(size, self.heap.sample_every), None);
+        self.apply_locked(|shared| {
+            let bucket = shared.waiting.remove(&address)?;
+            block = Some(Block { bucket, is_waiting: true });
+            Some(Change::free(bucket, weight, is_temporary))
+        });
+        // If it has been moved meanwhile, its code is no longer `WAITING`.
+        match self.heap.blocks.take_unless(address, 0) {
+            code @ FIRST_BUCKET_CODE.. => {
+                let bucket = BucketId(code - FIRST_BUCKET_CODE);
+                self.apply(Change::free(bucket, weight, is_temporary));
+                Some(Block { bucket, is_waiting: false })
+            }
+            _ => block,
+        }
+    }
+
+    /// Moves all that the first bucket of each pair has to the second. `addresses` has those of
+    /// their blocks, and perhaps others.
+    pub(crate) fn resolve(&mut self, moves: &mut [(BucketId, BucketId)], addresses: &[usize]) {
+        moves.sort_unstable();
+        let Self { heap, first, .. } = self;
+        heap.shared.with(|shared| {
+            for address in addresses {
+                if let Some(from) = shared.waiting.get(address)
+                    && let Ok(at) = moves.binary_search_by_key(from, |&(from, _)| from)
+                {
+                    shared.waiting.remove(address);
+                    heap.blocks.set(*address, moves[at].1.0 + FIRST_BUCKET_CODE);
+                }
+            }
+            moves.iter().for_each(|&(from, to)| shared.sums.transfer(from, to));
+            if let Some(first) = first {
+                first.restructure(|sums| {
+                    moves.iter().for_each(|&(from, to)| sums.transfer(from, to))
+                });
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, change: Change) {
+        if let Some(batch) = &mut self.batch {
+            if let Some(sums) = batch.table.get().get(change.bucket) {
+                sums.apply(&change, self.heap.peaks.0.load_inline(Relaxed));
+                batch.held_back += change.bytes();
+                if batch.held_back > batch.allowance || batch.held_back < -batch.allowance {
+                    batch.report(&self.heap);
+                }
+                return;
+            }
+        } else if let Some(first) = &self.first
+            && self.heap.has_one_writer()
+        {
+            let Sums { total, table } = first.get();
+            if let Some(sums) = table.get(change.bucket) {
+                sums.apply(&change, total.peaks());
+                return total.add(change.bytes());
+            }
+        }
+        self.apply_slowly(change);
+    }
+
+    #[inline(never)]
+    fn apply_slowly(&mut self, change: Change) {
+        if self.heap.may_batch && self.locked_changes >= CHANGES_BEFORE_BATCHES {
+            let _errno = KeepErrno::now();
+            let batch = self.batch.get_or_insert_with(|| Batch::new(&self.heap));
+            batch.table.restructure(|table| _ = table.get_or_insert(change.bucket));
+            self.apply(change);
+        } else {
+            self.apply_locked(|_| Some(change));
+        }
+    }
+
+    /// Applies the change that `make` finds under the lock.
+    #[inline]
+    fn apply_locked(&mut self, make: impl FnOnce(&mut Shared) -> Option<Change>) {
+        if self.first.is_none() && self.locked_changes == 0 {
+            self.join();
+        }
+        let Self { heap, first, locked_changes, .. } = self;
+        heap.shared.with(|shared| {
+            let Some(change) = make(shared) else { return };
+            match first {
+                Some(first) if heap.has_one_writer() => {
+                    first.restructure(|sums| sums.apply(&change));
+                }
+                _ => {
+                    if let Some(first) = first.as_ref().filter(|_| *locked_changes == 0) {
+                        heap.first_peak_bytes
+                            .store_inline(first.get().total.peak_bytes() as u64, Relaxed);
+                    }
+                    *locked_changes = locked_changes.saturating_add(1);
+                    shared.sums.apply(&change);
+                    publish_peaks(heap, shared);
+                }
+            }
+        });
+    }
+
+    #[cold]
+    fn join(&mut self) {
+        let _errno = KeepErrno::now();
+        if self.heap.writers.fetch_add(1, Relaxed) == 0 {
+            self.first = Some(self.heap.first.lease(|_| Sums::default()));
+        }
+    }
+}
+
+impl Drop for HeapWriter {
+    fn drop(&mut self) {
+        // In a forked child, the locks may be held by threads that are not there.
+        if let Some(batch) = self.batch.take().filter(|_| self.generation.is_current()) {
+            batch.end(&self.heap);
+        }
+    }
+}
+
+/// Writes only on a change, so that the line stays in every thread's cache.
+fn publish_peaks(heap: &LiveHeap, shared: &Shared) {
+    let peaks = shared.sums.total.peaks();
+    if heap.peaks.0.load_inline(Relaxed) != peaks {
+        heap.peaks.0.store_inline(peaks, Relaxed);
+    }
+}
+
+impl Batch {
+    fn new(heap: &LiveHeap) -> Self {
+        heap.shared.with(|shared| shared.batching_threads += 1);
+        Self { table: heap.batches.lease(|_| SumsTable::default()), held_back: 0, allowance: 0 }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn report(&mut self, heap: &LiveHeap) {
+        heap.shared.with(|shared| {
+            shared.sums.total.add(std::mem::take(&mut self.held_back));
+            publish_peaks(heap, shared);
+            let first_peak = heap.first_peak_bytes.load_inline(Relaxed) as i64;
+            let peak = shared.sums.total.peak_bytes().max(first_peak);
+            let allowance =
+                (peak / BATCHES_IN_PEAK / shared.batching_threads).max(LEAST_BATCH_BYTES);
+            shared.allowance += allowance - self.allowance;
+            shared.highest_allowance = shared.highest_allowance.max(shared.allowance);
+            self.allowance = allowance;
+        });
+    }
+
+    fn end(mut self, heap: &LiveHeap) {
+        self.report(heap);
+        heap.shared.with(|shared| {
+            shared.batching_threads -= 1;
+            shared.allowance -= self.allowance;
+        });
+        heap.batches.give_back(self.table);
+    }
+}

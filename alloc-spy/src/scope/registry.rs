@@ -1,0 +1,98 @@
+//! The open scopes of the process, as far as every thread must know of them.
+//! The functions that only read run in the allocator hook.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use stackspy_process::inline::InlineAtomic;
+use stackspy_process::{ProcessLock, gate, os};
+
+use super::Scope;
+
+/// On a cache line of their own, since every call of the allocator reads them.
+#[repr(align(64))]
+struct Switches {
+    /// The number of open scopes.
+    armed: AtomicUsize,
+    /// How many of them do not sample.
+    exact: AtomicUsize,
+    /// Changes whenever [`SHARED`] does. A thread that learns of a block or a scope from another
+    /// also sees that thread's changes, so relaxed loads are enough.
+    epoch: AtomicUsize,
+}
+
+static SWITCHES: Switches =
+    Switches { armed: AtomicUsize::new(0), exact: AtomicUsize::new(0), epoch: AtomicUsize::new(1) };
+
+/// The open scopes that watch all threads or have a live heap. Lock it with the gate shut.
+static SHARED: ProcessLock<Vec<Arc<Scope>>> = ProcessLock::new();
+
+#[inline(always)]
+pub(crate) fn is_armed() -> bool {
+    SWITCHES.armed.load_inline(Relaxed) != 0
+}
+
+#[inline(always)]
+pub(crate) fn has_exact_scope() -> bool {
+    SWITCHES.exact.load_inline(Relaxed) != 0
+}
+
+/// Never 0.
+#[inline(always)]
+pub(crate) fn epoch() -> usize {
+    SWITCHES.epoch.load_inline(Relaxed)
+}
+
+pub(crate) fn shared() -> Vec<Arc<Scope>> {
+    SHARED.lock().clone()
+}
+
+/// Runs `work` with the hook armed, as if an exact scope were open.
+pub(crate) fn while_armed(work: impl FnOnce()) {
+    arm(true);
+    work();
+    disarm(true);
+}
+
+fn arm(is_exact: bool) {
+    SWITCHES.exact.fetch_add(is_exact.into(), Relaxed);
+    SWITCHES.armed.fetch_add(1, Relaxed);
+}
+
+fn disarm(is_exact: bool) {
+    SWITCHES.armed.fetch_sub(1, Relaxed);
+    SWITCHES.exact.fetch_sub(is_exact.into(), Relaxed);
+}
+
+/// Makes every thread look at the shared scopes again.
+extern "C" fn announce() {
+    SWITCHES.epoch.fetch_add(1, Relaxed);
+}
+
+pub(crate) fn open(scope: &Arc<Scope>) {
+    static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
+    if !WATCHES_FORKS.load(Relaxed) {
+        // The child's one thread then drops what it inherited before it records again.
+        os::after_fork_in_child(announce);
+        WATCHES_FORKS.store(true, Relaxed);
+    }
+    if scope.is_shared() {
+        let _shut = gate::shut();
+        SHARED.lock().push(scope.clone());
+        announce();
+    }
+    arm(scope.sample_every.is_none());
+}
+
+/// Call this with the gate shut.
+pub(crate) fn close(scope: &Arc<Scope>) {
+    scope.is_closed.store(true, Relaxed);
+    disarm(scope.sample_every.is_none());
+    if scope.is_shared() && scope.generation.is_current() {
+        SHARED.lock().retain(|shared| !Arc::ptr_eq(shared, scope));
+        announce();
+        // Idle threads may hold on to the heap for long.
+        scope.live.iter().for_each(|heap| heap.release_memory());
+    }
+}

@@ -1,0 +1,60 @@
+//! The settings of an allocation scope.
+
+use stackspy_report::model::Extent;
+use stackspy_report::settings::Presentation;
+use stackspy_report::settings::environment::Mode;
+use stackspy_report::settings::selection::Selection;
+use stackspy_report::settings::startup::environment;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) name: String,
+    pub(crate) extent: Extent,
+    pub(crate) live: Option<bool>,
+    pub(crate) exact_peak: Option<bool>,
+    /// `Some(0)` is exact, whatever the environment says.
+    pub(crate) sample_every: Option<u64>,
+    /// Capture whole stacks, though the report shows contexts.
+    pub(crate) whole_stacks: bool,
+    /// Only the totals are wanted.
+    pub(crate) is_stackless: bool,
+    pub(crate) selection: Selection,
+    pub(crate) presentation: Presentation,
+}
+
+impl Settings {
+    /// An exact scope of this thread.
+    pub(crate) fn exact(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            exact_peak: Some(true),
+            sample_every: Some(0),
+            ..Self::default()
+        }
+    }
+
+    /// Code wins on what is recorded, and the environment on how it is shown.
+    pub(crate) fn with_environment(mut self) -> Self {
+        let environment = environment();
+        self.selection = self.selection.or(&environment.selection);
+        self.selection.exclude_library.get_or_insert(true);
+        self.presentation = self.presentation.overridden_by(&environment.presentation);
+        self.exact_peak = self.exact_peak.or(environment.exact_peak);
+        self.sample_every = self.sample_every.or(environment.sample_every);
+        if self.selection.context_size.is_none() {
+            self.whole_stacks |= self.sample_every.is_some_and(|mean| mean > 0);
+        }
+        self
+    }
+
+    /// The settings of a scope that the environment switches on, if it does.
+    pub(crate) fn if_switched_on(mut self) -> Option<Self> {
+        let environment = environment();
+        let is_live = environment.has(Mode::Live);
+        self.live.get_or_insert(is_live);
+        self = self.with_environment();
+        self.whole_stacks |=
+            self.selection.context_size.is_none() && environment.wants_whole_stacks();
+        (is_live || environment.has(Mode::Alloc)).then_some(self)
+    }
+}

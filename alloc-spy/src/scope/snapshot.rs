@@ -1,0 +1,158 @@
+//! Reads a scope's numbers, while its threads may go on.
+
+use std::sync::Arc;
+
+use stackspy_process::{gate, lock};
+use stackspy_report::internals::MetricInternals;
+use stackspy_report::model::{Build, Facts, Kind, Recording};
+use stackspy_report::text::Number;
+use stackspy_report::{Metric, Values};
+use stackspy_stacks::store::{StackId, Stacks};
+
+use super::{BucketKey, Scope};
+use crate::live::LiveSnapshot;
+use crate::sampling::{FRACTIONS, Weight};
+
+/// What a scope has recorded, before its frames are named.
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    /// Has no frames or samples.
+    pub(crate) blank: Recording,
+    pub(crate) stacks: Arc<Stacks>,
+    pub(crate) counts: Vec<StackCounts>,
+    pub(crate) nested_frees: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct StackCounts {
+    pub(crate) stack: StackId,
+    pub(crate) key: BucketKey,
+    pub(crate) values: Values,
+}
+
+/// One bucket's rows in all ledgers.
+#[derive(Clone, Default)]
+struct Allocated {
+    all: Weight,
+    resizes: u64,
+    by_size: [u64; Metric::SIZE_CLASSES.len()],
+}
+
+impl Scope {
+    /// The allocations and bytes of an exact scope. It allocates nothing.
+    pub(crate) fn totals(&self) -> Weight {
+        let (_shut, mut totals) = (gate::shut(), Weight::default());
+        if self.is_open() {
+            self.ledgers.read_each(|ledger| {
+                ledger.rows().for_each(|(_, weight)| totals = totals.plus(weight));
+            });
+        }
+        totals
+    }
+
+    /// What has been recorded so far. In a forked child, nothing: the locks are the parent's.
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let _shut = gate::shut();
+        let mut snapshot = Snapshot { blank: self.blank(), ..Snapshot::default() };
+        if !self.generation.is_current() {
+            return snapshot;
+        }
+        // In this order, whatever one step finds is known to the next.
+        let live = self.live.as_ref().map(|heap| heap.snapshot());
+        let (allocated, [own_frees, nested_frees]) = self.read_ledgers();
+        let (stacks, buckets) = {
+            let buckets = lock(&self.buckets);
+            (buckets.stacks().clone(), buckets.all().to_vec())
+        };
+        for (at, bucket) in buckets.into_iter().enumerate() {
+            let allocated = allocated.get(at).cloned().unwrap_or_default();
+            let values = self.values(&allocated, live.as_ref(), at);
+            if !values.is_zero() {
+                snapshot.counts.push(StackCounts { stack: bucket.stack, key: bucket.key, values });
+            }
+        }
+        snapshot.stacks = Arc::new(stacks);
+        if self.sample_every.is_none() {
+            snapshot.blank.facts.frees = own_frees + nested_frees;
+            snapshot.nested_frees = nested_frees;
+        }
+        snapshot.blank.facts.notes.extend(live.iter().flat_map(caveats));
+        snapshot
+    }
+
+    fn blank(&self) -> Recording {
+        let facts = Facts {
+            kind: if self.live.is_some() { Kind::Live } else { Kind::Alloc },
+            name: self.settings.name.clone(),
+            extent: self.settings.extent,
+            build: Some(Build::CURRENT),
+            started: Some(self.started.0),
+            duration: self.started.1.elapsed(),
+            sample_every: self.sample_every,
+            ..Facts::default()
+        };
+        let (selection, presentation) =
+            (self.settings.selection.clone(), self.settings.presentation.clone());
+        Recording { facts, selection, presentation, ..Recording::default() }
+    }
+
+    /// The allocations by bucket, and the frees outside and inside nested scopes.
+    fn read_ledgers(&self) -> (Vec<Allocated>, [u64; 2]) {
+        let (mut allocated, mut frees) = (Vec::new(), [0; 2]);
+        self.ledgers.read_each(|ledger| {
+            frees = [0, 1].map(|at| frees[at] + ledger.frees.0[at].get());
+            for (tag, weight) in ledger.rows() {
+                let at = tag.bucket.0 as usize;
+                allocated.resize(allocated.len().max(at + 1), Allocated::default());
+                let sums = &mut allocated[at];
+                sums.all = sums.all.plus(weight);
+                sums.by_size[tag.variant.size_class()] += weight.count;
+                if tag.variant.is_resize() {
+                    sums.resizes += weight.count;
+                }
+            }
+        });
+        (allocated, frees)
+    }
+
+    /// The last metric is added first, so that the values are allocated once.
+    fn values(&self, allocated: &Allocated, live: Option<&LiveSnapshot>, bucket: usize) -> Values {
+        let whole = |count: u64| match self.sample_every {
+            Some(_) => (count + FRACTIONS / 2) / FRACTIONS,
+            None => count,
+        };
+        let mut values = Values::default();
+        if let Some(live) = live {
+            let classes = Metric::SIZE_CLASSES.iter().zip(allocated.by_size);
+            classes.rev().for_each(|(&(class, _), count)| values.add(class, whole(count)));
+            let counts = live.counts.get(bucket).copied().unwrap_or_default();
+            values.add(Metric::Temporary, whole(counts.temporary));
+            values.add(Metric::PeakBytes, counts.at_peak.bytes);
+            values.add(Metric::PeakBlocks, whole(counts.at_peak.count));
+            values.add(Metric::LiveBytes, counts.live.bytes);
+            values.add(Metric::LiveBlocks, whole(counts.live.count));
+        }
+        values.add(Metric::Reallocations, whole(allocated.resizes));
+        values.add(Metric::Bytes, allocated.all.bytes);
+        values.add(Metric::Allocations, whole(allocated.all.count));
+        values
+    }
+}
+
+fn caveats(live: &LiveSnapshot) -> Vec<String> {
+    let mut notes = Vec::new();
+    if live.peak_error > 0 {
+        notes.push(format!(
+            "the true peak may be up to {} higher, because busy threads reported in batches. \
+             STACKSPY_EXACT_PEAK=1 makes it exact.",
+            Number::counted(live.peak_error, "byte")
+        ));
+    }
+    if live.unfollowed > 0 {
+        notes.push(format!(
+            "the live heap lacks {}, because the system refused the memory to follow them.",
+            Number::counted(live.unfollowed, "block")
+        ));
+    }
+    notes
+}

@@ -1,0 +1,65 @@
+//! Opens a scope, if stackspy is the global allocator, and closes it again.
+
+use std::sync::Arc;
+
+use stackspy_process::gate;
+use stackspy_report::delivery;
+use stackspy_stacks::guest;
+
+use crate::scope::{Scope, Settings, registry};
+use crate::{AllocReport, hook};
+
+/// The global allocator is not stackspy's, so nothing could be recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "stackspy is not the global allocator. Add this line to the program or test: \
+     #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();"
+)]
+#[non_exhaustive]
+pub struct NotInstalled;
+
+impl NotInstalled {
+    /// Tells the user, once in a process.
+    pub(crate) fn warn(self) {
+        use std::sync::atomic::{AtomicBool, Ordering};
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        if !WARNED.swap(true, Ordering::Relaxed) {
+            delivery::warn(self);
+        }
+    }
+}
+
+/// Owns a scope, and closes it when dropped.
+pub(crate) struct OpenScope(Option<Arc<Scope>>);
+
+impl OpenScope {
+    pub(crate) fn open(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
+        let _paused = gate::pause();
+        let settings = settings();
+        if !hook::is_installed() {
+            return Err(NotInstalled);
+        }
+        guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
+        let scope = Arc::new(Scope::new(settings));
+        registry::open(&scope);
+        Ok(Self(Some(scope)))
+    }
+
+    pub(crate) fn scope(&self) -> &Arc<Scope> {
+        self.0.as_ref().expect("only `drop` takes the scope")
+    }
+
+    /// What has been recorded so far.
+    pub(crate) fn report(&self) -> AllocReport {
+        AllocReport::new(self.scope().snapshot())
+    }
+}
+
+impl Drop for OpenScope {
+    fn drop(&mut self) {
+        let _shut = gate::shut();
+        if let Some(scope) = self.0.take() {
+            registry::close(&scope);
+        }
+    }
+}

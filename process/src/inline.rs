@@ -1,0 +1,108 @@
+//! Cells and atomics for the allocator hook, which most often runs in a debug build.
+//!
+//! There, each method of the standard ones is a chain of calls, and those took a third of the
+//! hook's time. These compile to the same code when optimised, and to a single move when not.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize, Ordering};
+
+/// Like [`std::cell::Cell`].
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Cell<T>(UnsafeCell<T>);
+
+impl<T: Copy> Cell<T> {
+    /// A cell that holds `value`.
+    pub const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    /// The value.
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        // SAFETY: The type is not `Sync`, and lends out no reference to the value.
+        unsafe { *self.0.get() }
+    }
+
+    /// Sets the value.
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: As in `get`.
+        unsafe { *self.0.get() = value }
+    }
+
+    /// Sets the value, and returns the old one.
+    #[inline(always)]
+    pub fn replace(&self, value: T) -> T {
+        let old = self.get();
+        self.set(value);
+        old
+    }
+}
+
+/// Loads and stores of an atomic, with any ordering but `SeqCst`.
+pub trait InlineAtomic {
+    /// What it holds.
+    type Value;
+
+    /// Like `load`.
+    fn load_inline(&self, order: Ordering) -> Self::Value;
+
+    /// Like `store`.
+    fn store_inline(&self, value: Self::Value, order: Ordering);
+}
+
+macro_rules! inline_atomic {
+    ($([$($generic:ident)?] $atomic:ty: $value:ty, $register:literal;)*) => {$(
+        #[cfg(all(debug_assertions, target_arch = "x86_64", target_pointer_width = "64"))]
+        impl<$($generic)?> InlineAtomic for $atomic {
+            type Value = $value;
+
+            #[inline(always)]
+            fn load_inline(&self, _: Ordering) -> $value {
+                let value;
+                // SAFETY: On x86-64, an aligned move is an atomic load that acquires.
+                unsafe {
+                    std::arch::asm!(
+                        concat!("mov ", $register, ", [{1}]"),
+                        lateout(reg) value, in(reg) self, options(nostack, preserves_flags),
+                    );
+                }
+                value
+            }
+
+            #[inline(always)]
+            fn store_inline(&self, value: $value, _: Ordering) {
+                // SAFETY: On x86-64, an aligned move is an atomic store that releases.
+                unsafe {
+                    std::arch::asm!(
+                        concat!("mov [{1}], ", $register),
+                        in(reg) value, in(reg) self, options(nostack, preserves_flags),
+                    );
+                }
+            }
+        }
+
+        #[cfg(not(all(debug_assertions, target_arch = "x86_64", target_pointer_width = "64")))]
+        impl<$($generic)?> InlineAtomic for $atomic {
+            type Value = $value;
+
+            #[inline(always)]
+            fn load_inline(&self, order: Ordering) -> $value {
+                self.load(order)
+            }
+
+            #[inline(always)]
+            fn store_inline(&self, value: $value, order: Ordering) {
+                self.store(value, order);
+            }
+        }
+    )*};
+}
+
+inline_atomic! {
+    [] AtomicU16: u16, "{0:x}";
+    [] AtomicU64: u64, "{0}";
+    [] AtomicUsize: usize, "{0}";
+    [T] AtomicPtr<T>: *mut T, "{0}";
+}

@@ -1,0 +1,122 @@
+//! Keeps stackspy's own allocations out of its reports.
+//!
+//! Its data lies behind a [`lock`] or in an [`Unrecorded`], and can be changed only through those,
+//! which pause the gate. Text goes out through [`write_unrecorded`]. So only work on none of that
+//! data needs [`unrecorded`] itself.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::gate::{self, Held};
+
+/// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
+///
+/// A block that a live heap already knows is still struck from it when `work` frees it.
+pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
+    let _paused = gate::pause();
+    work()
+}
+
+/// Writes the text that `render` makes. Only what the formatter itself allocates is recorded.
+pub fn write_unrecorded(
+    f: &mut fmt::Formatter<'_>,
+    render: impl FnOnce() -> String,
+) -> fmt::Result {
+    f.write_str(&Unrecorded::new(render))
+}
+
+/// A value of ours in the user's hands. Making, changing, cloning and dropping it are unrecorded.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Unrecorded<T>(ManuallyDrop<T>);
+
+impl<T> Unrecorded<T> {
+    /// The value that `make` returns.
+    pub fn new(make: impl FnOnce() -> T) -> Self {
+        unrecorded(make).into()
+    }
+
+    /// Derives something from the value.
+    pub fn with<'a, R>(&'a self, derive: impl FnOnce(&'a T) -> R) -> R {
+        unrecorded(|| derive(&self.0))
+    }
+
+    /// Changes the value.
+    pub fn update<'a, R>(&'a mut self, change: impl FnOnce(&'a mut T) -> R) -> R {
+        unrecorded(|| change(&mut self.0))
+    }
+
+    /// Uses the value up.
+    pub fn consume<R>(self, consume: impl FnOnce(T) -> R) -> R {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: `this` is never used again, nor dropped.
+        unrecorded(|| consume(unsafe { ManuallyDrop::take(&mut this.0) }))
+    }
+}
+
+/// For a value that was made unrecorded.
+impl<T> From<T> for Unrecorded<T> {
+    fn from(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T: Default> Default for Unrecorded<T> {
+    fn default() -> Self {
+        Self::new(T::default)
+    }
+}
+
+impl<T: Clone> Clone for Unrecorded<T> {
+    fn clone(&self) -> Self {
+        self.with(T::clone).into()
+    }
+}
+
+impl<T> Drop for Unrecorded<T> {
+    fn drop(&mut self) {
+        // SAFETY: Nothing uses the value after this.
+        unrecorded(|| unsafe { ManuallyDrop::drop(&mut self.0) });
+    }
+}
+
+impl<T> Deref for Unrecorded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Unrecorded<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+/// A held lock, under which nothing is recorded. The user's code must not run under it.
+pub struct Locked<'a, T> {
+    guard: MutexGuard<'a, T>,
+    _paused: Held,
+}
+
+/// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
+pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
+    let _paused = gate::pause();
+    Locked { guard: mutex.lock().unwrap_or_else(PoisonError::into_inner), _paused }
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}

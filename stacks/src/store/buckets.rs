@@ -1,0 +1,91 @@
+//! Numbers the things that an instrument keeps sums for. Runs in the allocator hook.
+
+use std::hash::{BuildHasher, Hash};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::{StackId, StackStore, Stacks};
+use crate::RawFrame;
+
+/// An index into [`Buckets::all`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BucketId(pub u32);
+
+/// A stack, and whatever else an instrument tells its events apart by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bucket<K> {
+    /// The stack.
+    pub stack: StackId,
+    /// The rest, such as the thread's name.
+    pub key: K,
+    /// Keeps apart the waiting stacks of threads, each of which has its own safe points.
+    waiter: u32,
+}
+
+/// A [`StackStore`] with the buckets of its stacks, numbered from 0.
+pub struct Buckets<K> {
+    store: StackStore,
+    all: Vec<Bucket<K>>,
+    index: HashTable<BucketId>,
+    hasher: DefaultHashBuilder,
+}
+
+impl<K> Default for Buckets<K> {
+    fn default() -> Self {
+        let (store, all, index, hasher) = Default::default();
+        Self { store, all, index, hasher }
+    }
+}
+
+impl<K: Clone + Eq + Hash> Buckets<K> {
+    /// The bucket of a stack, given innermost first.
+    pub fn intern(&mut self, frames: &[RawFrame], key: K) -> BucketId {
+        let stack = self.store.intern(frames);
+        self.id_of(Bucket { stack, key, waiter: 0 })
+    }
+
+    /// The bucket of a stack that waits for a deferred runtime. It is `waiter`'s alone.
+    pub fn intern_waiting(&mut self, frames: &[RawFrame], key: K, waiter: u32) -> BucketId {
+        let stack = self.store.intern_waiting(frames);
+        self.id_of(Bucket { stack, key, waiter })
+    }
+
+    /// The bucket for what waited in another, now that the runtime has supplied its frames.
+    pub fn complete(&mut self, waiting: BucketId, supplied: &[RawFrame]) -> BucketId {
+        let Bucket { stack, key, .. } = self.get(waiting).clone();
+        let stack = self.store.complete(stack, supplied);
+        self.id_of(Bucket { stack, key, waiter: 0 })
+    }
+
+    /// The bucket for the stacks that there is no room for.
+    pub fn overflow(&mut self, key: K) -> BucketId {
+        self.id_of(Bucket { stack: StackId::OVERFLOW, key, waiter: 0 })
+    }
+
+    /// The bucket with this id.
+    pub fn get(&self, id: BucketId) -> &Bucket<K> {
+        &self.all[id.0 as usize]
+    }
+
+    /// The buckets so far, by id.
+    pub fn all(&self) -> &[Bucket<K>] {
+        &self.all
+    }
+
+    /// The frames of their stacks.
+    pub fn stacks(&self) -> &Stacks {
+        self.store.stacks()
+    }
+
+    fn id_of(&mut self, bucket: Bucket<K>) -> BucketId {
+        let Self { all, index, hasher, .. } = self;
+        let is_same = |id: &BucketId| all[id.0 as usize] == bucket;
+        let rehash = |id: &BucketId| hasher.hash_one(&all[id.0 as usize]);
+        let entry = index.entry(hasher.hash_one(&bucket), is_same, rehash);
+        let id = *entry.or_insert(BucketId(all.len() as u32)).get();
+        if id.0 as usize == all.len() {
+            all.push(bucket);
+        }
+        id
+    }
+}

@@ -1,0 +1,181 @@
+//! Stores each distinct stack once, under a [`StackId`]. Runs in the allocator hook.
+//!
+//! The stacks form a radix tree, rooted at their outermost frames. All of it is one array, in
+//! which a frame's caller is the word before it. Where a stack parts from the known ones, a link
+//! word names the caller instead. So a stack costs eight bytes for each frame that it does not
+//! share, and its id is the index of its innermost frame.
+
+mod buckets;
+mod waiting;
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+pub use self::buckets::{Bucket, BucketId, Buckets};
+pub use self::waiting::{NEVER_SUPPLIED, Waiting};
+use crate::{Mark, RawFrame};
+
+/// Further stacks are all [`StackId::OVERFLOW`].
+const MOST_STACKS: usize = 1 << 18;
+const MOST_WORDS: usize = 1 << 25;
+
+/// A stack in one [`StackStore`], with its native, pushed and supplied frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackId(u32);
+
+impl StackId {
+    const EMPTY: Self = Self(0);
+    /// Stands for all stacks beyond the limit.
+    pub const OVERFLOW: Self = Self(1);
+}
+
+/// The frames of a store, without the means to add any.
+#[derive(Clone, Debug)]
+pub struct Stacks(Vec<RawFrame>);
+
+impl Default for Stacks {
+    fn default() -> Self {
+        // The first word only takes up the index of the empty stack.
+        Self(vec![RawFrame::mark(Mark::Gap), RawFrame::mark(Mark::Overflow)])
+    }
+}
+
+impl Stacks {
+    /// The frames, innermost first. A deferred runtime's come before all others, and end in a mark.
+    pub(crate) fn frames(&self, stack: StackId) -> impl Iterator<Item = RawFrame> {
+        let is_frame = |stack: &StackId| *stack != StackId::EMPTY;
+        let caller = move |&stack: &StackId| Some(self.caller(stack)).filter(is_frame);
+        std::iter::successors(Some(stack).filter(is_frame), caller)
+            .map(|stack| self.innermost(stack))
+    }
+
+    #[inline]
+    fn innermost(&self, stack: StackId) -> RawFrame {
+        self.0[stack.0 as usize]
+    }
+
+    #[inline]
+    fn caller(&self, stack: StackId) -> StackId {
+        let before = stack.0 - 1;
+        StackId(self.0[before as usize].as_link().unwrap_or(before))
+    }
+}
+
+/// The distinct stacks of one scope or sampler.
+#[derive(Default)]
+pub struct StackStore {
+    stacks: Stacks,
+    /// The frames that follow a link, by their caller and themselves.
+    branches: HashTable<StackId>,
+    hasher: DefaultHashBuilder,
+    /// A bit for each word: whether it ends a stack that has been counted against the limit.
+    ends: Vec<u64>,
+    count: usize,
+    /// The frames that were last looked up, outermost first. The next stack has most of them too.
+    last_path: Vec<StackId>,
+}
+
+impl StackStore {
+    /// The id of a stack, given innermost first.
+    pub fn intern(&mut self, frames: &[RawFrame]) -> StackId {
+        self.intern_inside(StackId::EMPTY, frames.iter().rev().copied())
+    }
+
+    /// The id of a stack to which a deferred runtime is yet to add its frames.
+    pub fn intern_waiting(&mut self, frames: &[RawFrame]) -> StackId {
+        let mark = RawFrame::mark(Mark::GuestWaiting);
+        self.intern_inside(StackId::EMPTY, frames.iter().rev().copied().chain([mark]))
+    }
+
+    /// The id of a waiting stack together with what the runtime supplied: a mark, and then its
+    /// frames, innermost first.
+    pub fn complete(&mut self, waiting: StackId, supplied: &[RawFrame]) -> StackId {
+        let is_waiting = self.stacks.innermost(waiting) == RawFrame::mark(Mark::GuestWaiting);
+        match supplied.split_first() {
+            Some((&mark, guest)) if is_waiting => {
+                let frames = [mark].into_iter().chain(guest.iter().rev().copied());
+                self.intern_inside(self.stacks.caller(waiting), frames)
+            }
+            _ => waiting,
+        }
+    }
+
+    /// The frames of all stacks so far.
+    pub fn stacks(&self) -> &Stacks {
+        &self.stacks
+    }
+
+    /// `frames` come outermost first.
+    fn intern_inside(&mut self, outer: StackId, frames: impl Iterator<Item = RawFrame>) -> StackId {
+        let is_full = self.count >= MOST_STACKS || self.stacks.0.len() >= MOST_WORDS;
+        let mut stack = outer;
+        for (depth, frame) in frames.enumerate() {
+            let is_next = |&&last: &&StackId| {
+                self.stacks.innermost(last) == frame && self.stacks.caller(last) == stack
+            };
+            if let Some(&known) = self.last_path.get(depth).filter(is_next) {
+                stack = known;
+                continue;
+            }
+            stack = match self.callee(stack, frame) {
+                Some(known) => known,
+                None if is_full => return StackId::OVERFLOW,
+                None => self.add_callee(stack, frame),
+            };
+            self.last_path.truncate(depth);
+            self.last_path.push(stack);
+        }
+        let (word, bit) = (stack.0 as usize / 64, 1 << (stack.0 % 64));
+        if self.ends.len() <= word {
+            self.ends.resize(word + 1, 0);
+        }
+        if self.ends[word] & bit == 0 {
+            if is_full {
+                return StackId::OVERFLOW;
+            }
+            self.ends[word] |= bit;
+            self.count += 1;
+        }
+        stack
+    }
+
+    #[inline]
+    fn callee(&self, caller: StackId, frame: RawFrame) -> Option<StackId> {
+        let (stacks, next) = (&self.stacks, caller.0 + 1);
+        match stacks.0.get(next as usize) {
+            Some(&following) if following == frame => Some(StackId(next)),
+            // The last word has no callees, since the first would have followed it.
+            None => None,
+            Some(_) => {
+                let is_same = |&known: &StackId| {
+                    stacks.innermost(known) == frame && stacks.caller(known) == caller
+                };
+                self.branches.find(self.hasher.hash_one((caller, frame)), is_same).copied()
+            }
+        }
+    }
+
+    fn add_callee(&mut self, caller: StackId, frame: RawFrame) -> StackId {
+        let Self { stacks, branches, hasher, .. } = self;
+        let words = &mut stacks.0;
+        if words.capacity() - words.len() < 2 {
+            // Doubling would leave up to half of a large array unused.
+            words.reserve_exact((words.len() / 4).max(128));
+        }
+        let follows_caller = caller.0 as usize + 1 == words.len();
+        if !follows_caller {
+            words.push(RawFrame::link(caller.0));
+        }
+        let callee = StackId(words.len() as u32);
+        words.push(frame);
+        if !follows_caller {
+            let hash = |&id: &StackId| hasher.hash_one((stacks.caller(id), stacks.innermost(id)));
+            branches.insert_unique(hash(&callee), callee, hash);
+        }
+        callee
+    }
+}
+
+#[cfg(test)]
+mod tests;

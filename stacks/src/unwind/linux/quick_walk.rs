@@ -1,0 +1,148 @@
+//! Walks ordinary frames by their [quick rules](QuickRule), and notes the slots that it read.
+//! Runs in the allocator hook.
+//!
+//! The loops here and in the callers index slices and call nothing, because in a debug build
+//! each iterator or closure would cost more than a whole step.
+
+use std::mem::offset_of;
+
+use hashbrown::HashMap;
+use stackspy_process::os::KeepErrno;
+
+use super::quick_rules::{CountedFrames, QuickRule};
+use super::rules::{Code, Rules};
+use super::walk::{KnownStack, Registers};
+use super::{cpu, modules};
+use crate::RawFrame;
+use crate::unwind::walked::Walked;
+
+/// A frame that a walk has reached.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Step {
+    /// Where the return address into the frame lies, and that word.
+    pub(super) slot: usize,
+    pub(super) word: usize,
+    pub(super) sp: usize,
+    pub(super) rule: QuickRule,
+}
+
+/// Why a quick walk gave up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    /// It met a frame without a quick rule, or would have left the stack.
+    Unusual,
+    /// Its buffer is too small.
+    Full,
+}
+
+/// Where a walk starts: registers that lie in the frame which they describe.
+#[derive(Clone, Copy)]
+pub(super) struct Start<'a> {
+    pub(super) registers: &'a Registers,
+    /// The address of the registers.
+    pub(super) base: usize,
+    /// From `base` on.
+    pub(super) stack: KnownStack,
+}
+
+impl Start<'_> {
+    #[inline(always)]
+    pub(super) fn first_step(&self, rules: &mut RuleFinder) -> Step {
+        let Registers { pc, sp, .. } = *self.registers;
+        // As a return address, it lies just after the code that it stands for.
+        let rule = rules.quick(pc + 1, sp);
+        Step { slot: self.base + offset_of!(Registers, pc), word: pc, sp, rule }
+    }
+
+    /// The stack pointer of the caller of `last`, which is the last of `count` steps.
+    #[inline(always)]
+    pub(super) fn caller_sp(&self, steps: &[Step], count: usize, last: &Step) -> Option<usize> {
+        if !last.rule.is_from_fp() {
+            return Some(last.sp + last.rule.size());
+        }
+        match self.stack.read_word(self.fp_slot(steps, count - 1)) {
+            // Every step moves outward, so the walk ends.
+            Some(fp) if fp >= last.sp => fp.checked_add(last.rule.size()),
+            _ => None,
+        }
+    }
+
+    /// The slot that holds the frame pointer of step `at`, whose `sp` must be known.
+    #[inline(always)]
+    pub(super) fn fp_slot(&self, steps: &[Step], mut at: usize) -> usize {
+        while at > 0 {
+            let below = steps[at - 1].rule.saved_fp_below();
+            if below != 0 {
+                return steps[at].sp - below;
+            }
+            at -= 1;
+        }
+        self.base + offset_of!(Registers, fp)
+    }
+}
+
+/// Adds the frame that a return address leads into. Says whether there was room.
+#[inline]
+pub(super) fn push_frame(walked: &mut Walked, word: usize, sp: usize) -> bool {
+    match cpu::code_address(word) {
+        0 => true,
+        return_address => walked.push(modules::frame(return_address - 1), sp),
+    }
+}
+
+/// One thread's access to the rules.
+pub(super) struct RuleFinder {
+    shared: CountedFrames,
+    own: Rules,
+    is_counted: HashMap<RawFrame, bool>,
+    /// Below this stack pointer, there is too little room to read unwind tables.
+    pub(super) lowest_sp: usize,
+}
+
+impl RuleFinder {
+    pub(super) fn new(shared: CountedFrames) -> Self {
+        Self { shared, own: Rules::growing(), is_counted: HashMap::new(), lowest_sp: 0 }
+    }
+
+    pub(super) fn count_as(&mut self, counted: &CountedFrames) {
+        if self.shared != *counted {
+            self.shared = counted.clone();
+            self.is_counted.clear();
+        }
+    }
+
+    /// `own_sp` is that of the capture.
+    #[inline(always)]
+    pub(super) fn quick(&mut self, word: usize, own_sp: usize) -> QuickRule {
+        match self.shared.0.get(cpu::code_address(word)) {
+            Some(rule) => rule,
+            None => self.learn(cpu::code_address(word), own_sp),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn learn(&mut self, return_address: usize, own_sp: usize) -> QuickRule {
+        if let Some(rule) = self.shared.0.search(return_address) {
+            return rule;
+        }
+        if own_sp < self.lowest_sp {
+            return QuickRule::UNUSUAL;
+        }
+        let _errno = KeepErrno::now();
+        let code = self.code_at(return_address - 1);
+        let rule = QuickRule::new(code, self.is_counted(code.frame));
+        if code.is_permanent {
+            self.shared.0.insert(return_address, rule);
+        }
+        rule
+    }
+
+    pub(super) fn code_at(&mut self, address: usize) -> Code {
+        self.own.code_at(address)
+    }
+
+    pub(super) fn is_counted(&mut self, frame: RawFrame) -> bool {
+        *self.is_counted.entry(frame).or_insert_with(|| self.shared.0.proves_counted(frame))
+    }
+}
