@@ -1,11 +1,8 @@
 //! The process-wide run that `STACKSPY` asks for: it starts before `main` and reports at exit.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use stackspy_alloc_spy::ProcessAllocations;
+use stackspy_alloc_spy::__private::{finish_process_run, start_process_run};
 use stackspy_probe::{CpuTracer, Engine};
-use stackspy_process::gate::{self, Gate};
-use stackspy_process::{ProcessLock, os};
+use stackspy_process::{ProcessLock, lifecycle, os};
 use stackspy_report::internals::FilterInternals;
 use stackspy_report::model::Recording;
 use stackspy_report::settings::environment::Mode;
@@ -13,59 +10,48 @@ use stackspy_report::settings::startup::environment;
 use stackspy_report::{Format, Tag, delivery};
 use stackspy_sampler::{Clock, CpuSampler, sample_process};
 
-struct Run {
-    allocations: Option<ProcessAllocations>,
-    samplers: Vec<CpuSampler>,
-}
-
-/// Empty in a forked child, which therefore never reports what is its parent's.
-static RUN: ProcessLock<Option<Run>> = ProcessLock::new();
+/// The samplers. `None` in a forked child, which therefore never reports what is its parent's.
+static RUN: ProcessLock<Option<Vec<CpuSampler>>> = ProcessLock::new();
 
 stackspy_process::before_main!(start);
 
 extern "C" fn start() {
-    if os::has_our_variables() {
-        guarded(|| {
-            let environment = environment();
-            if !environment.modes.is_empty() && environment.scopes.is_none() {
-                let clocks = [(Mode::Cpu, Clock::Cpu), (Mode::Wall, Clock::Wall)];
-                let clocks = clocks.into_iter().filter(|&(mode, _)| environment.has(mode));
-                let sampler = |(_, clock)| sample_process(clock);
-                let run = Run {
-                    allocations: ProcessAllocations::start(),
-                    samplers: clocks.map(sampler).collect(),
-                };
-                if environment.has(Mode::Trace) {
-                    start_tracer();
-                }
-                if environment.has(Mode::Compile) {
-                    // Its log counts time from here.
-                    Engine::global();
-                }
-                *RUN.lock() = Some(run);
-                os::at_exit(finish);
-            }
-        });
-    }
+    // First, so that at exit it comes after `finish`.
+    start_process_run();
+    lifecycle::at_start(|| {
+        let environment = environment();
+        if environment.modes.is_empty() || environment.scopes.is_some() {
+            return;
+        }
+        let clocks = [(Mode::Cpu, Clock::Cpu), (Mode::Wall, Clock::Wall)];
+        let clocks = clocks.into_iter().filter(|&(mode, _)| environment.has(mode));
+        let samplers = clocks.map(|(_, clock)| sample_process(clock)).collect();
+        if environment.has(Mode::Trace) {
+            start_tracer();
+        }
+        if environment.has(Mode::Compile) {
+            // Its log counts time from here.
+            Engine::global();
+        }
+        *RUN.lock() = Some(samplers);
+        os::at_exit(finish);
+    });
 }
 
 extern "C" fn finish() {
-    // A signal handler that calls `exit` may have interrupted the hook while it held a lock.
-    if gate::current() != Gate::Busy {
-        guarded(|| {
-            let Some(run) = RUN.lock().take() else { return };
-            // First, so that no sampler sees the reports being made.
-            run.samplers.iter().for_each(|sampler| sampler.set_collecting(false));
-            run.allocations.into_iter().for_each(ProcessAllocations::finish);
-            drop(run.samplers);
-            if environment().has(Mode::Trace) {
-                delivery::deliver(Recording::of(&CpuTracer::find(Engine::global()).profile()));
-            }
-            if environment().has(Mode::Compile) {
-                deliver_compilation_log();
-            }
-        });
-    }
+    lifecycle::at_exit(|| {
+        let Some(samplers) = RUN.lock().take() else { return };
+        // First, so that no sampler sees the reports being made.
+        samplers.iter().for_each(|sampler| sampler.set_collecting(false));
+        finish_process_run();
+        drop(samplers);
+        if environment().has(Mode::Trace) {
+            delivery::deliver(Recording::of(&CpuTracer::find(Engine::global()).profile()));
+        }
+        if environment().has(Mode::Compile) {
+            deliver_compilation_log();
+        }
+    });
 }
 
 fn start_tracer() {
@@ -91,10 +77,4 @@ fn deliver_compilation_log() {
     ) {
         delivery::print(&log);
     }
-}
-
-/// A panic here would abort the program and change its exit status.
-fn guarded(work: impl FnOnce()) {
-    let _paused = gate::pause();
-    let _ = catch_unwind(AssertUnwindSafe(work));
 }

@@ -85,7 +85,9 @@ fn pprof_reads_the_example_servers_endpoints_with_our_totals() {
     }
     // `cargo run` becomes the example, so this is its process.
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--example=pprof_server", "0"]).stdout(Stdio::piped());
+    cargo
+        .args(["run", "--quiet", "--package=stackspy", "--example=pprof_server", "0"])
+        .stdout(Stdio::piped());
     let mut server = Killed(cargo.spawn().unwrap());
     let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
     let mut last_word = || lines.next().unwrap().unwrap().rsplit(' ').next().unwrap().to_owned();
@@ -100,7 +102,7 @@ fn pprof_reads_the_example_servers_endpoints_with_our_totals() {
 #[test]
 fn genhtml_accepts_our_coverage() {
     let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new());
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/language/default.mini");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/language/default.mini");
     let tracer = CpuTracer::find(&engine);
     tracer.set_filter(SourceFilter::new().tag(Tag::ROOT).tag(Tag::STATEMENT)).unwrap();
     tracer.set_collecting(true);

@@ -1,6 +1,31 @@
-//! The allocator of stackspy, its scopes, budgets and live heap.
+//! Exact call stacks for every allocation, and budgets that pin them in tests.
 //!
-//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+//! This is the allocation half of `stackspy`, with a third of its dependencies and no procedural
+//! macro. The two have the same names, so take it under that name, as the examples here do:
+//!
+//! ```toml
+//! [dev-dependencies]
+//! stackspy = { package = "stackspy-alloc-spy", version = "0.1" }
+//! ```
+//!
+//! ```
+//! #[global_allocator]
+//! static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+//!
+//! fn main() {
+//!     let words = stackspy::Budget::new().max_allocations(1).check(|| Vec::from(["a", "b"]));
+//!     let (line, report) = stackspy::measure(|| words.join(" "));
+//!     println!("{line}: {} bytes\n{report}", report.bytes());
+//! }
+//! ```
+//!
+//! `STACKSPY=alloc` or `live` reports on the whole program. Text and folded stacks need no feature.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `baselines` | [`Budget::baseline`] |
+//! | `json`, `pprof`, `html`, `svg` | files of that format |
+//! | `compressed-debug-info` | files and lines from debug info that the linker has compressed |
 
 mod budget;
 mod hook;
@@ -14,11 +39,23 @@ mod spy;
 pub use budget::{Budget, BudgetError};
 pub use hook::allocator::Allocator;
 pub use report::{AllocReport, diff};
-#[doc(hidden)]
-pub use spy::ProcessAllocations;
 pub use spy::builder::AllocSpyBuilder;
 pub use spy::handle::{Entered, ScopeHandle, measure_future};
 pub use spy::open_scope::NotInstalled;
-#[doc(hidden)]
-pub use spy::totals::AllocationTotals;
 pub use spy::{AllocSpy, measure};
+#[doc(inline)]
+pub use stackspy_process::unrecorded;
+#[doc(inline)]
+pub use stackspy_report::{
+    Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
+    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
+};
+#[doc(inline)]
+pub use stackspy_stacks::release_symbols;
+
+/// For the crate `stackspy`, and no part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::spy::process_run::{finish_process_run, start_process_run};
+    pub use crate::spy::totals::AllocationTotals;
+}

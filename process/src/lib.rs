@@ -6,6 +6,7 @@
 mod fork;
 pub mod gate;
 pub mod inline;
+pub mod lifecycle;
 mod names;
 pub mod os;
 #[cfg(target_os = "linux")]

@@ -7,9 +7,7 @@ use stackspy_process::{Unrecorded, unrecorded, write_unrecorded};
 
 use crate::model::Recording;
 use crate::views::{context, rows};
-use crate::{
-    Context, Coverage, FileError, Format, Metric, ProfileRow, Site, Values, formats, text,
-};
+use crate::{Context, Coverage, FileError, Metric, ProfileRow, Site, Values, formats, text};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
 ///
@@ -93,11 +91,12 @@ impl Profile {
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.
+    #[cfg(feature = "pprof")]
     pub fn to_pprof(&self) -> Vec<u8> {
         self.recording.with(|recording| {
             let mut bytes = Vec::new();
             // Writing to a `Vec` cannot fail.
-            let _ = Format::Pprof.write(recording, &mut bytes);
+            let _ = crate::Format::Pprof.write(recording, &mut bytes);
             bytes
         })
     }

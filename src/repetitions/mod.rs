@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use stackspy_alloc_spy::AllocationTotals;
+use stackspy_alloc_spy::__private::AllocationTotals;
 use stackspy_probe::{Activity, Compilations, Engine};
 use stackspy_process::{Unrecorded, os, unrecorded, write_unrecorded};
 use stackspy_report::FileError;

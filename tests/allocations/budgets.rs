@@ -123,7 +123,7 @@ fn a_baseline_is_made_on_request_and_then_enforced() {
     assert_has(&missing.stderr, "To make it, run the test with STACKSPY_UPDATE=1");
 
     run("", "1").succeeded();
-    let file = project.path().join("tests/programs/baselines/parse.debug.toml");
+    let file = project.path().join("programs/baselines/parse.debug.toml");
     let text = std::fs::read_to_string(&file).unwrap();
     assert_has(&text, "\"budget::parse\".\"collect\" = { allocations = 1, bytes = 480 }\n");
 

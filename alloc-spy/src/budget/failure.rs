@@ -142,6 +142,7 @@ pub(super) fn over_budget(
     first_line + &page.finish()
 }
 
+#[cfg(feature = "baselines")]
 pub(super) fn over_baseline(
     title: &str,
     broken: &[Excess],

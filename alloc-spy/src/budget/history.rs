@@ -3,10 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use stackspy_process::ProcessLock;
-use stackspy_report::Metric;
+use stackspy_report::text::escape;
+use stackspy_report::{Metric, SiteCounts, SiteKey, Tally, write_whole};
 
 use super::record::Record;
 use crate::AllocReport;
@@ -30,13 +32,13 @@ impl History {
             *ROUNDS.lock().entry(check).and_modify(|n| *n = n.saturating_add(1)).or_default();
         let program = (round < MOST_ROUNDS).then(std::env::current_exe).and_then(Result::ok);
         Self(program.map(|program| {
-            let file = format!("{}-{check:016x}-{round}.toml", stackspy_process::program_name());
+            let file = format!("{}-{check:016x}-{round}.tsv", stackspy_process::program_name());
             program.with_file_name("stackspy-history").join(file)
         }))
     }
 
     pub(super) fn read(&self) -> Option<Record> {
-        Record::read(self.0.as_ref()?).ok()
+        parse(&std::fs::read_to_string(self.0.as_ref()?).ok()?)
     }
 
     /// Names the sites and rewrites the file, but only if the totals have changed.
@@ -45,7 +47,32 @@ impl History {
         if let Some(path) = &self.0
             && self.read().is_none_or(|old| [old.allocations, old.bytes] != totals)
         {
-            let _ = Record::of(report).write(path);
+            let _ = path.parent().map(std::fs::create_dir_all);
+            let _ = write_whole(path, |out| write(&Record::of(report), out));
         }
     }
+}
+
+/// The totals, and then a line for each site. It is no TOML, which would take seven more crates.
+fn write(record: &Record, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}\t{}", record.allocations, record.bytes)?;
+    for (SiteKey { function, call }, SiteCounts { allocations, bytes, .. }) in &record.tally.0 {
+        writeln!(out, "{allocations}\t{bytes}\t{}\t{}", escape(function), escape(call))?;
+    }
+    Ok(())
+}
+
+fn parse(text: &str) -> Option<Record> {
+    let mut lines = text.lines();
+    let (allocations, bytes) = lines.next()?.split_once('\t')?;
+    let site = |line: &str| {
+        let [allocations, bytes, function, call] = line.split('\t').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (allocations, bytes) = (allocations.parse().ok()?, bytes.parse().ok()?);
+        let key = SiteKey { function: function.to_owned(), call: call.to_owned() };
+        Some((key, SiteCounts { allocations, bytes, contexts: Vec::new() }))
+    };
+    let tally = Tally(lines.map(site).collect::<Option<_>>()?);
+    Some(Record { allocations: allocations.parse().ok()?, bytes: bytes.parse().ok()?, tally })
 }

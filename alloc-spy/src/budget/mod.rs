@@ -1,9 +1,21 @@
 //! Allocation limits for tests.
 
+#[cfg(feature = "baselines")]
 mod baseline;
+#[cfg(feature = "baselines")]
+mod baseline_file;
 mod failure;
 mod history;
 mod record;
+
+#[cfg(not(feature = "baselines"))]
+mod baseline {
+    use super::{AllocReport, Location};
+
+    pub(super) fn check(name: &str, _: f64, _: &AllocReport, _: &Location) -> Result<(), String> {
+        Err(format!("the baseline {name:?} needs stackspy's `baselines` feature"))
+    }
+}
 
 use std::fmt;
 use std::panic::Location;
@@ -105,6 +117,8 @@ impl Budget {
 
     /// Allows no more allocations and bytes than the file `baselines/NAME.debug.toml` (or
     /// `.release.toml`) beside the test's source. `STACKSPY_UPDATE=1` writes that file.
+    ///
+    /// In `stackspy-alloc-spy`, the check fails without the feature `baselines`.
     pub fn baseline(mut self, name: &str) -> Self {
         self.plan.update(|plan| plan.baseline = Some(name.to_owned()));
         self
@@ -177,11 +191,11 @@ impl Plan {
         if !broken.is_empty() {
             return Err(failure::over_budget(&self.name, &broken, report, history.read()));
         }
-        match &self.baseline {
-            Some(name) => baseline::check(name, self.tolerance_percent, report, caller),
-            None => Ok(()),
+        if let Some(name) = &self.baseline {
+            baseline::check(name, self.tolerance_percent, report, caller)?;
         }
-        .inspect(|()| history.update(report))
+        history.update(report);
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod handle;
 pub(crate) mod open_scope;
+pub(crate) mod process_run;
 pub(crate) mod totals;
 
 use std::fmt;
@@ -155,25 +156,5 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
     match AllocSpy::around(|| Settings::exact("measure").with_environment(), work) {
         Ok(measured) => measured,
         Err(error) => panic!("{error}"),
-    }
-}
-
-/// The scope over all threads that `STACKSPY` asks for.
-pub struct ProcessAllocations(OpenScope);
-
-impl ProcessAllocations {
-    /// Starts it, if the environment says so. Call this unrecorded.
-    pub fn start() -> Option<Self> {
-        let name = stackspy_process::program_name();
-        let settings = Settings { name, extent: Extent::Process, ..Settings::default() };
-        let settings = settings.if_switched_on()?;
-        OpenScope::open(|| settings).map_err(NotInstalled::warn).ok().map(Self)
-    }
-
-    /// Ends it and delivers its report.
-    pub fn finish(self) {
-        let report = self.0.report();
-        drop(self);
-        delivery::deliver(Recording::of(report.profile()));
     }
 }

@@ -1,5 +1,6 @@
 //! Opens a scope, if stackspy is the global allocator, and closes it again.
 
+use std::fmt;
 use std::sync::Arc;
 
 use stackspy_process::gate;
@@ -10,13 +11,20 @@ use crate::scope::{Scope, Settings, registry};
 use crate::{AllocReport, hook};
 
 /// The global allocator is not stackspy's, so nothing could be recorded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "stackspy is not the global allocator. Add this line to the program or test: \
-     #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();"
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NotInstalled;
+
+impl fmt::Display for NotInstalled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "stackspy is not the global allocator. Add this line to the program or test: \
+             #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();",
+        )
+    }
+}
+
+impl std::error::Error for NotInstalled {}
 
 impl NotInstalled {
     /// Tells the user, once in a process.

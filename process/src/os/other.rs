@@ -13,6 +13,11 @@ pub fn has_our_variables() -> bool {
     std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"STACKSPY"))
 }
 
+/// The width of the terminal, if stderr is one.
+pub fn stderr_columns() -> Option<usize> {
+    terminal_size::terminal_size_of(std::io::stderr()).map(|(width, _)| width.0.into())
+}
+
 /// Not known here.
 pub fn thread_cpu_time() -> Option<std::time::Duration> {
     None

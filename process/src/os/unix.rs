@@ -66,6 +66,14 @@ pub fn write_stderr(mut bytes: &[u8]) {
     }
 }
 
+/// The width of the terminal, if stderr is one.
+pub fn stderr_columns() -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: This request fills a `winsize`, or fails and leaves it alone.
+    unsafe { libc::ioctl(2, libc::TIOCGWINSZ, &mut size) };
+    Some(usize::from(size.ws_col)).filter(|&columns| columns > 0)
+}
+
 /// The CPU time of this thread.
 pub fn thread_cpu_time() -> Option<Duration> {
     let mut time = MaybeUninit::<libc::timespec>::uninit();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::json::Numbering;
+use super::numbering::Numbering;
 use super::read::DEEPEST_STACK;
 use crate::internals::EntryInternals;
 use crate::model::{Facts, FrameId, Kind, Recording, Sample, path};

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::json_settings::Settings;
+use super::numbering::Numbering;
 use super::read::DEEPEST_STACK;
+use super::time::{nanoseconds, unix_nanoseconds};
 use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::{Build, Extent, Facts, FrameId, Kind, Recording, Sample, Sampling, Ticker};
 use crate::{
@@ -96,30 +97,6 @@ struct Stack {
     #[serde(skip_serializing_if = "Option::is_none")]
     thread: Option<usize>,
     values: Vec<u64>,
-}
-
-/// Numbers distinct values in the order in which they are first seen.
-pub(super) struct Numbering<T>(pub(super) Vec<T>, HashMap<T, usize>);
-
-impl<T: Clone + Eq + std::hash::Hash> Numbering<T> {
-    pub(super) fn new() -> Self {
-        Self(Vec::new(), HashMap::new())
-    }
-
-    pub(super) fn index(&mut self, value: T) -> usize {
-        *self.1.entry(value).or_insert_with_key(|value| {
-            self.0.push(value.clone());
-            self.0.len() - 1
-        })
-    }
-}
-
-pub(super) fn nanoseconds(time: Duration) -> u64 {
-    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
-}
-
-pub(super) fn unix_nanoseconds(facts: &Facts) -> Option<u64> {
-    facts.started?.duration_since(SystemTime::UNIX_EPOCH).ok().map(nanoseconds)
 }
 
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {

@@ -1,14 +1,24 @@
 //! Picks a format by a file's extension, and writes files whole or not at all.
 
 mod folded;
+#[cfg(feature = "html")]
 mod html;
+#[cfg(feature = "json")]
 mod json;
+#[cfg(feature = "json")]
 mod json_settings;
+mod numbering;
+#[cfg(feature = "pprof")]
 mod pprof;
+#[cfg(feature = "pprof")]
+mod protobuf;
 mod read;
+#[cfg(feature = "svg")]
 mod svg;
-#[cfg(test)]
+#[cfg(all(test, feature = "html", feature = "pprof"))]
 mod tests;
+#[cfg(any(feature = "json", feature = "pprof"))]
+mod time;
 mod whole;
 
 use std::fmt;
@@ -86,13 +96,34 @@ impl Format {
             Self::Text => out.write_all(text::render(recording, false).as_bytes()),
             Self::Folded => folded::write(recording, out),
             Self::Lcov => out.write_all(Coverage::of(recording).to_lcov().as_bytes()),
+            #[cfg(feature = "json")]
             Self::Json => json::write(recording, out),
+            #[cfg(not(feature = "json"))]
+            Self::Json => Err(needs_feature("JSON", "json")),
+            #[cfg(feature = "pprof")]
             Self::Pprof => pprof::write(recording, out),
+            #[cfg(not(feature = "pprof"))]
+            Self::Pprof => Err(needs_feature("pprof", "pprof")),
+            #[cfg(feature = "html")]
             Self::Html => html::write(recording, out),
+            #[cfg(not(feature = "html"))]
+            Self::Html => Err(needs_feature("HTML", "html")),
+            #[cfg(feature = "svg")]
             Self::Svg => svg::write(recording, out),
+            #[cfg(not(feature = "svg"))]
+            Self::Svg => Err(needs_feature("SVG", "svg")),
             Self::Csv => Err(io::ErrorKind::InvalidInput.into()),
         }
     }
+}
+
+#[cfg(not(all(feature = "html", feature = "pprof", feature = "svg")))]
+fn needs_feature(format: &str, feature: &str) -> io::Error {
+    let mut cause = format!("{format} needs stackspy's `{feature}` feature");
+    if cfg!(feature = "json") {
+        cause += ". Or save .json, and convert it with `stackspy show -o`";
+    }
+    io::Error::new(io::ErrorKind::Unsupported, cause)
 }
 
 /// A file could not be written or read. The message names the file and the cause.

@@ -4,74 +4,68 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use flate2::write::GzEncoder;
-use prost::Message;
 
-use super::json::{Numbering, nanoseconds, unix_nanoseconds};
+use super::numbering::Numbering;
+use super::protobuf::{Message, messages};
+use super::time::{nanoseconds, unix_nanoseconds};
 use crate::internals::EntryInternals;
 use crate::model::{FrameId, Kind, Recording};
 use crate::text::escape;
 use crate::views::selector::Selector;
 use crate::{Metric, ModuleInfo};
 
-/// Defines messages of pprof's `profile.proto`. Strings are indices into the profile's table.
-macro_rules! messages {
-    ($($name:ident { $($field:ident: $ty:ty = ($($wire:tt)*),)* })*) => {$(
-        #[derive(Clone, PartialEq, Message)]
-        struct $name { $(#[prost($($wire)*)] $field: $ty,)* }
-    )*};
-}
-
+// Those of pprof's `profile.proto`. Strings are indices into the profile's table.
 messages! {
     Profile {
-        sample_types: Vec<ValueType> = (message, repeated, tag = "1"),
-        samples: Vec<Sample> = (message, repeated, tag = "2"),
-        mappings: Vec<Mapping> = (message, repeated, tag = "3"),
-        locations: Vec<Location> = (message, repeated, tag = "4"),
-        functions: Vec<Function> = (message, repeated, tag = "5"),
-        strings: Vec<String> = (string, repeated, tag = "6"),
-        time_nanos: u64 = (uint64, tag = "9"),
-        duration_nanos: u64 = (uint64, tag = "10"),
-        period_type: Option<ValueType> = (message, optional, tag = "11"),
-        period: u64 = (uint64, tag = "12"),
-        comments: Vec<u64> = (uint64, repeated, tag = "13"),
-        default_sample_type: u64 = (uint64, tag = "14"),
+        sample_types: Vec<ValueType> = 1,
+        samples: Vec<Sample> = 2,
+        mappings: Vec<Mapping> = 3,
+        locations: Vec<Location> = 4,
+        functions: Vec<Function> = 5,
+        strings: Vec<String> = 6,
+        time_nanos: u64 = 9,
+        duration_nanos: u64 = 10,
+        period_type: Option<ValueType> = 11,
+        period: u64 = 12,
+        comments: Vec<u64> = 13,
+        default_sample_type: u64 = 14,
     }
     ValueType {
-        name: u64 = (uint64, tag = "1"),
-        unit: u64 = (uint64, tag = "2"),
+        name: u64 = 1,
+        unit: u64 = 2,
     }
     Sample {
-        locations: Vec<u64> = (uint64, repeated, tag = "1"),
-        values: Vec<u64> = (uint64, repeated, tag = "2"),
-        labels: Vec<Label> = (message, repeated, tag = "3"),
+        locations: Vec<u64> = 1,
+        values: Vec<u64> = 2,
+        labels: Vec<Label> = 3,
     }
     Label {
-        key: u64 = (uint64, tag = "1"),
-        text: u64 = (uint64, tag = "2"),
+        key: u64 = 1,
+        text: u64 = 2,
     }
     Mapping {
-        id: u64 = (uint64, tag = "1"),
-        start: u64 = (uint64, tag = "2"),
-        limit: u64 = (uint64, tag = "3"),
-        path: u64 = (uint64, tag = "5"),
-        build_id: u64 = (uint64, tag = "6"),
-        has_functions: bool = (bool, tag = "7"),
+        id: u64 = 1,
+        start: u64 = 2,
+        limit: u64 = 3,
+        path: u64 = 5,
+        build_id: u64 = 6,
+        has_functions: bool = 7,
     }
     Location {
-        id: u64 = (uint64, tag = "1"),
-        mapping: u64 = (uint64, tag = "2"),
-        address: u64 = (uint64, tag = "3"),
-        lines: Vec<Line> = (message, repeated, tag = "4"),
+        id: u64 = 1,
+        mapping: u64 = 2,
+        address: u64 = 3,
+        lines: Vec<Line> = 4,
     }
     Line {
-        function: u64 = (uint64, tag = "1"),
-        line: u64 = (uint64, tag = "2"),
-        column: u64 = (uint64, tag = "3"),
+        function: u64 = 1,
+        line: u64 = 2,
+        column: u64 = 3,
     }
     Function {
-        id: u64 = (uint64, tag = "1"),
-        name: u64 = (uint64, tag = "2"),
-        file: u64 = (uint64, tag = "4"),
+        id: u64 = 1,
+        name: u64 = 2,
+        file: u64 = 4,
     }
 }
 
@@ -156,7 +150,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     profile.strings = strings.0.0;
 
     let mut gzip = GzEncoder::new(out, flate2::Compression::fast());
-    gzip.write_all(&profile.encode_to_vec())?;
+    gzip.write_all(&profile.encode())?;
     gzip.finish().map(drop)
 }
 
@@ -215,5 +209,9 @@ fn add_places(
 pub(super) fn total(file: &[u8], column: usize) -> u64 {
     let mut bytes = Vec::new();
     std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(file), &mut bytes).unwrap();
-    Profile::decode(&bytes[..]).unwrap().samples.iter().map(|sample| sample.values[column]).sum()
+    let value = |sample: &[u8]| {
+        let mut packed = super::protobuf::fields(sample, 2)[0];
+        (0..=column).map(|_| prost::encoding::decode_varint(&mut packed).unwrap()).last().unwrap()
+    };
+    super::protobuf::fields(&bytes, 2).into_iter().map(value).sum()
 }

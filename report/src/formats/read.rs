@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hashbrown::HashMap;
 
-use super::{FileError, folded, json};
+use super::{FileError, folded};
 use crate::Values;
 use crate::internals::FileErrorInternals;
 use crate::model::{FrameId, FrameTable, Kind, Recording, Sample};
@@ -33,7 +33,10 @@ fn parse(text: &str, path: &Path) -> Result<Recording, String> {
     // A folded stack may start with a brace too, as in `{main};f 1`.
     let after_brace = text.trim_start().strip_prefix('{').map(str::trim_start);
     if after_brace.is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '}'])) {
-        json::read(text)
+        #[cfg(feature = "json")]
+        return super::json::read(text);
+        #[cfg(not(feature = "json"))]
+        return Err(super::needs_feature("JSON", "json").to_string());
     } else if text.contains('\0') {
         Err("it is not UTF-8 text; stackspy reads its own .json files and folded stacks".to_owned())
     } else {

@@ -2,14 +2,11 @@
 
 use std::io::{self, Write};
 
+use crate::internals::MetricInternals;
 use crate::model::Recording;
+use crate::model::metric::Unit;
 
-
-#[cfg(feature = "svg")]
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
-    use crate::internals::MetricInternals;
-    use crate::model::metric::Unit;
-
     let mut folded = Vec::new();
     super::folded::write(recording, &mut folded)?;
     if folded.is_empty() {
@@ -26,11 +23,4 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     }
     .to_owned();
     inferno::flamegraph::from_reader(&mut options, &folded[..], out)
-}
-
-#[cfg(not(feature = "svg"))]
-pub(super) fn write(_: &Recording, _: &mut dyn Write) -> io::Result<()> {
-    let cause =
-        "SVG needs stackspy's `svg` feature. Or save .json, and convert it with `stackspy show -o`";
-    Err(io::Error::new(io::ErrorKind::Unsupported, cause))
 }

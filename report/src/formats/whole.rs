@@ -1,6 +1,7 @@
 //! Writes files whole or not at all: a draft beside the file is filled and then renamed.
 
 use std::fs::{File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -41,21 +42,41 @@ fn write(
     }
     let mut target = if path.is_symlink() { path.canonicalize()? } else { path.to_owned() };
     let folder = Path::new(".").join(target.parent().unwrap_or(Path::new("")));
-    let draft =
-        tempfile::Builder::new().prefix(".stackspy").make_in(&folder, |at| File::create_new(at))?;
-    fill_file(draft.as_file())?;
+    let draft = Draft::new(&folder)?;
+    fill_file(&draft.file)?;
 
     let mut folder_lock = None;
     if let Some(run_began) = run_began {
         // The kernel's own stamp is a few milliseconds coarse.
-        draft.as_file().set_modified(SystemTime::now())?;
+        draft.file.set_modified(SystemTime::now())?;
         folder_lock = lock(&folder);
         target = first_unclaimed(&target, run_began);
     }
-    let placed = draft.persist(&target).map_err(|failure| failure.error);
+    let placed = std::fs::rename(&draft.path, &target);
     // A forked child may share the descriptor, so closing it would not be enough.
     folder_lock.map(|folder| folder.unlock()).transpose()?;
-    placed.map(|_| target)
+    placed.map(|()| target)
+}
+
+/// A new file under a random name, which is removed unless it has been renamed.
+struct Draft {
+    file: File,
+    path: PathBuf,
+}
+
+impl Draft {
+    fn new(folder: &Path) -> io::Result<Self> {
+        // A forked child has its parent's random keys.
+        let random = RandomState::new().hash_one(std::process::id());
+        let path = folder.join(format!(".stackspy{random:016x}"));
+        Ok(Self { file: File::create_new(&path)?, path })
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
 }
 
 /// Gives up after a while, because a stranger's lock must not hang the program.

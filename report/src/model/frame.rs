@@ -101,10 +101,12 @@ impl fmt::Display for SourceSection {
 }
 
 /// Whose code a frame is. The variants are words in saved files.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
 )]
-#[serde(rename_all = "snake_case")]
 pub enum Origin {
     /// Native code of the program or of its dependencies.
     #[default]

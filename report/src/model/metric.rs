@@ -47,8 +47,8 @@ pub enum Metric {
 }
 
 /// How a metric's numbers are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "html", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub(crate) enum Unit {
     Count,
     Bytes,

@@ -10,7 +10,6 @@ pub(crate) mod tag;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::internals::EntryInternals;
 use crate::settings::Presentation;
@@ -19,8 +18,12 @@ use crate::views::selector::Selector;
 use crate::{FrameData, Metric, StackTraceEntry, Values};
 
 /// Which instrument made a profile.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Kind {
     /// Allocations.
     #[default]
@@ -78,8 +81,12 @@ impl Kind {
 }
 
 /// Whose work a profile holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Extent {
     /// The thread that opened the scope.
     #[default]
@@ -93,8 +100,12 @@ pub enum Extent {
 }
 
 /// The Cargo profile that the program was built with, as far as it shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Build {
     /// With debug assertions.
     Debug,
@@ -116,8 +127,12 @@ impl Build {
 }
 
 /// What made threads take samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Ticker {
     /// A task clock, with scheduler ticks for the time in the kernel.
     PerfEvents,

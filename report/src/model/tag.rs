@@ -28,6 +28,7 @@ impl Tag {
         Self(Cow::Borrowed(name))
     }
 
+    #[cfg(feature = "json")]
     pub(crate) fn named(name: String) -> Self {
         Self(Cow::Owned(name))
     }

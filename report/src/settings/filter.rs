@@ -17,6 +17,7 @@ impl Patterns {
         Self(patterns.into())
     }
 
+    #[cfg(feature = "json")]
     pub(crate) fn to_vec(&self) -> Vec<String> {
         self.0.to_vec()
     }

@@ -65,6 +65,7 @@ fn without_store(place: &str) -> &str {
 }
 
 /// Where a whole function is: a guest's `file:line`, or a native one's file.
+#[cfg(feature = "html")]
 pub(crate) fn function_place(frame: &StackTraceEntry) -> String {
     match frame.to_plain() {
         (_, Some(file), Some(line)) if frame.is_guest() => escape(&format!("{file}:{line}")),

@@ -14,7 +14,9 @@ use crate::model::Recording;
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
+#[cfg(feature = "html")]
 pub(crate) use fit::function_place;
+#[cfg(feature = "html")]
 pub(crate) use heading::summary;
 pub use number::Number;
 pub use page::Page;

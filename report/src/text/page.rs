@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use stackspy_process::os;
 use unicode_width::UnicodeWidthStr;
 
 use super::fit::{self, escape};
@@ -30,8 +31,7 @@ impl<'a> Page<'a> {
     pub fn new(presentation: &'a Presentation, colour: bool) -> Self {
         /// Keeps an absurd setting from filling memory with padding.
         const WIDEST: usize = 2000;
-        let terminal = || terminal_size::terminal_size_of(std::io::stderr());
-        let width = presentation.width.or_else(|| Some(terminal()?.0.0.into())).unwrap_or(100);
+        let width = presentation.width.or_else(os::stderr_columns).unwrap_or(100);
         Self { presentation, width: width.clamp(1, WIDEST), colour, text: String::new() }
     }
 

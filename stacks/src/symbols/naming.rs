@@ -118,11 +118,18 @@ impl<'a> Namer<'a> {
 
     /// The frames by id, and a hint if the build lacks names or lines.
     pub fn finish(mut self) -> (Vec<StackTraceEntry>, Option<String>) {
+        let needs_decompressor = self.symbols.needs_decompressor();
         self.symbols.end_report();
         let frames = self.table.into_frames();
         let program = || frames.iter().filter(|frame| frame.data().origin == Origin::Program);
         let hint = if program().next().is_none() || program().any(|f| f.section().is_some()) {
             None
+        } else if needs_decompressor {
+            Some(
+                "the debug info is compressed. For files and lines, enable stackspy's \
+                 `compressed-debug-info` feature."
+                    .to_owned(),
+            )
         } else if program().any(|frame| frame.name().contains("::")) {
             Some(
                 "this build has no files or lines, and hides inlined functions. For them, add \

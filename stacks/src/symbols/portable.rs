@@ -44,6 +44,11 @@ impl Symbols {
         self.at_address(offset as usize)
     }
 
+    /// `backtrace` has its own.
+    pub(crate) fn needs_decompressor(&self) -> bool {
+        false
+    }
+
     pub(crate) fn end_report(&mut self) {}
 
     pub(crate) fn release(&mut self) {

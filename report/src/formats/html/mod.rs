@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::json::Numbering;
+use super::numbering::Numbering;
 use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::metric::Unit;
 use crate::model::{FrameId, Kind, Recording, Sample};

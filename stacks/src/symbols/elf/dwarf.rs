@@ -52,6 +52,14 @@ impl DebugInfo {
         Self { context, units, _inflated: inflated, table }
     }
 
+    /// Whether the debug info is compressed, and this build cannot read that.
+    pub(super) fn needs_decompressor(&self) -> bool {
+        let section = self.table.elf.section_by_name(".debug_info");
+        let range = section.and_then(|section| section.compressed_file_range().ok());
+        !cfg!(feature = "compressed-debug-info")
+            && range.is_some_and(|range| range.format != object::CompressionFormat::None)
+    }
+
     /// The functions at `offset`, inlined ones first.
     pub(super) fn functions(&self, offset: u64) -> Vec<Function> {
         let Some(context) = &self.context else { return Vec::new() };

@@ -83,6 +83,11 @@ impl Symbols {
         self.opened.entry(index).or_insert_with(|| Opened::new(index)).frames(offset)
     }
 
+    /// Whether some module's debug info is compressed, and this build cannot read that.
+    pub(crate) fn needs_decompressor(&self) -> bool {
+        self.opened.values().flat_map(|opened| &opened.debug).any(DebugInfo::needs_decompressor)
+    }
+
     /// Closes the files of modules that may be unloaded, since those may then be rewritten.
     pub(crate) fn end_report(&mut self) {
         self.opened.retain(|_, opened| opened.permanent.is_some());
