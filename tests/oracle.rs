@@ -1,12 +1,16 @@
-//! On real workloads, every stack that the fast path captures is the one `backtrace` finds.
+//! On real workloads and on awkward stacks, every capture is what `backtrace` finds: whole, and as
+//! far as a context goes.
 #![cfg(all(target_os = "linux", not(feature = "__portable")))]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use stackspy_report::settings::selection::Selection;
-use stackspy_stacks::unwind::{Capturer, Depth, Registers, modules};
+use stackspy_stacks::unwind::rules::{Rule, Rules};
+use stackspy_stacks::unwind::{Capturer, Depth, Registers};
 use stackspy_stacks::{Fingerprint, RawFrame};
 use stackspy_workloads::Workload;
 
@@ -19,7 +23,6 @@ struct Witness {
 impl Witness {
     fn new(depth: Depth) -> Self {
         let mut capturer = Capturer::default();
-        capturer.move_to_this_thread();
         capturer.set_depth(depth);
         Self { capturer, frames_of: HashMap::new() }
     }
@@ -34,6 +37,7 @@ impl Witness {
 struct Comparison {
     whole: Witness,
     context: Witness,
+    rules: Rules,
     compared: usize,
     first_mismatch: Option<[Vec<RawFrame>; 3]>,
 }
@@ -44,17 +48,23 @@ thread_local! {
 
 #[inline(never)]
 fn compare(registers: &Registers, comparison: &mut Comparison) {
-    let mut expected = Vec::new();
+    let (mut expected, mut is_caller, mut is_interrupted) = (Vec::new(), false, false);
     backtrace::trace(|frame| {
-        if frame.sp().addr() > std::ptr::from_ref(registers).addr() && !frame.ip().is_null() {
-            expected.push(modules::frame(frame.ip().addr() - 1));
+        // A fiber's callers may lie at lower addresses again.
+        is_caller |= frame.sp().addr() > std::ptr::from_ref(registers).addr();
+        if is_caller && !frame.ip().is_null() {
+            // Unlike a return address, the address at which a signal struck is exact.
+            let code = comparison.rules.code_at(frame.ip().addr() - usize::from(!is_interrupted));
+            expected.push(code.frame);
+            is_interrupted = code.rule == Rule::Signal;
         }
         true
     });
     let whole = comparison.whole.capture(registers);
     let context = comparison.context.capture(registers);
     comparison.compared += 1;
-    if *whole != expected || context.len() < 5 || !expected.starts_with(context) {
+    if *whole != expected || context.len() < expected.len().min(5) || !expected.starts_with(context)
+    {
         comparison.first_mismatch.get_or_insert([expected, whole.clone(), context.clone()]);
     }
 }
@@ -89,16 +99,35 @@ unsafe impl GlobalAlloc for Comparing {
 #[global_allocator]
 static ALLOC: stackspy::Allocator<Comparing> = stackspy::Allocator::new(Comparing);
 
+impl Comparison {
+    fn new() -> Self {
+        Self {
+            whole: Witness::new(Depth::whole()),
+            context: Witness::new(Depth::context(&Selection::default(), true)),
+            rules: Rules::growing(),
+            compared: 0,
+            first_mismatch: None,
+        }
+    }
+
+    /// Compares all that `work` allocates on this thread.
+    fn watch(mut self, work: &dyn Fn()) -> Self {
+        self.whole.capturer.move_to_this_thread();
+        self.context.capturer.move_to_this_thread();
+        COMPARISON.set(Some(self));
+        work();
+        COMPARISON.take().unwrap()
+    }
+
+    /// Each stack must have come at least twice, with the same fingerprint.
+    fn assert_agreed(self) {
+        assert_eq!(self.first_mismatch, None);
+        assert!(self.compared > 1000 && self.whole.frames_of.len() <= self.compared / 2);
+    }
+}
+
 fn agrees(work: &dyn Fn()) {
-    let whole = Witness::new(Depth::whole());
-    let context = Witness::new(Depth::context(&Selection::default(), true));
-    COMPARISON.set(Some(Comparison { whole, context, compared: 0, first_mismatch: None }));
-    (0..std::hint::black_box(2)).for_each(|_| work());
-    let comparison = COMPARISON.take().unwrap();
-    assert_eq!(comparison.first_mismatch, None);
-    assert!(
-        comparison.compared > 1000 && comparison.whole.frames_of.len() <= comparison.compared / 2
-    );
+    Comparison::new().watch(&|| (0..black_box(2)).for_each(|_| work())).assert_agreed();
 }
 
 /// Stopping the walk early must not change any context.
@@ -153,13 +182,13 @@ fn realigned_frames_at_every_offset() {
 
     #[inline(never)]
     fn realigned(depth: u8) {
-        let local = std::hint::black_box(Aligned(depth));
+        let local = black_box(Aligned(depth));
         if depth == 0 {
-            drop(std::hint::black_box(Box::new(0)))
+            drop(black_box(Box::new(0)))
         } else {
             shifted(depth, depth - 1)
         }
-        std::hint::black_box(&local.0);
+        black_box(&local.0);
     }
 
     #[inline(never)]
@@ -169,8 +198,91 @@ fn realigned_frames_at_every_offset() {
         } else {
             shifted(times - 1, depth)
         }
-        std::hint::black_box(());
+        black_box(());
     }
 
     agrees(&|| (0..1000).for_each(|round: u32| shifted((round % 37) as u8, (round % 3) as u8)));
+}
+
+/// Allocates beneath a chain of calls that the digits of `path` choose, and at every third level.
+#[inline(never)]
+fn descend(path: u32, links: [fn(u32); 3]) {
+    if path.is_multiple_of(3) {
+        drop(black_box(Box::new(0)));
+    }
+    if path > 0 {
+        links[path as usize / 3 % 3](path / 4);
+    }
+    black_box(());
+}
+
+/// Large frames that write nothing leave the return addresses of earlier stacks where they were.
+#[test]
+fn stale_slots() {
+    #[inline(never)]
+    fn link<const WORDS: usize>(path: u32) {
+        let mut untouched = MaybeUninit::<[usize; WORDS]>::uninit();
+        black_box(untouched.as_mut_ptr());
+        descend(path, [link::<0>, link::<8>, link::<64>]);
+        black_box(());
+    }
+    agrees(&|| (0..1500).for_each(link::<0>));
+}
+
+#[test]
+fn frames_that_alloca_has_grown() {
+    #[inline(never)]
+    fn link<const SCALE: usize>(path: u32) {
+        let bytes = 16 + path as usize % 7 * 16 * SCALE;
+        alloca::with_alloca(bytes, |_| descend(path, [link::<0>, link::<1>, link::<9>]));
+        black_box(());
+    }
+    agrees(&|| (0..1500).for_each(link::<1>));
+}
+
+/// On aarch64, the walker leaves signal frames to `backtrace` itself.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn signal_frames() {
+    extern "C" fn handler(_: libc::c_int) {
+        descend(black_box(21), [plain; 3]);
+    }
+    #[inline(never)]
+    fn plain(path: u32) {
+        descend(path, [plain; 3]);
+        black_box(());
+    }
+    #[inline(never)]
+    fn interrupted(path: u32) {
+        // SAFETY: The signal comes here and now, where its handler may allocate.
+        unsafe { libc::raise(libc::SIGUSR1) };
+        descend(path, [plain, interrupted, interrupted]);
+        black_box(());
+    }
+    // SAFETY: No other test of this program uses the signal.
+    unsafe { libc::signal(libc::SIGUSR1, handler as *const () as usize) };
+    agrees(&|| (0..300).for_each(interrupted));
+}
+
+/// glibc gives the stack of a thread that has ended to the next one of that size, and unmaps the
+/// largest. Fibers take turns with the thread's own stack.
+#[test]
+fn reused_stacks() {
+    #[inline(never)]
+    fn link<const NUMBER: u8>(path: u32) {
+        descend(path, [link::<0>, link::<1>, link::<2>]);
+        black_box(NUMBER);
+    }
+    let mut comparison = Comparison::new();
+    for (round, mebibytes) in (0..).zip([1, 1, 100, 2, 1, 100, 100, 1].repeat(2)) {
+        let work = move || {
+            for path in 0..100 {
+                [link::<0>, link::<1>][round % 2](path);
+                corosensei::Coroutine::<(), (), ()>::new(move |_, ()| link::<2>(path)).resume(());
+            }
+        };
+        let thread = std::thread::Builder::new().stack_size(mebibytes << 20);
+        comparison = thread.spawn(move || comparison.watch(&work)).unwrap().join().unwrap();
+    }
+    comparison.assert_agreed();
 }

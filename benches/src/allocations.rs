@@ -10,7 +10,7 @@ use crate::program::{Build, Program};
 pub fn heading(title: &str) {
     print!("\n{title:<34}");
     let [tuned, held_out] =
-        [&Workload::TUNED[..], &Workload::HELD_OUT].map(|w| w.iter().map(|w| w.name()));
+        [&Workload::TUNED[..], Workload::HELD_OUT].map(|w| w.iter().map(|w| w.name()));
     tuned.chain(["geomean"]).chain(held_out).for_each(|name| print!("{name:>13}"));
     println!();
 }
@@ -18,7 +18,7 @@ pub fn heading(title: &str) {
 /// Prints a ratio for each workload, and the geometric mean of those that were tuned on.
 pub fn row(name: &str, ratio: impl Fn(&str) -> Median) {
     let tuned = Workload::TUNED.map(|workload| ratio(workload.name()));
-    let held_out = Workload::HELD_OUT.map(|workload| ratio(workload.name()));
+    let held_out = Workload::HELD_OUT.iter().map(|workload| ratio(workload.name()));
     let cells = tuned.into_iter().chain([Median::geometric_mean(&tuned)]).chain(held_out);
     println!("{name:<34}{}", cells.map(|cell| format!("{cell:>13}")).collect::<String>());
 }
@@ -71,6 +71,7 @@ pub fn debug(timer: Timer) {
     let spied = Program::build("workers", "spied", Build::Debug);
     heading("slowdown, debug");
     slowdown(timer, "exact, context 5", Build::Debug, &spied, "context");
+    slowdown(timer, "exact, whole stacks, live heap", Build::Debug, &spied, "live");
     // One round takes seconds, and the workloads that are left out take far longer.
     let [plain, dhat] = [("workers", "plain"), ("peers", "dhat")]
         .map(|(folder, name)| Program::build(folder, name, Build::Debug));
@@ -80,7 +81,7 @@ pub fn debug(timer: Timer) {
     );
 }
 
-pub fn costs(timer: Timer) {
+pub fn costs() {
     let [plain, spied, costs] =
         ["plain", "spied", "costs"].map(|name| Program::build("workers", name, Build::Release));
     let plain_instructions = plain.with(&["pairs"]).instructions_per_round();
@@ -90,17 +91,6 @@ pub fn costs(timer: Timer) {
         println!("instructions added per call, {mode}: {:.1}", added / (2 * PAIRS) as f64);
     }
 
-    let [one, two] = ["pairs", "pairs-on-two-threads"];
-    let programs = [
-        plain.with(&[one]),
-        spied.with(&[one, "context"]),
-        plain.with(&[two]),
-        spied.with(&[two, "context"]),
-    ];
-    let patient = Timer { seconds: timer.seconds * 5.0 };
-    let growth = patient.compare(programs.each_ref(), |[a, b, c, d]| (d - c) / (b - a));
-    println!("cost per allocation, two threads over one: {growth}");
-
     let first = Program::build("workers", "costs", Build::Debug).with(&["first-measure"]);
     println!("first measure, debug: {:.0} ms", first.typical_result() * 1e3);
     let empty = costs.with(&["empty-measure", "100000"]).typical_result();
@@ -109,9 +99,49 @@ pub fn costs(timer: Timer) {
         "close to text for syn, release: {:.0} ms",
         costs.with(&["report"]).typical_result() * 1e3
     );
-    // Tables are emptiest just after they have doubled, as they have at 120,000.
-    for blocks in ["100000", "120000", "1000000", "1200000"] {
-        let bytes = costs.with(&["bytes-per-block", blocks]).results()[0];
-        println!("table bytes per live block, {blocks} blocks: {bytes:.1}");
+    for (name, sharing) in [("nothing", "unshared"), ("all but 7 frames", "shared")] {
+        let bytes = costs.with(&["bytes-per-frame", sharing]).results()[0];
+        println!("bytes for each frame of a new stack of 64 that shares {name}: {bytes:.1}");
+    }
+    let bytes = Workload::TUNED.map(|workload| {
+        let [whole, live] = ["whole", "live"]
+            .map(|mode| costs.with(&["heap-growth", workload.name(), mode]).results());
+        let bytes = (live[0] - whole[0]) / live[1];
+        println!("bytes for each live block of {}: {bytes:.1}", workload.name());
+        Median { value: bytes, margin: 0.0 }
+    });
+    println!("their geometric mean: {:.1}", Median::geometric_mean(&bytes).value);
+}
+
+/// How much more each of two threads is slowed down than one alone, in the process-wide run.
+pub fn threads(timer: Timer) {
+    let [plain, spied] =
+        ["plain", "spied"].map(|name| Program::build("workers", name, Build::Release));
+    let context = spied.under(&["env", "STACKSPY=alloc", "STACKSPY_LIMIT=0"]);
+    let live =
+        spied.under(&["env", "STACKSPY=live", "STACKSPY_CONTEXT_SIZE=all", "STACKSPY_LIMIT=0"]);
+    let exact = live.under(&["env", "STACKSPY_EXACT_PEAK=1"]);
+    let modes = [
+        ("context 5", context),
+        ("whole stacks, live heap", live),
+        ("the same, exact peak", exact),
+    ];
+    let growth = |spied: &Program, work: &str, combine: fn([f64; 4]) -> f64| {
+        let twice = format!("{work}-twice");
+        let programs = [
+            plain.with(&[work]),
+            spied.with(&[work, "off"]),
+            plain.with(&[&twice]),
+            spied.with(&[&twice, "off"]),
+        ];
+        timer.compare(programs.each_ref(), combine)
+    };
+    heading("slowdown, two threads over one");
+    for (name, spied) in &modes {
+        row(name, |work| growth(spied, work, |[a, b, c, d]| (d / c) / (b / a)));
+    }
+    for (name, spied) in &modes {
+        let cost = growth(spied, "pairs", |[a, b, c, d]| (d - c) / (b - a));
+        println!("cost of an allocation in a bare loop, two threads over one, {name}: {cost}");
     }
 }

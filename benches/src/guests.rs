@@ -26,6 +26,12 @@ pub fn mini(timer: Timer) {
         );
         println!("fib, {name}: {time} in time, {count:.3} in instructions");
     }
+    for tier in ["trees", "trees compiled"] {
+        for depth in ["context", "whole"] {
+            let slowdown = timer.ratio(&with(tier), &with(&format!("{tier} {depth}")));
+            println!("exact allocations in {tier}, {depth}: {slowdown}");
+        }
+    }
     let programs =
         ["framed", "probed statement", "framed two-threads", "probed statement two-threads"]
             .map(with);

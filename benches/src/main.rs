@@ -1,6 +1,7 @@
 //! Measures what stackspy costs, beside its peers. It builds the programs that it times.
 
 mod allocations;
+mod dependency;
 mod formats;
 mod guests;
 mod pairs;
@@ -17,8 +18,12 @@ enum Section {
     Peers,
     /// Slowdown in the default debug profile, beside dhat
     Debug,
-    /// Idle instructions, two threads, start-up, memory and report time
+    /// Idle instructions, start-up, memory and report time
     Costs,
+    /// Two threads over one
+    Threads,
+    /// Crates and build time as a dependency, beside dhat
+    Build,
     /// The sampler, beside pprof-rs and rpprof
     Sampler,
     /// Guest frames and probes, on the example language
@@ -48,7 +53,9 @@ fn main() {
             Section::Alloc => allocations::modes(timer),
             Section::Peers => allocations::peers(timer),
             Section::Debug => allocations::debug(timer),
-            Section::Costs => allocations::costs(timer),
+            Section::Costs => allocations::costs(),
+            Section::Threads => allocations::threads(timer),
+            Section::Build => dependency::run(),
             Section::Sampler => sampler::run(timer),
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),

@@ -2,13 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy::{AllocSpy, Limit, measure};
 
 use crate::support::build::{self, Plugin};
 use crate::support::{self, alone, assert_has, in_child, under_load};
-use crate::{churn, functions, totals};
+use crate::{churn, descend, functions, totals};
 
 #[test]
 fn measure_is_exact_in_thread_local_and_pthread_key_destructors() {
@@ -167,21 +168,6 @@ fn memory_does_not_grow_with_the_number_of_allocations() {
         assert!(resident[1] < resident[0] + (1 << 20), "{resident:?}");
         assert_eq!(spy.close().unwrap().allocations(), 10 * (each + 1));
     });
-}
-
-/// Reaches `leaf` through one of `4^depth` distinct stacks.
-fn descend(path: u64, depth: u32, leaf: &dyn Fn()) {
-    #[inline(never)]
-    fn step<const DIGIT: u8>(path: u64, depth: u32, leaf: &dyn Fn()) {
-        let steps = [step::<0>, step::<1>, step::<2>, step::<3>];
-        if depth == 0 {
-            leaf()
-        } else {
-            steps[path as usize % 4](path / 4, depth - 1, leaf)
-        }
-        black_box(DIGIT);
-    }
-    step::<0>(path, depth, leaf);
 }
 
 #[test]

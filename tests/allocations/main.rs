@@ -12,7 +12,10 @@ mod files;
 mod lifetime;
 mod live;
 mod model;
+mod own_work;
+mod peak;
 mod sampled;
+mod store;
 mod threads;
 
 use std::hint::black_box;
@@ -31,6 +34,21 @@ fn churn(count: u64, size: usize) {
     for _ in 0..count {
         black_box(Vec::<u8>::with_capacity(size));
     }
+}
+
+/// Reaches `leaf` through one of `4^depth` distinct stacks.
+fn descend(path: u64, depth: u32, leaf: &dyn Fn()) {
+    #[inline(never)]
+    fn step<const DIGIT: u8>(path: u64, depth: u32, leaf: &dyn Fn()) {
+        let steps = [step::<0>, step::<1>, step::<2>, step::<3>];
+        if depth == 0 {
+            leaf()
+        } else {
+            steps[path as usize % 4](path / 4, depth - 1, leaf)
+        }
+        black_box(DIGIT);
+    }
+    step::<0>(path, depth, leaf);
 }
 
 fn totals(report: &AllocReport) -> (u64, u64) {

@@ -16,16 +16,15 @@ fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
 }
 
-/// Builds stackspy once, with the bitcode that link-time optimisation needs.
-fn library() -> &'static Path {
-    static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--offline", "--package=stackspy", "--target-dir"]).arg(scratch());
-        cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "1");
-        assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-        scratch().join("debug")
-    })
+/// Builds a package with the bitcode that link-time optimisation needs, and returns its library.
+fn build_library(package: &str) -> PathBuf {
+    // Apart, since each has other features of the crates that they share.
+    let target = scratch().join(package);
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--offline", "--package", package, "--target-dir"]).arg(&target);
+    cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "1");
+    assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+    target.join(format!("debug/lib{}.rlib", package.replace('-', "_")))
 }
 
 /// A program in a folder of its own.
@@ -36,13 +35,23 @@ pub struct Program {
 
 /// Compiles `tests/programs/NAME.rs`.
 pub fn rust(name: &str, flags: &[&str]) -> Program {
-    let library = library();
+    static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
+    compile(LIBRARY.get_or_init(|| build_library("stackspy")), name, flags)
+}
+
+/// The same, with `stackspy-alloc-spy` and none of its features under the name `stackspy`.
+pub fn rust_on_alloc_spy(name: &str, flags: &[&str]) -> Program {
+    static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
+    compile(LIBRARY.get_or_init(|| build_library("stackspy-alloc-spy")), name, flags)
+}
+
+fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
     let folder = tempfile::tempdir_in(scratch()).unwrap();
     let path = folder.path().join(name);
     let mut rustc = Command::new("rustc");
     rustc.args(["--edition=2024", "-Dwarnings"]).args(flags).arg(source(&format!("{name}.rs")));
-    rustc.arg(format!("--extern=stackspy={}", library.join("libstackspy.rlib").display()));
-    run(rustc.arg("-L").arg(library.join("deps")).arg("-o").arg(&path)).succeeded();
+    rustc.arg(format!("--extern=stackspy={}", library.display()));
+    run(rustc.arg("-L").arg(library.with_file_name("deps")).arg("-o").arg(&path)).succeeded();
     Program { path, folder }
 }
 

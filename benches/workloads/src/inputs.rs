@@ -28,11 +28,11 @@ pub const SCRIPT: &str = r#"
 "#;
 
 /// A number that looks random, from a multiplicative hash.
-fn pick(seed: usize, below: usize) -> usize {
+pub fn pick(seed: usize, below: usize) -> usize {
     ((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % below
 }
 
-fn words(seed: usize, count: usize) -> String {
+pub fn words(seed: usize, count: usize) -> String {
     const WORDS: [&str; 8] = ["stack", "frame", "heap", "a", "signal", "unwinding", "of", "probe"];
     let words: Vec<_> = (0..count).map(|at| WORDS[pick(seed * 31 + at, WORDS.len())]).collect();
     words.join(" ")

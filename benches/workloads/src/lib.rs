@@ -1,9 +1,13 @@
 //! Allocation-heavy work in widely used crates. Inputs are made here from fixed seeds.
 
+#[cfg(feature = "deep")]
+mod deep;
 mod inputs;
 pub mod serve;
 
 use std::hint::black_box;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// One kind of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,13 +24,26 @@ pub enum Workload {
     Toml,
     /// Spawns many small tokio tasks that talk over channels.
     Tokio,
+    /// Parses nested SQL queries, and prints them again.
+    #[cfg(feature = "deep")]
+    Sqlparser,
+    /// Renders a thread of comments with recursive macros.
+    #[cfg(feature = "deep")]
+    Minijinja,
 }
 
 impl Workload {
     /// Those that the capture was tuned on.
     pub const TUNED: [Self; 4] = [Self::SerdeJson, Self::Syn, Self::Regex, Self::Rhai];
-    /// Those that it was not.
-    pub const HELD_OUT: [Self; 2] = [Self::Toml, Self::Tokio];
+    /// Those that it was not. The last two have deep and varied stacks.
+    pub const HELD_OUT: &[Self] = &[
+        Self::Toml,
+        Self::Tokio,
+        #[cfg(feature = "deep")]
+        Self::Sqlparser,
+        #[cfg(feature = "deep")]
+        Self::Minijinja,
+    ];
 
     /// The crate's name.
     pub fn name(self) -> &'static str {
@@ -37,12 +54,16 @@ impl Workload {
             Self::Rhai => "rhai",
             Self::Toml => "toml",
             Self::Tokio => "tokio",
+            #[cfg(feature = "deep")]
+            Self::Sqlparser => "sqlparser",
+            #[cfg(feature = "deep")]
+            Self::Minijinja => "minijinja",
         }
     }
 
     /// The workload with this name.
     pub fn named(name: &str) -> Option<Self> {
-        Self::TUNED.into_iter().chain(Self::HELD_OUT).find(|workload| workload.name() == name)
+        Self::TUNED.iter().chain(Self::HELD_OUT).copied().find(|workload| workload.name() == name)
     }
 
     /// Builds the input, and returns one round of work: some milliseconds in release.
@@ -62,6 +83,13 @@ impl Workload {
                 let mut engine = rhai::Engine::new();
                 engine.set_max_call_levels(64).set_max_expr_depths(64, 64);
                 let script = engine.compile(inputs::SCRIPT).unwrap();
+                if LEAKS_RESULTS.load(Relaxed) {
+                    // A number would leave nothing.
+                    let tree = engine
+                        .compile(inputs::SCRIPT.replace("count(tree(9))", "tree(9)"))
+                        .unwrap();
+                    return Box::new(move || keep(engine.eval_ast::<rhai::Array>(&tree).unwrap()));
+                }
                 Box::new(move || assert_eq!(engine.eval_ast::<i64>(&script).unwrap(), 1023))
             }
             Self::Toml => {
@@ -72,12 +100,27 @@ impl Workload {
                 let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
                 Box::new(move || runtime.block_on(task_storm()))
             }
+            #[cfg(feature = "deep")]
+            Self::Sqlparser => deep::queries(),
+            #[cfg(feature = "deep")]
+            Self::Minijinja => deep::comments(),
         }
     }
 }
 
+static LEAKS_RESULTS: AtomicBool = AtomicBool::new(false);
+
+/// Makes the work that is prepared from now on leave its results alive, so that they pile up.
+pub fn leak_results() {
+    LEAKS_RESULTS.store(true, Relaxed);
+}
+
 fn keep<T>(result: T) {
-    drop(black_box(result));
+    if LEAKS_RESULTS.load(Relaxed) {
+        std::mem::forget(black_box(result))
+    } else {
+        drop(black_box(result))
+    }
 }
 
 async fn task_storm() {

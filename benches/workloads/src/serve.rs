@@ -1,6 +1,7 @@
 //! The worker's side of the benchmark: one timed round for each line of input.
 
 use std::hint::black_box;
+use std::sync::Barrier;
 use std::time::Instant;
 
 use crate::Workload;
@@ -17,29 +18,52 @@ pub fn serve_rounds(mut work: impl FnMut()) {
     }
 }
 
+/// Unoptimised, Rhai needs more than the default.
+const STACK_BYTES: usize = 64 << 20;
+
 /// Serves the workload that the first argument names, while what `start` returns is alive.
-/// `start` gets the second argument.
+/// `start` gets the second argument. With the suffix `-twice`, two threads each do the work.
 pub fn serve<T>(start: impl FnOnce(&str) -> T + Send) {
     let arguments: Vec<String> = std::env::args().collect();
     let run = || {
-        let work: Box<dyn Fn()> = match arguments[1].as_str() {
-            "pairs" => Box::new(allocation_pairs),
-            "pairs-on-two-threads" => Box::new(|| {
-                std::thread::scope(|threads| {
-                    threads.spawn(allocation_pairs);
-                    allocation_pairs();
-                });
-            }),
-            name => Workload::named(name).expect("the name of a workload").prepare(),
+        let work = match arguments[1].strip_suffix("-twice") {
+            Some(name) => on_two_threads(name),
+            None => prepare(&arguments[1]),
         };
         let _profiler = start(arguments.get(2).map_or("", String::as_str));
         serve_rounds(work);
         // Nobody reads the reports, and some take long.
         std::process::exit(0);
     };
-    // Unoptimised, Rhai needs more than the default.
-    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     std::thread::scope(|threads| drop(thread.spawn_scoped(threads, run).unwrap()));
+}
+
+fn prepare(name: &str) -> Box<dyn Fn()> {
+    match name {
+        "pairs" => Box::new(allocation_pairs),
+        name => Workload::named(name).expect("the name of a workload").prepare(),
+    }
+}
+
+fn on_two_threads(name: &str) -> Box<dyn Fn()> {
+    static TOGETHER: Barrier = Barrier::new(2);
+    let in_step = |work: Box<dyn Fn()>| {
+        move || {
+            TOGETHER.wait();
+            work();
+            TOGETHER.wait();
+        }
+    };
+    let (second, thread) = (name.to_owned(), std::thread::Builder::new().stack_size(STACK_BYTES));
+    let serve_second = move || {
+        let round = in_step(prepare(&second));
+        loop {
+            round();
+        }
+    };
+    thread.spawn(serve_second).unwrap();
+    Box::new(in_step(prepare(name)))
 }
 
 /// How many blocks the `pairs` work allocates and frees.

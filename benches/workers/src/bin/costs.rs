@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use stackspy::{AllocSpy, measure};
+use stackspy::{AllocSpy, Limit, Metric, measure};
 use stackspy_workloads::Workload;
 use stackspy_workloads::serve::RESULT;
 
@@ -23,10 +23,58 @@ fn heap_bytes() -> f64 {
     (heap.uordblks + heap.hblkhd) as f64
 }
 
-fn heap_growth(count: usize) -> f64 {
-    let before = heap_bytes();
-    let _blocks: Vec<_> = black_box((0..count).map(Box::new).collect());
-    heap_bytes() - before
+fn resident_bytes() -> f64 {
+    // Unlike `status`, this file is exact.
+    let memory = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let line = memory.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0
+}
+
+/// Allocates beneath one frame for each of `digits`, which picks one of four functions.
+#[inline(never)]
+fn descend<const DIGIT: u8>(digits: &[u8]) {
+    let steps = [descend::<0>, descend::<1>, descend::<2>, descend::<3>];
+    match digits.split_first() {
+        Some((&digit, rest)) => steps[usize::from(digit)](rest),
+        None => drop(black_box(Box::new(0))),
+    }
+    black_box(DIGIT);
+}
+
+/// Stacks differ in seven frames: the outermost, or else the innermost.
+fn bytes_per_frame(is_shared: bool) -> f64 {
+    const DEPTH: usize = 64;
+    const STACKS: usize = 10_000;
+    let _spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
+    let mut before = 0.0;
+    for stack in 0..=black_box(STACKS) {
+        let mut digits = [0; DEPTH];
+        (0..7).for_each(|at| digits[at] = (stack >> (2 * at)) as u8 % 4);
+        if is_shared {
+            digits.reverse();
+        }
+        descend::<0>(&digits);
+        // The first one brings the thread's fixed tables.
+        if stack == 0 {
+            before = heap_bytes();
+        }
+    }
+    (heap_bytes() - before) / (STACKS * DEPTH) as f64
+}
+
+/// Piles up a workload's results. Prints the memory that this takes, and the blocks.
+fn heap_growth(workload: Workload, is_live: bool) {
+    const ROUNDS: u64 = 40;
+    stackspy_workloads::leak_results();
+    let (work, mut resident) = (workload.prepare(), Vec::with_capacity(ROUNDS as usize));
+    let spy = AllocSpy::builder().context_size(Limit::All).live(is_live).start().unwrap();
+    for _ in 0..black_box(ROUNDS) {
+        work();
+        resident.push(stackspy::unrecorded(resident_bytes));
+    }
+    // The first round brings the stacks, and is left out.
+    let blocks = spy.close().unwrap().total(Metric::LiveBlocks) / ROUNDS * (ROUNDS - 1);
+    println!("{RESULT}{} {blocks}", resident[resident.len() - 1] - resident[0]);
 }
 
 fn main() {
@@ -38,11 +86,9 @@ fn main() {
             measure(|| ());
             seconds(|| (0..count()).for_each(|_| drop(measure(|| ())))) / count() as f64
         }
-        "bytes-per-block" => {
-            let plain = heap_growth(count());
-            let _spy = AllocSpy::builder().live(true).start().unwrap();
-            heap_growth(1);
-            (heap_growth(count()) - plain) / count() as f64
+        "bytes-per-frame" => bytes_per_frame(arguments[2] == "shared"),
+        "heap-growth" => {
+            return heap_growth(Workload::named(&arguments[2]).unwrap(), arguments[3] == "live");
         }
         "report" => {
             let work = Workload::Syn.prepare();

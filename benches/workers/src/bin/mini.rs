@@ -5,8 +5,11 @@ use std::hint::black_box;
 
 use stackspy::guest::GuestFrame;
 use stackspy::probe::Engine;
-use stackspy::{CpuSampler, CpuTracer, Metric, SourceFilter, Tag};
+use stackspy::{AllocSpy, CpuSampler, CpuTracer, Limit, Metric, SourceFilter, Tag};
 use stackspy_workloads::serve::{PAIRS, RESULT, repeat_for, serve_rounds};
+
+#[global_allocator]
+static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 macro_rules! build {
     ($name:ident, frames: $frames:literal, probes: $probes:literal) => {
@@ -45,6 +48,11 @@ build!(framed, frames: true, probes: false);
 build!(probed, frames: true, probes: true);
 
 const FIB: &str = "fn fib(n) { if n < 2 { return n; } return fib(n - 1) + fib(n - 2); } fib(22);";
+/// The part of the example script that allocates.
+const TREES: &str = "
+    fn tree(depth) { if depth == 0 { return []; } return [tree(depth - 1), tree(depth - 1)]; }
+    fn size(node) { if len(node) == 0 { return 1; } return 1 + size(node[0]) + size(node[1]); }
+    size(tree(12));";
 const SPLIT: &str = "fn spin(n) { while n > 0 { n = n - 1; } }
     fn sixty() { spin(6000); } fn thirty() { spin(3000); } fn ten() { spin(1000); }
     sixty(); thirty(); ten();";
@@ -84,9 +92,12 @@ fn main() {
         "calls" => Box::new(move || (0..PAIRS).for_each(|_| call::<false>(black_box(frame)))),
         "pushes" => Box::new(move || (0..PAIRS).for_each(|_| call::<true>(black_box(frame)))),
         "bare" => bare::load(FIB, compiles),
+        "trees" => framed::load(TREES, compiles),
         "framed" => framed::load(FIB, compiles),
         _ => probed::load(FIB, compiles),
     };
+    let spy = AllocSpy::builder().context_size(if has("whole") { Limit::All } else { 5.into() });
+    let _spy = (has("context") || has("whole")).then(|| spy.start().unwrap());
     let threads = 1 + usize::from(has("two-threads"));
     serve_rounds(|| {
         std::thread::scope(|scope| {
