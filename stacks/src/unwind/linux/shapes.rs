@@ -6,7 +6,8 @@
 //! and on any thread.
 //!
 //! Programs repeat themselves. So the shape to try is the one that came next the last time that
-//! the same shape was followed by the same move of the stack pointer.
+//! the same shape was followed by the same move of the stack pointer. Most of a capture's time
+//! would go to cache misses, so the likely next shape is fetched while the program runs on.
 
 use std::ptr::{self, NonNull};
 
@@ -29,16 +30,23 @@ pub(super) struct Enough {
     pub(super) sp: usize,
 }
 
-/// All addresses in it are relative to the point of capture.
+const SUCCESSORS: usize = 8;
+
+/// All addresses in it are relative to the point of capture. Its first cache line is the hot one.
 #[repr(C, align(64))]
 struct Shape {
     memo: Cell<Memo>,
+    /// The return addresses, a check that always differs, and then the frame pointers.
+    checks: Box<[Check]>,
+    /// The index of that check.
+    end: u32,
     /// The farthest slot.
-    reach: usize,
-    /// Ends with a check that always differs, and `end` is the address of that one.
-    return_addresses: Box<[Check]>,
-    end: usize,
-    frame_pointers: Box<[Check]>,
+    reach: u32,
+    /// The shape that came next the last time, its checks and its memo, which may be an address.
+    /// They are only prefetched.
+    latest_successor: Cell<[usize; 3]>,
+    /// By a hash of the stack pointer's move: the shape that came next, or null.
+    successors: [Cell<*const Shape>; SUCCESSORS],
     fingerprint: Fingerprint,
     guests: Box<[PushedFrame]>,
     frames: Box<[RawFrame]>,
@@ -51,23 +59,23 @@ impl Shape {
         let check = |step: &Step| Check { slot: relative(step.slot), word: step.word };
         // The first slot is the program counter's, which is never 0.
         let end = Check { word: 0, ..check(&steps[0]) };
-        let return_addresses: Box<[Check]> = steps.iter().map(check).chain([end]).collect();
         let by_frame_pointer = (0..steps.len() - 1).filter(|&at| steps[at].rule.is_from_fp());
         let frame_pointer = |at: usize| Check {
             slot: relative(start.fp_slot(steps, at)),
             word: relative(steps[at + 1].sp - steps[at].rule.size()),
         };
-        let frame_pointers: Box<[Check]> = by_frame_pointer.map(frame_pointer).collect();
-        let slots = return_addresses.iter().chain(&frame_pointers).map(|check| check.slot);
+        let checks = steps.iter().map(check).chain([end]).chain(by_frame_pointer.map(frame_pointer));
+        let checks: Box<[Check]> = checks.collect();
         let guest =
             |pushed: &PushedFrame| PushedFrame { anchor: relative(pushed.anchor), ..*pushed };
         Self {
             fingerprint: walked.fingerprint(Fingerprinter::of_process()),
-            reach: slots.max().unwrap_or(0),
             memo: Cell::default(),
-            end: std::ptr::from_ref(&return_addresses[steps.len()]).addr(),
-            return_addresses,
-            frame_pointers,
+            reach: checks.iter().map(|check| check.slot).max().unwrap_or(0) as u32,
+            checks,
+            end: steps.len() as u32,
+            latest_successor: Cell::default(),
+            successors: [const { Cell::new(ptr::null()) }; SUCCESSORS],
             guests: pushed.iter().map(guest).collect(),
             frames: walked.frames().into(),
             hash: 0,
@@ -77,17 +85,17 @@ impl Shape {
     #[inline(always)]
     fn fits_native(&self, start: &Start) -> bool {
         let base = start.base;
-        if !start.stack.has_word(base + self.reach) {
+        if !start.stack.has_word(base + self.reach as usize) {
             return false;
         }
-        let first = &raw const *self.return_addresses as *const Check;
-        // SAFETY: The stack is known from `base` to the farthest slot, and the last check differs.
-        if unsafe { cpu::first_difference(first, base) } as usize != self.end {
+        let first = &raw const *self.checks as *const Check;
+        // SAFETY: The stack is known from `base` to the farthest slot, and one check differs.
+        if unsafe { cpu::first_difference(first, base) } as usize != first as usize + self.end as usize * size_of::<Check>() {
             return false;
         }
-        let mut at = 0;
-        while at < self.frame_pointers.len() {
-            let Check { slot, word } = self.frame_pointers[at];
+        let mut at = self.end as usize + 1;
+        while at < self.checks.len() {
+            let Check { slot, word } = self.checks[at];
             if !matches!(start.stack.read_word(base + slot), Some(fp) if fp == base + word) {
                 return false;
             }
@@ -107,15 +115,12 @@ impl Shape {
     }
 }
 
-const GUESS_BITS: u32 = 13;
 /// All shapes are forgotten when they have this many frames, which take about 64 MB.
 const MOST_STORED_FRAMES: usize = 3 << 19;
 const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// One thread's shapes for one depth of capture.
 pub(super) struct Shapes {
-    /// By a hash of the previous shape and the move since then: the shape that came next, or null.
-    guesses: Box<[*const Shape; 1 << GUESS_BITS]>,
     /// The last shape that fitted, or null, and its point of capture.
     previous: *const Shape,
     previous_base: usize,
@@ -129,24 +134,43 @@ unsafe impl Send for Shapes {}
 
 impl Shapes {
     pub(super) fn new() -> Self {
-        // SAFETY: Zeros are null pointers. An array on the stack would take 64 KB of it.
-        let guesses = unsafe { Box::new_zeroed().assume_init() };
-        let all = HashTable::new();
-        Self { guesses, previous: ptr::null(), previous_base: 0, all, stored_frames: 0 }
+        Self { previous: ptr::null(), previous_base: 0, all: HashTable::new(), stored_frames: 0 }
     }
 
     #[inline(always)]
-    fn guess_index(&self, base: usize) -> usize {
-        let moved = base.wrapping_sub(self.previous_base) << 16;
-        (((self.previous as usize ^ moved) as u64).wrapping_mul(MIX) >> (64 - GUESS_BITS)) as usize
+    fn shape(&self, shape: *const Shape) -> Option<&Shape> {
+        // SAFETY: All pointers to shapes are null or to live ones.
+        if shape as usize == 0 { None } else { Some(unsafe { &*shape }) }
+    }
+
+    #[inline(always)]
+    fn successor_index(&self, base: usize) -> usize {
+        let hash = (base.wrapping_sub(self.previous_base) as u64).wrapping_mul(MIX);
+        (hash >> (u64::BITS - const { SUCCESSORS.ilog2() })) as usize
     }
 
     /// The shape that is most likely next.
     #[inline(always)]
     fn likely(&self, base: usize) -> Option<&Shape> {
-        let guess = self.guesses[self.guess_index(base)];
-        // SAFETY: A guess that is not null points to a live shape.
-        if guess as usize == 0 { None } else { Some(unsafe { &*guess }) }
+        match self.shape(self.previous) {
+            Some(previous) => self.shape(previous.successors[self.successor_index(base)].get()),
+            None => None,
+        }
+    }
+
+    /// Notes that the stack at `base` has this shape.
+    #[inline(always)]
+    fn advance(&mut self, shape: *const Shape, base: usize) {
+        let Some(current) = self.shape(shape) else { return };
+        if let Some(previous) = self.shape(self.previous) {
+            let checks = &raw const *current.checks as *const Check;
+            previous.latest_successor.set([shape as usize, checks as usize, current.memo.get().value]);
+        }
+        let [next, next_checks, next_memo] = current.latest_successor.get();
+        cpu::prefetch::<2>(next);
+        cpu::prefetch::<3>(next_checks);
+        cpu::prefetch::<1>(next_memo);
+        (self.previous, self.previous_base) = (shape, base);
     }
 
     /// The fingerprint of the stack, if it has the likely shape.
@@ -154,7 +178,7 @@ impl Shapes {
     pub(super) fn guess(&mut self, start: &Start, pushed: &[PushedFrame]) -> Option<Fingerprint> {
         let shape = self.likely(start.base).filter(|shape| shape.fits(start, pushed))?;
         let fingerprint = shape.fingerprint;
-        (self.previous, self.previous_base) = (shape, start.base);
+        self.advance(shape, start.base);
         Some(fingerprint)
     }
 
@@ -166,7 +190,7 @@ impl Shapes {
             && memo.stamp == stamp
             && shape.fits_native(start)
         {
-            (self.previous, self.previous_base) = (shape, start.base);
+            self.advance(shape, start.base);
             return Some(memo.value);
         }
         None
@@ -175,8 +199,7 @@ impl Shapes {
     /// Gives a memo to the last shape that fitted, unless it has guest frames.
     #[inline(always)]
     pub(super) fn remember(&mut self, memo: Memo) {
-        // SAFETY: The pointer is null or to a live shape.
-        if let Some(shape) = unsafe { self.previous.as_ref() }
+        if let Some(shape) = self.shape(self.previous)
             && shape.guests.is_empty()
         {
             shape.memo.set(memo);
@@ -204,8 +227,10 @@ impl Shapes {
             Some(&known) => known,
             None => self.learn(start, &steps[..count], pushed, hash),
         };
-        self.guesses[self.guess_index(start.base)] = shape.as_ptr();
-        (self.previous, self.previous_base) = (shape.as_ptr(), start.base);
+        if let Some(previous) = self.shape(self.previous) {
+            previous.successors[self.successor_index(start.base)].set(shape.as_ptr());
+        }
+        self.advance(shape.as_ptr(), start.base);
         // SAFETY: It is one of the table's.
         Ok(unsafe { shape.as_ref() }.fingerprint)
     }
@@ -238,8 +263,7 @@ impl Shapes {
 
     /// The frames of the last shape that fitted, innermost first.
     pub(super) fn frames(&self) -> &[RawFrame] {
-        // SAFETY: The pointer is null or to a live shape.
-        unsafe { self.previous.as_ref() }.map_or(&[], |shape| &shape.frames)
+        self.shape(self.previous).map_or(&[], |shape| &shape.frames)
     }
 }
 
@@ -290,6 +314,7 @@ fn walk(
         counted += step.rule.is_counted() as usize;
         hash = mix(hash, word ^ (sp - start.base) << 40);
     }
-    // Such a frame may be of a library that another one will replace at the same address.
-    if step.rule.is_unusual() { Err(Halt::Unusual) } else { Ok((count, hash)) }
+    // An unusual frame may be of a library that another one will replace at the same address.
+    let is_beyond_reach = step.sp - start.registers.sp > u32::MAX as usize;
+    if step.rule.is_unusual() || is_beyond_reach { Err(Halt::Unusual) } else { Ok((count, hash)) }
 }
