@@ -97,6 +97,15 @@ impl Exclusive {
         }
     }
 
+    /// Shuts the gate if allocations count now.
+    #[inline(always)]
+    pub fn claim_if_open() -> Option<Self> {
+        let gate = this_threads();
+        let Gate::Open = gate.get() else { return None };
+        gate.set(Gate::Busy);
+        Some(Self { gate, previous: Gate::Open })
+    }
+
     /// Whether allocations counted before the claim.
     #[inline(always)]
     pub fn was_open(&self) -> bool {

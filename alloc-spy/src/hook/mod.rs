@@ -124,10 +124,10 @@ fn follows_or(block: *mut u8, count: impl FnOnce(*const Counter)) -> bool {
 /// Records an allocation, unless `address` is 0 because it failed.
 #[inline(always)]
 pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, request: Request) {
-    let Some(exclusive) = Exclusive::claim() else { return };
-    if !exclusive.was_open() || address == 0 {
+    if address == 0 {
         return;
     }
+    let Some(exclusive) = Exclusive::claim_if_open() else { return };
     let local = local();
     let recorder = local.recorder.get();
     let is_counted = local.epoch.get() == registry::epoch()
@@ -135,16 +135,17 @@ pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, requ
         // SAFETY: As in `Local::recorder`.
         && unsafe { &mut *recorder }.count_known(registers, size);
     if !is_counted {
-        record(local, &exclusive, registers, Allocation { address, size, request });
+        record(registers, address, size, request, exclusive);
     }
 }
 
 #[inline(never)]
-fn record(local: &Local, exclusive: &Exclusive, registers: &Registers, allocation: Allocation) {
-    if let Some(recorder) = local.recorder(exclusive) {
-        recorder.allocated(registers, allocation, &local.skip);
+fn record(registers: &Registers, address: usize, size: usize, request: Request, exclusive: Exclusive) {
+    let local = local();
+    if let Some(recorder) = local.recorder(&exclusive) {
+        recorder.allocated(registers, Allocation { address, size, request }, &local.skip);
     }
-    local.give_back_if_exiting(exclusive);
+    local.give_back_if_exiting(&exclusive);
 }
 
 /// Records a free, before the block is handed back.

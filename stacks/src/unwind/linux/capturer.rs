@@ -29,7 +29,15 @@ const MOST_STEPS: usize = MOST_FRAMES + 2;
 enum Source {
     LastStack,
     Shapes,
+    ShapesWithGuests,
     Walked,
+}
+
+impl Source {
+    #[inline(always)]
+    fn of_shape(pushed: &[PushedFrame]) -> Self {
+        if pushed.is_empty() { Self::Shapes } else { Self::ShapesWithGuests }
+    }
 }
 
 /// Captures stacks for one thread at a time.
@@ -42,7 +50,7 @@ pub struct Capturer {
     bounds: Range<usize>,
     depth: Depth,
     source: Source,
-    shapes: Option<Shapes>,
+    shapes: Shapes,
     last: LastStack,
     /// At and below this point of capture, a stack has been too deep for `last`.
     too_deep: usize,
@@ -58,7 +66,7 @@ impl Default for Capturer {
         Self {
             bounds: 0..0,
             source: Source::Walked,
-            shapes: None,
+            shapes: Shapes::default(),
             last: LastStack::new(Fingerprinter::of_process()),
             too_deep: 0,
             rules: RuleFinder::new(depth.counted.clone()),
@@ -87,13 +95,13 @@ impl Capturer {
     pub fn set_depth(&mut self, depth: Depth) {
         if self.depth != depth {
             let spare = self.spare_shapes.iter().position(|(spare, _)| *spare == depth);
-            let shapes = spare.map(|at| self.spare_shapes.remove(at).1);
+            let shapes = spare.map_or_else(Shapes::default, |at| self.spare_shapes.remove(at).1);
+            self.source = Source::Walked;
             self.rules.count_as(&depth.counted);
             let old_depth = std::mem::replace(&mut self.depth, depth);
-            if let Some(old_shapes) = std::mem::replace(&mut self.shapes, shapes) {
-                self.spare_shapes.insert(0, (old_depth, old_shapes));
-                self.spare_shapes.truncate(SPARE_DEPTHS);
-            }
+            let old_shapes = std::mem::replace(&mut self.shapes, shapes);
+            self.spare_shapes.insert(0, (old_depth, old_shapes));
+            self.spare_shapes.truncate(SPARE_DEPTHS);
         }
     }
 
@@ -116,10 +124,9 @@ impl Capturer {
     #[inline(always)]
     pub fn recognise(&mut self, registers: &Registers, stamp: u64) -> Option<usize> {
         if let Some(start) = self.start(registers)
-            && let Some(shapes) = &mut self.shapes
             && !guest::is_present()
         {
-            return shapes.recognise(&start, stamp);
+            return self.shapes.recognise(&start, stamp);
         }
         None
     }
@@ -127,16 +134,16 @@ impl Capturer {
     /// Keeps a memo with the stack of the last capture, if that can be recognised.
     #[inline(always)]
     pub fn remember(&mut self, memo: Memo) {
-        if let (Source::Shapes, Some(shapes)) = (self.source, &mut self.shapes) {
-            shapes.remember(memo);
+        if let Source::Shapes = self.source {
+            self.shapes.remember(memo);
         }
     }
 
     /// The frames of the last capture, innermost first. The guest stack must still be the same.
     pub fn frames(&mut self) -> &[RawFrame] {
         guest::with_pushed(|pushed| self.list(pushed));
-        match (self.source, &self.shapes) {
-            (Source::Shapes, Some(shapes)) => shapes.frames(),
+        match self.source {
+            Source::Shapes | Source::ShapesWithGuests => self.shapes.frames(),
             _ => self.walked.frames(),
         }
     }
@@ -225,10 +232,9 @@ impl Capturer {
     #[inline(never)]
     fn by_shape(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         if let Some(start) = self.start(registers)
-            && let Some(shapes) = &mut self.shapes
-            && let Some(fingerprint) = shapes.guess(&start, pushed)
+            && let Some(fingerprint) = self.shapes.guess(&start, pushed)
         {
-            self.source = Source::Shapes;
+            self.source = Source::of_shape(pushed);
             return fingerprint;
         }
         self.search_shapes(registers, pushed)
@@ -238,10 +244,9 @@ impl Capturer {
     fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         let enough = self.enough(pushed);
         while let Some(start) = self.start(registers) {
-            let shapes = self.shapes.get_or_insert_with(Shapes::new);
-            match shapes.search(start, pushed, enough, (&mut self.rules, &mut self.steps)) {
+            match self.shapes.search(start, pushed, enough, (&mut self.rules, &mut self.steps)) {
                 Ok(fingerprint) => {
-                    self.source = Source::Shapes;
+                    self.source = Source::of_shape(pushed);
                     return fingerprint;
                 }
                 Err(Halt::Full) if self.grow_buffers() => {}

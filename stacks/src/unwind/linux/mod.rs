@@ -11,6 +11,7 @@ pub mod own_stack;
 mod quick_rules;
 mod quick_walk;
 pub mod rules;
+mod shape;
 mod shapes;
 #[cfg(test)]
 mod tests;
