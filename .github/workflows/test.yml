@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable
-      - run: .ci/run lint debug luajit
+      - run: .ci/run lint debug released luajit
       - run: .ci/consume
     env:
       TEST_WITHOUT_ROOT: 1
@@ -28,8 +28,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable
-      - run: cargo test --workspace --exclude stackspy-lua --lib
-      - run: cargo test --workspace --exclude stackspy-lua --doc
+      - run: cargo test --workspace --exclude stackspy-lua --exclude stackspy-tests --lib
+      - run: cargo test --workspace --exclude stackspy-lua --exclude stackspy-tests --doc
       - run: cargo run --example parse
         env:
           STACKSPY: alloc

@@ -134,6 +134,10 @@ fn a_baseline_is_made_on_request_and_then_enforced() {
     assert_has(&grown, "allocation baseline \"parse\" exceeded");
     assert_has(&grown, "0 → 1  String::clone");
 
+    std::fs::write(&file, include_str!("../released/baseline-1.toml")).unwrap();
+    run("", "0").succeeded();
+    assert_has(&run("regressed", "0").stderr, "2 other sites are unchanged");
+
     std::fs::write(&file, text.replace("[sites]", "<<<<<<< HEAD\n[sites]")).unwrap();
     assert_has(
         &run("", "0").stderr,

@@ -122,3 +122,27 @@ fn files_hold_every_repetition_and_names_stay_text() {
     );
     assert_has(&saved("a.svg").unwrap_err().to_string(), "saved as .csv, .json or .txt");
 }
+
+/// Only other tools read these files, so they must find every field where it was.
+#[test]
+fn repetitions_are_saved_with_the_fields_of_version_1() {
+    let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new());
+    let recorder = RepetitionRecorder::new("fib", &engine, 2);
+    recorder.record(|| engine.compilations().start("fib", 1, "hot").finish());
+    recorder.record(|| std::hint::black_box(vec![0u8; 64]));
+    recorder.save(folder.path().join("a.json")).unwrap();
+    let saved = std::fs::read_to_string(folder.path().join("a.json")).unwrap();
+    let without_times = |text: &str| {
+        let mut file: serde_json::Value = serde_json::from_str(text).unwrap();
+        for repetition in file["repetitions"].as_array_mut().unwrap() {
+            for varying in ["wall_ns", "cpu_ns", "compile_ns", "context_switches"] {
+                assert!(repetition[varying].take().is_u64(), "{varying}");
+            }
+        }
+        file
+    };
+    assert_eq!(
+        without_times(&saved),
+        without_times(include_str!("../released/repetitions-1.json"))
+    );
+}

@@ -140,7 +140,13 @@ pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, requ
 }
 
 #[inline(never)]
-fn record(registers: &Registers, address: usize, size: usize, request: Request, exclusive: Exclusive) {
+fn record(
+    registers: &Registers,
+    address: usize,
+    size: usize,
+    request: Request,
+    exclusive: Exclusive,
+) {
     let local = local();
     if let Some(recorder) = local.recorder(&exclusive) {
         recorder.allocated(registers, Allocation { address, size, request }, &local.skip);

@@ -51,8 +51,7 @@ const FIB: &str = "fn fib(n) { if n < 2 { return n; } return fib(n - 1) + fib(n 
 /// The part of the example script that allocates.
 const TREES: &str = "
     fn tree(depth) { if depth == 0 { return []; } return [tree(depth - 1), tree(depth - 1)]; }
-    fn size(node) { if len(node) == 0 { return 1; } return 1 + size(node[0]) + size(node[1]); }
-    size(tree(12));";
+    tree(12);";
 const SPLIT: &str = "fn spin(n) { while n > 0 { n = n - 1; } }
     fn sixty() { spin(6000); } fn thirty() { spin(3000); } fn ten() { spin(1000); }
     sixty(); thirty(); ten();";

@@ -72,8 +72,10 @@ pub(super) struct GuestShape(Box<[PushedFrame]>);
 
 impl GuestShape {
     pub(super) fn new(start: Start, pushed: &[PushedFrame]) -> Self {
-        let relative =
-            |pushed: &PushedFrame| PushedFrame { anchor: pushed.anchor.wrapping_sub(start.base), ..*pushed };
+        let relative = |pushed: &PushedFrame| PushedFrame {
+            anchor: pushed.anchor.wrapping_sub(start.base),
+            ..*pushed
+        };
         Self(pushed.iter().map(relative).collect())
     }
 
@@ -82,6 +84,7 @@ impl GuestShape {
         let is_same = |(known, now): (&PushedFrame, &PushedFrame)| {
             known.frame == now.frame && known.anchor == now.anchor.wrapping_sub(start.base)
         };
-        self.0.len() == pushed.len() && (pushed.is_empty() || self.0.iter().zip(pushed).all(is_same))
+        self.0.len() == pushed.len()
+            && (pushed.is_empty() || self.0.iter().zip(pushed).all(is_same))
     }
 }

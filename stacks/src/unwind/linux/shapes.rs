@@ -126,7 +126,8 @@ impl Shapes {
             hash = mix(hash, guest.anchor.wrapping_sub(start.base));
         }
         hash ^= hash >> 32;
-        let found = match self.by_hash.find(hash, |&id| self.all[id as usize].fits(&start, pushed)) {
+        let found = match self.by_hash.find(hash, |&id| self.all[id as usize].fits(&start, pushed))
+        {
             Some(&known) => known,
             None => self.learn(start, &steps[..count], pushed, hash),
         };
@@ -148,7 +149,13 @@ impl Shapes {
 
     #[cold]
     #[inline(never)]
-    fn learn(&mut self, start: Start, steps: &[Step], pushed: &[PushedFrame], hash: u64) -> ShapeId {
+    fn learn(
+        &mut self,
+        start: Start,
+        steps: &[Step],
+        pushed: &[PushedFrame],
+        hash: u64,
+    ) -> ShapeId {
         let _errno = KeepErrno::now();
         if self.all.len() == MOST_SHAPES || self.stored_frames > MOST_STORED_FRAMES {
             *self = Self::default();
@@ -186,7 +193,8 @@ impl Shapes {
 fn advance(all: &mut [Known], previous: usize, current: usize) {
     let known = &all[current];
     let [next, next_checks, next_memo] = known.latest_successor;
-    all[previous].latest_successor = [known as *const Known as usize, known.shape.address(), known.memo.value];
+    all[previous].latest_successor =
+        [known as *const Known as usize, known.shape.address(), known.memo.value];
     cpu::prefetch::<2>(next);
     cpu::prefetch::<3>(next_checks);
     cpu::prefetch::<1>(next_memo);
