@@ -1,6 +1,6 @@
 //! Exact call stacks for every allocation, and budgets that pin them in tests.
 //!
-//! This is the allocation half of `stackspy`, with a third of its dependencies and no procedural
+//! This is the allocation half of `stackspy`, with fewer dependencies and no procedural
 //! macro. The two have the same names, so take it under that name, as the examples here do:
 //!
 //! ```toml

@@ -10,7 +10,7 @@ use crate::inline::Cell;
 pub enum Gate {
     /// Record everything.
     Open,
-    /// Count nothing, but still strike freed blocks from live heaps.
+    /// Count nothing, but still take freed blocks out of live heaps.
     Paused,
     /// The profiler's own tables are in use: touch nothing.
     Busy,

@@ -13,7 +13,7 @@ use crate::gate::{self, Held};
 
 /// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
 ///
-/// A block that a live heap already knows is still struck from it when `work` frees it.
+/// A block that a live heap already knows still leaves it when `work` frees it.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     let _paused = gate::pause();
     work()

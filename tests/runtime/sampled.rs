@@ -167,3 +167,11 @@ fn a_deferred_runtime_supplies_its_frames_for_samples() {
     vm::execute(&mut || burn(300 * MS));
     assert_share(&never_supplied.close(), "[guest stack unknown]", 1.0);
 }
+
+#[test]
+fn time_in_the_inner_allocator_is_its_own() {
+    let churn =
+        || (0..1000).for_each(|_| drop(std::hint::black_box(Vec::<u8>::with_capacity(5000))));
+    let rows = sample(|| repeat_for(300 * MS, churn)).histogram();
+    assert!(rows.iter().any(|row| row.entry().name().ends_with("malloc")), "{rows:?}");
+}

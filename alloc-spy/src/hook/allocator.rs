@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use stackspy_stacks::unwind::Registers;
 
-use crate::hook;
+use crate::hook::{self, Call};
 use crate::scope::ledger::Request;
 use crate::scope::registry;
 
@@ -71,7 +71,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if registry::is_armed() && (hook::follows(block) || !hook::skips(new_size)) {
+            if registry::is_armed()
+                && (hook::follows(block, Call::Realloc) || !hook::skips(new_size))
+            {
                 return self.realloc_recorded(block, layout, new_size);
             }
             self.inner.realloc(block, layout, new_size)
@@ -82,7 +84,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if registry::is_armed() && hook::follows_free(block) {
+            if registry::is_armed() && hook::follows(block, Call::Dealloc) {
                 return self.dealloc_recorded(block, layout);
             }
             self.inner.dealloc(block, layout);
@@ -115,7 +117,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline(never)]
     unsafe fn realloc_recorded(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // Before the call, since another thread may be given the old address right after it.
-        let is_followed = hook::follows(old);
+        let is_followed = hook::follows(old, Call::Realloc);
         if is_followed {
             hook::resizing(old as usize, layout.size());
         }

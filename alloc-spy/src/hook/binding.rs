@@ -155,7 +155,7 @@ impl Binding {
         allocation: Allocation,
     ) -> RowIndex {
         let mut variant = Variant::new(allocation.request);
-        if let Some(_live) = self.heap {
+        if self.heap.is_some() {
             variant = variant.with_size(allocation.size);
         }
         let key = variant.key(stack.and(self.key_fingerprint));
@@ -177,9 +177,12 @@ impl Binding {
         let frames = capturer.map_or(&[][..], Capturer::frames);
         let (bucket_key, is_waiting, waiter) =
             (self.key.clone(), self.is_deferred, self.ledger().number);
-        self.add_row_of(key, variant, is_waiting, |buckets| match is_waiting {
-            true => buckets.intern_waiting(frames, bucket_key, waiter),
-            false => buckets.intern(frames, bucket_key),
+        self.add_row_of(key, variant, is_waiting, |buckets| {
+            if is_waiting {
+                buckets.intern_waiting(frames, bucket_key, waiter)
+            } else {
+                buckets.intern(frames, bucket_key)
+            }
         })
     }
 

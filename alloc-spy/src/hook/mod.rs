@@ -25,7 +25,6 @@ use crate::hook::recorder::{Frees, Recorder};
 use crate::live;
 use crate::scope::ledger::Request;
 use crate::scope::registry;
-use crate::single_writer::Counter;
 
 /// Recorders of threads that have ended. Their rules and shapes serve the next thread.
 static IDLE: ProcessLock<Vec<Recorder>> = ProcessLock::new();
@@ -77,33 +76,17 @@ pub(crate) fn skips(size: usize) -> bool {
     skips
 }
 
-/// Whether freeing or resizing this block may concern a live heap, or several scopes.
-#[inline(always)]
-pub(crate) fn follows(block: *mut u8) -> bool {
-    follows_or(
-        block,
-        #[inline(always)]
-        |_| {},
-    )
+/// The ways in which a block is given up.
+#[derive(Clone, Copy)]
+pub(crate) enum Call {
+    Dealloc,
+    Realloc,
 }
 
-/// The same for a free. One that needs only counting is counted here.
+/// Whether freeing or resizing this block may concern a live heap, or several scopes. A free
+/// that needs only counting is counted here.
 #[inline(always)]
-pub(crate) fn follows_free(block: *mut u8) -> bool {
-    follows_or(
-        block,
-        #[inline(always)]
-        |frees| {
-            if let Gate::Open = gate::current() {
-                // SAFETY: The bindings change only while the gate is shut, and `frees` along with them.
-                unsafe { &*frees }.add(1);
-            }
-        },
-    )
-}
-
-#[inline(always)]
-fn follows_or(block: *mut u8, count: impl FnOnce(*const Counter)) -> bool {
+pub(crate) fn follows(block: *mut u8, call: Call) -> bool {
     if !registry::has_exact_scope() {
         return live::may_be_sampled(block as usize);
     }
@@ -113,7 +96,10 @@ fn follows_or(block: *mut u8, count: impl FnOnce(*const Counter)) -> bool {
     }
     match local.frees.get() {
         Frees::Count(frees) => {
-            count(frees);
+            if let (Call::Dealloc, Gate::Open) = (call, gate::current()) {
+                // SAFETY: The bindings change only while the gate is shut, and `frees` with them.
+                unsafe { &*frees }.add(1);
+            }
             false
         }
         Frees::Record => true,

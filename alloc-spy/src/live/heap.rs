@@ -68,7 +68,7 @@ pub(crate) struct LiveHeap {
     pub(super) writers: AtomicU64,
     /// The first thread's own sums; one at most.
     pub(super) first: Pool<Sums>,
-    /// How high those went, once their thread has ended them.
+    /// Their peak, once that thread has turned to the shared sums. It sizes the batches.
     pub(super) first_peak_bytes: AtomicU64,
     pub(super) shared: Spin<Shared>,
     /// The shared sums' number of peaks, for the threads that work in batches.

@@ -13,7 +13,7 @@ use stackspy_stacks::{RawFrame, guest};
 
 use super::inbox::{Header, Inbox};
 use super::linux::clocks::Clocks;
-use super::linux::threads::{self, CpuTime, ThreadId, ThreadName};
+use super::linux::threads::{self, ThreadId, ThreadName};
 use super::linux::{handler, signals};
 use super::routes::{Route, Source};
 use super::sums::{Amount, Answer, Answers, Sums, Unnamed};
@@ -88,12 +88,16 @@ impl Collector {
         guest::send_supplied_stacks_to_samplers(handler::receive_guest_stack);
         signals::install(signals::TIMER_SIGNAL).map_err(system("install its signal handler"))?;
         threads::list().map_err(system("list threads in /proc/self/task"))?;
-        // SAFETY: Takes no pointer.
-        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.clamp(2, 16) as usize;
-        let desks = if plan.blank.facts.extent == Extent::ThisThread { 3 } else { processors * 2 };
+        let processors = threads::processors().clamp(2, 16);
+        let buffers =
+            if plan.blank.facts.extent == Extent::ThisThread { 3 } else { processors * 2 };
         Ok(Self {
-            route: Route::open(Inbox::new(desks, plan.stack_limit, plan.period.as_nanos() as u64))
-                .ok_or(SamplerError::TooMany)?,
+            route: Route::open(Inbox::new(
+                buffers,
+                plan.stack_limit,
+                plan.period.as_nanos() as u64,
+            ))
+            .ok_or(SamplerError::TooMany)?,
             running: None,
             due: None,
             starter: threads::current(),
@@ -142,12 +146,11 @@ impl Collector {
 
     /// The CPU time of all that is sampled.
     fn cpu_time(&self) -> u64 {
-        let of_thread = |thread| threads::read_clock(CpuTime::Exact.of(thread)).unwrap_or(0);
         match self.plan.blank.facts.extent {
-            Extent::ThisThread => of_thread(self.starter),
+            Extent::ThisThread => threads::cpu_time(self.starter),
             _ => {
-                let own = of_thread(self.own_thread);
-                threads::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0).saturating_sub(own)
+                let own = threads::cpu_time(self.own_thread);
+                threads::process_cpu_time().saturating_sub(own)
             }
         }
     }
@@ -309,9 +312,8 @@ impl Collector {
 
 /// A thread's time on the sampler's clock, and its time in the kernel.
 fn readings(ticker: Ticker, thread: ThreadId) -> (u64, u64) {
-    let read = |clock| threads::read_clock(clock).unwrap_or(0);
     match ticker {
-        Ticker::WallTimers => (read(libc::CLOCK_MONOTONIC), 0),
-        _ => (read(CpuTime::Exact.of(thread)), threads::kernel_ticks(thread)),
+        Ticker::WallTimers => (threads::wall_time(), 0),
+        _ => (threads::cpu_time(thread), threads::kernel_ticks(thread)),
     }
 }

@@ -1,7 +1,7 @@
 //! Preallocated room in which handlers work and leave their records. Runs in the signal handler.
 //!
-//! A handler takes any free desk and never waits. Each desk has a stack, a cache of unwind rules
-//! and a ring that the collector empties.
+//! A handler takes any free buffer and never waits. Each has a stack, a cache of unwind rules and
+//! a ring that the collector empties.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -33,9 +33,9 @@ const RING_WORDS: usize = 1 << 16;
 /// Unoptimised, a lookup in the unwind tables takes a quarter of this.
 const STACK_BYTES: usize = 64 << 10;
 
-/// The thread that last used a desk, which saves system calls when it comes back.
+/// The thread that last used a buffer, which saves system calls when it comes back.
 #[derive(Default)]
-pub(crate) struct Regular {
+pub(crate) struct LastThread {
     pub(super) thread: ThreadId,
     pub(super) name: ThreadName,
     pub(super) visits: u8,
@@ -46,14 +46,14 @@ pub(crate) struct Regular {
     pub(super) rests_until: u64,
 }
 
-pub(crate) struct Tools {
+pub(crate) struct Caches {
     pub(super) rules: Rules,
-    pub(super) regular: Regular,
+    pub(super) last_thread: LastThread,
 }
 
-struct Desk {
+struct Buffer {
     is_taken: AtomicBool,
-    tools: UnsafeCell<Tools>,
+    caches: UnsafeCell<Caches>,
     stack: Box<[UnsafeCell<MaybeUninit<u128>>]>,
     ring: Box<[AtomicU64]>,
     /// Words written and words read, ever.
@@ -61,29 +61,29 @@ struct Desk {
     read: AtomicUsize,
 }
 
-// SAFETY: Only the handler that has set `is_taken` uses the tools and the stack.
-unsafe impl Sync for Desk {}
+// SAFETY: Only the handler that has set `is_taken` uses the caches and the stack.
+unsafe impl Sync for Buffer {}
 
 pub(crate) struct Inbox {
-    desks: Box<[Desk]>,
+    buffers: Box<[Buffer]>,
     pub(super) stack_limit: usize,
     /// Nanoseconds.
     pub(super) period: u64,
-    /// Ticks that found no free desk, no room, or their thread resting.
+    /// Ticks that found no free buffer, no room, or their thread resting.
     pub(super) lost: AtomicU64,
 }
 
 impl Inbox {
-    pub(super) fn new(desks: usize, stack_limit: usize, period: u64) -> Self {
+    pub(super) fn new(buffers: usize, stack_limit: usize, period: u64) -> Self {
         let ring_words = (stack_limit * 8).next_power_of_two().max(RING_WORDS);
         // SAFETY: Zeros are valid atomics, and the stack's items may be uninitialised. This way,
         // pages are touched only as they are used.
-        let desk = |_| unsafe {
-            Desk {
+        let buffer = |_| unsafe {
+            Buffer {
                 is_taken: AtomicBool::new(false),
-                tools: UnsafeCell::new(Tools {
+                caches: UnsafeCell::new(Caches {
                     rules: Rules::fixed(7000),
-                    regular: Regular::default(),
+                    last_thread: LastThread::default(),
                 }),
                 stack: Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()).assume_init(),
                 ring: Box::new_zeroed_slice(ring_words).assume_init(),
@@ -91,23 +91,28 @@ impl Inbox {
                 read: AtomicUsize::new(0),
             }
         };
-        Self { desks: (0..desks).map(desk).collect(), stack_limit, period, lost: AtomicU64::new(0) }
+        Self {
+            buffers: (0..buffers).map(buffer).collect(),
+            stack_limit,
+            period,
+            lost: AtomicU64::new(0),
+        }
     }
 
-    /// A free desk with room for a record of the largest size.
+    /// Takes a free buffer with room for a record of the largest size.
     #[inline]
-    pub(super) fn seat(&self, thread: ThreadId) -> Option<Seat<'_>> {
+    pub(super) fn begin_record(&self, thread: ThreadId) -> Option<RecordWriter<'_>> {
         let mut tried = 0;
-        while tried < self.desks.len() {
-            let desk = &self.desks[(thread as usize + tried) % self.desks.len()];
+        while tried < self.buffers.len() {
+            let buffer = &self.buffers[(thread as usize + tried) % self.buffers.len()];
             tried += 1;
-            if !desk.is_taken.swap(true, Acquire) {
-                let start = desk.written.load(Relaxed);
-                let seat = Seat { desk, start, frames: 0, limit: self.stack_limit };
+            if !buffer.is_taken.swap(true, Acquire) {
+                let start = buffer.written.load(Relaxed);
+                let writer = RecordWriter { buffer, start, frames: 0, limit: self.stack_limit };
                 // Pairs with the store in `drain`: those words have been read.
-                let used = start - desk.read.load(Acquire);
-                if used + HEADER_WORDS + self.stack_limit < desk.ring.len() {
-                    return Some(seat);
+                let used = start - buffer.read.load(Acquire);
+                if used + HEADER_WORDS + self.stack_limit < buffer.ring.len() {
+                    return Some(writer);
                 }
             }
         }
@@ -117,16 +122,16 @@ impl Inbox {
     /// Hands over every finished record. One caller at a time.
     pub(super) fn drain(&self, mut receive: impl FnMut(Header, &[RawFrame])) {
         let mut frames = Vec::new();
-        for desk in &self.desks {
-            let (mut at, end) = (desk.read.load(Relaxed), desk.written.load(Acquire));
-            let word = |at: usize| desk.ring[at & (desk.ring.len() - 1)].load(Relaxed);
+        for buffer in &self.buffers {
+            let (mut at, end) = (buffer.read.load(Relaxed), buffer.written.load(Acquire));
+            let word = |at: usize| buffer.ring[at & (buffer.ring.len() - 1)].load(Relaxed);
             while at < end {
                 let [counts, ids, time, kernel_time, name @ ..]: [u64; HEADER_WORDS] =
                     std::array::from_fn(|offset| word(at + offset));
                 let first = at + HEADER_WORDS;
                 at = first + (counts >> 8) as usize;
                 frames.clear();
-                // SAFETY: `Seat::push` stored these words from frames.
+                // SAFETY: `RecordWriter::push` stored these words from frames.
                 frames.extend((first..at).map(|at| unsafe { RawFrame::from_word(word(at)) }));
                 if let Some(source) = Source::from_byte(counts as u8) {
                     let (thread, ticket, name) =
@@ -134,35 +139,35 @@ impl Inbox {
                     receive(Header { source, thread, name, time, kernel_time, ticket }, &frames);
                 }
             }
-            desk.read.store(at, Release);
+            buffer.read.store(at, Release);
         }
     }
 }
 
-/// The use of one desk, for one record.
-pub(crate) struct Seat<'a> {
-    desk: &'a Desk,
+/// The use of one buffer, for one record.
+pub(crate) struct RecordWriter<'a> {
+    buffer: &'a Buffer,
     start: usize,
     frames: usize,
     limit: usize,
 }
 
-impl<'a> Seat<'a> {
-    /// The end of the desk's stack, aligned to 16 bytes.
+impl<'a> RecordWriter<'a> {
+    /// The end of the buffer's stack, aligned to 16 bytes.
     pub(super) fn stack_top(&self) -> *mut u8 {
-        self.desk.stack.as_ptr_range().end as *mut u8
+        self.buffer.stack.as_ptr_range().end as *mut u8
     }
 
     /// # Safety
-    /// Call it once for a seat, and use the result only while the seat lives.
-    pub(super) unsafe fn tools(&self) -> &'a mut Tools {
-        // SAFETY: The desk is taken by this seat, and the caller makes no second reference.
-        unsafe { &mut *self.desk.tools.get() }
+    /// Call it once for a writer, and use the result only while the writer lives.
+    pub(super) unsafe fn caches(&self) -> &'a mut Caches {
+        // SAFETY: The buffer is taken by this writer, and the caller makes no second reference.
+        unsafe { &mut *self.buffer.caches.get() }
     }
 
     #[inline(always)]
     fn store(&self, offset: usize, word: u64) {
-        self.desk.ring[(self.start + offset) & (self.desk.ring.len() - 1)].store(word, Relaxed);
+        self.buffer.ring[(self.start + offset) & (self.buffer.ring.len() - 1)].store(word, Relaxed);
     }
 
     /// Adds a frame, or else the mark of a cut. Says whether there was room.
@@ -188,12 +193,12 @@ impl<'a> Seat<'a> {
         let words: [u64; HEADER_WORDS] =
             [counts, ids, header.time, header.kernel_time, first, second];
         words.into_iter().enumerate().for_each(|(offset, word)| self.store(offset, word));
-        self.desk.written.store(self.start + HEADER_WORDS + self.frames, Release);
+        self.buffer.written.store(self.start + HEADER_WORDS + self.frames, Release);
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for RecordWriter<'_> {
     fn drop(&mut self) {
-        self.desk.is_taken.store(false, Release);
+        self.buffer.is_taken.store(false, Release);
     }
 }

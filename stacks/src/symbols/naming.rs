@@ -212,6 +212,8 @@ fn is_profilers_own_work(path: &str) -> bool {
     ]
     .iter()
     .any(|module| path::has_prefix(path, module))
+        // That one calls the program's allocator, whose time is its own.
+        && !is_allocator_entry(path)
 }
 
 /// For inlined frames that have no path, in a checkout of this project.

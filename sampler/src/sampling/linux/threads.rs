@@ -55,6 +55,24 @@ pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
+/// The exact time that a thread has run; 0 if it has ended.
+pub(crate) fn cpu_time(thread: ThreadId) -> u64 {
+    read_clock(CpuTime::Exact.of(thread)).unwrap_or(0)
+}
+
+pub(crate) fn process_cpu_time() -> u64 {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0)
+}
+
+pub(crate) fn wall_time() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC).unwrap_or(0)
+}
+
+pub(crate) fn processors() -> usize {
+    // SAFETY: Takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
+}
+
 /// The time that scheduler ticks found a thread in the kernel.
 pub(crate) fn kernel_ticks(thread: ThreadId) -> u64 {
     // In this order, a tick in between can only make the result too small.
