@@ -9,7 +9,7 @@ use stackspy::{AllocSpy, Limit, measure};
 
 use crate::support::build::{self, Plugin};
 use crate::support::{self, alone, assert_has, in_child, under_load};
-use crate::{churn, descend, functions, totals};
+use crate::{churn, descend, totals};
 
 #[test]
 fn measure_is_exact_in_thread_local_and_pthread_key_destructors() {
@@ -119,8 +119,9 @@ fn libraries_that_took_turns_at_one_address_are_each_unwound_and_named() {
             || (0..20).for_each(|round| plugins[round % 2].load_and_call(called_by_plugin));
         let report = measure(rounds).1;
         let through = report.contexts().iter().filter(|context| context.bytes() % 4242 == 0);
-        let mut found: Vec<_> =
-            through.map(|c| (functions(c.frames())[2..4].join(" "), c.allocations())).collect();
+        let mut found: Vec<_> = through
+            .map(|c| (crate::functions(c.frames())[2..4].join(" "), c.allocations()))
+            .collect();
         found.sort();
         assert_eq!(found, [("first load_and_call".into(), 10), ("other load_and_call".into(), 10)]);
     });

@@ -12,7 +12,7 @@ pub const DEFAULT_CONTEXT_SIZE: Limit = Limit::AtMost(5);
 pub struct Selection {
     /// Counted frames in a context.
     pub context_size: Option<Limit>,
-    /// Whether [`Origin::Library`] frames are dropped.
+    /// Whether frames of the standard library and its like are dropped.
     pub exclude_library: Option<bool>,
     /// Path prefixes of more frames to drop.
     pub exclude: Vec<String>,
