@@ -102,7 +102,9 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new() -> Self {
-        let mut machine = Self { words: vec![0; 1 << 16], calls: Vec::new(), pushed: Vec::new() };
+        // So large that the allocator unmaps it when it is dropped.
+        let words = vec![0; 1 << 23];
+        let mut machine = Self { words, calls: Vec::new(), pushed: Vec::new() };
         let sp = machine.bounds().end - WORD;
         machine.calls.push(Activation { function: ROOT, sp, fp: 0 });
         machine

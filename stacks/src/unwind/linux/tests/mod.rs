@@ -57,10 +57,6 @@ fn a_frame_of_variable_size_may_move_while_its_callees_stay() {
 #[test]
 fn the_last_stack_is_not_read_after_a_move_to_another() {
     let (mut first, mut second) = (Machine::new(), Machine::new());
-    // A slot above the new stack would be kept as its caller.
-    if first.bounds().start < second.bounds().start {
-        std::mem::swap(&mut first, &mut second);
-    }
     let mut capturer = capturer(&first, WHOLE);
     first.call_all(&[0, 2]);
     let fingerprint = capture_checked(&mut first, &mut capturer, WHOLE);
@@ -68,6 +64,23 @@ fn the_last_stack_is_not_read_after_a_move_to_another() {
     capturer.move_to(second.bounds());
     second.call_all(&[0, 2]);
     assert_eq!(capture_checked(&mut second, &mut capturer, WHOLE), fingerprint);
+}
+
+#[test]
+fn a_guest_frame_that_stays_is_placed_anew_when_the_native_frames_change() {
+    let mut machine = Machine::new();
+    let [mut used, mut fresh] = [(); 2].map(|()| capturer(&machine, WHOLE));
+    machine.call_all(&[0, 0, 0]);
+    machine.push_guest(0);
+    machine.call_all(&[2]);
+    capture_checked(&mut machine, &mut used, WHOLE);
+    let pushed = machine.pushed.clone();
+    machine.leave(usize::MAX);
+    machine.call_all(&[7, 2, 2]);
+    machine.pushed = pushed;
+    let mut capture =
+        |capturer| machine.allocate(|machine, registers| machine.capture(capturer, registers));
+    assert_eq!(capture(&mut used), capture(&mut fresh));
 }
 
 #[test]
