@@ -7,10 +7,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hint::black_box;
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_report::settings::selection::Selection;
-use stackspy_stacks::unwind::rules::{Rule, Rules};
-use stackspy_stacks::unwind::{Capturer, Depth, Registers};
+use stackspy_stacks::unwind::{Capturer, Depth, Registers, modules};
 use stackspy_stacks::{Fingerprint, RawFrame};
 use stackspy_workloads::Workload;
 
@@ -37,10 +38,12 @@ impl Witness {
 struct Comparison {
     whole: Witness,
     context: Witness,
-    rules: Rules,
     compared: usize,
     first_mismatch: Option<[Vec<RawFrame>; 3]>,
 }
+
+/// Where signal handlers return to, once one is installed.
+static SIGNAL_RETURN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static COMPARISON: RefCell<Option<Comparison>> = const { RefCell::new(None) };
@@ -54,9 +57,8 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
         is_caller |= frame.sp().addr() > std::ptr::from_ref(registers).addr();
         if is_caller && !frame.ip().is_null() {
             // Unlike a return address, the address at which a signal struck is exact.
-            let code = comparison.rules.code_at(frame.ip().addr() - usize::from(!is_interrupted));
-            expected.push(code.frame);
-            is_interrupted = code.rule == Rule::Signal;
+            expected.push(modules::frame(frame.ip().addr() - usize::from(!is_interrupted)));
+            is_interrupted = frame.ip().addr() == SIGNAL_RETURN.load(Relaxed);
         }
         true
     });
@@ -104,7 +106,6 @@ impl Comparison {
         Self {
             whole: Witness::new(Depth::whole()),
             context: Witness::new(Depth::context(&Selection::default(), true)),
-            rules: Rules::growing(),
             compared: 0,
             first_mismatch: None,
         }
@@ -259,8 +260,14 @@ fn signal_frames() {
         descend(path, [plain, interrupted, interrupted]);
         black_box(());
     }
-    // SAFETY: No other test of this program uses the signal.
-    unsafe { libc::signal(libc::SIGUSR1, handler as *const () as usize) };
+    // SAFETY: No other test of this program uses the signal, and zeros are a valid `sigaction`.
+    let installed = unsafe {
+        let mut installed: libc::sigaction = std::mem::zeroed();
+        libc::signal(libc::SIGUSR1, handler as *const () as usize);
+        libc::sigaction(libc::SIGUSR1, std::ptr::null(), &mut installed);
+        installed
+    };
+    SIGNAL_RETURN.store(installed.sa_restorer.unwrap() as usize, Relaxed);
     agrees(&|| (0..300).for_each(interrupted));
 }
 

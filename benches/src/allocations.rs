@@ -91,6 +91,19 @@ pub fn costs() {
         println!("instructions added per call, {mode}: {:.1}", added / (2 * PAIRS) as f64);
     }
 
+    let ratios = Workload::TUNED.map(|workload| {
+        let [plain, sampled] =
+            [plain.with(&[workload.name()]), spied.with(&[workload.name(), "sampled"])];
+        Median {
+            value: sampled.instructions_per_round() / plain.instructions_per_round(),
+            margin: 0.0,
+        }
+    });
+    println!(
+        "instructions when sampled, geometric mean: {:.3}",
+        Median::geometric_mean(&ratios).value
+    );
+
     let first = Program::build("workers", "costs", Build::Debug).with(&["first-measure"]);
     println!("first measure, debug: {:.0} ms", first.typical_result() * 1e3);
     let empty = costs.with(&["empty-measure", "100000"]).typical_result();

@@ -85,13 +85,13 @@ impl Timer {
         programs: [&Program; N],
         combine: impl Fn([f64; N]) -> f64,
     ) -> Median {
-        const STARTS: usize = 4;
+        let starts = (self.seconds * 4.0).max(4.0);
         let mut results = Vec::new();
-        for _ in 0..STARTS {
+        for _ in 0..starts as usize {
             let mut workers = programs.map(Worker::start);
             let (began, before) = (Instant::now(), results.len());
             while results.len() < before + 2
-                || began.elapsed().as_secs_f64() < self.seconds / STARTS as f64
+                || began.elapsed().as_secs_f64() < self.seconds / starts
             {
                 let mut times = [0.0; N];
                 for turn in 0..N {

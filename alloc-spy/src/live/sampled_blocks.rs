@@ -9,13 +9,13 @@ use stackspy_process::os::KeepErrno;
 
 use super::spin::Spin;
 
-/// By a hash of the address, how many sampled blocks are alive. Most frees end at a zero here.
+/// By some bits of the address, how many sampled blocks are alive. Most frees end at a zero here.
 static SAMPLED: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
 
 #[inline(always)]
 fn slot(address: usize) -> &'static AtomicU16 {
-    // Neighbours share cache lines, and page-aligned blocks still spread.
-    &SAMPLED[(address >> 4 ^ address >> 20) as u16 as usize]
+    // One slot for 256 bytes keeps the part that a program's frees touch in the cache.
+    &SAMPLED[(address >> 8) as u16 as usize]
 }
 
 #[inline(always)]
