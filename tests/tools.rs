@@ -59,7 +59,7 @@ fn pprof_reads_our_files_with_our_totals() {
     for part in [
         "scope:[my scope]",
         "thread:[pprof_reads_our_files_with_our_totals]",
-        "tools::inlined_allocation tests/tools.rs:",
+        "tools::inlined_allocation tools.rs:",
     ] {
         assert_has(&raw, part);
     }
