@@ -112,3 +112,13 @@ fn the_variable_reports_the_live_heap_at_exit() {
     assert_has(alive.lines().nth(3).unwrap(), "5.0 MiB");
     assert_has(alive.lines().nth(4).unwrap(), "live::kept");
 }
+
+#[test]
+fn a_block_stays_temporary_when_a_parallel_test_opens_a_scope() {
+    let spy = AllocSpy::builder().live(true).start().unwrap();
+    let block = black_box(Box::new(0u8));
+    let parallel_test = || drop(AllocSpy::builder().live(true).start());
+    unrecorded(|| std::thread::spawn(parallel_test).join().unwrap());
+    drop(block);
+    assert_eq!(spy.close().unwrap().total(Metric::Temporary), 1);
+}

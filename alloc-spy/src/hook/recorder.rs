@@ -55,7 +55,7 @@ pub(crate) struct Recorder {
 impl Recorder {
     pub(crate) fn move_to_this_thread(&mut self, is_exiting: bool) {
         self.capturer.move_to_this_thread();
-        self.stamp += 1;
+        (self.latest_block, self.stamp) = (0, self.stamp + 1);
         // The standard library panics if asked for the name of a thread that is this far gone.
         self.thread_name = is_exiting.then(|| "exiting threads".into());
     }
@@ -285,7 +285,7 @@ impl Recorder {
     }
 
     fn bindings_changed(&mut self) {
-        (self.latest_block, self.stamp) = (0, self.stamp + 1);
+        self.stamp += 1;
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
         self.is_deferred = guest::is_deferred();
         let count = self.bindings.len();
