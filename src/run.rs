@@ -1,6 +1,6 @@
 //! The process-wide run that `STACKSPY` asks for: it starts before `main` and reports at exit.
 
-use stackspy_alloc_spy::__private::{finish_process_run, start_process_run};
+use stackspy_alloc_spy::__private::{at_exit, finish_process_run, start_process_run};
 use stackspy_probe::{CpuTracer, Engine};
 use stackspy_process::{ProcessLock, lifecycle, os};
 use stackspy_report::internals::FilterInternals;
@@ -39,7 +39,10 @@ extern "C" fn start() {
 }
 
 extern "C" fn finish() {
-    lifecycle::at_exit(|| {
+    if !RUN.peek(Option::is_some).unwrap_or(false) {
+        return;
+    }
+    at_exit(|| {
         let Some(samplers) = RUN.lock().take() else { return };
         // First, so that no sampler sees the reports being made.
         samplers.iter().for_each(|sampler| sampler.set_collecting(false));

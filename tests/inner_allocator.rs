@@ -17,9 +17,11 @@ struct Noting;
 
 thread_local! {
     static LAST: Cell<(&'static str, usize, usize)> = const { Cell::new(("", 0, 0)) };
+    static CALLS: Cell<u64> = const { Cell::new(0) };
 }
 
 fn note(method: &'static str, layout: Layout, block: *mut u8) -> *mut u8 {
+    CALLS.set(CALLS.get() + 1);
     if layout.align() == ALIGN {
         LAST.set((method, layout.size(), block.addr()));
     }
@@ -88,4 +90,17 @@ fn a_zeroed_gigabyte_stays_non_resident() {
     });
     assert_eq!(report.bytes(), 1 << 30);
     assert!(resident < 1 << 29);
+}
+
+#[test]
+fn the_inner_allocator_gets_none_of_the_profilers_own_blocks() {
+    // The first scope of a process allocates once, to see whose allocator is installed.
+    drop(measure(|| ()));
+    let before = CALLS.get();
+    let spy = stackspy::AllocSpy::builder().live(true).start().unwrap();
+    (0..6).for_each(|_| drop(black_box(Box::new(0u8))));
+    let report = spy.close().unwrap();
+    assert_eq!(report.contexts().len(), 1);
+    drop(report);
+    assert_eq!(CALLS.get() - before, 12);
 }

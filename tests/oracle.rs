@@ -113,8 +113,11 @@ impl Comparison {
 
     /// Compares all that `work` allocates on this thread.
     fn watch(mut self, work: &dyn Fn()) -> Self {
-        self.whole.capturer.move_to_this_thread();
-        self.context.capturer.move_to_this_thread();
+        // SAFETY: Only this thread's allocator captures with them, from its own frame.
+        unsafe {
+            self.whole.capturer.move_to_this_thread();
+            self.context.capturer.move_to_this_thread();
+        }
         COMPARISON.set(Some(self));
         work();
         COMPARISON.take().unwrap()

@@ -56,6 +56,6 @@ pub use stackspy_stacks::release_symbols;
 /// For the crate `stackspy`, and no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::spy::process_run::{finish_process_run, start_process_run};
+    pub use crate::spy::process_run::{at_exit, finish_process_run, start_process_run};
     pub use crate::spy::totals::AllocationTotals;
 }

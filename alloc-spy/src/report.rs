@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use stackspy_process::{Unrecorded, unrecorded};
+use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::model::{Facts, Kind, Sample};
 use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values};
 use stackspy_stacks::symbols::Namer;
@@ -151,5 +151,5 @@ impl fmt::Debug for AllocReport {
 
 /// The sites whose numbers differ between two reports, matched by function and call.
 pub fn diff(old: &AllocReport, new: &AllocReport) -> Diff {
-    unrecorded(|| Tally::of(old.contexts()).diff(&Tally::of(new.contexts()), new.presentation()))
+    own_work(|| Tally::of(old.contexts()).diff(&Tally::of(new.contexts()), new.presentation()))
 }

@@ -5,10 +5,10 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use stackspy_process::{Unrecorded, lock, os, unrecorded};
+use stackspy_process::{InheritedLock, Unrecorded, os, own_work};
 
 use crate::subscription::Listeners;
 use crate::{CompilationEvent, CompilationLog, CompilationStage, Subscription};
@@ -34,7 +34,7 @@ struct Shared {
     ended: AtomicU64,
     nanoseconds: AtomicU64,
     cpu_nanoseconds: AtomicU64,
-    history: Mutex<History>,
+    history: InheritedLock<History>,
     subscribers: Listeners<dyn Fn(&CompilationEvent) + Send + Sync>,
 }
 
@@ -100,7 +100,7 @@ impl Compilations {
 
     /// The latest 100,000 events.
     pub fn log(&self) -> CompilationLog {
-        let history = lock(&self.0.history);
+        let history = self.0.history.lock();
         let events: Vec<_> = history.events.iter().cloned().collect();
         let totals = (self.count(), self.total_time(), self.cpu_time());
         CompilationLog { events: Unrecorded::from(events), dropped: history.dropped, totals }
@@ -116,15 +116,15 @@ impl Compilations {
 
     /// Sends each event to the receiver, until the subscription is dropped.
     pub fn channel(&self) -> (Subscription, mpsc::Receiver<CompilationEvent>) {
-        let (sender, receiver) = unrecorded(mpsc::channel);
-        (self.subscribe(move |event| unrecorded(|| drop(sender.send(event.clone())))), receiver)
+        let (sender, receiver) = own_work(mpsc::channel);
+        (self.subscribe(move |event| own_work(|| drop(sender.send(event.clone())))), receiver)
     }
 }
 
 impl Activity {
     /// That of this instant.
     pub fn of(compilations: &Compilations) -> Self {
-        let history = lock(&compilations.0.history);
+        let history = compilations.0.history.lock();
         let (started, ended) = (history.started, compilations.count());
         let running =
             compilations.0.began.elapsed() * (started - ended) as u32 - history.running_since;
@@ -157,7 +157,7 @@ impl Job {
     fn report(&self, stage: CompilationStage, reason: &str, started: Option<Duration>) -> Duration {
         let shared = &self.compilations.0;
         let event = {
-            let mut history = lock(&shared.history);
+            let mut history = shared.history.lock();
             let time = shared.began.elapsed();
             let duration = started.map(|started| time - started);
             if stage == CompilationStage::Started {

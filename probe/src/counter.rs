@@ -4,11 +4,11 @@
 //! thread that ends leaves its table, counts and all, to the next one.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
 
-use stackspy_process::{lock, unrecorded};
+use stackspy_process::{InheritedLock, own_work};
 
 /// The unknown tier, then tiers 0 to 6. Higher tiers count as 6.
 pub(crate) type Counts = [u64; 8];
@@ -34,7 +34,7 @@ struct Registry {
     free_indices: Vec<usize>,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+static REGISTRY: InheritedLock<Registry> = InheritedLock::new(Registry {
     tables: Vec::new(),
     idle_tables: Vec::new(),
     indices_issued: 0,
@@ -46,7 +46,7 @@ struct Lease(&'static Table);
 
 impl Lease {
     fn new() -> Self {
-        let mut registry = lock(&REGISTRY);
+        let mut registry = REGISTRY.lock();
         Self(registry.idle_tables.pop().unwrap_or_else(|| {
             let table = &*Box::leak((0..PAGES).map(|_| OnceLock::new()).collect());
             registry.tables.push(table);
@@ -58,7 +58,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         TABLE.set(&[]);
-        lock(&REGISTRY).idle_tables.push(self.0);
+        REGISTRY.lock().idle_tables.push(self.0);
     }
 }
 
@@ -76,7 +76,7 @@ pub(crate) struct Counter {
 impl Counter {
     /// Its counts start at whatever an earlier counter with the same index left.
     pub(crate) fn new() -> Self {
-        let mut registry = lock(&REGISTRY);
+        let mut registry = REGISTRY.lock();
         let index = registry.free_indices.pop().unwrap_or_else(|| {
             registry.indices_issued += 1;
             registry.indices_issued - 1
@@ -100,7 +100,7 @@ impl Counter {
     fn add_without_page(&self, slot: usize) {
         self.shared[slot].fetch_add(1, Relaxed);
         // A thread that is past its destructors stays on this path.
-        let _ = unrecorded(|| {
+        let _ = own_work(|| {
             LEASE.try_with(|&Lease(table)| {
                 TABLE.set(table);
                 let empty = || Box::new(Page(std::array::from_fn(|_| Cells::default())));
@@ -110,7 +110,7 @@ impl Counter {
     }
 
     pub(crate) fn read(&self) -> Counts {
-        let registry = lock(&REGISTRY);
+        let registry = REGISTRY.lock();
         let pages = registry.tables.iter().filter_map(|table| table.get(self.index / PAGE)?.get());
         let all = pages.map(|page| &page.0[self.index % PAGE]).chain([&self.shared]);
         all.fold(Counts::default(), |sums, cells| {
@@ -121,6 +121,6 @@ impl Counter {
 
 impl Drop for Counter {
     fn drop(&mut self) {
-        lock(&REGISTRY).free_indices.push(self.index);
+        REGISTRY.lock().free_indices.push(self.index);
     }
 }

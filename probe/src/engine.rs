@@ -4,10 +4,10 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
-use stackspy_process::{Locked, ProcessLock, Unrecorded, lock, unrecorded};
+use stackspy_process::{InheritedLock, Locked, ProcessLock, Unrecorded, own_work};
 use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest;
 
@@ -60,7 +60,7 @@ pub struct Engine(pub(crate) Unrecorded<Arc<Shared>>);
 
 #[derive(Default)]
 pub(crate) struct Shared {
-    state: Mutex<State>,
+    state: InheritedLock<State>,
     pub(crate) listeners: Listeners<dyn ProbeListener>,
     compilations: Compilations,
 }
@@ -98,7 +98,7 @@ impl Engine {
     /// The process-wide engine, which `STACKSPY=trace` and `compile` report on.
     pub fn global() -> &'static Self {
         static GLOBAL: OnceBox<Engine> = OnceBox::new();
-        GLOBAL.get_or_init(|| unrecorded(|| Box::new(Self::new())))
+        GLOBAL.get_or_init(|| own_work(|| Box::new(Self::new())))
     }
 
     /// Makes a probe for a place in the root of this name, for a runtime that has no tree. The
@@ -109,16 +109,27 @@ impl Engine {
         section: impl Into<Option<SourceSection>>,
         description: &str,
     ) -> Probe {
-        let probe = {
-            let mut state = self.0.state();
-            let index = state.probes.len();
-            let probe =
-                Probe::new(Arc::downgrade(&self.0), index, root, section.into(), description);
-            state.probes.push(probe.clone());
-            probe
-        };
-        self.0.listeners.tell(|listener| listener.probe_created(&probe));
+        let probe = self.add_probe(root, section.into(), description);
+        self.announce(&probe);
         probe
+    }
+
+    /// The half of [`create_probe`](Self::create_probe) that runs none of the user's code.
+    pub(crate) fn add_probe(
+        &self,
+        root: &str,
+        section: Option<SourceSection>,
+        description: &str,
+    ) -> Probe {
+        let mut state = self.0.state();
+        let index = state.probes.len();
+        let probe = Probe::new(Arc::downgrade(&self.0), index, root, section, description);
+        state.probes.push(probe.clone());
+        probe
+    }
+
+    pub(crate) fn announce(&self, probe: &Probe) {
+        self.0.listeners.tell(|listener| listener.probe_created(probe));
     }
 
     /// All probes, oldest first.
@@ -210,7 +221,7 @@ impl fmt::Debug for Engine {
 
 impl Shared {
     pub(crate) fn state(&self) -> Locked<'_, State> {
-        lock(&self.state)
+        self.state.lock()
     }
 
     /// Changes the state, and then brings every probe in line with it.

@@ -10,6 +10,7 @@ mod engine;
 mod instrument;
 mod node;
 mod probe;
+mod static_probe;
 mod subscription;
 mod tracer;
 
@@ -18,9 +19,9 @@ pub use compilation::{Compilations, QueuedCompilation, RunningCompilation};
 pub use compilation_log::{CompilationEvent, CompilationLog, CompilationStage};
 pub use engine::{Engine, ProbeListener, TrapError};
 pub use instrument::{Attachment, Event, Execution, Instrument};
-#[doc(hidden)]
-pub use node::StaticProbe;
 pub use node::{Node, ProbeSlot, Prober, ProberId, Probing};
 pub use probe::Probe;
+#[doc(hidden)]
+pub use static_probe::StaticProbe;
 pub use subscription::Subscription;
 pub use tracer::{CpuTracer, Payload, StillCollecting};

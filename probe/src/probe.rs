@@ -5,9 +5,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use stackspy_process::{Unrecorded, lock};
+use stackspy_process::{InheritedLock, Unrecorded};
 use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest::{self, GuestFrame};
 
@@ -52,8 +52,8 @@ struct ProbeState {
     engine: Weak<Shared>,
     /// Its position among the engine's probes.
     index: usize,
-    tags: Mutex<Vec<Tag>>,
-    audience: Mutex<Arc<Audience>>,
+    tags: InheritedLock<Vec<Tag>>,
+    audience: InheritedLock<Arc<Audience>>,
 }
 
 impl Probe {
@@ -94,7 +94,7 @@ impl Probe {
 
     /// Adds a tag. The first time, the engine's listeners hear of it, and get `value`.
     pub fn tag_as(&self, tag: Tag, value: Option<&dyn Any>) {
-        let mut tags = lock(&self.0.tags);
+        let mut tags = self.0.tags.lock();
         if tags.contains(&tag) {
             return;
         }
@@ -107,12 +107,12 @@ impl Probe {
 
     /// Whether it has the tag.
     pub fn is_tagged_as(&self, tag: &Tag) -> bool {
-        lock(&self.0.tags).contains(tag)
+        self.0.tags.lock().contains(tag)
     }
 
     /// Its tags, in the order in which they were added.
     pub fn tags(&self) -> Vec<Tag> {
-        lock(&self.0.tags).clone()
+        self.0.tags.lock().clone()
     }
 
     /// Attaches an instrument until the result is dropped. It may be called from any thread, and
@@ -162,10 +162,10 @@ impl Probe {
 
     #[cold]
     fn tell_audience(&self, event: &Event) -> Arc<Audience> {
-        let trap = lock(&self.0.audience).trap.clone();
+        let trap = self.0.audience.lock().trap.clone();
         trap.iter().for_each(|trap| trap(self, event));
         // Read after the trap, so that an instrument which it attaches hears this execution.
-        let audience = lock(&self.0.audience).clone();
+        let audience = self.0.audience.lock().clone();
         audience.attached().for_each(|instrument| instrument.on_enter(self, event));
         audience
     }
@@ -175,7 +175,7 @@ impl Probe {
         &self,
         change: impl FnOnce(&mut Audience),
     ) -> Unrecorded<Arc<Audience>> {
-        let mut current = lock(&self.0.audience);
+        let mut current = self.0.audience.lock();
         let mut changed = Audience::clone(&current);
         change(&mut changed);
         self.set_duty(TELL_AUDIENCE, !changed.is_empty());

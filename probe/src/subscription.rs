@@ -1,9 +1,9 @@
 //! Lists of listeners, and the guard that takes one off its list.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use stackspy_process::{Unrecorded, lock, unrecorded};
+use stackspy_process::{InheritedLock, Unrecorded, own_work};
 
 /// Keeps a listener subscribed until it is dropped.
 #[must_use = "the listener is removed when this is dropped"]
@@ -11,7 +11,7 @@ pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        unrecorded(|| self.0.take().into_iter().for_each(|remove| remove()));
+        own_work(|| self.0.take().into_iter().for_each(|remove| remove()));
     }
 }
 
@@ -21,7 +21,7 @@ impl fmt::Debug for Subscription {
     }
 }
 
-pub(crate) struct Listeners<T: ?Sized>(Arc<Mutex<Vec<Arc<T>>>>);
+pub(crate) struct Listeners<T: ?Sized>(Arc<InheritedLock<Vec<Arc<T>>>>);
 
 impl<T: ?Sized> Default for Listeners<T> {
     fn default() -> Self {
@@ -31,18 +31,18 @@ impl<T: ?Sized> Default for Listeners<T> {
 
 impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
     pub(crate) fn add(&self, make: impl FnOnce() -> Arc<T>) -> Subscription {
-        let mut listeners = lock(&self.0);
+        let mut listeners = self.0.lock();
         let listener = make();
         listeners.push(listener.clone());
         let list = self.0.clone();
         Subscription(Some(Box::new(move || {
-            lock(&list).retain(|other| !Arc::ptr_eq(other, &listener))
+            list.lock().retain(|other| !Arc::ptr_eq(other, &listener))
         })))
     }
 
     /// No lock is held during the calls, so listeners may subscribe and unsubscribe.
     pub(crate) fn tell(&self, mut tell: impl FnMut(&T)) {
-        let listeners = Unrecorded::from(lock(&self.0).clone());
+        let listeners = Unrecorded::from(self.0.lock().clone());
         listeners.iter().for_each(|listener| tell(listener));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use stackspy_process::{Unrecorded, unrecorded};
+use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::internals::{EntryInternals, FilterInternals};
 use stackspy_report::model::{Build, Extent, Facts, FrameTable, Kind, Recording, Sample};
 use stackspy_report::settings::startup::environment;
@@ -168,7 +168,7 @@ impl CpuTracer {
 
     /// The counts in the form that all instruments share, to print or save.
     pub fn profile(&self) -> Profile {
-        unrecorded(|| {
+        own_work(|| {
             let mut frames = FrameTable::default();
             let payloads = self.payloads();
             let samples =

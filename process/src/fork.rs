@@ -27,6 +27,16 @@ impl Generation {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// Gives up all scopes, samplers and [`ProcessLock`]s, as a fork does.
+    pub(crate) fn end_current() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// A number that no other generation has, and that is not 0.
+    pub(crate) fn number(self) -> usize {
+        self.0 + 1
+    }
+
     /// Whether this is still the process that the value was made in.
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
@@ -41,6 +51,15 @@ impl<T: Default + Send> ProcessLock<T> {
     #[expect(clippy::new_without_default, reason = "only for statics")]
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    /// Lends the value to `read`, unless it is in use or this process has never locked it. This
+    /// neither waits nor allocates.
+    pub fn peek<R>(&'static self, read: impl FnOnce(&T) -> R) -> Option<R> {
+        // SAFETY: A published pointer comes from a box that is never freed.
+        let (generation, mutex) = unsafe { self.0.load(Ordering::Acquire).as_ref() }?;
+        let value = mutex.try_lock().ok().filter(|_| generation.is_current())?;
+        Some(read(&value))
     }
 
     /// [Locks](lock) it.

@@ -11,6 +11,8 @@ pub enum Gate {
     /// Record everything.
     Open,
     /// Count nothing, but still take freed blocks out of live heaps.
+    Hidden,
+    /// The same, and what is allocated is stackspy's own.
     Paused,
     /// The profiler's own tables are in use: touch nothing.
     Busy,
@@ -32,6 +34,12 @@ fn this_threads<'a>() -> &'a Cell<Gate> {
 #[inline(always)]
 pub fn current() -> Gate {
     this_threads().get()
+}
+
+/// Whether what this thread allocates now is stackspy's own.
+#[inline(always)]
+pub fn is_own_work() -> bool {
+    matches!(current(), Gate::Paused | Gate::Busy)
 }
 
 /// Holds the gate at a level and restores the previous one when dropped.
@@ -64,7 +72,13 @@ impl Drop for Held {
     }
 }
 
-/// Stops counting until the result is dropped.
+/// Stops counting the host's work until the result is dropped.
+#[inline]
+pub fn hide() -> Held {
+    Held::at(Gate::Hidden)
+}
+
+/// Marks stackspy's own work, until the result is dropped.
 #[inline]
 pub fn pause() -> Held {
     Held::at(Gate::Paused)

@@ -1,25 +1,73 @@
-//! Runs our work before `main` and at exit, where a panic would change the program's status.
+//! Runs our work before `main` and at exit, where a failure must not change the program's status.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::gate::{self, Gate};
-use crate::os;
+use crate::inline::Cell;
+use crate::spare_stack::{self, Unfinished};
+use crate::{Generation, ProcessLock, gate, os, own_work};
+
+static HAS_EXIT_BEGUN: AtomicBool = AtomicBool::new(false);
+/// The file that the work at exit is filling.
+static DRAFT: ProcessLock<Option<PathBuf>> = ProcessLock::new();
+
+thread_local! {
+    static WORKS_AT_EXIT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Runs `work` if any `STACKSPY` variable is set. Call it only before `main`.
 pub fn at_start(work: impl FnOnce()) {
     if os::has_our_variables() {
-        guarded(work);
+        let _ = catch_unwind(AssertUnwindSafe(|| own_work(work)));
     }
 }
 
-/// Runs `work`, unless a signal handler has called `exit` while the hook may hold a lock.
+/// Whether [`at_exit`] has begun its work on any thread. For the allocator hook.
+#[inline(always)]
+pub fn has_exit_begun() -> bool {
+    HAS_EXIT_BEGUN.load(Relaxed)
+}
+
+/// Whether this thread is in that work. For the allocator hook.
+pub fn works_at_exit() -> bool {
+    WORKS_AT_EXIT.with(Cell::get)
+}
+
+/// Runs `work` on a stack of our own. If it panics, aborts or runs out of memory, it is given up
+/// with one message, and the program goes on to its end.
 pub fn at_exit(work: impl FnOnce()) {
-    if gate::current() != Gate::Busy {
-        guarded(work);
+    if works_at_exit() {
+        return work();
     }
+    if gate::is_own_work() {
+        // It may hold our locks.
+        return os::write_stderr(
+            b"stackspy: no report: a signal handler called exit inside stackspy\n",
+        );
+    }
+    let _paused = gate::pause();
+    WORKS_AT_EXIT.with(|works| works.set(true));
+    HAS_EXIT_BEGUN.store(true, Relaxed);
+    let outcome = {
+        let _caught = os::CaughtAborts::new();
+        spare_stack::run_abandonable(|| drop(catch_unwind(AssertUnwindSafe(work))))
+    };
+    if outcome == Err(Unfinished::Abandoned) {
+        DRAFT.peek(|draft| draft.iter().for_each(|path| drop(std::fs::remove_file(path))));
+        Generation::end_current();
+    }
+    if outcome.is_err() {
+        os::write_stderr(b"stackspy: no report: there is too little memory left to make one\n");
+    }
+    WORKS_AT_EXIT.with(|works| works.set(false));
 }
 
-fn guarded(work: impl FnOnce()) {
-    let _paused = gate::pause();
-    let _ = catch_unwind(AssertUnwindSafe(work));
+/// Names a file to remove if the work at exit is given up.
+pub fn remove_if_abandoned(path: &Path) {
+    if works_at_exit() {
+        let path = path.to_owned();
+        *DRAFT.lock() = Some(path);
+    }
 }

@@ -1,20 +1,83 @@
-//! What reports call the program and its threads.
+//! What reports call the program and its threads. [`thread_name`] runs in the allocator hook.
+
+use std::path::PathBuf;
 
 use crate::os;
 
+/// The program's file.
+pub fn program_path() -> Option<PathBuf> {
+    // Once the main thread has ended, Linux has the link only for the others.
+    std::env::current_exe().or_else(|_| std::fs::read_link("/proc/thread-self/exe")).ok()
+}
+
 /// The program's file name without the hash that Cargo gives test binaries.
 pub fn program_name() -> String {
-    let path = std::env::current_exe().unwrap_or_default();
+    let path = program_path().unwrap_or_default();
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let is_hash = |text: &str| text.len() == 16 && u64::from_str_radix(text, 16).is_ok();
     let hashed = name.rsplit_once('-').filter(|&(_, hash)| is_hash(hash));
     hashed.map_or(&*name, |(stem, _)| stem).to_owned()
 }
 
-/// The name of this thread, which under `cargo test` is the test's. Not for a thread that is
-/// past its thread-local destructors.
+/// Call this in ordinary code before [`thread_name`], or that gives only what the system keeps.
+pub fn prepare_thread_names() {
+    std_thread::prepare();
+}
+
+/// The name of this thread, which under `cargo test` is the test's.
 pub fn thread_name() -> String {
-    let thread = std::thread::current();
-    // Before `main`, the standard library does not know yet which thread is the main one.
-    thread.name().unwrap_or(if os::is_main_thread() { "main" } else { "unnamed" }).to_owned()
+    let name = match std_thread::current() {
+        _ if os::is_main_thread() => Some("main".to_owned()),
+        Some(thread) => thread.name().map(str::to_owned),
+        None => os::thread_name(),
+    };
+    name.unwrap_or_else(|| "unnamed".to_owned())
+}
+
+/// `std::thread::current` panics once a thread has dropped its handle, and has no fallible form.
+/// But the handle is dropped by the destructor of a pthread key, which holds 1 until then.
+#[cfg(target_os = "linux")]
+mod std_thread {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    /// A bit for each key that may be that one. The standard library makes it early.
+    static CANDIDATES: AtomicU64 = AtomicU64::new(0);
+
+    fn keys_that_hold_one(among: u64) -> u64 {
+        // SAFETY: glibc and musl answer null for a key this low that does not exist.
+        let holds_one = |key: &u32| unsafe { libc::pthread_getspecific(*key) }.addr() == 1;
+        let keys = (0..u64::BITS).filter(|key| among & 1 << key != 0);
+        keys.filter(holds_one).map(|key| 1 << key).sum()
+    }
+
+    pub(super) fn prepare() {
+        if CANDIDATES.load(Relaxed).is_power_of_two() {
+            return;
+        }
+        if crate::os::is_main_thread() {
+            // The main thread gets its handle on first use.
+            drop(std::thread::current());
+        }
+        let known = Some(CANDIDATES.load(Relaxed)).filter(|&known| known != 0);
+        let found = keys_that_hold_one(known.unwrap_or(u64::MAX));
+        if found != 0 {
+            CANDIDATES.store(found, Relaxed);
+        }
+    }
+
+    pub(super) fn current() -> Option<std::thread::Thread> {
+        let candidates = CANDIDATES.load(Relaxed);
+        (candidates != 0 && keys_that_hold_one(candidates) == candidates).then(std::thread::current)
+    }
+}
+
+/// Other systems keep long names.
+#[cfg(not(target_os = "linux"))]
+mod std_thread {
+    pub(super) fn prepare() {}
+
+    pub(super) fn current() -> Option<std::thread::Thread> {
+        None
+    }
 }

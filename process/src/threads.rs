@@ -89,3 +89,12 @@ impl OwnThread {
         OWN_THREADS.lock().remove(&self.id);
     }
 }
+
+/// Whether the process has no thread of that number. It changes `errno`.
+pub(crate) fn has_ended(thread: ThreadId) -> bool {
+    let [process, thread, no_signal] =
+        [std::process::id() as ThreadId, thread, 0].map(libc::c_long::from);
+    // SAFETY: The call takes no pointer, and sends nothing.
+    let is_refused = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, no_signal) } != 0;
+    is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+}

@@ -2,7 +2,7 @@
 //!
 //! Its data lies behind a [`lock`] or in an [`Unrecorded`], and can be changed only through those,
 //! which pause the gate. Text goes out through [`write_unrecorded`]. So only work on none of that
-//! data needs [`unrecorded`] itself.
+//! data needs [`own_work`] itself.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -10,13 +10,21 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::gate::{self, Held};
+use crate::inherited_lock::PostponedForks;
+use crate::spare_stack::{self, Room};
 
 /// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
 ///
 /// A block that a live heap already knows still leaves it when `work` frees it.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
-    let _paused = gate::pause();
+    let _hidden = gate::hide();
     work()
+}
+
+/// Runs work of stackspy's: unrecorded, and on a stack that has room for it.
+pub fn own_work<T>(work: impl FnOnce() -> T) -> T {
+    let _paused = gate::pause();
+    spare_stack::with_room(Room::REPORT, work)
 }
 
 /// Writes the text that `render` makes. Only what the formatter itself allocates is recorded.
@@ -34,24 +42,25 @@ pub struct Unrecorded<T>(ManuallyDrop<T>);
 impl<T> Unrecorded<T> {
     /// The value that `make` returns.
     pub fn new(make: impl FnOnce() -> T) -> Self {
-        unrecorded(make).into()
+        own_work(make).into()
     }
 
     /// Derives something from the value.
     pub fn with<'a, R>(&'a self, derive: impl FnOnce(&'a T) -> R) -> R {
-        unrecorded(|| derive(&self.0))
+        own_work(|| derive(&self.0))
     }
 
-    /// Changes the value.
+    /// Makes a small change to the value, on the caller's stack.
     pub fn update<'a, R>(&'a mut self, change: impl FnOnce(&'a mut T) -> R) -> R {
-        unrecorded(|| change(&mut self.0))
+        let _paused = gate::pause();
+        change(&mut self.0)
     }
 
     /// Uses the value up.
     pub fn consume<R>(self, consume: impl FnOnce(T) -> R) -> R {
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is never used again, nor dropped.
-        unrecorded(|| consume(unsafe { ManuallyDrop::take(&mut this.0) }))
+        own_work(|| consume(unsafe { ManuallyDrop::take(&mut this.0) }))
     }
 }
 
@@ -76,8 +85,9 @@ impl<T: Clone> Clone for Unrecorded<T> {
 
 impl<T> Drop for Unrecorded<T> {
     fn drop(&mut self) {
+        let _paused = gate::pause();
         // SAFETY: Nothing uses the value after this.
-        unrecorded(|| unsafe { ManuallyDrop::drop(&mut self.0) });
+        unsafe { ManuallyDrop::drop(&mut self.0) };
     }
 }
 
@@ -98,13 +108,16 @@ impl<T: fmt::Debug> fmt::Debug for Unrecorded<T> {
 /// A held lock, under which nothing is recorded. The user's code must not run under it.
 pub struct Locked<'a, T> {
     guard: MutexGuard<'a, T>,
+    /// Declared after `guard`, so that it lasts until the mutex is free.
+    pub(crate) postponed_forks: Option<PostponedForks>,
     _paused: Held,
 }
 
 /// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
 pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
     let _paused = gate::pause();
-    Locked { guard: mutex.lock().unwrap_or_else(PoisonError::into_inner), _paused }
+    let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    Locked { guard, postponed_forks: None, _paused }
 }
 
 impl<T> Deref for Locked<'_, T> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use stackspy_process::{ProcessLock, gate, os};
+use stackspy_process::{ProcessLock, gate, os, own_work};
 
 use crate::model::{Extent, Recording};
 use crate::settings::startup::{self, environment};
@@ -31,13 +31,14 @@ pub fn wants_colour() -> bool {
 
 /// Writes the recording to every output file that suits it, or prints it if none was written.
 pub fn deliver(recording: &Recording) {
-    let _paused = gate::pause();
     let facts = &recording.facts;
     let scope = (facts.extent != Extent::Process).then_some(facts.name.as_str());
     let write = |format: Format, out: &mut dyn Write| format.write(recording, out);
-    if !write_outputs(facts.kind.name(), scope, |format| format.suits(facts.kind), write) {
-        print(&(text::render(recording, wants_colour()) + "\n"));
-    }
+    own_work(|| {
+        if !write_outputs(facts.kind.name(), scope, |format| format.suits(facts.kind), write) {
+            print(&(text::render(recording, wants_colour()) + "\n"));
+        }
+    });
 }
 
 /// Writes each output file whose format `suits`, and says where. Returns whether any was written.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use stackspy_process::{Unrecorded, unrecorded, write_unrecorded};
+use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 
 use crate::model::Recording;
 use crate::views::{context, rows};
@@ -87,7 +87,7 @@ impl Profile {
 
     /// Reads a saved `.json` profile, or the folded stacks of any tool.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        unrecorded(|| formats::load(path.as_ref()).map(Recording::into_profile))
+        own_work(|| formats::load(path.as_ref()).map(Recording::into_profile))
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.

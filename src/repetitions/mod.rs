@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use stackspy_alloc_spy::__private::AllocationTotals;
 use stackspy_probe::{Activity, Compilations, Engine};
-use stackspy_process::{Unrecorded, os, unrecorded, write_unrecorded};
+use stackspy_process::{Unrecorded, os, own_work, write_unrecorded};
 use stackspy_report::FileError;
 use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::startup::environment;
@@ -132,7 +132,7 @@ impl RepetitionRecorder {
 
     /// Writes a `.csv`, `.json` or `.txt` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        unrecorded(|| output::save(self, path.as_ref()))
+        own_work(|| output::save(self, path.as_ref()))
     }
 }
 
@@ -145,7 +145,7 @@ impl fmt::Display for RepetitionRecorder {
 impl Drop for RepetitionRecorder {
     fn drop(&mut self) {
         if environment().has(Mode::Compile) {
-            unrecorded(|| environment().selects_scope(&self.name).then(|| output::deliver(self)));
+            own_work(|| environment().selects_scope(&self.name).then(|| output::deliver(self)));
         }
     }
 }

@@ -14,8 +14,8 @@ pub enum Mark {
     Gap,
     /// Stands for all stacks beyond the cap on distinct ones.
     Overflow,
-    /// Too little of the thread's stack was left to walk it safely.
-    NoRoom,
+    /// A thread waited where its stack could not be read.
+    WaitUnknown,
     /// Stands for time that the clocks counted and no sample could place.
     NotSampled,
     /// Parts a deferred runtime's frames from the native ones, among which they are yet to be put.
@@ -35,7 +35,7 @@ impl Mark {
             Cut,
             Gap,
             Overflow,
-            NoRoom,
+            WaitUnknown,
             NotSampled,
             Supplied,
             SuppliedIfInside,
@@ -49,7 +49,7 @@ impl Mark {
             Self::Cut => "stack cut",
             Self::Gap => "callers unknown",
             Self::Overflow => "too many distinct stacks",
-            Self::NoRoom => "stack nearly full",
+            Self::WaitUnknown => "waiting, stack unknown",
             Self::NotSampled => "time not sampled",
             Self::Supplied | Self::SuppliedIfInside | Self::GuestWaiting | Self::GuestUnknown => {
                 "guest stack unknown"

@@ -30,7 +30,7 @@ impl History {
         let check = hasher.finish();
         let round =
             *ROUNDS.lock().entry(check).and_modify(|n| *n = n.saturating_add(1)).or_default();
-        let program = (round < MOST_ROUNDS).then(std::env::current_exe).and_then(Result::ok);
+        let program = (round < MOST_ROUNDS).then(stackspy_process::program_path).flatten();
         Self(program.map(|program| {
             let file = format!("{}-{check:016x}-{round}.tsv", stackspy_process::program_name());
             program.with_file_name("stackspy-history").join(file)

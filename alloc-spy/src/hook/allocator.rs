@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
+use stackspy_process::{gate, lifecycle, own_heap};
 use stackspy_stacks::unwind::Registers;
 
 use crate::hook::{self, Call};
@@ -17,23 +18,26 @@ use crate::scope::registry;
 /// ```
 ///
 /// It changes no layout and adds no header. While nothing records, a call costs one more load and
-/// branch. If the program has several wrapping allocators, make this the outermost.
+/// branch, or two around another allocator. If the program has several wrapping allocators, make
+/// this the outermost.
 #[derive(Debug, Default)]
 pub struct Allocator<A = System> {
     inner: A,
+    /// Whether our own data may come from `inner`. The system's allocator neither minds nor tells.
+    shares_inner: bool,
 }
 
 impl Allocator {
     /// Wraps the system allocator.
     pub const fn system() -> Self {
-        Self::new(System)
+        Self { inner: System, shares_inner: true }
     }
 }
 
 impl<A> Allocator<A> {
-    /// Wraps any allocator.
+    /// Wraps any allocator, which gets the program's calls and none of stackspy's own.
     pub const fn new(inner: A) -> Self {
-        Self { inner }
+        Self { inner, shares_inner: false }
     }
 
     /// The allocator inside.
@@ -43,12 +47,16 @@ impl<A> Allocator<A> {
 }
 
 // SAFETY: Each method calls the inner allocator's once, with the caller's arguments, and returns
-// its result. The hook never unwinds and never touches the blocks.
+// its result; or else our own heap's, to which each of its blocks goes back. The hook never unwinds
+// and never touches the blocks.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
+            if !self.shares_inner && gate::is_own_work() {
+                return own_heap::allocate(layout);
+            }
             if registry::is_armed() && !hook::skips(layout.size()) {
                 return self.alloc_recorded(layout);
             }
@@ -60,6 +68,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
+            if !self.shares_inner && gate::is_own_work() {
+                return own_heap::allocate(layout);
+            }
             if registry::is_armed() && !hook::skips(layout.size()) {
                 return self.alloc_zeroed_recorded(layout);
             }
@@ -71,6 +82,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
+            if !self.shares_inner && own_heap::owns(block) {
+                return own_heap::resize(block, layout, new_size);
+            }
             if registry::is_armed()
                 && (hook::follows(block, Call::Realloc) || !hook::skips(new_size))
             {
@@ -84,6 +98,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: The caller's promises are passed on.
         unsafe {
+            if !self.shares_inner && own_heap::owns(block) {
+                return own_heap::free(block, layout);
+            }
             if registry::is_armed() && hook::follows(block, Call::Dealloc) {
                 return self.dealloc_recorded(block, layout);
             }
@@ -94,10 +111,16 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
 /// Out of line, so that the idle path stays a jump and each stack starts in a frame of ours.
 /// They have the contracts of the methods that call them.
+///
+/// The reports at exit never call the inner allocator, which a handler that calls `exit` may have
+/// interrupted. From then on, every free comes here: see [`registry::arm_for_exit`].
 impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_recorded(&self, layout: Layout) -> *mut u8 {
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
+            return own_heap::allocate(layout);
+        }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { self.inner.alloc(layout) };
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
@@ -107,6 +130,9 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_zeroed_recorded(&self, layout: Layout) -> *mut u8 {
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
+            return own_heap::allocate(layout);
+        }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { self.inner.alloc_zeroed(layout) };
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
@@ -116,6 +142,16 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn realloc_recorded(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        if lifecycle::has_exit_begun() {
+            // SAFETY: The caller's promises are passed on.
+            unsafe {
+                if own_heap::owns(old) {
+                    return own_heap::resize(old, layout, new_size);
+                } else if lifecycle::works_at_exit() {
+                    return own_heap::copy(old, layout, new_size);
+                }
+            }
+        }
         // Before the call, since another thread may be given the old address right after it.
         let is_followed = hook::follows(old, Call::Realloc);
         if is_followed {
@@ -133,6 +169,14 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
+        if lifecycle::has_exit_begun() {
+            if own_heap::owns(block) {
+                // SAFETY: The caller's promises are passed on.
+                return unsafe { own_heap::free(block, layout) };
+            } else if lifecycle::works_at_exit() {
+                return;
+            }
+        }
         hook::freeing(block as usize, layout.size());
         // SAFETY: The caller's promises are passed on.
         unsafe { self.inner.dealloc(block, layout) }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
 use stackspy_stacks::unwind::Capturer;
 use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
@@ -174,15 +175,17 @@ impl Binding {
         capturer: Option<&mut Capturer>,
     ) -> RowIndex {
         let _errno = KeepErrno::now();
-        let frames = capturer.map_or(&[][..], Capturer::frames);
         let (bucket_key, is_waiting, waiter) =
             (self.key.clone(), self.is_deferred, self.ledger().number);
-        self.add_row_of(key, variant, is_waiting, |buckets| {
-            if is_waiting {
-                buckets.intern_waiting(frames, bucket_key, waiter)
-            } else {
-                buckets.intern(frames, bucket_key)
-            }
+        with_room(Room::HOOK, || {
+            let frames = capturer.map_or(&[][..], Capturer::frames);
+            self.add_row_of(key, variant, is_waiting, |buckets| {
+                if is_waiting {
+                    buckets.intern_waiting(frames, bucket_key, waiter)
+                } else {
+                    buckets.intern(frames, bucket_key)
+                }
+            })
         })
     }
 

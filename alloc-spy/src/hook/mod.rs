@@ -9,14 +9,16 @@ pub(crate) mod allocator;
 mod binding;
 pub(crate) mod recorder;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stackspy_process::ProcessLock;
 use stackspy_process::gate::{self, Exclusive, Gate};
 use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
+use stackspy_process::spare_stack::{Room, with_room};
+use stackspy_process::{ProcessLock, lifecycle};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::Registers;
 
@@ -134,10 +136,20 @@ fn record(
     exclusive: Exclusive,
 ) {
     let local = local();
-    if let Some(recorder) = local.recorder(&exclusive) {
-        recorder.allocated(registers, Allocation { address, size, request }, &local.skip);
+    contain_panics(|| {
+        if let Some(recorder) = local.recorder(&exclusive) {
+            recorder.allocated(registers, Allocation { address, size, request }, &local.skip);
+        }
+        local.give_back_if_exiting(&exclusive);
+    });
+}
+
+/// A fault of ours costs one record, and not the program.
+#[inline(always)]
+fn contain_panics(work: impl FnOnce()) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+        drop(panic);
     }
-    local.give_back_if_exiting(&exclusive);
 }
 
 /// Records a free, before the block is handed back.
@@ -145,19 +157,23 @@ fn record(
 pub(crate) fn freeing(address: usize, size: usize) {
     let Some(exclusive) = Exclusive::claim() else { return };
     let local = local();
-    if let Some(recorder) = local.recorder(&exclusive) {
-        recorder.freeing(address, size, exclusive.was_open(), &local.skip);
-    }
-    local.give_back_if_exiting(&exclusive);
+    contain_panics(|| {
+        if let Some(recorder) = local.recorder(&exclusive) {
+            recorder.freeing(address, size, exclusive.was_open(), &local.skip);
+        }
+        local.give_back_if_exiting(&exclusive);
+    });
 }
 
 /// Takes a block that is about to be resized out of the live heaps that know it.
 #[inline(never)]
 pub(crate) fn resizing(address: usize, size: usize) {
     let Some(exclusive) = Exclusive::claim() else { return };
-    if let Some(recorder) = local().recorder(&exclusive) {
-        recorder.begin_resize(address, size);
-    }
+    contain_panics(|| {
+        if let Some(recorder) = local().recorder(&exclusive) {
+            recorder.begin_resize(address, size);
+        }
+    });
 }
 
 /// Follows [`resizing`], and puts the block back if the resize has failed.
@@ -166,10 +182,12 @@ pub(crate) fn resized(address: usize, size: usize, has_failed: bool) {
     #[cold]
     fn finish(address: usize, size: usize, has_failed: bool) {
         let Some(exclusive) = Exclusive::claim() else { return };
-        if let Some(recorder) = local().recorder(&exclusive).filter(|_| has_failed) {
-            recorder.undo_resize(address, size);
-        }
-        local().give_back_if_exiting(&exclusive);
+        contain_panics(|| {
+            if let Some(recorder) = local().recorder(&exclusive).filter(|_| has_failed) {
+                recorder.undo_resize(address, size);
+            }
+            local().give_back_if_exiting(&exclusive);
+        });
     }
     if has_failed || local().is_exiting.get() {
         finish(address, size, has_failed);
@@ -186,23 +204,26 @@ pub(crate) fn receive_guest_stack(frames: &[RawFrame]) {
 
 /// Lets `change` enter or leave scopes. `None` inside the hook, as in a signal handler that
 /// interrupted it.
-pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder, bool) -> T) -> Option<T> {
+pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
     let exclusive = Exclusive::claim()?;
-    let local = local();
-    local.adopt_recorder();
-    let recorder = local.recorder(&exclusive)?;
-    recorder.count_skipped(local.skip.get());
-    let result = change(recorder, exclusive.was_open());
-    local.reflect(recorder);
-    local.give_back_if_exiting(&exclusive);
-    Some(result)
+    with_room(Room::HOOK, || {
+        let local = local();
+        local.adopt_recorder();
+        let recorder = local.recorder(&exclusive)?;
+        recorder.count_skipped(local.skip.get());
+        let result = change(recorder);
+        local.reflect(recorder);
+        local.give_back_if_exiting(&exclusive);
+        Some(result)
+    })
 }
 
 /// Whether the global allocator is ours.
 pub(crate) fn is_installed() -> bool {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Relaxed) {
-        let _paused = gate::pause();
+        // As the host's, or it might go to our own heap.
+        let _hidden = gate::hide();
         registry::while_armed(|| {
             local().epoch.set(0);
             drop(std::hint::black_box(Box::new(0u8)));
@@ -227,8 +248,12 @@ impl Local {
 
     #[cold]
     #[inline(never)]
-    fn catch_up(&self, _: &Exclusive) {
+    fn catch_up(&self, exclusive: &Exclusive) {
         let _errno = KeepErrno::now();
+        with_room(Room::HOOK, || self.watch_shared_scopes(exclusive));
+    }
+
+    fn watch_shared_scopes(&self, _: &Exclusive) {
         self.epoch.set(registry::epoch());
         let shared = registry::shared();
         if !shared.is_empty() {
@@ -243,21 +268,26 @@ impl Local {
             }
             None => {
                 self.skip.set(usize::MAX);
-                self.frees.set(Frees::IfSampled);
+                self.set_frees(Frees::IfSampled);
             }
         }
     }
 
     fn reflect(&self, recorder: &mut Recorder) {
         self.skip.set(recorder.grant_skip());
-        self.frees.set(recorder.frees());
+        self.set_frees(recorder.frees());
+    }
+
+    fn set_frees(&self, frees: Frees) {
+        self.frees.set(if lifecycle::has_exit_begun() { Frees::Record } else { frees });
     }
 
     fn adopt_recorder(&self) {
         if self.recorder.get().is_null() {
             let idle = IDLE.lock().pop();
             let mut recorder = Box::new(idle.unwrap_or_default());
-            recorder.move_to_this_thread(self.is_exiting.get());
+            // SAFETY: It goes into this thread's state, and leaves that only for `IDLE`.
+            unsafe { recorder.move_to_this_thread() };
             self.skip.set(recorder.grant_skip());
             self.recorder.set(Box::into_raw(recorder));
             THREAD_EXIT.arm();
@@ -275,7 +305,7 @@ impl Local {
     fn give_back_unless_entered(&self, exclusive: &Exclusive) {
         // SAFETY: As in `recorder`.
         if unsafe { self.recorder.get().as_ref() }.is_some_and(|recorder| !recorder.is_entered()) {
-            self.give_back(exclusive);
+            with_room(Room::HOOK, || self.give_back(exclusive));
         }
     }
 
@@ -298,11 +328,12 @@ impl Local {
 fn thread_exits() {
     if let Some(exclusive) = Exclusive::claim() {
         local().is_exiting.set(true);
-        local().give_back(&exclusive);
+        contain_panics(|| with_room(Room::HOOK, || local().give_back(&exclusive)));
     }
 }
 
 /// The thread's name, also while it exits.
 pub(crate) fn thread_name() -> Option<std::sync::Arc<str>> {
-    with_recorder(|recorder, _| recorder.thread_name())
+    stackspy_process::prepare_thread_names();
+    with_recorder(Recorder::thread_name)
 }

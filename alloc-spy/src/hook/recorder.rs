@@ -53,11 +53,13 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn move_to_this_thread(&mut self, is_exiting: bool) {
-        self.capturer.move_to_this_thread();
+    /// # Safety
+    /// Until the next move, only this thread's hook may record with it.
+    pub(crate) unsafe fn move_to_this_thread(&mut self) {
+        // SAFETY: The caller vouches for the thread, and the hook captures from its own frame.
+        unsafe { self.capturer.move_to_this_thread() };
         (self.latest_block, self.stamp) = (0, self.stamp + 1);
-        // The standard library panics if asked for the name of a thread that is this far gone.
-        self.thread_name = is_exiting.then(|| "exiting threads".into());
+        self.thread_name = None;
     }
 
     /// Counts an allocation whose row is known from the shape of its stack. Says whether it was.

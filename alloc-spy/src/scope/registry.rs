@@ -55,6 +55,12 @@ pub(crate) fn while_armed(work: impl FnOnce()) {
     disarm(true);
 }
 
+/// Arms the hook for good, and has every thread look again at what its frees need.
+pub(crate) fn arm_for_exit() {
+    arm(true);
+    announce();
+}
+
 fn arm(is_exact: bool) {
     SWITCHES.exact.fetch_add(is_exact.into(), Relaxed);
     SWITCHES.armed.fetch_add(1, Relaxed);

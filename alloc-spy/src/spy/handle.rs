@@ -42,10 +42,9 @@ pub struct ScopeHandle {
 impl ScopeHandle {
     /// The scopes that record on this thread now, those of `measure` and `Budget` included.
     pub fn current() -> Self {
-        let entered = |recorder: &mut hook::recorder::Recorder, is_counting| {
-            if is_counting { recorder.entered() } else { Vec::new() }
-        };
-        let scopes = registry::is_armed().then(|| hook::with_recorder(entered)).flatten();
+        let is_counting = registry::is_armed() && gate::current() == Gate::Open;
+        let entered = || hook::with_recorder(|recorder| recorder.entered());
+        let scopes = is_counting.then(entered).flatten();
         Self { scopes: Unrecorded::from(scopes.unwrap_or_default()) }
     }
 
@@ -90,7 +89,7 @@ pub struct Entered {
 
 impl Entered {
     fn new(scopes: &[Arc<Scope>], hides_outer: bool) -> Self {
-        let enter = |recorder: &mut hook::recorder::Recorder, _| {
+        let enter = |recorder: &mut hook::recorder::Recorder| {
             scopes.iter().for_each(|scope| recorder.enter(scope, hides_outer));
             scopes.to_vec()
         };
@@ -106,7 +105,7 @@ impl Entered {
     /// Enters the last scope of the handle, which this thread has just opened.
     pub(crate) fn innermost(handle: &ScopeHandle) -> Self {
         let innermost = &handle.scopes[handle.scopes.len().saturating_sub(1)..];
-        Self::new(innermost, gate::current() == Gate::Paused)
+        Self::new(innermost, matches!(gate::current(), Gate::Hidden | Gate::Paused))
     }
 }
 
@@ -114,9 +113,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         let scopes = &self.handle.scopes;
         if !scopes.is_empty() {
-            hook::with_recorder(|recorder, _| {
-                scopes.iter().for_each(|scope| recorder.leave(scope))
-            });
+            hook::with_recorder(|recorder| scopes.iter().for_each(|scope| recorder.leave(scope)));
         }
     }
 }

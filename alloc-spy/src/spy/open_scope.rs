@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use stackspy_process::gate;
+use stackspy_process::{gate, os, own_work, prepare_thread_names};
 use stackspy_report::delivery;
 use stackspy_stacks::guest;
 
@@ -42,15 +42,21 @@ pub(crate) struct OpenScope(Option<Arc<Scope>>);
 
 impl OpenScope {
     pub(crate) fn open(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
-        let _paused = gate::pause();
-        let settings = settings();
-        if !hook::is_installed() {
-            return Err(NotInstalled);
-        }
-        guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
-        let scope = Arc::new(Scope::new(settings));
-        registry::open(&scope);
-        Ok(Self(Some(scope)))
+        own_work(|| {
+            let settings = settings();
+            // From here on, threads may have a destructor of ours.
+            os::stay_loaded();
+            if !hook::is_installed() {
+                return Err(NotInstalled);
+            }
+            guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
+            let scope = Arc::new(Scope::new(settings));
+            if scope.by_thread {
+                prepare_thread_names();
+            }
+            registry::open(&scope);
+            Ok(Self(Some(scope)))
+        })
     }
 
     pub(crate) fn scope(&self) -> &Arc<Scope> {
@@ -59,7 +65,7 @@ impl OpenScope {
 
     /// What has been recorded so far.
     pub(crate) fn report(&self) -> AllocReport {
-        AllocReport::new(self.scope().snapshot())
+        own_work(|| AllocReport::new(self.scope().snapshot()))
     }
 }
 

@@ -10,7 +10,7 @@ use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::startup::environment;
 
 use super::open_scope::{NotInstalled, OpenScope};
-use crate::scope::Settings;
+use crate::scope::{Settings, registry};
 
 /// `None` in a forked child, which therefore never reports what is its parent's.
 static RUN: ProcessLock<Option<Run>> = ProcessLock::new();
@@ -43,9 +43,20 @@ extern "C" fn start() {
     });
 }
 
+/// Like [`lifecycle::at_exit`], with the allocations of `work` taken from our own heap.
+pub fn at_exit(work: impl FnOnce()) {
+    lifecycle::at_exit(|| {
+        registry::arm_for_exit();
+        work();
+    });
+}
+
 /// Ends the scope and delivers its report, unless that has been done.
 pub extern "C" fn finish_process_run() {
-    lifecycle::at_exit(|| {
+    if !RUN.peek(Option::is_some).unwrap_or(false) {
+        return;
+    }
+    at_exit(|| {
         let Some(Run(scope)) = RUN.lock().take() else { return };
         if let Some(report) = scope.map(|scope| scope.report()) {
             delivery::deliver(Recording::of(report.profile()));

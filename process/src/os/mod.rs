@@ -21,11 +21,15 @@ pub fn run_began() -> Option<std::time::SystemTime> {
     None
 }
 
-pub(crate) fn is_main_thread() -> bool {
+/// Whether this is the thread that the process began with; false where that is not known.
+pub fn is_main_thread() -> bool {
     // SAFETY: Both calls take nothing and cannot fail.
     #[cfg(target_os = "linux")]
     return unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
-    #[cfg(not(target_os = "linux"))]
+    // SAFETY: The call takes nothing and cannot fail.
+    #[cfg(target_vendor = "apple")]
+    return unsafe { libc::pthread_main_np() == 1 };
+    #[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
     return false;
 }
 

@@ -1,5 +1,6 @@
 //! Hooks and raw output outside Unix. [`ThreadExit`] runs in the allocator hook.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 use std::io::Write;
 
@@ -25,6 +26,42 @@ pub fn thread_cpu_time() -> Option<std::time::Duration> {
 
 /// There is no `fork` here.
 pub fn after_fork_in_child(_: extern "C" fn()) {}
+
+pub(crate) fn around_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
+
+/// Does nothing: the destructors of an unloaded library do not run here.
+pub fn stay_loaded() {}
+
+pub(crate) fn thread_name() -> Option<String> {
+    std::thread::current().name().map(str::to_owned)
+}
+
+/// Writes raise no signals here.
+pub fn without_write_signals<T>(write: impl FnOnce() -> T) -> T {
+    write()
+}
+
+/// An abort cannot be caught here.
+pub(crate) struct CaughtAborts;
+
+impl CaughtAborts {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+}
+
+/// Zeros, or null.
+pub(crate) fn map_aligned(layout: Layout) -> *mut u8 {
+    // SAFETY: No caller asks for 0 bytes.
+    unsafe { System.alloc_zeroed(layout) }
+}
+
+/// # Safety
+/// `start` must have come from [`map_aligned`] with this layout, and be unused.
+pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
+    // SAFETY: The caller vouches for the block.
+    unsafe { System.dealloc(start, layout) }
+}
 
 /// Writes to stderr.
 pub fn write_stderr(bytes: &[u8]) {

@@ -6,6 +6,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use stackspy_process::{lifecycle, os};
+
 use super::{FileError, Format};
 use crate::internals::FileErrorInternals;
 
@@ -33,8 +35,10 @@ fn write(
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<PathBuf> {
     let fill_file = |file: &File| {
-        let mut out = BufWriter::new(file);
-        fill(&mut out).and_then(|()| out.flush())
+        os::without_write_signals(|| {
+            let mut out = BufWriter::new(file);
+            fill(&mut out).and_then(|()| out.flush())
+        })
     };
     // A device or pipe is written to, and a link is written through: neither is replaced.
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
@@ -69,6 +73,7 @@ impl Draft {
         // A forked child has its parent's random keys.
         let random = RandomState::new().hash_one(std::process::id());
         let path = folder.join(format!(".stackspy{random:016x}"));
+        lifecycle::remove_if_abandoned(&path);
         Ok(Self { file: File::create_new(&path)?, path })
     }
 }

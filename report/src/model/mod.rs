@@ -138,7 +138,7 @@ pub enum Ticker {
     PerfEvents,
     /// A timer on each thread's CPU clock.
     CpuTimers,
-    /// A monotonic timer for each thread.
+    /// A monotonic timer for each thread. Only saved profiles have this.
     WallTimers,
 }
 

@@ -58,6 +58,8 @@ pub struct Environment {
     pub delay: Option<Duration>,
     /// `STACKSPY_STACK_LIMIT`.
     pub stack_limit: Option<usize>,
+    /// `STACKSPY_PERF_EVENTS`.
+    pub perf_events: Option<bool>,
     /// `STACKSPY_OUTPUT`, with `%p` and `%k` not yet filled in.
     pub outputs: Vec<PathBuf>,
     /// `STACKSPY_UPDATE`.
@@ -69,7 +71,7 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 24] = [
+const VARIABLES: [(&str, Reader); 25] = [
     ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
@@ -102,6 +104,7 @@ const VARIABLES: [(&str, Reader); 24] = [
     ("STACKSPY_PERIOD", |e, v| period(v).map(|v| e.period = Some(v))),
     ("STACKSPY_DELAY", |e, v| duration(v).map(|v| e.delay = Some(v))),
     ("STACKSPY_STACK_LIMIT", |e, v| positive(v).map(|v| e.stack_limit = Some(v))),
+    ("STACKSPY_PERF_EVENTS", |e, v| switch(v).map(|v| e.perf_events = Some(v))),
     ("STACKSPY_OUTPUT", |e, v| outputs(v).map(|v| e.outputs = v)),
     ("STACKSPY_UPDATE", |e, v| switch(v).map(|v| e.update = v)),
 ];

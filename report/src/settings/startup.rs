@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use once_cell::race::OnceBox;
-use stackspy_process::{os, unrecorded};
+use stackspy_process::{os, own_work};
 
 use crate::delivery;
 use crate::settings::environment::Environment;
@@ -20,7 +20,7 @@ fn start() -> &'static Start {
     static START: OnceBox<Start> = OnceBox::new();
     static COMPLAINED: AtomicBool = AtomicBool::new(false);
     START.get().unwrap_or_else(|| {
-        unrecorded(|| {
+        own_work(|| {
             let variables = std::env::vars_os().filter(|_| !os::is_privileged());
             let (environment, complaints) = Environment::parse(variables);
             if !COMPLAINED.swap(true, Ordering::Relaxed) {

@@ -62,10 +62,12 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
         ));
     }
     if let Some(Sampling { ticker, period, lost }) = facts.sampling {
-        let (time, clock) = match ticker {
-            Ticker::PerfEvents => ("CPU", "perf events"),
-            Ticker::CpuTimers => ("CPU", "CPU timers"),
-            Ticker::WallTimers => ("wall", "monotonic timers"),
+        let (time, clock) = match (ticker, facts.kind) {
+            (Ticker::WallTimers, _) => ("wall", "monotonic timers"),
+            (Ticker::PerfEvents, Kind::Wall) => ("wall", "perf events and polling"),
+            (Ticker::CpuTimers, Kind::Wall) => ("wall", "CPU timers and polling"),
+            (Ticker::PerfEvents, _) => ("CPU", "perf events"),
+            (Ticker::CpuTimers, _) => ("CPU", "CPU timers"),
         };
         let nanoseconds = totals.get(Metric::Nanoseconds);
         let rate =

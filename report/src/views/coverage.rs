@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use stackspy_process::{Unrecorded, unrecorded, write_unrecorded};
+use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 
 use crate::model::Recording;
 use crate::settings::Presentation;
@@ -141,7 +141,7 @@ impl SourceCoverage {
                 };
                 format!("{count:>13} {number:>5} | {}\n", escape(&line.replace('\t', "    ")))
             });
-        unrecorded(|| annotated.collect())
+        own_work(|| annotated.collect())
     }
 
     fn to_lcov(&self) -> String {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use once_cell::race::OnceBox;
-use stackspy_process::{gate, inline, unrecorded};
+use stackspy_process::{gate, inline, own_work};
 
 use super::GuestFrame;
 use super::thread::{Thread, this_thread};
@@ -114,7 +114,7 @@ impl DeferredStack {
             buffer: Cell::default(),
             mark: Cell::new(Mark::Supplied),
         };
-        let runtime = NonNull::from(Box::leak(unrecorded(|| Box::new(runtime))));
+        let runtime = NonNull::from(Box::leak(own_work(|| Box::new(runtime))));
         thread.announce();
         compiler_fence(SeqCst);
         thread.runtimes.set(runtime.as_ptr());
@@ -192,7 +192,7 @@ impl Drop for DeferredStack {
             }
             link.set(self.0.as_ref().next.get());
             compiler_fence(SeqCst);
-            unrecorded(|| drop(Box::from_raw(self.0.as_ptr())));
+            own_work(|| drop(Box::from_raw(self.0.as_ptr())));
         }
         // What still waits must not be given to a later runtime.
         if thread.runtimes.get().is_null() {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hashbrown::HashSet;
-use stackspy_process::{ProcessLock, Unrecorded, unrecorded};
+use stackspy_process::{ProcessLock, Unrecorded, own_work};
 use stackspy_report::internals::EntryInternals;
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
 
@@ -86,7 +86,7 @@ impl GuestFrame {
 
     /// The frame as reports show it.
     pub fn entry(self) -> StackTraceEntry {
-        unrecorded(|| match self.0.decode() {
+        own_work(|| match self.0.decode() {
             Decoded::Guest(data) => StackTraceEntry::from_data(data),
             _ => StackTraceEntry::marker("native call"),
         })

@@ -1,15 +1,12 @@
 //! Knows which native frames are an interpreter's, and puts a supplied guest stack among them.
 
-use std::sync::Mutex;
-
-use stackspy_process::lock;
+use stackspy_process::InheritedLock;
 use stackspy_report::internals::EntryInternals;
 use stackspy_report::model::FrameId;
 use stackspy_report::settings::environment::Patterns;
 use stackspy_report::{Origin, StackTraceEntry};
 
-/// Held only to push or clone. A forked child needs the contents, so it is no `ProcessLock`.
-static INTERPRETER: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static INTERPRETER: InheritedLock<Vec<String>> = InheritedLock::new(Vec::new());
 
 /// Declares native functions to be a runtime's own, by a wildcard on their path, such as
 /// `my_lang::interpreter::*`.
@@ -18,7 +15,7 @@ static INTERPRETER: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// library and the C code that they call. Leave out the functions that guests call, so that those
 /// stay visible.
 pub fn declare_interpreter(pattern: &str) {
-    let mut patterns = lock(&INTERPRETER);
+    let mut patterns = INTERPRETER.lock();
     if !patterns.iter().any(|known| known == pattern) {
         patterns.push(pattern.to_owned());
     }
@@ -26,7 +23,7 @@ pub fn declare_interpreter(pattern: &str) {
 
 /// The declared patterns, if there are any.
 pub(crate) fn interpreter() -> Option<Patterns> {
-    Some(lock(&INTERPRETER).clone()).filter(|patterns| !patterns.is_empty()).map(Patterns::new)
+    Some(INTERPRETER.lock().clone()).filter(|patterns| !patterns.is_empty()).map(Patterns::new)
 }
 
 /// One item of a supplied stack.

@@ -1,5 +1,7 @@
 //! Captures with the system's unwinder, where ours cannot. Runs in the allocator hook.
 
+use stackspy_process::spare_stack;
+
 use super::walked::Walked;
 use crate::RawFrame;
 
@@ -10,7 +12,7 @@ pub(super) fn capture(base: usize, stack: &mut Walked, locate: impl Fn(usize) ->
     let visit = |frame: &backtrace::Frame| {
         let (return_address, sp) = (frame.ip() as usize, frame.sp() as usize);
         // Where the unwinder gives no stack pointers, our frames are cut by name later.
-        is_inside &= sp != 0 && sp <= base;
+        is_inside &= sp != 0 && (sp <= base || spare_stack::is_spare(sp - 1));
         is_inside || return_address == 0 || stack.push(locate(return_address - 1), sp)
     };
     // SAFETY: The system unwinders are thread-safe; on 32-bit Windows, `backtrace` holds dbghelp's

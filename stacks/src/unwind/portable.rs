@@ -45,7 +45,10 @@ pub struct Capturer(Walked);
 
 impl Capturer {
     /// Nothing depends on the thread here.
-    pub fn move_to_this_thread(&mut self) {}
+    ///
+    /// # Safety
+    /// It is always sound here, and unsafe only to match the other platforms.
+    pub unsafe fn move_to_this_thread(&mut self) {}
 
     /// Nothing depends on the depth here.
     pub fn set_depth(&mut self, _: Depth) {}

@@ -104,7 +104,9 @@ impl Opened {
         let (path, build_id) = modules::identity(index).unwrap_or_default();
         let build_id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
         let path = match path {
-            [] => std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned(),
+            [] => {
+                stackspy_process::program_path().unwrap_or_default().to_string_lossy().into_owned()
+            }
             path => String::from_utf8_lossy(path).into_owned(),
         };
         let table = SymbolTable::of_module(index);

@@ -27,8 +27,8 @@ impl SymbolTable {
     /// Opens a module's file, unless that has been replaced by another build.
     pub(super) fn of_module(index: u16) -> Option<Self> {
         let (path, build_id) = modules::identity(index)?;
-        // This link opens even when the executable has been deleted or replaced.
-        let path = if path.is_empty() { b"/proc/self/exe" } else { path };
+        // This link opens even when the executable has been replaced, or the main thread has ended.
+        let path = if path.is_empty() { b"/proc/thread-self/exe" } else { path };
         let table = Self::open(Path::new(OsStr::from_bytes(path)))?;
         let is_same = build_id.is_empty() || table.elf.build_id().ok()? == Some(build_id);
         is_same.then_some(table)

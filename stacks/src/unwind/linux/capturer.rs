@@ -1,10 +1,10 @@
 //! Captures the stack of an allocation in the cheapest way that is exact.
 //! Runs in the allocator hook.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use stackspy_process::os::KeepErrno;
+use stackspy_process::spare_stack::{self, Room, with_room};
 
 use super::last_stack::LastStack;
 use super::modules;
@@ -17,8 +17,6 @@ use crate::unwind::walked::{MOST_FRAMES, Walked};
 use crate::unwind::{Depth, Memo, fallback};
 use crate::{Fingerprint, Fingerprinter, Mark, RawFrame};
 
-/// The stack that reading unwind tables may use, with a margin. It is largest when unoptimised.
-const ROOM_TO_WALK: usize = 24 << 10;
 /// Shapes are kept for this many depths besides the current one.
 const SPARE_DEPTHS: usize = 3;
 /// Enough for the frames that are kept, the cut, and our own.
@@ -80,14 +78,13 @@ impl Default for Capturer {
 
 impl Capturer {
     /// Call this on each thread before it captures. Shapes carry over between threads.
-    pub fn move_to_this_thread(&mut self) {
-        self.move_to(own_stack().unwrap_or(0..0));
+    pub unsafe fn move_to_this_thread(&mut self) {
+        self.move_to(spare_stack::thread_stack());
     }
 
     /// `bounds` must stay mapped from each point of capture on, until the next move.
     pub(super) fn move_to(&mut self, bounds: Range<usize>) {
         self.last.forget();
-        self.rules.lowest_sp = bounds.start + ROOM_TO_WALK;
         (self.bounds, self.too_deep) = (bounds, 0);
     }
 
@@ -261,11 +258,13 @@ impl Capturer {
     fn walk_plainly(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         let _errno = KeepErrno::now();
         self.walked.clear();
-        if !self.walk_own_stack(registers, self.enough(pushed)) {
-            let base = std::ptr::from_ref(registers).addr();
-            fallback::capture(base, &mut self.walked, modules::frame);
-        }
-        self.walked.merge(pushed);
+        with_room(Room::HOOK, || {
+            if !self.walk_own_stack(registers, self.enough(pushed)) {
+                let base = std::ptr::from_ref(registers).addr();
+                fallback::capture(base, &mut self.walked, modules::frame);
+            }
+            self.walked.merge(pushed);
+        });
         self.source = Source::Walked;
         self.walked.fingerprint(Fingerprinter::of_process())
     }
@@ -274,10 +273,6 @@ impl Capturer {
     fn walk_own_stack(&mut self, registers: &Registers, enough: Enough) -> bool {
         if !self.bounds.contains(&registers.sp) {
             return false;
-        }
-        if registers.sp < self.rules.lowest_sp {
-            self.walked.push(RawFrame::mark(Mark::NoRoom), 0);
-            return true;
         }
         let mut walker = PlainWalker {
             // SAFETY: The thread's stack is mapped from its stack pointer to its end.
@@ -334,19 +329,4 @@ impl Walker for PlainWalker<'_> {
             && sp < self.enough.sp
             && self.counted < self.enough.counted
     }
-}
-
-fn own_stack() -> Option<Range<usize>> {
-    let _errno = KeepErrno::now();
-    let mut attributes = MaybeUninit::uninit();
-    let (mut start, mut size) = (std::ptr::null_mut(), 0);
-    // SAFETY: The attributes are used only after they were filled, and destroyed once.
-    unsafe {
-        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
-            return None;
-        }
-        libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
-        libc::pthread_attr_destroy(attributes.as_mut_ptr());
-    }
-    Some(start.addr()..start.addr() + size)
 }

@@ -126,7 +126,7 @@ impl LastStack {
                 }
             }
             let Some(word) = start.stack.read_word(slot) else { return Err(Halt::Unusual) };
-            step = Step { slot, word, sp, rule: rules.quick(word, start.base) };
+            step = Step { slot, word, sp, rule: rules.quick(word) };
         }
         self.replace_inside(kept, steps, count)
     }

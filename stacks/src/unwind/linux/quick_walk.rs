@@ -8,6 +8,7 @@ use std::mem::offset_of;
 
 use hashbrown::HashMap;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::spare_stack::{Room, with_room};
 
 use super::quick_rules::{CountedFrames, QuickRule};
 use super::rules::{Code, Rules};
@@ -50,7 +51,7 @@ impl Start<'_> {
     pub(super) fn first_step(&self, rules: &mut RuleFinder) -> Step {
         let Registers { pc, sp, .. } = *self.registers;
         // As a return address, it lies just after the code that it stands for.
-        let rule = rules.quick(pc + 1, sp);
+        let rule = rules.quick(pc + 1);
         Step { slot: self.base + offset_of!(Registers, pc), word: pc, sp, rule }
     }
 
@@ -95,13 +96,11 @@ pub(super) struct RuleFinder {
     shared: CountedFrames,
     own: Rules,
     is_counted: HashMap<RawFrame, bool>,
-    /// Below this stack pointer, there is too little room to read unwind tables.
-    pub(super) lowest_sp: usize,
 }
 
 impl RuleFinder {
     pub(super) fn new(shared: CountedFrames) -> Self {
-        Self { shared, own: Rules::growing(), is_counted: HashMap::new(), lowest_sp: 0 }
+        Self { shared, own: Rules::growing(), is_counted: HashMap::new() }
     }
 
     pub(super) fn count_as(&mut self, counted: &CountedFrames) {
@@ -111,31 +110,29 @@ impl RuleFinder {
         }
     }
 
-    /// `own_sp` is that of the capture.
     #[inline(always)]
-    pub(super) fn quick(&mut self, word: usize, own_sp: usize) -> QuickRule {
+    pub(super) fn quick(&mut self, word: usize) -> QuickRule {
         match self.shared.0.get(cpu::code_address(word)) {
             Some(rule) => rule,
-            None => self.learn(cpu::code_address(word), own_sp),
+            None => self.learn(cpu::code_address(word)),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn learn(&mut self, return_address: usize, own_sp: usize) -> QuickRule {
+    fn learn(&mut self, return_address: usize) -> QuickRule {
         if let Some(rule) = self.shared.0.search(return_address) {
             return rule;
         }
-        if own_sp < self.lowest_sp {
-            return QuickRule::UNUSUAL;
-        }
         let _errno = KeepErrno::now();
-        let code = self.code_at(return_address - 1);
-        let rule = QuickRule::new(code, self.is_counted(code.frame));
-        if code.is_permanent {
-            self.shared.0.insert(return_address, rule);
-        }
-        rule
+        with_room(Room::HOOK, || {
+            let code = self.code_at(return_address - 1);
+            let rule = QuickRule::new(code, self.is_counted(code.frame));
+            if code.is_permanent {
+                self.shared.0.insert(return_address, rule);
+            }
+            rule
+        })
     }
 
     pub(super) fn code_at(&mut self, address: usize) -> Code {

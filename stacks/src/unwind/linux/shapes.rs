@@ -234,7 +234,7 @@ fn walk(
         let Some(sp) = start.caller_sp(steps, count, &step) else { return Err(Halt::Unusual) };
         let slot = sp - step.rule.return_address_below();
         let Some(word) = start.stack.read_word(slot) else { return Err(Halt::Unusual) };
-        step = Step { slot, word, sp, rule: rules.quick(word, start.base) };
+        step = Step { slot, word, sp, rule: rules.quick(word) };
         counted += step.rule.is_counted() as usize;
         hash = mix(hash, word ^ (sp - start.base) << 40);
     }

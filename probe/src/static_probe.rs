@@ -1,0 +1,104 @@
+//! Probes in Rust code.
+
+use std::cell::Cell;
+
+use once_cell::race::OnceRef;
+use stackspy_process::{InheritedLock, wait_until};
+use stackspy_report::{SourceSection, Tag};
+
+use crate::{Engine, Event, Execution, Probe};
+
+thread_local! {
+    /// Whether this thread is telling listeners of a new static probe.
+    static IS_ANNOUNCING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What [`probe!`](crate::probe!) expands to.
+pub struct StaticProbe {
+    place: (&'static str, &'static str, u32, u32),
+    /// The probe, from when it exists.
+    made: InheritedLock<Option<&'static Probe>>,
+    /// The same, once the listeners have heard of it.
+    ready: OnceRef<'static, Probe>,
+}
+
+impl StaticProbe {
+    /// A probe that is made when it is first entered.
+    pub const fn new(name: &'static str, file: &'static str, line: u32, column: u32) -> Self {
+        let (made, ready) = (InheritedLock::new(None), OnceRef::new());
+        Self { place: (name, file, line, column), made, ready }
+    }
+
+    /// Enters it.
+    #[inline(always)]
+    pub fn enter(&'static self) -> Execution<'static> {
+        self.ready.get().unwrap_or_else(|| self.create()).enter(Event::new())
+    }
+
+    /// Listeners run under no lock, since they may reach this probe or another.
+    #[cold]
+    fn create(&self) -> &'static Probe {
+        let (probe, is_new) = self.make();
+        if is_new {
+            let _announcing = Announcing(IS_ANNOUNCING.replace(true));
+            Engine::global().announce(probe);
+            probe.tag_as(Tag::ROOT, None);
+        } else {
+            // What the listeners attach should hear this execution too.
+            if !IS_ANNOUNCING.get() {
+                wait_until(|| self.ready.get().is_some());
+            }
+            probe.tag_as(Tag::ROOT, None);
+        }
+        self.ready.get_or_init(|| probe)
+    }
+
+    /// The probe, and whether this call made it.
+    fn make(&self) -> (&'static Probe, bool) {
+        let (name, file, line, column) = self.place;
+        let (engine, mut made) = (Engine::global(), self.made.lock());
+        let is_new = made.is_none();
+        let probe = made.get_or_insert_with(|| {
+            let section = SourceSection::new(file, line).with_column(column).with_language("rust");
+            Box::leak(Box::new(engine.add_probe(name, Some(section), name)))
+        });
+        (probe, is_new)
+    }
+}
+
+/// Restores [`IS_ANNOUNCING`] to this value.
+struct Announcing(bool);
+
+impl Drop for Announcing {
+    fn drop(&mut self) {
+        IS_ANNOUNCING.set(self.0);
+    }
+}
+
+/// Puts a probe of the [process-wide engine](crate::Engine::global) in Rust code. It is a root
+/// with the given name, and its execution lasts until the end of the block.
+///
+/// ```
+/// fn evict() {
+///     stackspy::probe!("cache eviction");
+/// }
+///
+/// let tracer = stackspy::CpuTracer::find(stackspy::probe::Engine::global());
+/// tracer.set_collecting(true);
+/// (0..3).for_each(|_| evict());
+/// assert_eq!(tracer.payloads()[0].count(), 3);
+/// ```
+#[macro_export]
+macro_rules! probe {
+    ($name:expr $(,)?) => {
+        let _execution = {
+            static PROBE: $crate::StaticProbe = $crate::StaticProbe::new(
+                $name,
+                ::core::file!(),
+                ::core::line!(),
+                ::core::column!(),
+            );
+            PROBE.enter()
+        };
+    };
+}

@@ -1,0 +1,120 @@
+//! Calls of Unix. [`KeepErrno`] and [`thread_name`] run in the allocator hook.
+
+mod keys;
+mod memory;
+mod signals;
+mod stderr;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use self::keys::{ThreadExit, ThreadSlot};
+pub(crate) use self::memory::*;
+pub use self::signals::*;
+pub use self::stderr::{stderr_columns, write_stderr};
+
+/// Whether the program runs with rights that its caller lacks, as a setuid one does.
+pub fn is_privileged() -> bool {
+    // SAFETY: Reads a value that the kernel gave the process at its start.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::getauxval(libc::AT_SECURE) != 0 };
+    // SAFETY: These calls take nothing and cannot fail.
+    #[cfg(not(target_os = "linux"))]
+    return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
+}
+
+/// Whether any variable starts with `STACKSPY`. It allocates nothing, so that a program that is
+/// not being profiled starts just as it would without us. Call it only before `main`.
+pub fn has_our_variables() -> bool {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: `environ` is null or a null-terminated list of C strings, and before `main` no
+    // other thread changes it.
+    unsafe {
+        let entries = (0..).map_while(|at| (!environ.is_null()).then(|| *environ.add(at)));
+        let mut entries = entries.take_while(|entry| !entry.is_null());
+        entries.any(|entry| CStr::from_ptr(entry).to_bytes().starts_with(b"STACKSPY"))
+    }
+}
+
+/// Runs `function` in every forked child. It must be async-signal-safe.
+pub fn after_fork_in_child(function: extern "C" fn()) {
+    // SAFETY: The function takes nothing and is safe to call.
+    unsafe { libc::pthread_atfork(None, None, Some(function)) };
+}
+
+/// Runs functions before each fork, and after it in both processes.
+pub(crate) fn around_fork(
+    before: extern "C" fn(),
+    parent: extern "C" fn(),
+    child: extern "C" fn(),
+) {
+    // SAFETY: The functions take nothing and are safe to call.
+    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+}
+
+/// Keeps the library that we are linked into from being unloaded. Call it in ordinary code, before
+/// leaving a handler, a destructor or a thread behind.
+pub fn stay_loaded() {
+    static STAYS: AtomicBool = AtomicBool::new(false);
+    if STAYS.load(Ordering::Relaxed) {
+        return;
+    }
+    let _errno = KeepErrno::now();
+    // SAFETY: All zeros is a valid `Dl_info`, whose name the loader then owns. The flags load
+    // nothing, and the handle is never closed.
+    unsafe {
+        let [mut ours, mut program]: [libc::Dl_info; 2] = std::mem::zeroed();
+        #[cfg(target_os = "linux")]
+        libc::dladdr(libc::getauxval(libc::AT_PHDR) as *const _, &mut program);
+        #[cfg(not(target_os = "linux"))]
+        let _ = &mut program;
+        if libc::dladdr((&raw const STAYS).cast(), &mut ours) != 0
+            && ours.dli_fbase != program.dli_fbase
+        {
+            libc::dlopen(ours.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
+    STAYS.store(true, Ordering::Relaxed);
+}
+
+/// What the system keeps of this thread's name.
+pub(crate) fn thread_name() -> Option<String> {
+    let mut name = [0u8; 64];
+    // SAFETY: The buffer has that length.
+    unsafe { libc::pthread_getname_np(libc::pthread_self(), name.as_mut_ptr().cast(), name.len()) };
+    let name = CStr::from_bytes_until_nul(&name).ok().filter(|name| !name.is_empty())?;
+    Some(name.to_string_lossy().into_owned())
+}
+
+/// The CPU time of this thread.
+pub fn thread_cpu_time() -> Option<Duration> {
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
+    // SAFETY: `time` is read only if the call has filled it.
+    unsafe {
+        let is_read = libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time.as_mut_ptr()) == 0;
+        let time = is_read.then(|| time.assume_init())?;
+        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+}
+
+/// Restores `errno` when dropped.
+pub struct KeepErrno(#[cfg_attr(not(target_os = "linux"), expect(dead_code))] c_int);
+
+impl KeepErrno {
+    /// Notes the present value.
+    pub fn now() -> Self {
+        Self(std::io::Error::last_os_error().raw_os_error().unwrap_or(0))
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for KeepErrno {
+    fn drop(&mut self) {
+        // SAFETY: The location is this thread's own, and always valid.
+        unsafe { *libc::__errno_location() = self.0 };
+    }
+}

@@ -1,0 +1,188 @@
+//! Moves work to a spare stack. Runs in the allocator hook.
+//!
+//! Hazard: while a signal handler has left the alternate stack for ours, the kernel takes that for
+//! unused, and would start the next handler over its frames. So signals are then blocked.
+
+mod switch;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::{Room, Unfinished};
+use crate::alternate_stack;
+use crate::inline::Cell;
+use crate::os::{self, BlockedSignals, KeepErrno};
+
+/// As large as a thread's.
+const STACK_BYTES: usize = 2 << 20;
+
+/// The starts of stacks that are not in use, or 0.
+static UNUSED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+
+struct Local {
+    /// The thread's own stack, once it has been looked up.
+    own: Cell<Option<(usize, usize)>>,
+    /// The start of the spare stack that the thread is on, or 0.
+    spare: Cell<usize>,
+    /// Where [`abandon`] leads, or 0.
+    way_back: Cell<usize>,
+}
+
+thread_local! {
+    static LOCAL: Local =
+        const { Local { own: Cell::new(None), spare: Cell::new(0), way_back: Cell::new(0) } };
+}
+
+/// Runs `work` here if the stack has that much room, and otherwise on a spare one.
+#[inline]
+pub fn with_room<T>(room: Room, work: impl FnOnce() -> T) -> T {
+    let (mut work, mut result) = (Some(work), None);
+    run_with_room(room, &mut || result = work.take().map(|work| work()));
+    result.expect("the work has run")
+}
+
+fn run_with_room(room: Room, work: &mut dyn FnMut()) {
+    let here = (&raw const room).addr();
+    let has_room = |(start, end)| start + room.0 < here && here < end;
+    // On a spare stack, there is no more room to be had.
+    if is_spare(here) || LOCAL.with(|local| local.own.get()).is_some_and(has_room) {
+        return work();
+    }
+    let mut look_up_and_work = || {
+        thread_stack();
+        work();
+    };
+    if run_on_spare(&mut look_up_and_work, false) == Err(Unfinished::NoStack) {
+        work();
+    }
+}
+
+/// Whether an address lies in the spare stack that this thread is on.
+pub fn is_spare(address: usize) -> bool {
+    let start = LOCAL.with(|local| local.spare.get());
+    start != 0 && (start..start + STACK_BYTES).contains(&address)
+}
+
+/// The bounds of this thread's own stack; empty if the system does not tell.
+pub fn thread_stack() -> Range<usize> {
+    LOCAL.with(|local| {
+        let (start, end) = local.own.get().unwrap_or_else(|| os::thread_stack().unwrap_or((0, 0)));
+        local.own.set(Some((start, end)));
+        start..end
+    })
+}
+
+/// Runs `work` on a spare stack, which it may leave for good by [`abandon`].
+pub fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
+    let mut work = Some(work);
+    run_on_spare(&mut || work.take().into_iter().for_each(|work| work()), true)
+}
+
+/// Inside [`run_abandonable`], goes back to its caller. Elsewhere it does nothing.
+pub fn abandon() {
+    let way_back = LOCAL.with(|local| local.way_back.get());
+    if way_back != 0 {
+        // SAFETY: The call that stored it is still under way. The stack that is left is never
+        // used or freed again, so its frames are as those of a thread that sleeps for ever.
+        unsafe { switch::go_back(way_back) }
+    }
+}
+
+struct Call<'a> {
+    work: &'a mut dyn FnMut(),
+    may_abandon: bool,
+    outcome: Option<std::thread::Result<()>>,
+}
+
+#[cold]
+#[inline(never)]
+fn run_on_spare(work: &mut dyn FnMut(), may_abandon: bool) -> Result<(), Unfinished> {
+    extern "C" fn enter(call: &mut Call, way_back: usize) {
+        if call.may_abandon {
+            LOCAL.with(|local| local.way_back.set(way_back));
+        }
+        call.outcome = Some(catch_unwind(AssertUnwindSafe(&mut *call.work)));
+    }
+    let start = take_stack().ok_or(Unfinished::NoStack)?;
+    let _blocked = alternate_stack::is_in_use().then(BlockedSignals::all);
+    let (spare, way_back) = LOCAL.with(|local| (local.spare.replace(start), local.way_back.get()));
+    let mut call = Call { work, may_abandon, outcome: None };
+    // SAFETY: The stack is ours alone and aligned, and `enter` catches every panic.
+    unsafe { switch::call(&mut call, enter, start + STACK_BYTES) };
+    LOCAL.with(|local| {
+        local.spare.set(spare);
+        local.way_back.set(way_back);
+    });
+    let outcome = call.outcome.ok_or(Unfinished::Abandoned)?;
+    give_back(start);
+    outcome.map_err(|panic| resume_unwind(panic))
+}
+
+fn take_stack() -> Option<usize> {
+    let _errno = KeepErrno::now();
+    let unused = UNUSED.iter().map(|slot| slot.swap(0, Acquire)).find(|&start| start != 0);
+    unused.or_else(|| os::map_stack(STACK_BYTES))
+}
+
+fn give_back(start: usize) {
+    if !UNUSED.iter().any(|slot| slot.compare_exchange(0, start, Release, Relaxed).is_ok()) {
+        // SAFETY: The stack came from `map_stack`, and nothing runs on it.
+        unsafe { os::unmap_stack(start, STACK_BYTES) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    fn on_small_thread(work: impl FnOnce() + Send + 'static) {
+        std::thread::Builder::new().stack_size(32 << 10).spawn(work).unwrap().join().unwrap();
+    }
+
+    #[test]
+    fn a_small_thread_gets_room() {
+        #[inline(never)]
+        fn large_frame() -> usize {
+            black_box(&mut [1u8; 200_000]).len()
+        }
+        on_small_thread(|| assert_eq!(with_room(Room::REPORT, large_frame), 200_000));
+    }
+
+    #[test]
+    fn a_thread_with_room_stays_on_its_stack() {
+        thread_stack();
+        assert!(with_room(Room::HOOK, || LOCAL.with(|local| local.spare.get() == 0)));
+    }
+
+    #[test]
+    fn a_panic_crosses_back_and_a_backtrace_reaches_the_caller() {
+        #[inline(never)]
+        fn caller_on_the_old_stack() -> String {
+            black_box(with_room(Room::REPORT, || {
+                std::backtrace::Backtrace::force_capture().to_string()
+            }))
+        }
+        on_small_thread(|| {
+            assert!(caller_on_the_old_stack().contains("caller_on_the_old_stack\n"));
+            let panics = || with_room(Room::REPORT, || resume_unwind(Box::new(7)));
+            let panic = catch_unwind::<_, ()>(panics).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&7));
+        });
+    }
+
+    #[test]
+    fn abandoned_work_goes_no_further() {
+        let mut steps = 0;
+        let outcome = run_abandonable(|| {
+            steps += 1;
+            with_room(Room::REPORT, abandon);
+            steps += 1;
+        });
+        abandon();
+        assert_eq!((outcome, steps), (Err(Unfinished::Abandoned), 1));
+    }
+}

@@ -1,0 +1,31 @@
+//! Stacks of our own, for when the host's has too little room. Runs in the allocator hook.
+
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod linux;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub use linux::*;
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+mod other;
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+pub use other::*;
+
+/// The bytes of stack that some work may use when unoptimised, with a margin.
+#[derive(Clone, Copy)]
+pub struct Room(pub usize);
+
+impl Room {
+    /// For the slow paths of the hook, such as reading unwind tables.
+    pub const HOOK: Self = Self(64 << 10);
+    /// For naming, printing and compressing.
+    pub const REPORT: Self = Self(768 << 10);
+}
+
+/// Why [`run_abandonable`] did not finish its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfinished {
+    /// There was no memory for a stack, so it never began.
+    NoStack,
+    /// It was left in the middle, with whatever locks it held.
+    Abandoned,
+}

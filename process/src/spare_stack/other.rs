@@ -1,0 +1,23 @@
+//! Where we cannot switch stacks, all work stays on the host's.
+
+use super::{Room, Unfinished};
+
+/// Runs `work`.
+#[inline(always)]
+pub fn with_room<T>(_: Room, work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// Runs `work` to its end.
+pub fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
+    work();
+    Ok(())
+}
+
+/// Does nothing.
+pub fn abandon() {}
+
+/// Never so.
+pub fn is_spare(_: usize) -> bool {
+    false
+}
