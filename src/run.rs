@@ -16,6 +16,7 @@ static RUN: ProcessLock<Option<Vec<CpuSampler>>> = ProcessLock::new();
 stackspy_process::before_main!(start);
 
 extern "C" fn start() {
+    stackspy_sampler::prepare_process();
     // First, so that at exit it comes after `finish`.
     start_process_run();
     lifecycle::at_start(|| {

@@ -57,7 +57,9 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
         is_caller |= frame.sp().addr() > std::ptr::from_ref(registers).addr();
         if is_caller && !frame.ip().is_null() {
             // Unlike a return address, the address at which a signal struck is exact.
-            expected.push(modules::frame(frame.ip().addr() - usize::from(!is_interrupted)));
+            let address = frame.ip().addr() - usize::from(!is_interrupted);
+            // SAFETY: The frame is on this thread's stack.
+            expected.push(unsafe { modules::frame_on_stack(address) });
             is_interrupted = frame.ip().addr() == SIGNAL_RETURN.load(Relaxed);
         }
         true

@@ -1,100 +1,208 @@
-//! Lists the host's threads, and starts those that are stackspy's own. For Linux.
-//! [`current`] runs in the signal handler.
+//! Threads that are stackspy's own. For Linux. [`current`] runs in the signal handler.
+//!
+//! Hazard: when the last thread ends, it runs the host's exit handlers, which need the host's
+//! descriptors. A thread with a table of its own must never be the last. So if its starter ends
+//! first, that leaves a keeper behind, which shares the host's table and waits for the thread.
 
-use std::collections::HashSet;
-use std::ffi::c_void;
+use std::collections::HashMap;
+use std::ffi::{c_long, c_void};
 use std::mem::MaybeUninit;
-use std::sync::mpsc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::{io, ptr};
 
-use crate::{ProcessLock, gate};
+use crate::os::{self, BlockedSignals, ThreadExit};
+use crate::{ProcessLock, gate, lock};
 
 /// The kernel's number for a thread.
 pub type ThreadId = libc::pid_t;
 
-/// From the thread's clock id, which libc makes without a system call.
+const STACK_BYTES: usize = 1 << 20;
+
+/// That of this thread.
 pub fn current() -> ThreadId {
+    // SAFETY: This thread is alive.
+    unsafe { id_of(libc::pthread_self()) }
+}
+
+/// From the thread's clock id, which libc makes without a system call.
+///
+/// # Safety
+/// The thread must not have ended.
+unsafe fn id_of(thread: libc::pthread_t) -> ThreadId {
     let mut clock = 0;
-    // SAFETY: The thread is this one, and the call only reads its control block.
-    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    // SAFETY: The call only reads the thread's control block.
+    unsafe { libc::pthread_getcpuclockid(thread, &mut clock) };
     !(clock >> 3)
-}
-
-static OWN_THREADS: ProcessLock<HashSet<ThreadId>> = ProcessLock::new();
-
-/// The threads of the process, without stackspy's own.
-pub fn list() -> io::Result<Vec<ThreadId>> {
-    let own = OWN_THREADS.lock();
-    let tasks = std::fs::read_dir("/proc/self/task")?;
-    let ids = tasks.filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok());
-    Ok(ids.filter(|id| !own.contains(id)).collect())
-}
-
-/// A thread that takes none of the host's signals and whose allocations never count. It is no
-/// `std::thread`, because those allocate before their closure runs.
-pub struct OwnThread {
-    /// The kernel's number for it.
-    pub id: ThreadId,
-    handle: usize,
-}
-
-type Work = Box<dyn FnOnce() + Send>;
-
-impl OwnThread {
-    /// Runs `work` on a new thread.
-    pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        extern "C" fn run(work: *mut c_void) -> *mut c_void {
-            // For good, so that thread-local destructors are covered too.
-            std::mem::forget(gate::pause());
-            // SAFETY: `spawn` gave up the box, and the name is a C string.
-            let work = unsafe {
-                libc::prctl(libc::PR_SET_NAME, c"stackspy".as_ptr());
-                Box::from_raw(work.cast::<Work>())
-            };
-            // A panic ends sampling, and not the program.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            ptr::null_mut()
-        }
-        let (tell, told) = mpsc::sync_channel(1);
-        let work: *mut Work = Box::into_raw(Box::new(Box::new(move || {
-            let _ = tell.send(current());
-            work();
-        })));
-        // Held until the thread is listed, so that no other sampler takes it for the host's.
-        let mut own = OWN_THREADS.lock();
-        let [mut all, mut before] = [MaybeUninit::uninit(); 2];
-        let mut handle = MaybeUninit::uninit();
-        // SAFETY: Each value is filled before it is read. The box goes to the thread, or is taken
-        // back if there is none.
-        let handle = unsafe {
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-            let error = libc::pthread_create(handle.as_mut_ptr(), ptr::null(), run, work.cast());
-            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-            if error != 0 {
-                drop(Box::from_raw(work));
-                return Err(io::Error::from_raw_os_error(error));
-            }
-            handle.assume_init() as usize
-        };
-        let id = told.recv().map_err(io::Error::other)?;
-        own.insert(id);
-        Ok(Self { id, handle })
-    }
-
-    /// Waits for the work to end.
-    pub fn join(self) {
-        // SAFETY: The thread is joinable, and `self` is consumed.
-        unsafe { libc::pthread_join(self.handle as libc::pthread_t, ptr::null_mut()) };
-        OWN_THREADS.lock().remove(&self.id);
-    }
 }
 
 /// Whether the process has no thread of that number. It changes `errno`.
 pub(crate) fn has_ended(thread: ThreadId) -> bool {
     let [process, thread, no_signal] =
-        [std::process::id() as ThreadId, thread, 0].map(libc::c_long::from);
+        [std::process::id() as ThreadId, thread, 0].map(c_long::from);
     // SAFETY: The call takes no pointer, and sends nothing.
     let is_refused = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, no_signal) } != 0;
     is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+}
+
+#[derive(Default)]
+struct Registry {
+    running: HashMap<ThreadId, OwnThread>,
+    /// Nanoseconds that the threads which have ended ran for.
+    past_cpu_time: u64,
+}
+
+static REGISTRY: ProcessLock<Registry> = ProcessLock::new();
+static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_keepers);
+
+/// Takes our own threads out of a list.
+pub fn remove_own(threads: &mut Vec<ThreadId>) {
+    let registry = REGISTRY.lock();
+    threads.retain(|thread| !registry.running.contains_key(thread));
+}
+
+/// The nanoseconds that all our threads have run for, given a way to read those of one.
+pub fn own_cpu_time(cpu_time: impl Fn(ThreadId) -> u64) -> u64 {
+    let registry = REGISTRY.lock();
+    registry.past_cpu_time + registry.running.keys().map(|&thread| cpu_time(thread)).sum::<u64>()
+}
+
+/// Gives this thread an empty descriptor table of its own, which the threads that it starts share.
+///
+/// # Safety
+/// No code on this thread may go on to use a descriptor of the old table, nor pass on a new one.
+pub unsafe fn leave_hosts_descriptors() -> io::Result<()> {
+    let (first, last, unshare) = (0usize, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize);
+    // SAFETY: Only copies are closed, and the caller vouches that nothing uses them.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, first, last, unshare) == 0 {
+            return Ok(());
+        }
+        // Before Linux 5.9.
+        if libc::unshare(libc::CLONE_FILES) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        libc::close(0);
+        let copies = std::fs::read_dir("/proc/thread-self/fd")?;
+        let copies = copies.filter_map(|copy| copy.ok()?.file_name().to_str()?.parse().ok());
+        for copy in copies.collect::<Vec<_>>() {
+            libc::close(copy);
+        }
+    }
+    Ok(())
+}
+
+/// A thread that takes none of the host's signals and whose allocations never count. It is no
+/// `std::thread`, because those allocate before their closure runs.
+#[derive(Clone)]
+pub struct OwnThread(Arc<Shared>);
+
+struct Shared {
+    /// `None` once it has been joined.
+    handle: Mutex<Option<usize>>,
+    starter: ThreadId,
+    has_outlived_starter: AtomicBool,
+}
+
+type Work = Box<dyn FnOnce(&OwnThread) + Send>;
+
+impl OwnThread {
+    /// Runs `work` on a new thread. Once that has [outlived its starter](Self::has_outlived_starter),
+    /// the work must end soon after the host's last thread.
+    pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
+        os::stay_loaded();
+        let thread = Self::start(Box::new(work))?;
+        STARTER_EXIT.arm();
+        Ok(thread)
+    }
+
+    fn start(work: Work) -> io::Result<Self> {
+        let work = Box::into_raw(Box::new(work));
+        // Held until the thread is listed, so that no sampler takes it for the host's.
+        let mut registry = REGISTRY.lock();
+        let (mut attributes, mut handle) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+        // SAFETY: Each value is filled before it is read. The box goes to the thread, or is taken
+        // back if there is none. The thread cannot end while the registry is locked.
+        let (handle, id) = unsafe {
+            libc::pthread_attr_init(attributes.as_mut_ptr());
+            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
+            let _blocked = BlockedSignals::all();
+            let mut create = |attributes| {
+                libc::pthread_create(handle.as_mut_ptr(), attributes, run, work.cast())
+            };
+            let error = match create(attributes.as_ptr()) {
+                // The host's thread-locals do not fit.
+                libc::EINVAL => create(ptr::null()),
+                error => error,
+            };
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            if error != 0 {
+                drop(Box::from_raw(work));
+                return Err(io::Error::from_raw_os_error(error));
+            }
+            (handle.assume_init() as usize, id_of(handle.assume_init()))
+        };
+        let thread = Self(Arc::new(Shared {
+            handle: Mutex::new(Some(handle)),
+            starter: current(),
+            has_outlived_starter: AtomicBool::new(false),
+        }));
+        registry.running.insert(id, thread.clone());
+        Ok(thread)
+    }
+
+    /// Until this is so, the host has a thread left.
+    pub fn has_outlived_starter(&self) -> bool {
+        self.0.has_outlived_starter.load(Relaxed)
+    }
+
+    /// Waits until the thread has ended.
+    pub fn join(&self) {
+        // Locked meanwhile, so that a second caller waits too.
+        let mut handle = lock(&self.0.handle);
+        if let Some(handle) = handle.take() {
+            // SAFETY: The thread is joinable, and its handle has been taken.
+            unsafe { libc::pthread_join(handle as libc::pthread_t, ptr::null_mut()) };
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(handle) = lock(&self.handle).take() {
+            // SAFETY: The thread is joinable, and its handle has been taken.
+            unsafe { libc::pthread_detach(handle as libc::pthread_t) };
+        }
+    }
+}
+
+extern "C" fn run(work: *mut c_void) -> *mut c_void {
+    // For good: thread-local destructors follow, and on a keeper perhaps the host's exit handlers.
+    std::mem::forget(gate::hide());
+    let _paused = gate::pause();
+    // SAFETY: `start` gave up the box, and the name is a C string.
+    let work = unsafe {
+        libc::prctl(libc::PR_SET_NAME, c"stackspy".as_ptr());
+        Box::from_raw(work.cast::<Work>())
+    };
+    let this = REGISTRY.lock().running.get(&current()).cloned();
+    // A panic ends the work, and not the program.
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| this.as_ref().map(work)));
+    let mut registry = REGISTRY.lock();
+    registry.running.remove(&current());
+    registry.past_cpu_time += os::thread_cpu_time().unwrap_or_default().as_nanos() as u64;
+    ptr::null_mut()
+}
+
+fn leave_keepers() {
+    let _paused = gate::pause();
+    let is_started_here = |thread: &&OwnThread| thread.0.starter == current();
+    let started: Vec<_> =
+        REGISTRY.lock().running.values().filter(is_started_here).cloned().collect();
+    for thread in started {
+        thread.0.has_outlived_starter.store(true, Relaxed);
+        // Without a keeper, the process still ends.
+        let _ = OwnThread::start(Box::new(move |_| thread.join()));
+    }
 }

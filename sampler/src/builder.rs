@@ -24,8 +24,7 @@ pub enum Clock {
     /// The time that threads run, in the program or in the kernel.
     #[default]
     Cpu,
-    /// All time, waiting included. Blocking calls that do not restart, such as `poll`, then fail
-    /// with `EINTR`.
+    /// All time, waiting included. A blocked thread is read from outside, and its call goes on.
     Wall,
 }
 
@@ -56,14 +55,23 @@ pub enum SamplerError {
     },
 }
 
+/// Whether to use perf events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PerfEvents {
+    Never,
+    /// Unless there is a seccomp filter, which might kill the program for asking.
+    WhereSafe,
+    Always,
+}
+
 /// A sampler's settings, checked and complete.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[allow(clippy::allow_attributes, dead_code, reason = "unread where there is no port")]
 pub(crate) struct Plan {
     pub(crate) period: Duration,
     pub(crate) delay: Duration,
     pub(crate) stack_limit: usize,
-    pub(crate) may_use_perf: bool,
+    pub(crate) perf_events: PerfEvents,
     /// The profile's facts and settings, without samples.
     pub(crate) blank: Recording,
 }
@@ -76,7 +84,7 @@ struct Settings {
     stack_limit: Option<usize>,
     clock: Option<Clock>,
     extent: Option<Extent>,
-    shuns_perf: bool,
+    perf_events: Option<bool>,
     selection: Selection,
     presentation: Presentation,
 }
@@ -132,10 +140,11 @@ impl CpuSamplerBuilder {
         self
     }
 
-    /// Allows perf events, which arrive as `SIGTRAP`. Without them, the CPU clock gives at most
-    /// the kernel's tick rate. They are allowed by default.
+    /// Allows or forbids perf events (`STACKSPY_PERF_EVENTS`). Without them, a running thread is
+    /// sampled at the kernel's tick rate at most. By default they are used unless there is a
+    /// seccomp filter, which might kill the program for asking.
     pub fn perf_events(mut self, allowed: bool) -> Self {
-        self.settings.update(|settings| settings.shuns_perf = !allowed);
+        self.settings.update(|settings| settings.perf_events = Some(allowed));
         self
     }
 
@@ -204,6 +213,11 @@ impl Settings {
             ..Recording::default()
         };
         let delay = self.delay.or(environment.delay).unwrap_or_default();
-        Ok(Plan { period, delay, stack_limit, may_use_perf: !self.shuns_perf, blank })
+        let perf_events = match self.perf_events.or(environment.perf_events) {
+            Some(false) => PerfEvents::Never,
+            None => PerfEvents::WhereSafe,
+            Some(true) => PerfEvents::Always,
+        };
+        Ok(Plan { period, delay, stack_limit, perf_events, blank })
     }
 }

@@ -21,3 +21,4 @@ mod sampling;
 
 pub use builder::{Clock, CpuSamplerBuilder, SamplerError, sample_process};
 pub use sampler::{CpuSampler, ThreadStack};
+pub use sampling::prepare_process;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use stackspy_process::Unrecorded;
+use stackspy_process::{Unrecorded, gate, own_work};
 use stackspy_report::model::{Facts, Kind, Recording};
 use stackspy_report::{Profile, StackTraceEntry, delivery};
 use stackspy_stacks::guest::DetailRequest;
@@ -67,8 +67,9 @@ impl CpuSampler {
     /// Never inlined: this frame tells which samples fell into the sampler's own work.
     #[inline(never)]
     fn with<T: Default>(&self, work: impl FnOnce(&Sampling) -> T) -> T {
-        self.active
-            .with(|active| active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default())
+        // On the caller's own stack, so that samples of this thread reach the caller.
+        let _paused = gate::pause();
+        self.active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default()
     }
 
     /// Whether the sampler exists for real. One that `open` left inert does nothing.
@@ -98,8 +99,8 @@ impl CpuSampler {
 
     /// The present stack of every thread of the process, whether collecting or not.
     ///
-    /// It signals each thread, so a blocking call that does not restart fails with `EINTR`. It
-    /// waits half a second at most.
+    /// It waits half a second at most. A blocked thread is read from outside. Only where `/proc`
+    /// refuses that does it get a signal, and a call that does not restart fails with `EINTR`.
     pub fn take_sample(&self) -> Vec<ThreadStack> {
         self.with(Sampling::take_sample)
     }
@@ -111,8 +112,8 @@ impl CpuSampler {
 
     fn finish(&mut self) -> Option<Recording> {
         self.set_collecting(false);
-        self.active.update(|active| {
-            let active = active.take()?;
+        own_work(|| {
+            let active = self.active.update(Option::take)?;
             let recording = active.sampling.snapshot()?;
             if active.prints {
                 delivery::deliver(&recording);
@@ -164,7 +165,7 @@ impl ThreadStack {
     }
 
     /// The frames, top first, as the sampler's view and filter select them. `None` if the thread
-    /// did not answer in time, as when it blocks signals.
+    /// did not answer in time, as when it runs with signals blocked.
     pub fn frames(&self) -> Option<&[StackTraceEntry]> {
         self.frames.as_deref()
     }

@@ -5,6 +5,9 @@ use stackspy_report::model::Recording;
 use crate::builder::Plan;
 use crate::{SamplerError, ThreadStack};
 
+/// There is nothing to prepare here.
+pub fn prepare_process() {}
+
 /// There is no such value.
 pub(crate) enum Sampling {}
 

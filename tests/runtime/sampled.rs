@@ -1,10 +1,12 @@
 //! Guest frames in CPU samples.
 
 use std::cell::RefCell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use stackspy::guest::{self, GuestFrame};
-use stackspy::{CpuSampler, Metric, Profile, SourceFilter, Tag, View};
+use stackspy::{Clock, CpuSampler, Metric, Profile, SourceFilter, Tag, View};
 
 use crate::deferred::{attach, vm};
 use crate::mini::builtins::Builtin;
@@ -174,4 +176,59 @@ fn time_in_the_inner_allocator_is_its_own() {
         || (0..1000).for_each(|_| drop(std::hint::black_box(Vec::<u8>::with_capacity(5000))));
     let rows = sample(|| repeat_for(300 * MS, churn)).histogram();
     assert!(rows.iter().any(|row| row.entry().name().ends_with("malloc")), "{rows:?}");
+}
+
+fn sample_wall(work: impl FnOnce()) -> Profile {
+    let sampler = CpuSampler::builder().all_threads(false).clock(Clock::Wall).start().unwrap();
+    work();
+    sampler.close()
+}
+
+#[test]
+fn a_blocked_thread_shows_its_pushed_frames_in_call_order() {
+    #[inline(never)]
+    fn sleeps(_: &mut Machine) -> Result<Value, Error> {
+        std::thread::sleep(300 * MS);
+        Ok(Value::Nil)
+    }
+    let builtins = [Builtin("rust", through_rust), Builtin("innermost", sleeps)];
+    let mut machine = machine_with(THREE_DEEP, 0, builtins);
+    let paths = paths(&sample_wall(|| drop(machine.run())).exclude_library(true));
+    let (path, _) = paths.iter().max_by_key(|(_, weight)| weight).unwrap();
+    let last_names: Vec<_> = path.iter().map(|name| name.rsplit("::").next().unwrap()).collect();
+    assert!(
+        last_names.join(" ").ends_with("main a through_rust b through_rust c sleeps"),
+        "{path:?}"
+    );
+}
+
+#[test]
+fn a_runtime_that_polls_supplies_its_frames_for_each_wait() {
+    let deferred = attach();
+    let profile = sample_wall(|| {
+        for name in ["earlier", "later"] {
+            vm::execute(&mut || std::thread::sleep(400 * MS));
+            assert!(deferred.is_wanted());
+            deferred.supply([GuestFrame::new(name, None)]);
+        }
+    });
+    assert_share(&profile, "earlier", 0.5);
+    assert_share(&profile, "later", 0.5);
+}
+
+#[test]
+fn a_runtime_with_a_callback_is_woken_once_for_a_wait() {
+    static WAKES: AtomicU32 = AtomicU32::new(0);
+    unsafe extern "C" fn wake(_: *mut std::ffi::c_void) {
+        WAKES.fetch_add(1, Relaxed);
+    }
+    // With so long a period, no tick finds the thread running.
+    let builder = CpuSampler::builder().all_threads(false).clock(Clock::Wall).period(20 * MS);
+    let sampler = builder.start().unwrap();
+    // SAFETY: The callback only counts.
+    let deferred = unsafe { guest::DeferredStack::with_callback(wake, std::ptr::null_mut()) };
+    vm::execute(&mut || std::thread::sleep(600 * MS));
+    assert_eq!(WAKES.load(Relaxed), 1);
+    deferred.supply([GuestFrame::new("waiting", None)]);
+    assert_share(&sampler.close(), "waiting", 1.0);
 }

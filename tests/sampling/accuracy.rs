@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
 use crate::support::time::{
-    self, NOT_SAMPLED, assert_near, assert_share, repeat_for, share, thread_time, weight,
+    self, NOT_SAMPLED, assert_share, has_perf_events, placed, repeat_for, thread_time, weight,
 };
 use crate::support::{alone, assert_has};
 use crate::{MS, first, second, third, this_thread};
@@ -26,17 +26,35 @@ fn assert_total(profile: &Profile, inside: Duration, outside: Duration) {
 #[test]
 fn a_split_is_read_and_the_total_is_the_threads_time_on_either_cpu_clock() {
     for perf_events in [true, false] {
+        // Enough for a thousand samples at a tick rate of 250.
+        let time = if perf_events && has_perf_events() { 1000 * MS } else { 4000 * MS };
         let began = thread_time();
         let sampler = this_thread().perf_events(perf_events).start().unwrap();
-        first(600 * MS);
-        second(300 * MS);
-        third(100 * MS);
+        first(time * 6 / 10);
+        second(time * 3 / 10);
+        third(time / 10);
         let profile = sampler.close();
-        assert_total(&profile, 1000 * MS, thread_time() - began);
-        assert!(weight(&profile, NOT_SAMPLED) < 100_000_000, "{profile}");
+        assert_total(&profile, time, thread_time() - began);
+        assert!(placed(&profile) >= time * 95 / 100, "{profile}");
         for (name, expected) in [("::first", 0.6), ("::second", 0.3), ("::third", 0.1)] {
             assert_share(&profile, name, expected);
         }
+    }
+}
+
+#[test]
+fn perf_events_give_the_rate_asked_for_wherever_the_kernel_has_them() {
+    let sampler = this_thread().perf_events(true).period(MS / 2).start().unwrap();
+    first(1000 * MS);
+    let profile = sampler.close().width(500);
+    if has_perf_events() {
+        assert_has(&profile.to_string(), "perf events gave ");
+        assert!(
+            profile.total(Metric::Samples) as f64 >= 2000.0 - 5.0 * 2000f64.sqrt(),
+            "{profile}"
+        );
+    } else {
+        assert_has(&profile.to_string(), "They are not used because: ");
     }
 }
 
@@ -61,18 +79,18 @@ fn two_equal_threads_get_equal_shares_and_rows_of_their_own() {
 }
 
 #[test]
-fn time_in_two_thousand_short_threads_is_placed_or_labelled() {
+fn time_in_short_threads_is_placed_or_labelled() {
     alone(|| {
         let process_time = || time::clock(libc::CLOCK_PROCESS_CPUTIME_ID);
         let began = process_time();
-        let sampler = CpuSampler::builder().start().unwrap();
-        (0..2000).for_each(|_| std::thread::spawn(|| first(MS)).join().unwrap());
+        let sampler = CpuSampler::builder().perf_events(true).start().unwrap();
+        (0..800).for_each(|_| std::thread::spawn(|| first(MS * 5 / 2)).join().unwrap());
         let profile = sampler.close();
         assert_total(&profile, 2000 * MS, process_time() - began);
         let [placed, unplaced] = ["::first", NOT_SAMPLED].map(|name| weight(&profile, name));
         assert!(placed + unplaced > 1_900_000_000, "{profile}");
-        let is_inherited = profile.clone().width(500).to_string().contains("perf events gave");
-        assert!(placed > 1_000_000_000 || !is_inherited, "{profile}");
+        // Timers find only the few threads that a list and then a tick meet.
+        assert!(placed > 1_000_000_000 || !has_perf_events(), "{profile}");
     });
 }
 
@@ -127,23 +145,6 @@ fn work_that_repeats_with_the_period_does_not_alias() {
     assert_share(&sampler.close(), "::early", expected);
 }
 
-#[test]
-fn the_wall_clock_sees_a_thread_sleep() {
-    #[inline(never)]
-    fn sleeps() -> Duration {
-        let began = Instant::now();
-        std::thread::sleep(300 * MS);
-        began.elapsed()
-    }
-    let sampler = this_thread().clock(Clock::Wall).start().unwrap();
-    let began = Instant::now();
-    let slept = sleeps();
-    first(100 * MS);
-    let (elapsed, profile) = (began.elapsed(), sampler.close());
-    assert_near(share(&profile, "::sleeps"), slept.div_duration_f64(elapsed), 100, &profile);
-    assert_has(&profile.to_string(), "of wall time");
-}
-
 /// Makes `perf_event_open` fail, as container runtimes do.
 fn forbid_perf_events() {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
@@ -168,13 +169,13 @@ fn forbid_perf_events() {
 fn timers_take_over_when_perf_events_are_refused() {
     alone(|| {
         forbid_perf_events();
-        let sampler = CpuSampler::builder().start().unwrap();
+        let sampler = CpuSampler::builder().perf_events(true).start().unwrap();
         std::thread::spawn(|| first(800 * MS)).join().unwrap();
         let profile = sampler.close();
-        assert!(profile.total(Metric::Nanoseconds) >= 800_000_000);
+        assert!(placed(&profile) >= 600 * MS, "{profile}");
         assert_share(&profile, "::first", 1.0);
         let text = profile.width(500).to_string();
-        assert_has(&text, "0 lost; CPU timers gave ");
-        assert_has(&text, "They are not used because: ");
+        assert_has(&text, ", 0 lost; CPU timers gave ");
+        assert_has(&text, "They are not used because: Operation not permitted");
     });
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use stackspy::{Clock, Metric, SamplerError};
+use stackspy::{Metric, SamplerError};
 
 use crate::support::time::{assert_share, share};
 use crate::support::{alone, assert_has};
@@ -65,23 +65,38 @@ fn waits(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
     release.recv().unwrap_err();
 }
 
+fn mask_ticks(how: i32) {
+    // SAFETY: All zeros is the empty set.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGURG);
+        libc::sigaddset(&mut set, libc::SIGWINCH);
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+    }
+}
+
+#[inline(never)]
+fn spins(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
+    ready.send(()).unwrap();
+    while release.try_recv() == Err(mpsc::TryRecvError::Empty) {}
+}
+
 #[test]
 fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
+    fn spins_deaf(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
+        mask_ticks(libc::SIG_BLOCK);
+        spins(ready, release);
+    }
     alone(|| {
         let sampler = this_thread().start().unwrap();
         sampler.set_collecting(false);
-        let _releases = [("waiter", false), ("deaf", true)].map(|(name, blocks_signals)| {
+        let threads = [("waiter", waits as fn(_, _)), ("spinner", spins), ("deaf", spins_deaf)];
+        let _releases = threads.map(|(name, work)| {
             let ((ready, is_ready), (release, released)) = (mpsc::channel(), mpsc::channel());
-            let work = move || {
-                // SAFETY: The set is filled before it is used.
-                blocks_signals.then(|| unsafe {
-                    let mut all = std::mem::zeroed();
-                    libc::sigfillset(&mut all);
-                    libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut())
-                });
-                waits(ready, released);
-            };
-            std::thread::Builder::new().name(name.into()).spawn(work).unwrap();
+            std::thread::Builder::new()
+                .name(name.into())
+                .spawn(move || work(ready, released))
+                .unwrap();
             is_ready.recv().unwrap();
             release
         });
@@ -90,13 +105,12 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
             |name: &str| threads.iter().find(|t| t.name().starts_with(name)).unwrap().frames();
         assert!(frames("main").is_some() && threads.iter().all(|t| t.name() != "stackspy"));
         assert!(frames("deaf").is_none());
-        assert!(frames("waiter").unwrap().iter().any(|frame| frame.name().ends_with("::waits")));
+        for (thread, function) in [("waiter", "::waits"), ("spinner", "::spins")] {
+            let frames = frames(thread).unwrap();
+            assert!(frames.iter().any(|frame| frame.name().ends_with(function)), "{frames:?}");
+        }
         let own = frames("control::").unwrap();
-        assert!(
-            own.iter().all(
-                |frame| !frame.name().contains("stackspy") && !frame.name().contains("syscall")
-            )
-        );
+        assert!(own[0].name().contains("take_sample_shows_every_thread"), "{own:?}");
     });
 }
 
@@ -141,29 +155,29 @@ fn with_a_stalled_collector_recorded_and_lost_add_up_to_fired() {
         }
     }
     alone(|| {
-        let sampler = this_thread().clock(Clock::Wall).period(MS / 2).start().unwrap();
-        sampler.set_collecting(false);
-        sampler.clear_data();
-        // SAFETY: Swaps in a handler of the same type, with the same flags.
-        unsafe {
-            let mut action = std::mem::zeroed();
-            libc::sigaction(libc::SIGURG, std::ptr::null(), &mut action);
-            SAMPLERS_HANDLER.store(action.sa_sigaction, Relaxed);
-            action.sa_sigaction = count as Handler as usize;
-            libc::sigaction(libc::SIGURG, &action, std::ptr::null_mut());
-        }
-        sampler.set_collecting(true);
-        // The collector's thread frees memory, and stands still while it is held there.
+        // Ticks get through only while they are counted.
+        mask_ticks(libc::SIG_BLOCK);
+        let sampler = this_thread().perf_events(false).stack_limit(2000).start().unwrap();
         crate::host::hold_collector(|| {
-            deep(500, &mut || {
-                while FIRED.load(Relaxed) < 1000 {
-                    std::thread::sleep(MS);
+            // SAFETY: Swaps in a handler of the same type, with the same flags.
+            unsafe {
+                let mut action = std::mem::zeroed();
+                libc::sigaction(libc::SIGURG, std::ptr::null(), &mut action);
+                SAMPLERS_HANDLER.store(action.sa_sigaction, Relaxed);
+                action.sa_sigaction = count as Handler as usize;
+                libc::sigaction(libc::SIGURG, &action, std::ptr::null_mut());
+            }
+            deep(2000, &mut || {
+                mask_ticks(libc::SIG_UNBLOCK);
+                while FIRED.load(Relaxed) < 200 {
+                    first(MS);
                 }
+                mask_ticks(libc::SIG_BLOCK);
             });
         });
         let profile = sampler.close();
         assert!(profile.lost_samples() > 0);
         assert_eq!(profile.total(Metric::Samples) + profile.lost_samples(), FIRED.load(Relaxed));
-        assert_has(&profile.to_string(), &format!("{} lost", profile.lost_samples() % 1000));
+        assert_has(&profile.to_string(), &format!(", {} lost", profile.lost_samples()));
     });
 }

@@ -3,7 +3,7 @@
 use stackspy::CpuSampler;
 
 use crate::support::{self, assert_has, assert_lacks, in_child};
-use crate::{MS, first, second};
+use crate::{MS, first, second, this_thread};
 
 fn work() {
     first(100 * MS);
@@ -47,4 +47,18 @@ fn a_folded_file_holds_nanoseconds() {
     let nanoseconds: u64 =
         of_first.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
     assert!(nanoseconds > 20_000_000, "{folded}");
+}
+
+#[test]
+fn the_variable_keeps_a_sampler_to_timers_unless_its_code_says_otherwise() {
+    in_child(&[("STACKSPY_PERF_EVENTS", "0")], || {
+        let heading = |builder: stackspy::CpuSamplerBuilder| {
+            builder.start().unwrap().close().width(500).to_string()
+        };
+        assert_has(&heading(this_thread()), "CPU timers gave");
+        assert_lacks(&heading(this_thread()), "not used because");
+        let by_code = heading(this_thread().perf_events(true));
+        assert_eq!(by_code.contains("perf events gave"), support::time::has_perf_events());
+    })
+    .map(support::Outcome::succeeded);
 }

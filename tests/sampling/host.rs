@@ -21,6 +21,7 @@ struct Trapped;
 
 static ABORTS_IN_HANDLER: AtomicBool = AtomicBool::new(false);
 static HOLDS_COLLECTOR: AtomicBool = AtomicBool::new(false);
+static IS_COLLECTOR_HELD: AtomicBool = AtomicBool::new(false);
 
 fn is_collector() -> bool {
     let mut name = [0u8; 16];
@@ -35,7 +36,7 @@ fn is_in_handler() -> bool {
     unsafe {
         let mut blocked = std::mem::zeroed();
         libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
-        libc::sigismember(&blocked, libc::SIGWINCH) == 1
+        libc::sigismember(&blocked, libc::SIGUSR2) == 1
     }
 }
 
@@ -44,12 +45,17 @@ fn check_traps() {
         std::process::abort();
     }
     while HOLDS_COLLECTOR.load(SeqCst) && is_collector() {
+        IS_COLLECTOR_HELD.store(true, SeqCst);
         std::thread::sleep(MS);
     }
 }
 
+/// The sampler's thread allocates in its rounds, and stands still while it is held there.
 pub fn hold_collector(during: impl FnOnce()) {
     HOLDS_COLLECTOR.store(true, SeqCst);
+    while !IS_COLLECTOR_HELD.load(SeqCst) {
+        std::thread::sleep(MS);
+    }
     during();
     HOLDS_COLLECTOR.store(false, SeqCst);
 }
@@ -97,9 +103,20 @@ fn ticks_anywhere_neither_allocate_nor_change_errno() {
     });
 }
 
+/// The descriptors of each thread count, since the sampler's has its own.
 fn descriptors_and_timers() -> (usize, usize) {
     let timers = std::fs::read_to_string("/proc/self/timers").unwrap_or_default();
-    (std::fs::read_dir("/proc/self/fd").unwrap().count(), timers.matches("ID:").count())
+    let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+    let tables = threads.flat_map(|thread| std::fs::read_dir(thread.path().join("fd")));
+    (tables.flatten().count(), timers.matches("ID:").count())
+}
+
+/// Threads that have been joined stay listed for a moment, and the sampler takes its own time.
+fn wait_for_descriptors_and_timers(most: (usize, usize)) {
+    let is_within = |(descriptors, timers)| descriptors <= most.0 && timers <= most.1;
+    while !is_within(descriptors_and_timers()) {
+        std::thread::sleep(10 * MS);
+    }
 }
 
 #[test]
@@ -114,7 +131,7 @@ fn ten_thousand_starts_and_stops_under_load_kill_nothing_and_leak_nothing() {
                 drop(CpuSampler::builder().clock(clock).period(MS / 10).start().unwrap());
             }
         });
-        assert_eq!(descriptors_and_timers(), before);
+        wait_for_descriptors_and_timers(before);
     });
 }
 
@@ -128,12 +145,11 @@ fn ten_thousand_short_threads_leave_no_timers_descriptors_or_memory() {
         spawn(2000);
         let resident = support::resident_bytes();
         spawn(8000);
-        // The collector notices ended threads in its own time.
-        while descriptors_and_timers() != before {
-            std::thread::sleep(10 * MS);
-        }
+        wait_for_descriptors_and_timers(before);
         assert!(support::resident_bytes() < resident + (8 << 20));
-        assert!(sampler.close().total(Metric::Nanoseconds) >= 500_000_000);
+        sampler.clear_data();
+        std::thread::spawn(|| first(500 * MS)).join().unwrap();
+        assert_share(&sampler.close(), "::first", 1.0);
     });
 }
 
@@ -144,7 +160,7 @@ fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
         CALLS.fetch_add(1, SeqCst);
     }
     alone(|| {
-        let signals = [libc::SIGURG, libc::SIGTRAP, libc::SIGPROF];
+        let signals = [libc::SIGURG, libc::SIGWINCH, libc::SIGTRAP, libc::SIGPROF];
         // SAFETY: The handler only counts.
         let raise_all = || signals.map(|signal| unsafe { libc::raise(signal) });
         // SAFETY: As above.
@@ -156,7 +172,7 @@ fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
         }
         let profile = sampler.close();
         raise_all();
-        assert_eq!(CALLS.load(SeqCst), 33);
+        assert_eq!(CALLS.load(SeqCst), 44);
         assert_share(&profile, "::first", 1.0);
     });
 }
@@ -225,11 +241,11 @@ fn a_tick_inside_a_handler_on_the_alternate_stack_does_not_overflow() {
 }
 
 #[test]
-fn the_cpu_clock_never_interrupts_a_blocked_call() {
+fn no_clock_ever_interrupts_a_blocked_call() {
     alone(|| {
-        for perf_events in [true, false] {
-            let _sampler =
-                CpuSampler::builder().period(MS / 10).perf_events(perf_events).start().unwrap();
+        for (clock, perf_events) in [(Clock::Cpu, true), (Clock::Cpu, false), (Clock::Wall, true)] {
+            let builder = CpuSampler::builder().clock(clock).perf_events(perf_events);
+            let _sampler = builder.period(MS / 10).start().unwrap();
             under_load(
                 2,
                 |_| burn(MS),

@@ -9,6 +9,7 @@ mod control;
 mod environment;
 mod host;
 mod stacks;
+mod wall;
 
 use std::hint::black_box;
 use std::time::Duration;

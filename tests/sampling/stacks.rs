@@ -7,7 +7,7 @@ use stackspy_workloads::Workload;
 use crate::control::deep;
 use crate::support::alone;
 use crate::support::build::Plugin;
-use crate::support::time::{assert_share, paths, repeat_for, share};
+use crate::support::time::{assert_share, has_perf_events, paths, repeat_for, share};
 use crate::{MS, first, this_thread};
 
 #[test]
@@ -114,9 +114,10 @@ fn a_tick_inside_another_handler_is_walked_through_the_signal_frame() {
 #[test]
 fn a_thread_gets_on_even_if_each_sample_outlasts_the_period() {
     alone(|| {
-        let builder = this_thread().clock(stackspy::Clock::Wall).period(MS / 10);
+        let builder = this_thread().perf_events(true).period(MS / 10);
         let sampler = builder.stack_limit(16_384).start().unwrap();
         deep(16_000, &mut || (0..5_000_000).for_each(|step| _ = black_box(step)));
-        assert!(sampler.close().lost_samples() > 0);
+        // Timers leave a whole tick between two samples.
+        assert!(sampler.close().lost_samples() > 0 || !has_perf_events());
     });
 }

@@ -75,6 +75,10 @@ impl Plugin {
         Self { file: Program { path, folder }, name: CString::new(name).unwrap() }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     /// Loads the library, has it call `callback`, and unloads it.
     #[inline(never)]
     pub fn load_and_call(&self, callback: extern "C" fn()) {

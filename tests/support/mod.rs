@@ -56,20 +56,28 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 pub fn run(command: &mut Command) -> Outcome {
+    run_within(TIME_LIMIT, command)
+}
+
+pub fn run_within(limit: Duration, command: &mut Command) -> Outcome {
     let [mut stdout, mut stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
     command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-    let status = wait(command);
+    let status = wait_within(limit, command);
     let [stdout, stderr] = [&mut stdout, &mut stderr].map(|file| {
-        let mut text = String::new();
-        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
-        text
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
     });
     Outcome { status, stdout, stderr }
 }
 
 pub fn wait(command: &mut Command) -> ExitStatus {
+    wait_within(TIME_LIMIT, command)
+}
+
+fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
     let (mut child, began) = (command.spawn().unwrap(), Instant::now());
-    while began.elapsed() < TIME_LIMIT {
+    while began.elapsed() < limit {
         if let Some(status) = child.try_wait().unwrap() {
             return status;
         }

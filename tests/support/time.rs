@@ -44,10 +44,25 @@ pub fn weight(profile: &Profile, name: &str) -> u64 {
 
 pub const NOT_SAMPLED: &str = "[time not sampled]";
 
+/// The time that samples stand for. The total also has the rest of what the clocks counted.
+pub fn placed(profile: &Profile) -> Duration {
+    Duration::from_nanos(profile.total(Metric::Nanoseconds) - weight(profile, NOT_SAMPLED))
+}
+
 /// That weight, as a part of all that was sampled.
 pub fn share(profile: &Profile, name: &str) -> f64 {
-    let sampled = profile.total(Metric::Nanoseconds) - weight(profile, NOT_SAMPLED);
-    weight(profile, name) as f64 / sampled.max(1) as f64
+    weight(profile, name) as f64 / placed(profile).as_nanos().max(1) as f64
+}
+
+/// Whether the kernel gives this process a task clock, asked without stackspy.
+pub fn has_perf_events() -> bool {
+    // The type, size and kind of a `perf_event_attr`, and its flags for user mode alone.
+    let attributes: [u64; 8] = [64 << 32 | 1, 1, 0, 0, 0, 1 << 5 | 1 << 6, 0, 0];
+    // SAFETY: The attributes have the size that they state, and the descriptor is new.
+    unsafe {
+        let event = libc::syscall(libc::SYS_perf_event_open, &attributes, 0i64, -1i64, -1i64, 8i64);
+        event >= 0 && libc::close(event as i32) == 0
+    }
 }
 
 /// Allows five standard deviations for this many independent samples, and two points for the
@@ -57,6 +72,7 @@ pub fn assert_near(found: f64, expected: f64, samples: u64, profile: &Profile) {
     assert!(samples >= 20, "only {samples} samples:\n{profile}");
     let tolerance =
         5.0 * (expected.max(0.02) * (1.0 - expected).max(0.02) / samples as f64).sqrt() + 0.02;
+    assert!(tolerance < expected, "{samples} samples cannot tell {expected} from 0:\n{profile}");
     assert!(
         (found - expected).abs() <= tolerance,
         "{found} is not {expected} ± {tolerance}:\n{profile}"

@@ -1,96 +1,106 @@
 //! A running sampler.
 //!
-//! The platform's signal handler walks the interrupted stack into the [`inbox`]. A thread of ours
-//! lets the [`collector`] empty that, [`weights`] each sample, and sums the stacks.
+//! The platform's signal handler walks the interrupted stack into the [`inbox`]. The [`collector`]
+//! empties that, [`weights`] each sample, and sums the stacks. On the wall clock it adds the
+//! [`waits`] of blocked threads. A thread of ours keeps all this going, and takes [`requests`].
 
+mod answers;
 mod collector;
 mod inbox;
 mod linux;
+mod notes;
+mod requests;
 mod routes;
+mod samples;
 mod sums;
+mod throttle;
 mod tickets;
+mod waits;
 mod weights;
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use stackspy_process::threads::OwnThread;
-use stackspy_process::{Generation, lock};
+use stackspy_process::{Generation, lock, own_work};
 use stackspy_report::model::Recording;
 
 use self::collector::Collector;
+use self::linux::driver::Driver;
+use self::requests::{Request, Requests};
 use crate::builder::Plan;
 use crate::{SamplerError, ThreadStack};
 
-/// `None` tells the collector's thread to end.
-type Shared = (Mutex<Option<Collector>>, Condvar);
+/// Call this before `main`, whether or not a sampler will run.
+pub fn prepare_process() {
+    stackspy_process::alternate_stack::prepare();
+}
 
-/// A running sampler.
+/// A running sampler. In a forked child it does nothing, since its thread is the parent's.
 pub(crate) struct Sampling {
-    shared: Arc<Shared>,
-    thread: Option<OwnThread>,
+    collector: Arc<Mutex<Collector>>,
+    requests: Requests,
+    thread: OwnThread,
     generation: Generation,
+    is_wall: bool,
 }
 
 impl Sampling {
     pub(crate) fn start(plan: Plan) -> Result<Self, SamplerError> {
-        let shared = Arc::new((Mutex::new(Some(Collector::new(plan)?)), Condvar::new()));
-        let for_thread = shared.clone();
-        // Before any clock runs, so that the thread inherits no perf event.
-        let thread =
-            OwnThread::spawn(move || collect(&for_thread)).map_err(system("start its thread"))?;
-        let id = thread.id;
-        let sampling = Self { shared, thread: Some(thread), generation: Generation::current() };
-        sampling
-            .with(|collector| collector.begin(id))
-            .transpose()
-            .map_err(system("set a timer"))?;
+        let is_wall = plan.is_wall();
+        let collector = Arc::new(Mutex::new(Collector::new(plan)?));
+        let (requests, queue) = requests::channel();
+        let driver = Driver::new(collector.clone(), requests.clone())
+            .map_err(system("install its signal handler"))?;
+        let thread = OwnThread::spawn(move |thread| driver.run(thread, queue))
+            .map_err(system("start its thread"))?;
+        let generation = Generation::current();
+        let sampling = Self { collector, requests, thread, generation, is_wall };
+        let unanswered = || Err(system("start its thread")(std::io::ErrorKind::TimedOut.into()));
+        sampling.ask(Request::Begin).unwrap_or_else(unanswered)?;
         Ok(sampling)
     }
 
-    /// `None` in a forked child, where the collector is the parent's.
-    fn with<T>(&self, work: impl FnOnce(&mut Collector) -> T) -> Option<T> {
-        self.generation.is_current().then(|| lock(&self.shared.0).as_mut().map(work))?
+    fn ask<T>(&self, request: impl FnOnce(requests::Reply<T>) -> Request) -> Option<T> {
+        self.generation.is_current().then(|| self.requests.ask(request))?
     }
 
     pub(crate) fn set_collecting(&self, collecting: bool) {
-        self.with(|collector| collector.set_collecting(collecting));
+        self.ask(if collecting { Request::Resume } else { Request::Pause });
     }
 
     pub(crate) fn is_collecting(&self) -> bool {
-        self.with(|collector| collector.is_collecting()) == Some(true)
+        self.generation.is_current() && lock(&self.collector).is_wanted
     }
 
     pub(crate) fn clear(&self) {
-        self.with(Collector::clear);
+        self.ask(Request::Clear);
     }
 
     pub(crate) fn snapshot(&self) -> Option<Recording> {
-        // Naming takes long, so the collector is released first.
-        self.with(Collector::snapshot).map(sums::Unnamed::named)
+        if self.is_wall {
+            self.ask(Request::Look);
+        }
+        self.generation.is_current().then(|| {
+            own_work(|| {
+                // Naming takes long, so the collector is released first.
+                let unnamed = lock(&self.collector).snapshot();
+                unnamed.named()
+            })
+        })
     }
 
     pub(crate) fn take_sample(&self) -> Vec<ThreadStack> {
-        self.with(Collector::take_sample).map(sums::Answers::named).unwrap_or_default()
+        let answers = self.ask(Request::TakeSample);
+        own_work(|| answers.map(|answers| answers.named()).unwrap_or_default())
     }
 }
 
 impl Drop for Sampling {
     fn drop(&mut self) {
-        if self.generation.is_current() {
-            drop(lock(&self.shared.0).take());
-            self.shared.1.notify_one();
-            self.thread.take().into_iter().for_each(OwnThread::join);
+        // In a forked child, the lost thread's references keep all that is the parent's alive.
+        if self.ask(Request::End).is_some() {
+            self.thread.join();
         }
-        // In a forked child, the lost thread's reference keeps the parent's clocks from being
-        // dropped, which would stop them in the parent too.
-    }
-}
-
-fn collect((collector, wake): &Shared) {
-    let mut held = collector.lock().unwrap_or_else(PoisonError::into_inner);
-    while let Some(collector) = held.as_mut() {
-        let pause = collector.poll();
-        held = wake.wait_timeout(held, pause).unwrap_or_else(PoisonError::into_inner).0;
     }
 }
 

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use stackspy_report::model::{FrameId, Recording, Sample, path};
 use stackspy_report::{Metric, StackTraceEntry};
-use stackspy_stacks::store::{Bucket, BucketId, Buckets, StackId, StackStore, Stacks};
+use stackspy_stacks::store::{Bucket, BucketId, Buckets, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
-use super::linux::threads::{ThreadId, ThreadName};
-use crate::ThreadStack;
+use super::linux::threads::ThreadName;
 
 /// Samples, and the time that they stand for.
 #[derive(Clone, Copy, Default)]
@@ -138,34 +137,4 @@ fn test_name(cut: &str, stack: &[FrameId], frames: &[StackTraceEntry]) -> Option
         (inside_crate.starts_with(cut) && !path::is_closure(inside_crate))
             .then(|| inside_crate.to_owned())
     })
-}
-
-/// One thread's answer to a request, or the lack of one.
-pub(super) struct Answer {
-    pub(super) thread: ThreadId,
-    pub(super) name: String,
-    pub(super) stack: Option<StackId>,
-}
-
-pub(super) struct Answers {
-    pub(super) blank: Recording,
-    pub(super) store: StackStore,
-    pub(super) answers: Vec<Answer>,
-    pub(super) stack_limit: usize,
-}
-
-impl Answers {
-    pub(super) fn named(self) -> Vec<ThreadStack> {
-        let mut namer = Namer::new(self.store.stacks());
-        let name = |answer: &Answer| Some(namer.sampled_stack(answer.stack?, self.stack_limit));
-        let stacks: Vec<_> = self.answers.iter().map(name).collect();
-        let recording = Recording { frames: namer.finish().0, ..self.blank };
-        let visible = recording.visible_frames();
-        let stack = |(answer, stack): (Answer, Option<Vec<FrameId>>)| ThreadStack {
-            id: answer.thread as u64,
-            name: answer.name.into(),
-            frames: stack.as_deref().map(&visible).into(),
-        };
-        self.answers.into_iter().zip(stacks).map(stack).collect()
-    }
 }

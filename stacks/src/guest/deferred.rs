@@ -118,6 +118,8 @@ impl DeferredStack {
         thread.announce();
         compiler_fence(SeqCst);
         thread.runtimes.set(runtime.as_ptr());
+        thread.runtime_count.fetch_add(1, Relaxed);
+        thread.callback_count.fetch_add(wake.is_some().into(), Relaxed);
         compiler_fence(SeqCst);
         let deferred = Self(runtime);
         if deferred.is_wanted() {
@@ -191,6 +193,8 @@ impl Drop for DeferredStack {
                 link = &(*link.get()).next;
             }
             link.set(self.0.as_ref().next.get());
+            thread.runtime_count.fetch_sub(1, Relaxed);
+            thread.callback_count.fetch_sub(self.0.as_ref().wake.is_some().into(), Relaxed);
             compiler_fence(SeqCst);
             own_work(|| drop(Box::from_raw(self.0.as_ptr())));
         }

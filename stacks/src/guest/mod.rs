@@ -3,6 +3,9 @@
 mod deferred;
 mod detail;
 mod frame;
+if_ported!({
+    pub(crate) mod outside;
+} else {});
 pub(crate) mod placement;
 mod pushed;
 mod thread;
@@ -18,5 +21,5 @@ pub use placement::declare_interpreter;
 pub use pushed::{
     Coroutine, FrameGuard, Resumed, depth, pop, push, replace_top, set_tier, truncate,
 };
-pub use thread::{Interrupted, Merger, is_deferred, is_present};
-pub(crate) use thread::{PushedFrame, with_pushed};
+pub(crate) use thread::{Merger, PushedFrame, with_pushed};
+pub use thread::{is_deferred, is_present};

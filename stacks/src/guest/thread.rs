@@ -1,20 +1,21 @@
 //! One thread's guest state. Runs in the signal handler and the allocator hook.
 //!
-//! Only the thread itself and its signal handlers touch it. So compiler fences order the stores:
-//! an entry is written before `top` moves past it, and a handler never sees half a frame.
+//! Only the thread itself and its signal handlers change the entries. So compiler fences order the
+//! stores: an entry is written before `top` moves past it, and a handler never sees half a frame.
 
 use std::ptr;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, compiler_fence};
 
 use stackspy_process::gate;
 use stackspy_process::inline::Cell;
-use stackspy_process::os::{ThreadExit, ThreadSlot};
+use stackspy_process::os::{self, ThreadExit};
 
 use super::deferred::Runtime;
 use crate::RawFrame;
 
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(crate) struct PushedFrame {
     pub(crate) frame: RawFrame,
     /// The stack pointer of the native function that pushed it.
@@ -32,7 +33,10 @@ pub(super) struct Thread {
     pub(super) runtimes: Cell<*const Runtime>,
     /// The number under which samples wait for the next supply; 0 if none does.
     pub(super) ticket: AtomicU32,
-    tickets_issued: Cell<u32>,
+    /// How many runtimes there are, and how many of them have a callback. For samplers.
+    pub(super) runtime_count: AtomicU32,
+    pub(super) callback_count: AtomicU32,
+    has_exited: Cell<bool>,
     /// How many frames the allocator wants from the next supply.
     pub(super) for_allocator: Cell<usize>,
 }
@@ -46,16 +50,31 @@ thread_local! {
             moving: Cell::new(ptr::null()),
             runtimes: Cell::new(ptr::null()),
             ticket: AtomicU32::new(0),
-            tickets_issued: Cell::new(0),
+            runtime_count: AtomicU32::new(0),
+            callback_count: AtomicU32::new(0),
+            has_exited: Cell::new(false),
             for_allocator: Cell::new(0),
         }
     };
 }
 
-/// The address of the thread's state, once it has any. A handler must not use the thread-local:
-/// in a library that was loaded late, its first use allocates.
-static FOR_HANDLER: ThreadSlot = ThreadSlot::new();
-static THREAD_EXIT: ThreadExit = ThreadExit::new(|| this_thread().move_to(Box::default()));
+static THREAD_EXIT: ThreadExit = ThreadExit::new(|| {
+    let thread = this_thread();
+    thread.has_exited.set(true);
+    outside::withdraw();
+    thread.move_to(Box::default());
+});
+
+if_ported!({
+    use super::outside;
+} else {
+    /// Without a sampler, nothing looks at a thread from outside.
+    mod outside {
+        pub(super) fn announce(_: &super::Thread, _may_list: bool) {}
+        pub(super) fn withdraw() {}
+        pub(super) fn keep_out() -> impl Sized {}
+    }
+});
 
 #[inline(always)]
 pub(super) fn this_thread<'a>() -> &'a Thread {
@@ -66,8 +85,9 @@ pub(super) fn this_thread<'a>() -> &'a Thread {
 
 impl Thread {
     pub(super) fn announce(&self) {
-        FOR_HANDLER.prepare();
-        FOR_HANDLER.set(ptr::from_ref(self).expose_provenance(), false);
+        os::stay_loaded();
+        THREAD_EXIT.arm();
+        outside::announce(self, !self.has_exited.get());
     }
 
     /// The entries, outermost first. Do not keep them across a change of the stack.
@@ -92,9 +112,9 @@ impl Thread {
         let _shut = gate::shut();
         if self.base.get().is_null() {
             self.announce();
-            THREAD_EXIT.arm();
         }
-        self.move_to(Box::new_uninit_slice((self.entries().len() * 2).max(64)));
+        // Zeros, so that a sampler which looks from outside finds a valid frame in any place.
+        self.move_to(Box::new_zeroed_slice((self.entries().len() * 2).max(64)));
     }
 
     /// Moves as many entries as fit into `buffer`, and frees the old one.
@@ -106,6 +126,7 @@ impl Thread {
         } else {
             Box::into_raw(buffer).cast::<PushedFrame>()
         };
+        let _kept_out = outside::keep_out();
         let entries = self.entries();
         let kept = entries.len().min(capacity);
         // SAFETY: `kept` entries fit both buffers. A handler reads the old one until `moving` is
@@ -154,50 +175,13 @@ pub fn is_deferred() -> bool {
     !this_thread().runtimes.get().is_null()
 }
 
-/// The guest state of the thread that a signal handler has interrupted.
-pub struct Interrupted(*const Thread);
-
-impl Interrupted {
-    /// That of this thread.
-    #[inline]
-    pub fn thread() -> Self {
-        Self(ptr::with_exposed_provenance(FOR_HANDLER.get()))
-    }
-
-    fn state(&self) -> Option<&Thread> {
-        // SAFETY: The pointer is null or to this thread's state, and `self` is not `Send`.
-        unsafe { self.0.as_ref() }
-    }
-
-    /// The pushed frames.
-    #[inline]
-    pub fn merger(&self) -> Merger<'_> {
-        Merger(self.state().map_or(&[], Thread::entries))
-    }
-
-    /// Asks the thread's deferred runtimes for their stack. Returns the ticket that it will be
-    /// supplied under, or 0 if there is no such runtime.
-    #[inline]
-    pub fn ask_for_stack(&self) -> u32 {
-        let Some(thread) = self.state().filter(|thread| !thread.runtimes.get().is_null()) else {
-            return 0;
-        };
-        if thread.ticket.load(Relaxed) == 0 {
-            thread.tickets_issued.set(thread.tickets_issued.get().checked_add(1).unwrap_or(1));
-            thread.ticket.store(thread.tickets_issued.get(), Relaxed);
-        }
-        thread.wake_runtimes();
-        thread.ticket.load(Relaxed)
-    }
-}
-
 /// Hands out pushed frames, innermost first, at their places among the native ones.
-pub struct Merger<'a>(pub(crate) &'a [PushedFrame]);
+pub(crate) struct Merger<'a>(pub(crate) &'a [PushedFrame]);
 
 impl Merger<'_> {
     /// Emits the frames that lie inside the native frame with this stack pointer.
     #[inline(always)]
-    pub fn inside(&mut self, sp: usize, mut emit: impl FnMut(RawFrame) -> bool) {
+    pub(crate) fn inside(&mut self, sp: usize, mut emit: impl FnMut(RawFrame) -> bool) {
         while let [outer @ .., entry] = self.0
             && entry.anchor <= sp
         {
@@ -206,7 +190,7 @@ impl Merger<'_> {
     }
 
     /// Emits the frames that are left.
-    pub fn rest(&mut self, emit: impl FnMut(RawFrame) -> bool) {
+    pub(crate) fn rest(&mut self, emit: impl FnMut(RawFrame) -> bool) {
         self.inside(usize::MAX, emit);
     }
 }

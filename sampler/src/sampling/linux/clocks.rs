@@ -1,141 +1,204 @@
-//! The timers and perf events that make threads take samples.
+//! Keeps a perf event or a timer on each sampled thread.
 //!
 //! Each thread has its own. A process-wide timer splits threads unfairly, and may wake one that
 //! sleeps.
 
 use std::io;
-use std::time::Duration;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
 
 use hashbrown::HashMap;
-use stackspy_report::model::{Extent, Kind, Ticker};
+use stackspy_process::lock;
+use stackspy_report::model::Ticker;
 
-use super::perf::{self, TaskClock};
-use super::signals;
+use super::births::Births;
+use super::perf::Perf;
 use super::threads::{self, CpuTime, ThreadId};
-use crate::builder::Plan;
-use crate::sampling::routes::{Route, Source, Token};
+use super::timer::Timer;
+use super::{procfs, signals};
+use crate::builder::PerfEvents;
+use crate::sampling::collector::Collector;
+use crate::sampling::notes::Note;
+use crate::sampling::routes::{Source, Token};
+use crate::sampling::weights::Opening;
 
-/// The period is shortened by an irrational factor, so that work which repeats with just the
-/// period asked for is sampled at every phase in turn.
-const DETUNING: f64 = 0.961_803_398_875;
+/// No kernel ticks faster than this, so such a timer fires on every tick.
+const EVERY_TICK: u64 = 900_000;
+/// Nor slower than this.
+const LONGEST_TICK: u64 = 10_000_000;
 
-/// A POSIX timer that signals one thread.
-struct Timer(usize);
-
-impl Timer {
-    fn start(
-        clock: libc::clockid_t,
-        thread: ThreadId,
-        period: u64,
-        token: Token,
-    ) -> io::Result<Self> {
-        let period = Duration::from_nanos(period);
-        let period =
-            libc::timespec { tv_sec: period.as_secs() as _, tv_nsec: period.subsec_nanos().into() };
-        let times = libc::itimerspec { it_interval: period, it_value: period };
-        let mut id: libc::timer_t = std::ptr::null_mut();
-        // SAFETY: All zeros is a valid `sigevent`, and the other pointers are to valid values.
-        unsafe {
-            let mut event: libc::sigevent = std::mem::zeroed();
-            event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_notify_thread_id = thread;
-            event.sigev_signo = signals::TIMER_SIGNAL;
-            event.sigev_value.sival_ptr = token.word() as *mut _;
-            if libc::timer_create(clock, &mut event, &mut id) != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            let timer = Self(id as usize);
-            match libc::timer_settime(id, 0, &times, std::ptr::null_mut()) {
-                0 => Ok(timer),
-                _ => Err(io::Error::last_os_error()),
-            }
-        }
-    }
+/// What sends a thread its signals.
+enum Clock {
+    Perf {
+        _event: OwnedFd,
+        /// Finds the time in the kernel. A thread gets it in its first round.
+        ticks: Option<Timer>,
+    },
+    Timer {
+        _timer: Timer,
+    },
+    /// Nothing does, since it blocks the signal or no timer could be had.
+    Off,
 }
 
-impl Drop for Timer {
-    fn drop(&mut self) {
-        // SAFETY: The timer exists, and is deleted once.
-        unsafe { libc::timer_delete(self.0 as libc::timer_t) };
-    }
+struct Sampled {
+    clock: Clock,
+    /// Its CPU clock in the last round; `None` before its first.
+    cpu_time: Option<u64>,
+}
+
+/// Whether a thread's time before it was found belongs to the profile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Age {
+    OlderThanClocks,
+    Newborn,
 }
 
 /// All that ticks for one sampler. Dropping it stops the signals.
-pub(crate) struct Clocks {
-    pub(crate) ticker: Ticker,
-    /// Why the CPU clock has no perf events, unless the user chose that.
-    pub(crate) perf_refusal: Option<String>,
-    /// Nanoseconds.
-    pub(crate) period: u64,
-    token: Token,
-    /// One for each thread that existed at the start. Its descendants share it.
-    task_clocks: Vec<TaskClock>,
-    timers: HashMap<ThreadId, Timer>,
+pub(super) struct Clocks {
+    collector: Arc<Mutex<Collector>>,
+    /// `None` if the sampler keeps to timers.
+    perf: Option<Perf>,
+    period: u64,
+    tick_token: Token,
+    timer_token: Token,
+    threads: HashMap<ThreadId, Sampled>,
 }
 
 impl Clocks {
-    pub(crate) fn start(plan: &Plan, route: &Route, threads: &[ThreadId]) -> io::Result<Self> {
-        let period = plan.period.mul_f64(DETUNING).as_nanos() as u64;
-        let inherit = plan.blank.facts.extent != Extent::ThisThread;
-        let open_all = || {
-            perf::objection().map_or(Ok(()), |reason| Err(io::Error::other(reason)))?;
-            signals::install(libc::SIGTRAP)?;
-            let open =
-                |&thread| TaskClock::open(thread, period, inherit, route.token(Source::Perf));
-            threads.iter().map(open).filter(|opened| !has_ended(opened)).collect()
+    /// `has_own_descriptors` must be true only on a thread with a table of its own.
+    pub(super) fn new(collector: Arc<Mutex<Collector>>, has_own_descriptors: bool) -> Self {
+        let (choice, period, [tick_token, timer_token]) = {
+            let held = lock(&collector);
+            let tokens = [Source::SchedulerTick, Source::CpuTimer].map(|by| held.route.token(by));
+            (held.plan.perf_events, held.period, tokens)
         };
-        let (ticker, task_clocks, perf_refusal) = match plan.blank.facts.kind {
-            Kind::Wall => (Ticker::WallTimers, Vec::new(), None),
-            _ if !plan.may_use_perf => (Ticker::CpuTimers, Vec::new(), None),
-            _ => match open_all() {
-                Ok(task_clocks) => (Ticker::PerfEvents, task_clocks, None),
-                Err::<_, io::Error>(cause) => {
-                    (Ticker::CpuTimers, Vec::new(), Some(cause.to_string()))
-                }
-            },
-        };
-        let token = route.token(match ticker {
-            Ticker::PerfEvents => Source::SchedulerTick,
-            Ticker::CpuTimers => Source::CpuTimer,
-            Ticker::WallTimers => Source::WallTimer,
-        });
-        let timers = HashMap::new();
-        let mut clocks = Self { ticker, perf_refusal, period, token, task_clocks, timers };
-        clocks.follow(threads)?;
-        Ok(clocks)
-    }
-
-    pub(crate) fn stop(&mut self) {
-        self.task_clocks.clear();
-        self.timers.clear();
-    }
-
-    /// Gives each of the threads a timer, and takes away those of all others.
-    pub(crate) fn follow(&mut self, threads: &[ThreadId]) -> io::Result<()> {
-        let mut before = std::mem::take(&mut self.timers);
-        let mut result = Ok(());
-        for &thread in threads {
-            match before.remove(&thread).map_or_else(|| self.timer_for(thread), Ok) {
-                Ok(timer) => drop(self.timers.insert(thread, timer)),
-                Err(_) if threads::name_of(thread).is_none() => {}
-                Err(error) => result = Err(error),
+        let try_perf = || {
+            if !has_own_descriptors {
+                return Err(io::Error::other("the sampler gets no descriptor table of its own"));
             }
+            let perf = Perf::new(choice, tick_token)?;
+            perf.births(threads::current()).map(|_| perf)
+        };
+        let tried = (choice != PerfEvents::Never).then(try_perf).transpose();
+        let perf = tried.unwrap_or_else(|cause| {
+            lock(&collector).notes.add(Note::NoPerfEvents(cause));
+            None
+        });
+        if perf.is_some() {
+            lock(&collector).ticker = Ticker::PerfEvents;
         }
+        Self { collector, perf, period, tick_token, timer_token, threads: HashMap::new() }
+    }
+
+    pub(super) fn has_perf_events(&self) -> bool {
+        self.perf.is_some()
+    }
+
+    /// Gives a thread a clock unless it has one. The error is also noted in the profile.
+    pub(super) fn attach(&mut self, thread: ThreadId, age: Age) -> io::Result<()> {
+        if self.threads.contains_key(&thread) {
+            return Ok(());
+        }
+        let Some(cpu_time) = threads::cpu_time(thread) else { return Ok(()) };
+        let (clock, result) = match self.clock_for(thread) {
+            Ok(clock) => (clock, Ok(())),
+            Err(_) if has_ended(thread) => (Clock::Off, Ok(())),
+            Err(cause) => {
+                let same_cause = io::Error::new(cause.kind(), cause.to_string());
+                lock(&self.collector).notes.add(Note::NoTimer(same_cause));
+                (Clock::Off, Err(cause))
+            }
+        };
+        // One sample stands for a period, or for a tick.
+        let most_credit = match clock {
+            _ if age == Age::OlderThanClocks => 0,
+            Clock::Perf { .. } => self.period,
+            _ => self.period.max(LONGEST_TICK),
+        };
+        let (kernel_time, credit) = (threads::kernel_ticks(thread), cpu_time.min(most_credit));
+        lock(&self.collector).accounts.open(thread, Opening { cpu_time, kernel_time, credit });
+        self.threads.insert(thread, Sampled { clock, cpu_time: None });
         result
     }
 
-    fn timer_for(&self, thread: ThreadId) -> io::Result<Timer> {
-        /// No kernel ticks faster than this, so the timer fires on every tick.
-        const EVERY_TICK: u64 = 900_000;
-        let (clock, period) = match self.ticker {
-            Ticker::PerfEvents => (CpuTime::Ticks.of(thread), EVERY_TICK),
-            Ticker::CpuTimers => (CpuTime::Exact.of(thread), self.period),
-            Ticker::WallTimers => (libc::CLOCK_MONOTONIC, self.period),
-        };
-        Timer::start(clock, thread, period, self.token)
+    fn clock_for(&mut self, thread: ThreadId) -> io::Result<Clock> {
+        match self.perf.as_mut().map(|perf| perf.task_clock(thread, self.period)) {
+            Some(Ok(_event)) => return Ok(Clock::Perf { _event, ticks: None }),
+            Some(Err(cause)) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(Clock::Off),
+            Some(Err(cause)) if !has_ended(thread) => {
+                lock(&self.collector).notes.add(Note::SomeWithoutPerfEvents(cause));
+            }
+            _ => {}
+        }
+        let _timer = Timer::start(thread, CpuTime::Exact, self.period, self.timer_token)?;
+        Ok(Clock::Timer { _timer })
+    }
+
+    /// Starts the clocks anew. The signal may have changed, and the kernel may stop a timer whose
+    /// signal has been ignored.
+    pub(super) fn restart(&mut self, births: Option<&Births>) {
+        let is_on = |sampled: &Sampled| !matches!(sampled.clock, Clock::Off);
+        let stopped: Vec<_> = self.threads.extract_if(|_, sampled| is_on(sampled)).collect();
+        let threads: Vec<_> = stopped.into_iter().map(|(thread, _)| thread).collect();
+        lock(&self.collector).drain();
+        for thread in threads {
+            births.inspect(|births| births.forget(thread));
+            let _ = self.attach(thread, Age::OlderThanClocks);
+        }
+    }
+
+    /// The work of one round. It takes in the samples so far.
+    pub(super) fn tend(&mut self, births: Option<&Births>) {
+        let readings: Vec<_> = self.threads.keys().map(|&id| (id, threads::cpu_time(id))).collect();
+        // After the readings, so that a thread which has ended has no record left.
+        lock(&self.collector).drain();
+        for (thread, cpu_time) in readings {
+            match cpu_time {
+                Some(cpu_time) => self.tend_one(thread, cpu_time, births),
+                None => {
+                    self.threads.remove(&thread);
+                    births.inspect(|births| births.forget(thread));
+                    lock(&self.collector).accounts.close(thread);
+                }
+            }
+        }
+    }
+
+    fn tend_one(&mut self, thread: ThreadId, cpu_time: u64, births: Option<&Births>) {
+        let Some(sampled) = self.threads.get_mut(&thread) else { return };
+        let before = sampled.cpu_time.replace(cpu_time);
+        if before.is_none() {
+            if let Clock::Perf { ticks, .. } = &mut sampled.clock {
+                *ticks = Timer::start(thread, CpuTime::Ticks, EVERY_TICK, self.tick_token).ok();
+            }
+            if let Some((births, perf)) = births.zip(self.perf.as_ref()) {
+                births.watch(thread, || perf.births(thread));
+            }
+        }
+        if before == Some(cpu_time) {
+            return;
+        }
+        if matches!(sampled.clock, Clock::Off) {
+            if before.is_some() && !procfs::blocks(thread, signals::tick_signal()) {
+                self.threads.remove(&thread);
+                births.inspect(|births| births.forget(thread));
+                let _ = self.attach(thread, Age::OlderThanClocks);
+            }
+            return;
+        }
+        let owed = lock(&self.collector).accounts.owed(thread, cpu_time);
+        if owed > LONGEST_TICK + 2 * self.period
+            && procfs::holds_back(thread, signals::tick_signal())
+        {
+            sampled.clock = Clock::Off;
+            signals::discard_pending();
+            lock(&self.collector).notes.add(Note::SignalBlocked);
+        }
     }
 }
 
-fn has_ended<T>(result: &io::Result<T>) -> bool {
-    result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+/// A thread that is exiting still has a clock for a moment, but takes no event and no timer.
+fn has_ended(thread: ThreadId) -> bool {
+    threads::cpu_time(thread).is_none() || procfs::is_zombie(thread)
 }

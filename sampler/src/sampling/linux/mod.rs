@@ -1,7 +1,25 @@
-//! What the sampler needs of Linux: [`clocks`] that send [`signals`], and their [`handler`].
+//! What the sampler needs of Linux.
+//!
+//! The [`driver`] is the sampler's own thread. It keeps [`clocks`] on the host's threads, which
+//! send [`signals`] to the [`handler`] while they run. Its [`observer`] looks at those that wait.
 
-pub(super) mod clocks;
+mod all_stacks;
+mod births;
+mod blocked;
+mod clocks;
+pub(super) mod driver;
 pub(super) mod handler;
+mod observer;
 mod perf;
-pub(super) mod signals;
+mod procfs;
+mod signals;
+mod stretch;
 pub(super) mod threads;
+mod timer;
+
+use std::io;
+
+/// The result of a call that returns a negative number and sets `errno` when it fails.
+fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

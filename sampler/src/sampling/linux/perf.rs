@@ -1,13 +1,20 @@
-//! A task clock from `perf_event_open`. Unlike a CPU timer, it is not bound to the kernel's tick,
-//! and threads born later inherit it.
+//! Perf events. Their descriptors lie in the table of our own threads, which the host never sees.
+//!
+//! The signal of a task clock carries no value of ours, only the number of the descriptor through
+//! which it was switched on. So each sampler switches all its clocks on through one number.
 
+use std::ffi::{c_int, c_long};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::threads::ThreadId;
-use crate::sampling::routes::Token;
+use super::{checked, signals};
+use crate::builder::PerfEvents;
+use crate::sampling::routes::{self, Token};
 
-/// `struct perf_event_attr` as of Linux 5.13.
+/// The first version of `struct perf_event_attr`.
 #[derive(Default)]
 #[repr(C)]
 struct Attributes {
@@ -17,74 +24,133 @@ struct Attributes {
     sample_period: u64,
     sample_type_and_read_format: [u64; 2],
     flags: u64,
-    unused: [u64; 9],
-    sig_data: u64,
+    wakeup_bytes: u32,
+    unused: [u32; 3],
 }
 
 const TYPE_SOFTWARE: u32 = 1;
 const COUNT_TASK_CLOCK: u64 = 1;
-const INHERIT: u64 = 1 << 1;
+const COUNT_NOTHING: u64 = 9;
 /// Also where the kernel would allow it: a signal raised inside a system call causes `EINTR`.
 const EXCLUDE_KERNEL_AND_HYPERVISOR: u64 = 1 << 5 | 1 << 6;
-const INHERIT_THREADS_ONLY: u64 = 1 << 35;
-const REMOVE_ON_EXEC: u64 = 1 << 36;
-const SIGTRAP: u64 = 1 << 37;
+const RECORD_TASKS: u64 = 1 << 13;
+const WAKE_BY_BYTES: u64 = 1 << 14;
 const FLAG_CLOSE_ON_EXEC: libc::c_ulong = 8;
-const IOCTL_DISABLE: u32 = 0x2401;
+const F_SETSIG: c_int = 10;
+const F_SETOWN_EX: c_int = 15;
+const F_OWNER_TID: c_int = 0;
 
-/// Why `SIGTRAP` from perf events would put the program at risk, if it would.
-pub(super) fn objection() -> Option<&'static str> {
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let release = read("/proc/sys/kernel/osrelease");
-    let version: Vec<u32> =
-        release.split('.').take(2).map_while(|part| part.parse().ok()).collect();
-    if version.as_slice() < [6, 1].as_slice() {
-        // Older kernels kill a thread that has the signal blocked, or send it late.
-        Some("the kernel is older than 6.1")
-    } else if !read("/proc/self/status").contains("\nTracerPid:\t0\n") {
-        Some("a debugger is attached")
-    } else {
-        None
+/// Descriptors that events leave free, for reading `/proc`.
+const SPARE_DESCRIPTORS: c_int = 8;
+
+/// The number of the first sampler; those of the others lie below. It is high and arbitrary, so
+/// that it differs from those of a host or of another copy of stackspy that send this signal.
+static HIGHEST_NUMBER: AtomicI32 = AtomicI32::new(-1);
+
+/// Whose task clock a signal with this descriptor number comes from. Runs in the signal handler.
+#[inline(always)]
+pub(super) fn token_for(number: c_int) -> Option<Token> {
+    match HIGHEST_NUMBER.load(Relaxed).wrapping_sub(number) {
+        index @ 0..256 => Token::of_perf_event(index as u8),
+        _ => None,
     }
 }
 
-/// Signals a thread after each period that ends in user mode.
-pub(super) struct TaskClock(OwnedFd);
+fn descriptor_limit() -> c_int {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is a valid place.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit.rlim_cur.try_into().unwrap_or(c_int::MAX)
+}
 
-impl TaskClock {
-    pub(super) fn open(
-        thread: ThreadId,
-        period: u64,
-        inherit: bool,
-        token: Token,
-    ) -> io::Result<Self> {
-        let inherit = if inherit { INHERIT | INHERIT_THREADS_ONLY } else { 0 };
+/// Takes a descriptor that a call has just made.
+///
+/// # Safety
+/// Unless it is negative, it must be open and have no other owner.
+pub(super) unsafe fn owned(descriptor: c_int) -> io::Result<OwnedFd> {
+    // SAFETY: The caller vouches for it.
+    checked(descriptor).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Opens one sampler's events.
+pub(super) struct Perf {
+    choice: PerfEvents,
+    /// Has the sampler's number, and is a copy of `placeholder` between two uses.
+    numbered: OwnedFd,
+    placeholder: OwnedFd,
+}
+
+impl Perf {
+    /// Call it only on a thread with a descriptor table of its own.
+    pub(super) fn new(choice: PerfEvents, token: Token) -> io::Result<Self> {
+        let limit = descriptor_limit().clamp(2, 1024);
+        let highest = limit - 1 - routes::copy_number() as c_int % (limit / 2);
+        let _ = HIGHEST_NUMBER.compare_exchange(-1, highest, Relaxed, Relaxed);
+        let number = HIGHEST_NUMBER.load(Relaxed) - c_int::from(token.index);
+        // SAFETY: Neither call takes a pointer, and each makes a new descriptor.
+        let (placeholder, numbered) = unsafe {
+            let placeholder = owned(libc::eventfd(0, libc::EFD_CLOEXEC))?;
+            let copy = libc::fcntl(placeholder.as_raw_fd(), libc::F_DUPFD_CLOEXEC, number);
+            (placeholder, owned(copy).ok().filter(|copy| copy.as_raw_fd() == number))
+        };
+        let numbered = numbered.ok_or_else(too_few_descriptors)?;
+        Ok(Self { choice, numbered, placeholder })
+    }
+
+    fn open(&self, thread: ThreadId, attributes: Attributes) -> io::Result<OwnedFd> {
+        // Each time, since the host may put a filter on all threads at once.
+        // SAFETY: The call takes no pointer.
+        if self.choice != PerfEvents::Always && unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0 {
+            return Err(io::Error::other(
+                "a seccomp filter might kill the program for asking. If it allows \
+                 perf_event_open, set STACKSPY_PERF_EVENTS=1",
+            ));
+        }
         let attributes = Attributes {
             kind: TYPE_SOFTWARE,
             size: size_of::<Attributes>() as u32,
-            config: COUNT_TASK_CLOCK,
-            sample_period: period,
-            flags: inherit | EXCLUDE_KERNEL_AND_HYPERVISOR | REMOVE_ON_EXEC | SIGTRAP,
-            sig_data: token.word(),
-            ..Attributes::default()
+            flags: attributes.flags | EXCLUDE_KERNEL_AND_HYPERVISOR,
+            ..attributes
         };
-        let (any_cpu, no_group): (libc::c_long, libc::c_long) = (-1, -1);
-        // SAFETY: The attributes are valid for their stated size, and a new descriptor is ours.
-        unsafe {
-            let thread = libc::c_long::from(thread);
-            let open = libc::SYS_perf_event_open;
-            match libc::syscall(open, &attributes, thread, any_cpu, no_group, FLAG_CLOSE_ON_EXEC) {
-                ..0 => Err(io::Error::last_os_error()),
-                descriptor => Ok(Self(OwnedFd::from_raw_fd(descriptor as i32))),
-            }
+        let (thread, any_cpu, no_group): (c_long, c_long, c_long) = (thread.into(), -1, -1);
+        // SAFETY: The attributes are valid for their stated size, and the descriptor is new.
+        let event = unsafe {
+            let (open, flags) = (libc::SYS_perf_event_open, FLAG_CLOSE_ON_EXEC);
+            owned(libc::syscall(open, &attributes, thread, any_cpu, no_group, flags) as c_int)?
+        };
+        if event.as_raw_fd() >= descriptor_limit() - SPARE_DESCRIPTORS {
+            return Err(too_few_descriptors());
         }
+        Ok(event)
+    }
+
+    /// Signals a thread after each period that ends in user mode, until the result is dropped.
+    /// Unlike a CPU timer, it is not bound to the kernel's tick.
+    pub(super) fn task_clock(&mut self, thread: ThreadId, period: u64) -> io::Result<OwnedFd> {
+        let attributes =
+            Attributes { config: COUNT_TASK_CLOCK, sample_period: period, ..Attributes::default() };
+        let event = self.open(thread, attributes)?;
+        let (descriptor, number) = (event.as_raw_fd(), self.numbered.as_raw_fd());
+        // SAFETY: All three descriptors are ours, and the owner has the layout of `f_owner_ex`.
+        unsafe {
+            // First, since the signal would otherwise be SIGIO, which kills.
+            checked(libc::fcntl(descriptor, F_SETSIG, signals::tick_signal()))?;
+            checked(libc::fcntl(descriptor, F_SETOWN_EX, &[F_OWNER_TID, thread]))?;
+            checked(libc::dup3(descriptor, number, libc::O_CLOEXEC))?;
+            let switched_on = checked(libc::fcntl(number, libc::F_SETFL, libc::O_ASYNC));
+            checked(libc::dup3(self.placeholder.as_raw_fd(), number, libc::O_CLOEXEC))?;
+            switched_on?;
+        }
+        Ok(event)
+    }
+
+    /// An event that records the threads and processes which a thread starts, and wakes for each.
+    pub(super) fn births(&self, thread: ThreadId) -> io::Result<OwnedFd> {
+        let (config, flags) = (COUNT_NOTHING, RECORD_TASKS | WAKE_BY_BYTES);
+        self.open(thread, Attributes { config, flags, wakeup_bytes: 1, ..Attributes::default() })
     }
 }
 
-impl Drop for TaskClock {
-    fn drop(&mut self) {
-        // A forked child's copy of the descriptor would keep the event running.
-        // SAFETY: The descriptor is open, and the request takes no pointer.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), IOCTL_DISABLE as _, 0) };
-    }
+fn too_few_descriptors() -> io::Error {
+    io::Error::other("the limit on open files (ulimit -n) is too low")
 }

@@ -1,7 +1,6 @@
-//! The threads of the process, and their clocks.
-//! The functions that take no path run in the signal handler.
+//! The names and clocks of threads. Runs in the signal handler.
 
-pub(crate) use stackspy_process::threads::{ThreadId, current, list};
+pub(crate) use stackspy_process::threads::{ThreadId, current};
 
 /// The system's name of a thread, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,7 +16,18 @@ impl ThreadName {
         name
     }
 
-    pub(crate) fn text(self) -> String {
+    pub(crate) fn new(name: &[u8]) -> Self {
+        let mut bytes = [[0; 8]; 2];
+        let length = name.len().min(Self::MOST_BYTES);
+        bytes.as_flattened_mut()[..length].copy_from_slice(&name[..length]);
+        Self(bytes.map(u64::from_ne_bytes))
+    }
+
+    /// What reports call a thread of this name. It allocates.
+    pub(crate) fn text(self, thread: ThreadId) -> String {
+        if thread == main_thread() {
+            return "main".to_owned();
+        }
         let bytes = self.0.map(u64::to_ne_bytes).concat();
         String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
             .into_owned()
@@ -55,9 +65,13 @@ pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-/// The exact time that a thread has run; 0 if it has ended.
-pub(crate) fn cpu_time(thread: ThreadId) -> u64 {
-    read_clock(CpuTime::Exact.of(thread)).unwrap_or(0)
+/// The exact time that a thread has run; `None` if it has ended.
+pub(crate) fn cpu_time(thread: ThreadId) -> Option<u64> {
+    read_clock(CpuTime::Exact.of(thread))
+}
+
+pub(crate) fn own_cpu_time() -> u64 {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
 }
 
 pub(crate) fn process_cpu_time() -> u64 {
@@ -78,10 +92,4 @@ pub(crate) fn kernel_ticks(thread: ThreadId) -> u64 {
     // In this order, a tick in between can only make the result too small.
     let [all, user] = [CpuTime::Ticks, CpuTime::UserTicks].map(|time| read_clock(time.of(thread)));
     all.unwrap_or(0).saturating_sub(user.unwrap_or(0))
-}
-
-/// `None` if the thread has ended.
-pub(crate) fn name_of(thread: ThreadId) -> Option<String> {
-    let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
-    Some(String::from_utf8_lossy(&name).trim_end().to_owned())
 }

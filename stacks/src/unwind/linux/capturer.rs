@@ -78,6 +78,10 @@ impl Default for Capturer {
 
 impl Capturer {
     /// Call this on each thread before it captures. Shapes carry over between threads.
+    ///
+    /// # Safety
+    /// Until the next move, it may capture only on this thread, and only with the registers of a
+    /// function that has not returned.
     pub unsafe fn move_to_this_thread(&mut self) {
         self.move_to(spare_stack::thread_stack());
     }

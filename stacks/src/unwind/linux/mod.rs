@@ -1,23 +1,26 @@
 //! The fast walker for Linux.
 //!
-//! A plain [`walk`] applies one cached [rule](rules) per return address, and copes with any stack.
-//! The allocator hook avoids it where it can: see [`Capturer`].
+//! A plain walk applies one cached rule per return address, and copes with any stack.
+//! The allocator hook avoids it where it can: see [`Capturer`]. The sampler uses it on a thread
+//! that is [`interrupted`] or [`blocked`].
 
+pub mod blocked;
 mod capturer;
-pub mod cpu;
+pub(crate) mod cpu;
+pub mod interrupted;
 mod last_stack;
 pub mod modules;
-pub mod own_stack;
+mod own_stack;
 mod quick_rules;
 mod quick_walk;
-pub mod rules;
+pub(crate) mod rules;
 mod shape;
 mod shapes;
 #[cfg(test)]
 mod tests;
-pub mod walk;
+mod walk;
 
 pub use capturer::Capturer;
-pub use cpu::stack_pointer;
+pub use cpu::{call_on_stack, stack_pointer};
 pub(super) use quick_rules::CountedFrames;
 pub use walk::Registers;

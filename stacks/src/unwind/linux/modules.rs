@@ -1,4 +1,4 @@
-//! Finds the module of an address. [`locate`] runs in the signal handler and the allocator hook.
+//! Finds the module of an address. `locate` runs in the signal handler and the allocator hook.
 //!
 //! Hazards: the loader's lock may be held by code that waits for an allocating thread, and a
 //! library may be unloaded and another one put in its place. So modules that cannot be unloaded
@@ -7,12 +7,14 @@
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use object::NativeEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use once_cell::race::OnceBox;
+use stackspy_process::PostponedForks;
 
 use crate::RawFrame;
 
@@ -76,7 +78,7 @@ fn index_of(path: &[u8], build_id: &[u8]) -> Option<u16> {
 
 /// A module as it is loaded now.
 #[derive(Clone, Debug)]
-pub struct Module {
+pub(crate) struct Module {
     pub(crate) index: u16,
     /// What the loader added to the addresses in the file.
     pub(crate) bias: usize,
@@ -121,8 +123,8 @@ struct Prepared {
 
 static PREPARED: OnceBox<Prepared> = OnceBox::new();
 
-/// Lists the modules that stay. Until then, [`locate`] finds nothing.
-pub fn prepare() {
+/// Lists the modules that stay. Until then, no address is in a module.
+pub(crate) fn prepare() {
     PREPARED.get_or_init(|| {
         // SAFETY: The name is a C string, and a symbol of that name has this type.
         let (loader, find_object) = unsafe {
@@ -149,9 +151,10 @@ pub(crate) fn own_address() -> usize {
     (prepare as fn() as *const ()).addr()
 }
 
-/// The module that holds `address`, which must be of code that is on this thread's stack.
+/// The module that holds `address`, which must be of code that is on this thread's stack, or be
+/// [held in place](hold_in_place).
 #[inline]
-pub fn locate(address: usize) -> Option<Module> {
+pub(crate) fn locate(address: usize) -> Option<Module> {
     let prepared = PREPARED.get()?;
     match prepared.permanent.iter().find(|module| module.range.contains(&address)) {
         Some(module) => Some(module.clone()),
@@ -159,9 +162,45 @@ pub fn locate(address: usize) -> Option<Module> {
     }
 }
 
-/// The frame for an address, in its module if that is known.
+/// Runs `read` while the module of any address, if it has one, cannot be unloaded. It may take
+/// the loader's lock, so it is for our own threads. `None` if the address is in no module.
+pub(crate) fn hold_in_place<T>(address: usize, read: impl FnOnce() -> T) -> Option<T> {
+    unsafe extern "C" fn run(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
+        // SAFETY: `work` is the closure below.
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
+        1
+    }
+    let prepared = PREPARED.get()?;
+    if prepared.permanent.iter().any(|module| module.range.contains(&address)) {
+        return Some(read());
+    }
+    // SAFETY: All zeros is a valid `FoundObject`, and nothing that it points to is read.
+    if unsafe { prepared.find_object?(address, &mut std::mem::zeroed()) } != 0 {
+        return None;
+    }
+    let (mut read, mut result) = (Some(read), None);
+    let mut work: &mut dyn FnMut() = &mut || {
+        // A panic must not unwind through the loader.
+        result = read.take().and_then(|read| catch_unwind(AssertUnwindSafe(read)).ok());
+    };
+    // A child would find the loader's lock held for good.
+    let _postponed = PostponedForks::new();
+    // SAFETY: The callback matches its pointer. glibc unmaps only under the lock that this takes.
+    unsafe { libc::dl_iterate_phdr(Some(run), (&raw mut work).cast()) };
+    result
+}
+
+/// The frame for an address, as a capture has it.
+///
+/// # Safety
+/// The address must be of code that is on this thread's stack.
+pub unsafe fn frame_on_stack(address: usize) -> RawFrame {
+    frame(address)
+}
+
+/// The frame for an address on this thread's stack, in its module if that is known.
 #[inline]
-pub fn frame(address: usize) -> RawFrame {
+pub(crate) fn frame(address: usize) -> RawFrame {
     // Nearly all frames are the executable's, which comes first.
     match PREPARED.get().and_then(|prepared| prepared.permanent.first()) {
         Some(program) if program.range.contains(&address) => program.frame(address),

@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stackspy_process::os::ThreadSlot;
+use stackspy_process::os::{self, ThreadSlot};
 
 use super::cpu;
 use super::walk::KnownStack;
@@ -21,9 +21,32 @@ const AT_GUARD: usize = 1;
 static PROVED: ThreadSlot = ThreadSlot::new();
 static MAIN_END: AtomicUsize = AtomicUsize::new(0);
 static MAIN_SIZE: AtomicUsize = AtomicUsize::new(0);
+/// The control block of the thread that the program began with; 0 if it was not seen.
+static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+stackspy_process::before_main!(note_first_thread);
+
+/// After a fork, any thread may have the process's id, so that does not tell the first one.
+extern "C" fn note_first_thread() {
+    // SAFETY: The first call reads a value that the kernel gave the process, and the second a register.
+    let (main_end, this) = unsafe { (libc::getauxval(libc::AT_RANDOM), libc::pthread_self()) };
+    let sp = cpu::stack_pointer();
+    // Any other thread's control block lies between its stack and the main one.
+    if (this as usize) < sp && sp < main_end as usize && os::is_main_thread() {
+        FIRST_THREAD.store(this as usize, Relaxed);
+    }
+}
+
+fn is_first_thread() -> bool {
+    match FIRST_THREAD.load(Relaxed) {
+        0 => os::is_main_thread(),
+        // SAFETY: Only reads a register.
+        first => first == unsafe { libc::pthread_self() } as usize,
+    }
+}
 
 /// Call this before any signal can arrive.
-pub fn prepare() {
+pub(super) fn prepare() {
     PROVED.prepare();
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place, and `getauxval` takes no pointer.
@@ -46,8 +69,12 @@ fn is_readable(address: usize) -> bool {
 }
 
 /// The calling thread's stack from `sp` on; `None` if `sp` is on some other stack. It changes
-/// `errno`. Use the result only in the handler that asked.
-pub fn around(sp: usize, thread: libc::pid_t) -> Option<KnownStack> {
+/// `errno`.
+///
+/// # Safety
+/// `sp` must be where a signal has interrupted this thread, and the result may be used only in
+/// the handler of that signal.
+pub(super) unsafe fn around(sp: usize) -> Option<KnownStack> {
     let (main_end, proved) = (MAIN_END.load(Relaxed), PROVED.get());
     let is_on_main = sp < main_end && main_end - sp < MAIN_SIZE.load(Relaxed);
     // SAFETY: Only reads a register.
@@ -58,7 +85,7 @@ pub fn around(sp: usize, thread: libc::pid_t) -> Option<KnownStack> {
     let mut low = proved & !AT_GUARD;
     if low == 0 || low > end || end - low > LARGEST_STACK {
         // The main thread's control block is not on its stack.
-        if is_on_main != (thread == std::process::id() as libc::pid_t) {
+        if is_on_main != is_first_thread() {
             return None;
         }
         low = end & !(PAGE - 1);

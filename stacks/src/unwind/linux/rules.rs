@@ -45,6 +45,13 @@ pub struct Code {
     pub is_permanent: bool,
 }
 
+impl Code {
+    /// Code outside the known modules.
+    pub(super) fn unknown(address: usize) -> Self {
+        Self { frame: RawFrame::absolute(address), rule: Rule::Unknown, is_permanent: false }
+    }
+}
+
 /// gimli's default rows are so large that a lookup takes 37 KB of stack when unoptimised.
 struct SmallRows;
 
@@ -72,13 +79,10 @@ impl Rules {
         Self { known: HashMap::with_capacity(capacity), may_grow: false, context }
     }
 
-    /// Looks up an address of code that is on this thread's stack.
+    /// Looks up an address of code that is on this thread's stack, or is held in place.
     #[inline]
     pub fn code_at(&mut self, address: usize) -> Code {
-        let Some(module) = modules::locate(address) else {
-            let frame = RawFrame::absolute(address);
-            return Code { frame, rule: Rule::Unknown, is_permanent: false };
-        };
+        let Some(module) = modules::locate(address) else { return Code::unknown(address) };
         let frame = module.frame(address);
         let rule = match self.known.get(&frame) {
             Some(&rule) => rule,
@@ -134,6 +138,26 @@ impl<'a> Tables<'a> {
             .ok()
     }
 
+    fn frame_setup(&self, address: usize) -> Option<FrameSetup> {
+        let (entry, mut context) = (self.entry(address)?, UnwindContext::<_, SmallRows>::new_in());
+        let mut rows = entry.rows(&self.frames, &self.bases, &mut context).ok()?;
+        let mut size_from_sp = 0;
+        while let Some(row) = rows.next_row().ok()? {
+            match *row.cfa() {
+                CfaRule::RegisterAndOffset { register: cpu::SP, offset } => size_from_sp = offset,
+                CfaRule::RegisterAndOffset { register: cpu::FP, offset } => {
+                    let below_fp = usize::try_from(size_from_sp - offset).ok()?;
+                    return Some(FrameSetup {
+                        next_address: row.start_address() as usize,
+                        below_fp,
+                    });
+                }
+                _ => return None,
+            }
+        }
+        None
+    }
+
     fn rule(&self, address: usize, context: &mut UnwindContext<usize, SmallRows>) -> Option<Rule> {
         let entry = self.entry(address)?;
         if entry.is_signal_trampoline() {
@@ -166,4 +190,17 @@ impl<'a> Tables<'a> {
 /// Where the function around `address` starts, by the unwind tables of a module that stays.
 pub(crate) fn function_start(module: &Module, address: usize) -> Option<usize> {
     Some(Tables::of(module)?.entry(address)?.initial_address() as usize)
+}
+
+/// The point in a function's prologue from which its frame is found by the frame pointer.
+pub(super) struct FrameSetup {
+    /// Where the prologue goes on.
+    pub(super) next_address: usize,
+    /// The bytes between the stack pointer and the frame pointer by then.
+    pub(super) below_fp: usize,
+}
+
+/// That point for the function around an address, whose module is held in place.
+pub(super) fn frame_setup(address: usize) -> Option<FrameSetup> {
+    Tables::of(&modules::locate(address)?)?.frame_setup(address)
 }

@@ -13,11 +13,11 @@ use super::rules::{Code, Rule};
 #[repr(C)]
 pub struct Registers {
     /// The program counter.
-    pub pc: usize,
+    pub(crate) pc: usize,
     /// The stack pointer.
-    pub sp: usize,
+    pub(crate) sp: usize,
     /// The frame pointer register, whatever the code uses it for.
-    pub fp: usize,
+    pub(crate) fp: usize,
 }
 
 /// A stretch of this thread's stack that is known to be mapped.

@@ -5,7 +5,7 @@ use std::arch::asm;
 use gimli::{AArch64, Register};
 
 use crate::unwind::Registers;
-use crate::unwind::walk::Check;
+use crate::unwind::linux::walk::Check;
 
 pub(crate) const SP: Register = AArch64::SP;
 pub(crate) const FP: Register = AArch64::X29;
@@ -32,6 +32,19 @@ pub(crate) fn plt_frame_size(_: &[u8], _: usize) -> Option<i32> {
     None
 }
 
+/// Whether a function may keep its return address in a register.
+pub(crate) const HAS_LINK_REGISTER: bool = true;
+
+/// The bytes that a prologue takes from the stack, as far as its usual instructions go.
+pub(crate) fn reserved_by_prologue(code: &[u8]) -> usize {
+    let subtracted_from_sp = |bytes: &[u8; 4]| {
+        let instruction = u32::from_le_bytes(*bytes);
+        let shift = if instruction & 1 << 22 == 0 { 0 } else { 12 };
+        (instruction & 0xff80_03ff == 0xd100_03ff).then_some((instruction >> 10 & 0xfff) << shift)
+    };
+    code.as_chunks().0.iter().map_while(subtracted_from_sp).sum::<u32>() as usize
+}
+
 impl Registers {
     /// The registers of the calling function, which must keep the result in its own frame.
     #[inline(always)]
@@ -50,7 +63,7 @@ impl Registers {
 
 /// The registers of an interrupted thread, and its link register.
 #[inline(always)]
-pub fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usize>) {
+pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usize>) {
     let machine = &context.uc_mcontext;
     let (pc, sp, fp) = (machine.pc as usize, machine.sp as usize, machine.regs[29] as usize);
     (Registers { pc, sp, fp }, Some(machine.regs[30] as usize))

@@ -5,7 +5,7 @@ use std::arch::asm;
 use gimli::{Register, X86_64};
 
 use crate::unwind::Registers;
-use crate::unwind::walk::Check;
+use crate::unwind::linux::walk::Check;
 
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;
@@ -41,6 +41,37 @@ pub(crate) fn plt_frame_size(expression: &[u8], pc: usize) -> Option<i32> {
     (expression == PLT).then_some(if pc & 15 >= 11 { 16 } else { 8 })
 }
 
+/// Whether a function may keep its return address in a register.
+pub(crate) const HAS_LINK_REGISTER: bool = false;
+
+/// The bytes that a prologue takes from the stack, as far as its usual instructions go.
+pub(crate) fn reserved_by_prologue(mut code: &[u8]) -> usize {
+    let mut reserved = 0;
+    loop {
+        let (bytes, rest) = match code {
+            // push
+            [0x50..=0x57, rest @ ..] | [0x41, 0x50..=0x57, rest @ ..] => (8, rest),
+            // sub rsp
+            [0x48, 0x83, 0xec, bytes, rest @ ..] => (u32::from(*bytes), rest),
+            [0x48, 0x81, 0xec, a, b, c, d, rest @ ..] => {
+                (u32::from_le_bytes([*a, *b, *c, *d]), rest)
+            }
+            // An alignment, and a probe of the page at rsp.
+            [0x48, 0x83, 0xe4, _, rest @ ..] | [0x48, 0xc7, 0x04, 0x24, 0, 0, 0, 0, rest @ ..] => {
+                (0, rest)
+            }
+            // A loop of probes down to r11.
+            [0x49, 0x89, 0xe3, 0x49, 0x81, 0xeb, a, b, c, d, rest @ ..] => {
+                const LOOP_BYTES: usize = 20;
+                (u32::from_le_bytes([*a, *b, *c, *d]), rest.get(LOOP_BYTES..).unwrap_or_default())
+            }
+            _ => return reserved,
+        };
+        reserved += bytes as usize;
+        code = rest;
+    }
+}
+
 impl Registers {
     /// The registers of the calling function, which must keep the result in its own frame.
     #[inline(always)]
@@ -68,7 +99,7 @@ pub fn stack_pointer() -> usize {
 
 /// The registers of an interrupted thread. There is no link register.
 #[inline(always)]
-pub fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usize>) {
+pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usize>) {
     let register = |index: i32| context.uc_mcontext.gregs[index as usize] as usize;
     let (pc, sp, fp) = (register(libc::REG_RIP), register(libc::REG_RSP), register(libc::REG_RBP));
     (Registers { pc, sp, fp }, None)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::guest::{Merger, PushedFrame};
 use crate::unwind::linux::quick_rules::{CountedFrames, QuickRule, QuickRules};
+use crate::unwind::linux::walk::{self, End, Walker};
 use crate::unwind::rules::{Code, Rule};
-use crate::unwind::walk::{self, End, Walker};
 use crate::unwind::{Capturer, Depth, Registers};
 use crate::{Fingerprint, RawFrame};
 

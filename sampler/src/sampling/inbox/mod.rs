@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::unwind::rules::Rules;
+use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
 use super::linux::threads::{ThreadId, ThreadName};
 use super::routes::Source;
@@ -20,7 +20,7 @@ pub(crate) struct Header {
     pub(super) source: Source,
     pub(super) thread: ThreadId,
     pub(super) name: ThreadName,
-    /// The sampler's clock, in nanoseconds.
+    /// The thread's CPU clock, in nanoseconds.
     pub(super) time: u64,
     /// For a scheduler tick, the thread's time in the kernel.
     pub(super) kernel_time: u64,
@@ -47,7 +47,7 @@ pub(crate) struct LastThread {
 }
 
 pub(crate) struct Caches {
-    pub(super) rules: Rules,
+    pub(super) walker: InterruptedWalker,
     pub(super) last_thread: LastThread,
 }
 
@@ -82,7 +82,7 @@ impl Inbox {
             Buffer {
                 is_taken: AtomicBool::new(false),
                 caches: UnsafeCell::new(Caches {
-                    rules: Rules::fixed(7000),
+                    walker: InterruptedWalker::default(),
                     last_thread: LastThread::default(),
                 }),
                 stack: Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()).assume_init(),
@@ -202,3 +202,6 @@ impl Drop for RecordWriter<'_> {
         self.buffer.is_taken.store(false, Release);
     }
 }
+
+#[cfg(test)]
+mod tests;

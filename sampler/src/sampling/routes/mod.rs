@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
+use stackspy_process::wait_until;
+
 use super::inbox::Inbox;
 
 /// What made a record.
@@ -19,9 +21,10 @@ pub(crate) enum Source {
     /// The scheduler ticked. Beside perf events, it counts only if the thread was in the kernel.
     SchedulerTick,
     CpuTimer,
-    WallTimer,
     /// `take_sample`.
     Request,
+    /// No record: a blocked thread is to call its deferred runtimes.
+    Wake,
     /// No signal: a runtime supplied the guest stack for earlier records.
     GuestStack,
 }
@@ -29,37 +32,55 @@ pub(crate) enum Source {
 impl Source {
     pub(super) fn from_byte(byte: u8) -> Option<Self> {
         use Source::*;
-        [Perf, SchedulerTick, CpuTimer, WallTimer, Request, GuestStack]
-            .get(usize::from(byte))
-            .copied()
+        [Perf, SchedulerTick, CpuTimer, Request, Wake, GuestStack].get(usize::from(byte)).copied()
     }
 }
 
-/// The value that our signals carry.
+/// What our signals carry.
 #[derive(Clone, Copy)]
 pub(crate) struct Token {
-    index: u8,
+    pub(super) index: u8,
     pub(super) source: Source,
     serial: u16,
 }
 
-/// Tells our signals from the host's. No pointer has these top bits.
-const SIGNATURE: u64 = 0x57ac_5b1e;
+/// Tells this copy of stackspy from others in the process, which have their table elsewhere.
+#[inline(always)]
+pub(super) fn copy_number() -> u32 {
+    (((&raw const TABLE) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
+}
+
+/// Tells our signals from all others. No pointer has these top bits.
+#[inline(always)]
+fn signature() -> u64 {
+    0x57 << 24 | copy_number() as u64
+}
 
 impl Token {
     pub(super) fn word(self) -> u64 {
-        SIGNATURE << 32
+        signature() << 32
             | u64::from(self.serial) << 16
             | (self.source as u64) << 8
             | u64::from(self.index)
     }
 
     pub(super) fn from_word(word: u64) -> Option<Self> {
-        if word >> 32 != SIGNATURE {
+        if word >> 32 != signature() {
             return None;
         }
         let source = Source::from_byte((word >> 8) as u8)?;
         Some(Self { index: word as u8, source, serial: (word >> 16) as u16 })
+    }
+
+    /// For a perf event, which carries only the index. `None` if no sampler has ever had that.
+    /// A late one may reach the next sampler there, which takes it only from a thread of its own.
+    #[inline(always)]
+    pub(super) fn of_perf_event(index: u8) -> Option<Self> {
+        let serial = TABLE[index as usize].serial.load(SeqCst);
+        if serial == 0 {
+            return None;
+        }
+        Some(Self { index, source: Source::Perf, serial: serial as u16 })
     }
 
     /// The inbox, unless its sampler has closed.
@@ -150,13 +171,14 @@ impl Drop for Route {
     fn drop(&mut self) {
         let entry = &TABLE[usize::from(self.index)];
         entry.inbox.store(ptr::null_mut(), SeqCst);
-        for _ in 0..10_000 {
-            if entry.visitors.load(SeqCst) == 0 {
-                return entry.serial.store(self.serial.wrapping_add(1), SeqCst);
-            }
-            std::thread::sleep(std::time::Duration::from_micros(50));
+        if wait_until(|| entry.visitors.load(SeqCst) == 0) {
+            entry.serial.store(self.serial.wrapping_add(1), SeqCst);
+        } else {
+            // A visitor is stopped, or was lost in a fork. Leaking is better than hanging.
+            std::mem::forget(self.inbox.clone());
         }
-        // A visitor is stopped, or was lost in a fork. Leaking is better than hanging.
-        std::mem::forget(self.inbox.clone());
     }
 }
+
+#[cfg(test)]
+mod tests;

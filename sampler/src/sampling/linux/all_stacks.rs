@@ -1,0 +1,112 @@
+//! Takes the present stack of every thread, for `take_sample`.
+//!
+//! A blocked thread is read from outside. A running one gets a timer on its CPU clock, since a
+//! signal sent at once might find it blocked after all.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use stackspy_process::lock;
+use stackspy_stacks::store::StackStore;
+
+use super::blocked::BlockedReader;
+use super::threads::{self, CpuTime, ThreadId};
+use super::timer::Timer;
+use super::{procfs, signals};
+use crate::sampling::answers::{Answer, Answers, Taken};
+use crate::sampling::collector::Collector;
+use crate::sampling::routes::{Source, Token};
+use crate::sampling::waits::{Found, Wait};
+
+const PATIENCE: Duration = Duration::from_millis(500);
+/// For a runtime to reach a safe point. An idle one never does.
+const GUEST_PATIENCE: Duration = Duration::from_millis(100);
+/// Nanoseconds that a thread must run for. With less, the timer might expire while it is set.
+const TIMER_PERIOD: u64 = 100_000;
+
+/// How a thread has been asked.
+enum Asked {
+    ByTimer { _timer: Timer },
+    BySignal,
+}
+
+pub(super) fn take(
+    collector: &Mutex<Collector>,
+    reader: &mut BlockedReader,
+    caller: ThreadId,
+) -> Answers {
+    let token = {
+        let mut collector = lock(collector);
+        collector.drain();
+        collector.taken.clear();
+        collector.route.token(Source::Request)
+    };
+    let mut threads = procfs::list().unwrap_or_else(|_| vec![caller]);
+    let (began, mut pause, mut asked) =
+        (Instant::now(), Duration::from_micros(100), HashMap::new());
+    loop {
+        threads.retain(|&thread| {
+            if lock(collector).taken.contains_key(&thread) {
+                asked.remove(&thread);
+                return true;
+            }
+            let Some(cpu_time) = threads::cpu_time(thread) else { return false };
+            match reader.read(thread, cpu_time) {
+                Ok(Found::Ended) => return false,
+                // Under an emulator, the kernel tells of the emulator's code.
+                Ok(Found::Waiting(Wait { stack, ticket, .. })) if !stack[0].is_absolute() => {
+                    let taken = Taken { native: stack, ticket, supplied: None };
+                    lock(collector).taken.insert(thread, taken);
+                }
+                Ok(Found::Running) => ask_running(thread, token, &mut asked),
+                _ => ask_by_signal(thread, token, &mut asked),
+            }
+            true
+        });
+        let mut held = lock(collector);
+        held.drain();
+        let is_done = |thread: &ThreadId| {
+            let waited_enough = *thread == caller || began.elapsed() > GUEST_PATIENCE;
+            held.taken.get(thread).is_some_and(|taken| taken.is_complete() || waited_enough)
+        };
+        if threads.iter().all(is_done) || began.elapsed() > PATIENCE {
+            break;
+        }
+        drop(held);
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(5));
+    }
+    drop(asked);
+    answers(&mut lock(collector), &threads)
+}
+
+fn ask_running(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {
+    if !asked.contains_key(&thread)
+        && !procfs::blocks(thread, signals::tick_signal())
+        && let Ok(_timer) = Timer::start(thread, CpuTime::Exact, TIMER_PERIOD, token)
+    {
+        asked.insert(thread, Asked::ByTimer { _timer });
+    }
+}
+
+fn ask_by_signal(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {
+    if !matches!(asked.get(&thread), Some(Asked::BySignal))
+        && !procfs::blocks(thread, signals::tick_signal())
+    {
+        signals::send(thread, token);
+        asked.insert(thread, Asked::BySignal);
+    }
+}
+
+fn answers(collector: &mut Collector, threads: &[ThreadId]) -> Answers {
+    let (mut store, taken) = (StackStore::default(), std::mem::take(&mut collector.taken));
+    let answer = |&thread: &ThreadId| Answer {
+        thread,
+        name: procfs::name(thread).unwrap_or_default().text(thread),
+        stack: taken.get(&thread).map(|taken| taken.intern(&mut store)),
+    };
+    let answers = threads.iter().map(answer).collect();
+    let (blank, stack_limit) = (collector.plan.blank.clone(), collector.plan.stack_limit);
+    Answers { blank, store, answers, stack_limit }
+}

@@ -1,0 +1,52 @@
+//! Reads the stack of a blocked thread, which notices nothing.
+
+use std::io;
+
+use stackspy_stacks::unwind::blocked::BlockedWalker;
+
+use super::procfs::{self, Activity, ProcessMemory};
+use super::signals;
+use super::threads::{self, ThreadId};
+use crate::sampling::routes::Token;
+use crate::sampling::waits::{Found, Wait};
+
+pub(super) struct BlockedReader {
+    walker: BlockedWalker,
+    wake_token: Token,
+}
+
+impl BlockedReader {
+    /// Make it on the thread that starts the sampler.
+    pub(super) fn new(stack_limit: usize, wake_token: Token) -> Self {
+        Self { walker: BlockedWalker::new(stack_limit), wake_token }
+    }
+
+    /// What a thread is doing, whose CPU clock has just read `cpu_time`.
+    pub(super) fn read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
+        match self.try_read(thread, cpu_time) {
+            // Its files go a moment before its clock.
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(Found::Ended),
+            Err(_) if threads::cpu_time(thread).is_none() => Ok(Found::Ended),
+            result => result,
+        }
+    }
+
+    fn try_read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
+        let stopped = match procfs::activity(thread)? {
+            Activity::Running => return Ok(Found::Running),
+            Activity::Ended => return Ok(Found::Ended),
+            Activity::Blocked(stopped) => stopped,
+        };
+        let stack = self.walker.walk(thread, stopped, &mut ProcessMemory::open()?);
+        let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);
+        // Once for each safe point of the runtime, so a call that restarts is not signalled again.
+        if stack.needs_wake && !procfs::blocks(thread, signals::tick_signal()) {
+            signals::send(thread, self.wake_token);
+        }
+        if !has_stood_still {
+            return Ok(Found::Running);
+        }
+        let name = procfs::name(thread)?;
+        Ok(Found::Waiting(Wait { name, stack: stack.frames, ticket: stack.ticket }))
+    }
+}

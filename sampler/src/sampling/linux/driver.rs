@@ -1,0 +1,183 @@
+//! The sampler's own thread: it serves requests, and keeps a stretch of sampling going.
+//!
+//! It has a descriptor table of its own, so the host can neither see nor close what it opens.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use stackspy_process::lock;
+use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+
+use super::blocked::BlockedReader;
+use super::observer::Occasion;
+use super::stretch::Stretch;
+use super::threads::{self, ThreadId};
+use super::{all_stacks, procfs, signals};
+use crate::SamplerError;
+use crate::sampling::collector::Collector;
+use crate::sampling::requests::{Queue, Request, Requests};
+use crate::sampling::routes::Source;
+
+/// Nanoseconds between checks that the host has a thread left, and between tries to start.
+const IDLE_INTERVAL: u64 = 100_000_000;
+
+enum State {
+    Paused,
+    /// Sampling is to begin at this time of the monotonic clock.
+    Due(u64),
+    Collecting(Box<Stretch>),
+}
+
+pub(crate) struct Driver {
+    state: State,
+    collector: Arc<Mutex<Collector>>,
+    requests: Requests,
+    reader: BlockedReader,
+    has_own_descriptors: bool,
+}
+
+impl Driver {
+    /// Make it on the thread that starts the sampler.
+    pub(in crate::sampling) fn new(
+        collector: Arc<Mutex<Collector>>,
+        requests: Requests,
+    ) -> io::Result<Self> {
+        signals::install()?;
+        let (stack_limit, wake_token) = {
+            let held = lock(&collector);
+            (held.plan.stack_limit, held.route.token(Source::Wake))
+        };
+        let reader = BlockedReader::new(stack_limit, wake_token);
+        Ok(Self { state: State::Paused, collector, requests, reader, has_own_descriptors: false })
+    }
+
+    pub(in crate::sampling) fn run(mut self, thread: &OwnThread, queue: Queue) {
+        // SAFETY: The driver holds no descriptor yet. Those that it opens stay with it and with
+        // the thread that it starts.
+        self.has_own_descriptors = unsafe { leave_hosts_descriptors() }.is_ok();
+        let mut next_check = 0;
+        loop {
+            let (next_work, now) = (self.work(), threads::wall_time());
+            if next_check <= now {
+                next_check = now + IDLE_INTERVAL;
+                if thread.has_outlived_starter() && !host_has_threads() {
+                    return self.pause(threads::current());
+                }
+            }
+            let limit =
+                next_work.unwrap_or(next_check).min(now + IDLE_INTERVAL).saturating_sub(now);
+            match queue.next_within(Duration::from_nanos(limit)) {
+                Some(Request::Begin(reply)) => {
+                    let result = self.begin(reply.caller);
+                    reply.send(result);
+                }
+                Some(Request::Resume(reply)) => {
+                    self.resume(reply.caller);
+                    reply.send(());
+                }
+                Some(Request::Pause(reply)) => {
+                    self.pause(reply.caller);
+                    reply.send(());
+                }
+                Some(Request::Clear(reply)) => {
+                    self.clear(reply.caller);
+                    reply.send(());
+                }
+                Some(Request::Look(reply)) => {
+                    self.look(reply.caller);
+                    reply.send(());
+                }
+                Some(Request::TakeSample(reply)) => {
+                    let _ = signals::install();
+                    let answers = all_stacks::take(&self.collector, &mut self.reader, reply.caller);
+                    reply.send(Box::new(answers));
+                }
+                Some(Request::Born(thread)) => {
+                    if let State::Collecting(stretch) = &mut self.state {
+                        stretch.watch(thread);
+                    }
+                }
+                Some(Request::End(reply)) => {
+                    self.state = State::Paused;
+                    return reply.send(());
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Does what is due, and says when to come back.
+    fn work(&mut self) -> Option<u64> {
+        if matches!(self.state, State::Due(time) if time <= threads::wall_time()) {
+            let _ = self.start(threads::current());
+        }
+        match &mut self.state {
+            State::Paused => None,
+            State::Due(time) => Some(*time),
+            State::Collecting(stretch) => {
+                let next_work = stretch.work(&mut self.reader);
+                if next_work.is_none() {
+                    self.pause(threads::current());
+                }
+                next_work
+            }
+        }
+    }
+
+    fn begin(&mut self, caller: ThreadId) -> Result<(), SamplerError> {
+        let delay = {
+            let mut collector = lock(&self.collector);
+            collector.is_wanted = true;
+            u64::try_from(collector.plan.delay.as_nanos()).unwrap_or(u64::MAX)
+        };
+        self.state = State::Due(threads::wall_time().saturating_add(delay));
+        if delay == 0 { self.start(caller) } else { Ok(()) }
+    }
+
+    /// If it fails, it is tried again later.
+    fn start(&mut self, caller: ThreadId) -> Result<(), SamplerError> {
+        self.state = State::Due(threads::wall_time() + IDLE_INTERVAL);
+        let stretch = Stretch::begin(&self.collector, &self.requests, self.has_own_descriptors)?;
+        self.state = State::Collecting(Box::new(stretch));
+        self.look(caller);
+        Ok(())
+    }
+
+    fn resume(&mut self, caller: ThreadId) {
+        if matches!(self.state, State::Paused) {
+            lock(&self.collector).is_wanted = true;
+            let _ = self.start(caller);
+        }
+    }
+
+    fn pause(&mut self, caller: ThreadId) {
+        self.look(caller);
+        self.state = State::Paused;
+        lock(&self.collector).is_wanted = false;
+    }
+
+    fn clear(&mut self, caller: ThreadId) {
+        let was_collecting = matches!(self.state, State::Collecting(_));
+        if was_collecting {
+            self.state = State::Paused;
+        }
+        lock(&self.collector).clear();
+        if was_collecting {
+            let _ = self.start(caller);
+        }
+    }
+
+    fn look(&mut self, caller: ThreadId) {
+        if let State::Collecting(stretch) = &mut self.state {
+            stretch.look(&mut self.reader, Occasion::AskedBy(caller));
+        }
+    }
+}
+
+/// Where that cannot be told, the sampler must not be what keeps the process alive.
+fn host_has_threads() -> bool {
+    let is_alive =
+        |&thread: &ThreadId| thread != threads::main_thread() || !procfs::is_zombie(thread);
+    procfs::list().is_ok_and(|threads| threads.iter().any(is_alive))
+}

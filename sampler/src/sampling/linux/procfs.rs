@@ -1,0 +1,124 @@
+//! What `/proc` tells of the process's threads. Only our own threads call this, so no descriptor
+//! is ever the host's. None stays open, so a host that changes its root leaves no way out behind.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use stackspy_stacks::unwind::blocked::{Memory, Stopped};
+
+use super::threads::{ThreadId, ThreadName};
+
+/// The host's threads.
+pub(super) fn list() -> io::Result<Vec<ThreadId>> {
+    let entries = std::fs::read_dir("/proc/self/task")?;
+    let mut threads =
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    stackspy_process::threads::remove_own(&mut threads);
+    Ok(threads)
+}
+
+/// Lends the content of a thread's short file to `parse`. One read takes all of it.
+fn read<T>(thread: ThreadId, file: &str, parse: impl FnOnce(&[u8]) -> Option<T>) -> io::Result<T> {
+    let mut buffer = [0; 1024];
+    let length = File::open(format!("/proc/self/task/{thread}/{file}"))?.read(&mut buffer)?;
+    parse(&buffer[..length]).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &str> {
+    str::from_utf8(text).unwrap_or_default().split_ascii_whitespace()
+}
+
+/// A field of `stat`, as proc_pid_stat(5) numbers it. The second is the name, which may hold anything.
+fn stat_field(text: &[u8], number: usize) -> Option<&str> {
+    words(text.rsplit(|&byte| byte == b')').next()?).nth(number - 3)
+}
+
+pub(super) fn name(thread: ThreadId) -> io::Result<ThreadName> {
+    read(thread, "comm", |line| line.strip_suffix(b"\n").map(ThreadName::new))
+}
+
+/// The main thread stays listed after it has ended.
+pub(super) fn is_zombie(thread: ThreadId) -> bool {
+    read(thread, "stat", |text| Some(stat_field(text, 3)? == "Z")).unwrap_or(false)
+}
+
+/// Whether a thread has a signal blocked, and pending too.
+pub(super) fn holds_back(thread: ThreadId, signal: i32) -> bool {
+    let has_signal = |text: &[u8], field| {
+        Some(stat_field(text, field)?.parse::<u64>().ok()? >> (signal - 1) & 1 == 1)
+    };
+    read(thread, "stat", |text| Some(has_signal(text, 31)? && has_signal(text, 32)?))
+        .unwrap_or(false)
+}
+
+/// Whether a thread has a signal blocked.
+pub(super) fn blocks(thread: ThreadId, signal: i32) -> bool {
+    let mask = read(thread, "stat", |text| stat_field(text, 32)?.parse::<u64>().ok());
+    mask.is_ok_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// The nanoseconds that a thread has been ready to run without a processor. The kernel adds each
+/// stretch when it ends.
+pub(super) fn queue_time(thread: ThreadId) -> Option<u64> {
+    read(thread, "schedstat", |text| words(text).nth(1)?.parse().ok()).ok()
+}
+
+/// What a thread is doing.
+pub(super) enum Activity {
+    /// It has a processor, or is ready for one.
+    Running,
+    Blocked(Stopped),
+    Ended,
+}
+
+pub(super) fn activity(thread: ThreadId) -> io::Result<Activity> {
+    read(thread, "syscall", |text| {
+        if text.starts_with(b"running") {
+            return Some(Activity::Running);
+        }
+        let mut from_end = words(text).rev();
+        let mut address = || usize::from_str_radix(from_end.next()?.strip_prefix("0x")?, 16).ok();
+        let (pc, sp) = (address()?, address()?);
+        Some(if sp == 0 { Activity::Ended } else { Activity::Blocked(Stopped { pc, sp }) })
+    })
+}
+
+const CHUNK_BYTES: usize = 4096;
+
+/// Reads the process's memory through the kernel, so that what is gone is an error and no crash.
+/// Each part is read once.
+pub(super) struct ProcessMemory {
+    file: File,
+    chunks: Vec<(usize, Box<[u8; CHUNK_BYTES]>)>,
+}
+
+impl ProcessMemory {
+    pub(super) fn open() -> io::Result<Self> {
+        Ok(Self { file: File::open("/proc/thread-self/mem")?, chunks: Vec::new() })
+    }
+}
+
+impl Memory for ProcessMemory {
+    fn word(&mut self, address: usize) -> Option<usize> {
+        let (start, offset) = (address - address % CHUNK_BYTES, address % CHUNK_BYTES);
+        let known = self.chunks.iter().rposition(|&(known, _)| known == start);
+        if known.is_none() {
+            let mut bytes = Box::new([0; CHUNK_BYTES]);
+            self.file.read_exact_at(&mut *bytes, start as u64).ok()?;
+            self.chunks.push((start, bytes));
+        }
+        let (_, bytes) = &self.chunks[known.unwrap_or(self.chunks.len() - 1)];
+        Some(usize::from_ne_bytes(*bytes[offset..].first_chunk()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_brackets_and_spaces_does_not_shift_the_fields() {
+        assert_eq!(stat_field(b"7 (a) Z (\xff b) S 1 2\n", 3), Some("S"));
+    }
+}

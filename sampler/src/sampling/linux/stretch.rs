@@ -1,0 +1,165 @@
+//! All that runs while a sampler is collecting.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use stackspy_process::lock;
+
+use super::births::Births;
+use super::blocked::BlockedReader;
+use super::clocks::{Age, Clocks};
+use super::observer::{Observer, Occasion};
+use super::threads::{self, ThreadId};
+use super::{procfs, signals};
+use crate::SamplerError;
+use crate::sampling::collector::Collector;
+use crate::sampling::notes::Note;
+use crate::sampling::requests::{Request, Requests};
+use crate::sampling::system;
+use crate::sampling::throttle::Throttle;
+
+/// Dropping it stops the signals, and ends the collector's stretch.
+pub(super) struct Stretch {
+    /// Declared first, so that its thread has ended before the clocks go.
+    births: Option<Births>,
+    clocks: Arc<Mutex<Clocks>>,
+    /// For the wall clock.
+    observer: Option<Observer>,
+    collector: OpenStretch,
+    /// `None` if all threads are sampled.
+    only_thread: Option<ThreadId>,
+    /// What [`signals::install`] returned last.
+    installations: usize,
+    round_interval: u64,
+    next_round: u64,
+    /// For the part of a round that grows with the number of threads.
+    throttle: Throttle,
+}
+
+struct OpenStretch(Arc<Mutex<Collector>>);
+
+impl Drop for OpenStretch {
+    fn drop(&mut self) {
+        lock(&self.0).end_stretch();
+    }
+}
+
+impl Stretch {
+    pub(super) fn begin(
+        collector: &Arc<Mutex<Collector>>,
+        requests: &Requests,
+        has_own_descriptors: bool,
+    ) -> Result<Self, SamplerError> {
+        let installations = signals::install().map_err(system("install its signal handler"))?;
+        let (period, is_wall, only_thread) = {
+            let held = lock(collector);
+            (
+                held.period,
+                held.plan.is_wall(),
+                held.plan.is_for_one_thread().then_some(held.starter),
+            )
+        };
+        let threads = sampled(only_thread).map_err(system("list threads in /proc/self/task"))?;
+        let clocks = Clocks::new(collector.clone(), has_own_descriptors);
+        let hears_births = clocks.has_perf_events() && only_thread.is_none();
+        let clocks = Arc::new(Mutex::new(clocks));
+        let on_birth = {
+            let (clocks, requests) = (clocks.clone(), requests.clone());
+            move |thread| {
+                let _ = lock(&clocks).attach(thread, Age::Newborn);
+                if is_wall {
+                    requests.tell(Request::Born(thread));
+                }
+            }
+        };
+        // Without it, new threads are found in the next round.
+        let births = if hears_births { Births::start(on_birth).ok() } else { None };
+        lock(collector).begin_stretch();
+        let mut stretch = Self {
+            births,
+            clocks,
+            observer: is_wall.then(|| Observer::new(period)),
+            collector: OpenStretch(collector.clone()),
+            only_thread,
+            installations,
+            round_interval: (period * 50).clamp(5_000_000, 25_000_000),
+            next_round: 0,
+            throttle: Throttle::new(1, 1_000_000),
+        };
+        let results = stretch.follow(&threads, Age::OlderThanClocks);
+        if results.iter().all(Result::is_err) {
+            results.into_iter().collect::<io::Result<()>>().map_err(system("set a timer"))?;
+        }
+        stretch.next_round = threads::wall_time() + stretch.round_interval;
+        Ok(stretch)
+    }
+
+    /// Says for each thread whether it has got a clock.
+    fn follow(&mut self, threads: &[ThreadId], age: Age) -> Vec<io::Result<()>> {
+        threads.iter().for_each(|&thread| self.watch(thread));
+        let mut clocks = lock(&self.clocks);
+        let results = threads.iter().map(|&thread| clocks.attach(thread, age)).collect();
+        clocks.tend(self.births.as_ref());
+        results
+    }
+
+    pub(super) fn watch(&mut self, thread: ThreadId) {
+        if let Some(observer) = &mut self.observer {
+            observer.watch(thread);
+        }
+    }
+
+    /// Does what is due, and says when to come back. `None` if sampling cannot go on.
+    pub(super) fn work(&mut self, reader: &mut BlockedReader) -> Option<u64> {
+        let next_look = |stretch: &Self| stretch.observer.as_ref().map(Observer::next_look);
+        let now = threads::wall_time();
+        if self.next_round <= now {
+            self.next_round = now + self.round_interval;
+            self.round(now)?;
+        }
+        if next_look(self).is_some_and(|due| due <= now) {
+            self.look(reader, Occasion::Regular);
+        }
+        Some(next_look(self).map_or(self.next_round, |due| due.min(self.next_round)))
+    }
+
+    fn round(&mut self, now: u64) -> Option<()> {
+        let Ok(installations) = signals::install() else {
+            lock(&self.collector.0).notes.add(Note::HandlerReplaced);
+            return None;
+        };
+        if self.installations != installations {
+            self.installations = installations;
+            lock(&self.clocks).restart(self.births.as_ref());
+        }
+        lock(&self.collector.0).drain();
+        if self.throttle.free_at() > now {
+            return Some(());
+        }
+        let cpu_time = threads::own_cpu_time();
+        // A single thread has its clock from the start. Once it has ended, another may get its id.
+        let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { procfs::list() };
+        let threads = listed.unwrap_or_else(|cause| {
+            lock(&self.collector.0).notes.add(Note::ThreadsUnlisted(cause));
+            Vec::new()
+        });
+        self.follow(&threads, Age::Newborn);
+        self.throttle.charge(now, threads::own_cpu_time().saturating_sub(cpu_time));
+        Some(())
+    }
+
+    pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: Occasion) {
+        if let Some(observer) = &mut self.observer {
+            let looks = observer.look(reader, occasion);
+            let mut collector = lock(&self.collector.0);
+            collector.add_looks(looks);
+            if let Some(cause) = observer.refusal.take() {
+                collector.notes.add(Note::WaitsUnreadable(cause));
+            }
+        }
+    }
+}
+
+fn sampled(only_thread: Option<ThreadId>) -> io::Result<Vec<ThreadId>> {
+    only_thread.map_or_else(procfs::list, |thread| Ok(vec![thread]))
+}

@@ -1,0 +1,123 @@
+//! A thread's guest state as samplers see it: from its signal handler, or from another thread.
+
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hashbrown::HashMap;
+use stackspy_process::ProcessLock;
+use stackspy_process::os::ThreadSlot;
+use stackspy_process::threads::{self, ThreadId};
+
+use super::thread::{Merger, PushedFrame, Thread, this_thread};
+use crate::RawFrame;
+use crate::unwind::cpu::read_word;
+
+/// The address of the thread's state, once it has any. A handler must not use the thread-local:
+/// in a library that was loaded late, its first use allocates.
+static FOR_HANDLER: ThreadSlot = ThreadSlot::new();
+/// The same for other threads. While it is locked, no listed thread ends or moves its entries.
+static LISTED: ProcessLock<HashMap<ThreadId, usize>> = ProcessLock::new();
+
+pub(super) fn announce(thread: &Thread, may_list: bool) {
+    let address = ptr::from_ref(thread).expose_provenance();
+    FOR_HANDLER.prepare();
+    FOR_HANDLER.set(address, false);
+    if may_list {
+        LISTED.lock().insert(threads::current(), address);
+    }
+}
+
+/// A forked child starts with an empty list, whatever its thread has announced before.
+pub(crate) fn announce_again() {
+    if FOR_HANDLER.get() != 0 {
+        this_thread().announce();
+    }
+}
+
+pub(super) fn withdraw() {
+    LISTED.lock().remove(&threads::current());
+}
+
+/// Until the result is dropped, no other thread reads this one's entries.
+pub(super) fn keep_out() -> impl Sized {
+    LISTED.lock()
+}
+
+/// The ticket that the next supply will have, and whether this call has issued it.
+#[inline]
+fn issue(ticket: &AtomicU32) -> (u32, bool) {
+    static ISSUED: AtomicU32 = AtomicU32::new(0);
+    match ticket.load(Relaxed) {
+        0 => {
+            let fresh = ISSUED.fetch_add(1, Relaxed).max(1);
+            let swap = ticket.compare_exchange(0, fresh, Relaxed, Relaxed);
+            swap.map_or_else(|earlier| (earlier, false), |_| (fresh, true))
+        }
+        earlier => (earlier, false),
+    }
+}
+
+#[inline]
+fn state_for_handler<'a>() -> Option<&'a Thread> {
+    // SAFETY: The word is 0 or the address of this thread's state, which lives as long as the
+    // thread. The reference cannot leave the thread, as `Thread` is not `Sync`.
+    unsafe { ptr::with_exposed_provenance::<Thread>(FOR_HANDLER.get()).as_ref() }
+}
+
+/// The pushed frames of this thread, for its signal handler.
+///
+/// # Safety
+/// Nothing may be pushed while the result lives.
+#[inline]
+pub(crate) unsafe fn interrupted_frames<'a>() -> Merger<'a> {
+    Merger(state_for_handler().map_or(&[], Thread::entries))
+}
+
+/// Asks this thread's deferred runtimes for their stack. Returns the ticket that it will be
+/// supplied under, or 0 if there is no such runtime. For the signal handler.
+#[inline]
+pub(crate) fn ask_for_stack() -> u32 {
+    let Some(thread) = state_for_handler().filter(|thread| !thread.runtimes.get().is_null()) else {
+        return 0;
+    };
+    let (ticket, _) = issue(&thread.ticket);
+    thread.wake_runtimes();
+    ticket
+}
+
+/// A copy of another thread's guest state. It is true if the thread stood still meanwhile.
+#[derive(Default)]
+pub(crate) struct Copied {
+    /// Outermost first.
+    pub(crate) pushed: Vec<PushedFrame>,
+    /// That of the next supply; 0 if the thread has no deferred runtime.
+    pub(crate) ticket: u32,
+    /// Whether a runtime will learn of the ticket only from its callback.
+    pub(crate) needs_wake: bool,
+}
+
+/// Copies the innermost pushed frames of a thread, and asks its deferred runtimes for their stack.
+pub(crate) fn copy_from(thread: ThreadId, most_frames: usize) -> Copied {
+    let listed = LISTED.lock();
+    let Some(&address) = listed.get(&thread) else { return Copied::default() };
+    let state = ptr::with_exposed_provenance::<Thread>(address);
+    // SAFETY: Under the lock, the state and its buffer stay in place, and `top` lies within that.
+    // What the thread may write meanwhile is atomic, or is read in assembly. Each frame's place
+    // holds a frame that was written whole, or zeros, which are a frame too.
+    unsafe {
+        let base = read_word((&raw const (*state).base).addr());
+        let top = read_word((&raw const (*state).top).addr());
+        let start = base.max(top.saturating_sub(most_frames * size_of::<PushedFrame>()));
+        let entry = |at: usize| PushedFrame {
+            frame: RawFrame::from_word(read_word(at) as u64),
+            anchor: read_word(at + size_of::<RawFrame>()),
+        };
+        let pushed = (start..top).step_by(size_of::<PushedFrame>()).map(entry).collect();
+        let (ticket, is_new) = match (*state).runtime_count.load(Relaxed) {
+            0 => (0, false),
+            _ => issue(&(*state).ticket),
+        };
+        Copied { pushed, ticket, needs_wake: is_new && (*state).callback_count.load(Relaxed) > 0 }
+    }
+}

@@ -1,0 +1,275 @@
+//! Walks the stack of another thread, which is blocked in the kernel.
+//!
+//! Hazards: the thread may wake, end or unload a library at any time, so memory comes in through
+//! a reader that may fail, and modules are held in place. The kernel tells neither the frame
+//! pointer nor the link register. Where a rule needs one, the nearest *frame record* is searched:
+//! the saved frame pointer and the return address, side by side.
+
+use hashbrown::HashMap;
+use stackspy_process::threads::ThreadId;
+
+use super::rules::{self, Code, Rule, Rules};
+use super::walk::{self, End, Registers, Walker};
+use super::{cpu, modules};
+use crate::guest::{Merger, outside};
+use crate::{Mark, RawFrame};
+
+const WORD: usize = size_of::<usize>();
+/// How far above its lowest possible place a frame record is searched.
+const SEARCHED_BYTES: usize = 32 << 10;
+/// The most places that are tried with a whole walk.
+const MOST_TRIES: usize = 16;
+const PROLOGUE_WORDS: usize = 16;
+
+/// The memory of this process, of which any part may be gone.
+pub trait Memory {
+    /// The word at an aligned address, if that can be read.
+    fn word(&mut self, address: usize) -> Option<usize>;
+}
+
+/// Where a thread has entered the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopped {
+    /// The program counter.
+    pub pc: usize,
+    /// The stack pointer.
+    pub sp: usize,
+}
+
+/// A blocked thread's stack. It is true if the thread stood still during the walk.
+pub struct BlockedStack {
+    /// Native and pushed guest frames, innermost first.
+    pub frames: Vec<RawFrame>,
+    /// The ticket under which a deferred runtime will supply its frames; 0 if there is none.
+    pub ticket: u32,
+    /// Whether that happens only once the thread itself has
+    /// [asked](super::interrupted::ask_for_guest_stack).
+    pub needs_wake: bool,
+}
+
+/// Walks blocked threads. Only for our own threads, since it may take the loader's lock.
+pub struct BlockedWalker {
+    rules: Rules,
+    /// The least distance from a frame's stack pointer to its frame pointer.
+    least_below_fp: HashMap<RawFrame, usize>,
+    limit: usize,
+}
+
+/// The native frames of one try, each with its stack pointer.
+struct Try {
+    frames: Vec<(Code, usize)>,
+    end: End,
+}
+
+impl BlockedWalker {
+    /// One that keeps `limit` frames. Make it on a thread of the host's.
+    pub fn new(limit: usize) -> Self {
+        modules::prepare();
+        outside::announce_again();
+        Self { rules: Rules::growing(), least_below_fp: HashMap::new(), limit }
+    }
+
+    /// The stack of a thread.
+    pub fn walk(&mut self, thread: ThreadId, at: Stopped, memory: &mut dyn Memory) -> BlockedStack {
+        let native = self.native(at, memory);
+        let guest = outside::copy_from(thread, self.limit + 1);
+        let (mut pushed, mut frames) = (Merger(&guest.pushed), Vec::new());
+        let mut emit = |frame| {
+            frames.push(frame);
+            true
+        };
+        for (code, sp) in native.frames {
+            pushed.inside(sp, &mut emit);
+            emit(code.frame);
+        }
+        if native.end == End::Lost {
+            emit(RawFrame::mark(Mark::Gap));
+        }
+        pushed.rest(emit);
+        if frames.len() > self.limit {
+            frames.truncate(self.limit);
+            frames.push(RawFrame::mark(Mark::Cut));
+        }
+        BlockedStack { frames, ticket: guest.ticket, needs_wake: guest.needs_wake }
+    }
+
+    fn native(&mut self, at: Stopped, memory: &mut dyn Memory) -> Try {
+        // With a frame pointer of 0, the walk is lost at the first frame that needs it.
+        let first = self.try_from(Registers { pc: at.pc, sp: at.sp, fp: 0 }, memory);
+        let Some(lowest) = self.lowest_record(at, &first, memory) else { return first };
+        let mut tries = 0;
+        for record in (lowest..lowest.saturating_add(SEARCHED_BYTES)).step_by(WORD) {
+            let Some(word) = memory.word(record + WORD).filter(|_| tries < MOST_TRIES) else {
+                break;
+            };
+            let caller = code_at(&mut self.rules, cpu::code_address(word).wrapping_sub(1));
+            if caller.rule == Rule::Unknown {
+                continue;
+            }
+            tries += 1;
+            // In a frame of fixed size, the lowest place is the true one. Any other may be left
+            // over from an earlier call, and must prove itself.
+            match self.try_record(at, &first, record, memory) {
+                Some(found) if record == lowest || found.end != End::Lost => return found,
+                _ => {}
+            }
+        }
+        first
+    }
+
+    /// Where the frame record can be at the lowest, if the walk was lost for want of a register.
+    fn lowest_record(
+        &mut self,
+        at: Stopped,
+        first: &Try,
+        memory: &mut dyn Memory,
+    ) -> Option<usize> {
+        let (&(code, sp), inner) = first.frames.split_last().filter(|_| first.end == End::Lost)?;
+        let leaves_fp_alone =
+            |(code, _): &(Code, usize)| matches!(code.rule, Rule::Call { saved_fp: None, .. });
+        match code.rule {
+            _ if needs_link_register(first) => Some(sp),
+            Rule::Call { from_fp: true, .. } if inner.iter().all(leaves_fp_alone) => {
+                let address = match inner.last() {
+                    Some((Code { rule: Rule::Call { return_address, .. }, .. }, _)) => {
+                        let slot = sp.wrapping_add_signed((*return_address)? as isize);
+                        cpu::code_address(memory.word(slot)?).wrapping_sub(1)
+                    }
+                    _ => at.pc,
+                };
+                let known = self.least_below_fp.entry(code.frame);
+                sp.checked_add(*known.or_insert_with(|| least_below_fp(address, memory)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Walks as if the frame pointer pointed to `record`.
+    fn try_record(
+        &mut self,
+        at: Stopped,
+        first: &Try,
+        record: usize,
+        memory: &mut dyn Memory,
+    ) -> Option<Try> {
+        if !needs_link_register(first) {
+            return Some(self.try_from(Registers { pc: at.pc, sp: at.sp, fp: record }, memory));
+        }
+        // The record is the caller's, which itself stays unknown. The walk goes on beyond it.
+        let fp = memory.word(record).filter(|&fp| fp > record)?;
+        let pc = cpu::code_address(memory.word(record + WORD)?).wrapping_sub(1);
+        let sp = match code_at(&mut self.rules, pc).rule {
+            Rule::Call { from_fp: false, size, saved_fp: Some(saved_fp), .. } => {
+                fp.wrapping_add_signed(-(saved_fp as isize + size as isize))
+            }
+            _ => record + 2 * WORD,
+        };
+        let mut found = self.try_from(Registers { pc, sp, fp }, memory);
+        found.frames.insert(0, first.frames[0]);
+        Some(found).filter(|found| found.end != End::Lost)
+    }
+
+    fn try_from(&mut self, start: Registers, memory: &mut dyn Memory) -> Try {
+        let Self { rules, limit, .. } = self;
+        let mut walker = Walking { rules, memory, limit: *limit, frames: Vec::new() };
+        let end = walk::walk(start, None, &mut walker);
+        Try { frames: walker.frames, end }
+    }
+}
+
+fn needs_link_register(first: &Try) -> bool {
+    cpu::HAS_LINK_REGISTER
+        && matches!(
+            first.frames[..],
+            [(Code { rule: Rule::Call { return_address: None, .. }, .. }, _)]
+        )
+}
+
+fn code_at(rules: &mut Rules, address: usize) -> Code {
+    modules::hold_in_place(address, || rules.code_at(address)).unwrap_or(Code::unknown(address))
+}
+
+/// The bytes that the prologue of the function around `address` puts below its frame pointer.
+fn least_below_fp(address: usize, memory: &mut dyn Memory) -> usize {
+    let Some(Some(setup)) = modules::hold_in_place(address, || rules::frame_setup(address)) else {
+        return 0;
+    };
+    let skipped = setup.next_address % WORD;
+    let addresses = (setup.next_address - skipped..).step_by(WORD).take(PROLOGUE_WORDS);
+    let words = addresses.map_while(|address| memory.word(address));
+    let code: Vec<u8> = words.flat_map(usize::to_ne_bytes).skip(skipped).collect();
+    setup.below_fp + cpu::reserved_by_prologue(&code)
+}
+
+struct Walking<'a> {
+    rules: &'a mut Rules,
+    memory: &'a mut dyn Memory,
+    limit: usize,
+    frames: Vec<(Code, usize)>,
+}
+
+impl Walker for Walking<'_> {
+    fn read(&mut self, slot: usize) -> Option<usize> {
+        self.memory.word(slot)
+    }
+
+    fn code_at(&mut self, address: usize) -> Code {
+        code_at(self.rules, address)
+    }
+
+    fn frame(&mut self, code: Code, sp: usize) -> bool {
+        self.frames.push((code, sp));
+        self.frames.len() <= self.limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+    use crate::unwind::linux::walk::KnownStack;
+
+    /// This thread's stack and the program's code.
+    struct OwnMemory(KnownStack);
+
+    impl Memory for OwnMemory {
+        fn word(&mut self, address: usize) -> Option<usize> {
+            let is_code =
+                || modules::locate(modules::own_address()).unwrap().range.contains(&address);
+            // SAFETY: Only prologues are read from the program, and those are mapped.
+            self.0
+                .read_word(address)
+                .or_else(|| is_code().then(|| unsafe { cpu::read_word(address) }))
+        }
+    }
+
+    #[test]
+    fn a_walk_without_the_frame_pointer_finds_the_same_frames() {
+        #[inline(never)]
+        fn compare() {
+            let mut walker = BlockedWalker::new(512);
+            let registers = black_box(Registers::here());
+            let stack = registers.sp..stackspy_process::spare_stack::thread_stack().end;
+            // SAFETY: The stack is mapped from there to its end.
+            let mut memory = OwnMemory(unsafe { KnownStack::new(stack) });
+            let frames = |of: Try| (of.frames.iter().map(|(code, _)| code.frame).collect(), of.end);
+            let expected: (Vec<_>, End) = frames(walker.try_from(registers, &mut memory));
+            let stopped = Stopped { pc: registers.pc, sp: registers.sp };
+            assert_eq!(expected.1, End::Root);
+            assert_eq!(frames(walker.native(stopped, &mut memory)), expected);
+        }
+        /// Its alignment makes it go by the frame pointer, whatever the build's flags.
+        #[inline(never)]
+        fn realigned<const BYTES: usize>() {
+            #[repr(align(64))]
+            struct Aligned<T>(T);
+            let local = Aligned([0u8; BYTES]);
+            compare();
+            black_box(&local.0);
+        }
+        for caller in [realigned::<8>, realigned::<5000>, realigned::<100_000>] {
+            std::thread::spawn(caller).join().unwrap();
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Walks the stack of the thread that a signal has interrupted. Runs in the signal handler.
+//!
+//! Hazard: the stack pointer may be a coroutine's, whose bounds nobody knows, so only the thread's
+//! own stack is read.
+
+use super::rules::{Code, Rules};
+use super::walk::{self, End, KnownStack, Walker};
+use super::{cpu, modules, own_stack};
+use crate::guest::{Merger, outside};
+use crate::{Mark, RawFrame};
+
+/// What one handler at a time needs for a walk. It never allocates once it is made.
+pub struct InterruptedWalker {
+    rules: Rules,
+}
+
+impl Default for InterruptedWalker {
+    fn default() -> Self {
+        modules::prepare();
+        own_stack::prepare();
+        Self { rules: Rules::fixed(7000) }
+    }
+}
+
+impl InterruptedWalker {
+    /// Emits native and pushed guest frames, innermost first, for as long as `emit` has room.
+    /// It changes `errno`.
+    ///
+    /// # Safety
+    /// `context` must be that of the signal which this thread is handling, and `emit` must push no
+    /// guest frames.
+    #[inline]
+    pub unsafe fn walk(&mut self, context: &libc::ucontext_t, emit: impl FnMut(RawFrame) -> bool) {
+        let (registers, link) = cpu::interrupted(context);
+        // SAFETY: The caller vouches for the context, and neither result outlives this call.
+        let (stack, guest) =
+            unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
+        let mut walker = Walking { stack, rules: &mut self.rules, guest, emit };
+        if walk::walk(registers, link, &mut walker) == End::Lost {
+            (walker.emit)(RawFrame::mark(Mark::Gap));
+        }
+        walker.guest.rest(walker.emit);
+    }
+}
+
+/// That of the interrupted code.
+#[inline]
+pub fn stack_pointer_of(context: &libc::ucontext_t) -> usize {
+    cpu::interrupted(context).0.sp
+}
+
+/// Asks this thread's deferred runtimes for their stack. Returns the ticket that it will be
+/// supplied under, or 0 if there is no such runtime.
+#[inline]
+pub fn ask_for_guest_stack() -> u32 {
+    outside::ask_for_stack()
+}
+
+struct Walking<'a, Emit> {
+    /// `None` off the thread's own stack.
+    stack: Option<KnownStack>,
+    rules: &'a mut Rules,
+    guest: Merger<'a>,
+    emit: Emit,
+}
+
+impl<Emit: FnMut(RawFrame) -> bool> Walker for Walking<'_, Emit> {
+    #[inline(always)]
+    fn read(&mut self, slot: usize) -> Option<usize> {
+        self.stack.as_ref()?.read_word(slot)
+    }
+
+    #[inline(always)]
+    fn code_at(&mut self, address: usize) -> Code {
+        self.rules.code_at(address)
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, code: Code, sp: usize) -> bool {
+        // On a foreign stack, addresses say nothing about the order.
+        if self.stack.is_some() {
+            self.guest.inside(sp, &mut self.emit);
+        }
+        (self.emit)(code.frame)
+    }
+}

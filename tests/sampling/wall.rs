@@ -1,0 +1,151 @@
+//! The wall clock, which reads blocked threads from outside.
+
+use std::hint::black_box;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use stackspy::{Clock, CpuSampler, Metric, Profile};
+
+use crate::support::build::Plugin;
+use crate::support::time::{assert_share, placed, weight};
+use crate::support::{alone, assert_has, under_load};
+use crate::{MS, first, this_thread};
+
+#[inline(never)]
+fn sleeps(time: Duration) {
+    std::thread::sleep(time);
+    black_box(1);
+}
+
+#[inline(never)]
+fn polls(time: Duration) {
+    // SAFETY: There are no descriptors to read.
+    assert_eq!(unsafe { libc::poll(std::ptr::null_mut(), 0, time.as_millis() as i32) }, 0);
+}
+
+#[inline(never)]
+fn receives(time: Duration) {
+    let (_sender, receiver) = mpsc::channel::<()>();
+    receiver.recv_timeout(time).unwrap_err();
+}
+
+type Part = (&'static str, fn(Duration), Duration);
+
+/// Runs the parts in turn, and checks each share against the time that it really took.
+fn assert_split(parts: &[Part], rounds: usize) -> Profile {
+    let sampler = this_thread().clock(Clock::Wall).start().unwrap();
+    let mut spent = vec![Duration::ZERO; parts.len()];
+    for _ in 0..rounds {
+        for (&(_, part, time), spent) in parts.iter().zip(&mut spent) {
+            let began = Instant::now();
+            part(time);
+            *spent += began.elapsed();
+        }
+    }
+    let (profile, all) = (sampler.close(), spent.iter().sum::<Duration>());
+    assert!(placed(&profile) >= all * 95 / 100, "of {all:?}:\n{profile}");
+    for (&(name, ..), spent) in parts.iter().zip(spent) {
+        assert_share(&profile, name, spent.div_duration_f64(all));
+    }
+    profile
+}
+
+#[test]
+fn long_waits_and_work_get_their_shares_and_whole_stacks() {
+    let parts: [Part; 4] = [
+        ("::sleeps", sleeps, 500 * MS),
+        ("::polls", polls, 300 * MS),
+        ("::first", first, 300 * MS),
+        ("::receives", receives, 400 * MS),
+    ];
+    let profile = assert_split(&parts, 1);
+    assert_share(&profile, "thread_start", 1.0);
+    assert_has(&profile.to_string(), "of wall time");
+}
+
+#[test]
+fn short_waits_and_work_get_their_shares() {
+    drop(assert_split(&[("::sleeps", sleeps, 3 * MS), ("::first", first, 2 * MS)], 300));
+}
+
+#[test]
+fn time_in_the_schedulers_queue_goes_to_the_code_that_waits_to_run() {
+    let processors = std::thread::available_parallelism().unwrap().get();
+    let parts: [Part; 2] = [("::first", first, 200 * MS), ("::sleeps", sleeps, 600 * MS)];
+    under_load(2 * processors, |_| first(MS), || drop(assert_split(&parts, 1)));
+}
+
+#[test]
+fn a_wait_inside_a_library_loaded_late_has_its_whole_stack() {
+    extern "C" fn called_back() {
+        sleeps(300 * MS);
+    }
+    let plugin = Plugin::new("waiting_plugin", 512);
+    let sampler = this_thread().clock(Clock::Wall).start().unwrap();
+    plugin.load_and_call(called_back);
+    let profile = sampler.close();
+    for name in ["::sleeps", "waiting_plugin", "thread_start"] {
+        assert_share(&profile, name, 1.0);
+    }
+}
+
+#[test]
+fn a_wait_beneath_a_frame_of_variable_size_has_its_whole_stack() {
+    #[inline(never)]
+    fn reserves(bytes: usize) {
+        alloca::with_alloca_zeroed(bytes, |_| polls(150 * MS));
+        black_box(());
+    }
+    let sampler = this_thread().clock(Clock::Wall).start().unwrap();
+    [100, 9000].into_iter().for_each(reserves);
+    let profile = sampler.close();
+    for name in ["::polls", "::reserves", "thread_start"] {
+        assert_share(&profile, name, 1.0);
+    }
+}
+
+#[test]
+fn threads_born_later_count_from_their_birth_under_their_names() {
+    alone(|| {
+        let sampler = CpuSampler::builder().clock(Clock::Wall).by_thread(true).start().unwrap();
+        let builder = std::thread::Builder::new().name("sleeper".into());
+        builder.spawn(|| sleeps(1000 * MS)).unwrap().join().unwrap();
+        let profile = sampler.close();
+        let rows = profile.histogram();
+        let row = rows.iter().find(|row| row.entry().name().ends_with("::sleeps")).unwrap();
+        assert_eq!(row.thread(), Some("sleeper"));
+        // The main thread and the test's wait for just as long.
+        assert_share(&profile, "::sleeps", 1.0 / 3.0);
+    });
+}
+
+#[test]
+fn a_snapshot_has_a_wait_that_is_still_going_on_and_a_pause_leaves_it_out() {
+    alone(|| {
+        let began = Instant::now();
+        let sampler = CpuSampler::builder().clock(Clock::Wall).start().unwrap();
+        sleeps(300 * MS);
+        let main_waits =
+            |profile: &Profile| Duration::from_nanos(weight(profile, "sampling::main"));
+        assert!(main_waits(&sampler.snapshot()) >= 300 * MS);
+        sampler.set_collecting(false);
+        let collected = began.elapsed();
+        sleeps(300 * MS);
+        assert!(sampler.close().total(Metric::Nanoseconds) <= 2 * collected.as_nanos() as u64);
+    });
+}
+
+#[test]
+fn asking_for_every_stack_interrupts_no_call() {
+    alone(|| {
+        let sampler = this_thread().start().unwrap();
+        let alternate = |_| (first(MS / 10), polls(MS)).1;
+        let count_polling = || {
+            let is_polling = |thread: &stackspy::ThreadStack| {
+                thread.frames().unwrap_or_default().iter().any(|at| at.name().ends_with("::polls"))
+            };
+            (0..50).flat_map(|_| sampler.take_sample()).filter(is_polling).count()
+        };
+        assert!(under_load(2, alternate, count_polling) > 0);
+    });
+}
