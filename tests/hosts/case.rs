@@ -1,0 +1,171 @@
+//! Runs one host program with and without each instrument, and compares what it leaves.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::support::{self, assert_has};
+
+/// With this variable, the programs run as the user of that number.
+const USER: &str = "TEST_HOSTS_USER";
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Instrument {
+    Alloc,
+    Live,
+    Cpu,
+    CpuTimers,
+    Wall,
+    /// At the highest rate, with whole stacks, into files.
+    Everything,
+}
+
+use Instrument::*;
+
+pub const ALL: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall, Everything];
+pub const SAMPLERS: &[Instrument] = &[Cpu, CpuTimers, Wall];
+pub const PRINTING: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall];
+
+impl Instrument {
+    fn switch_on(self, command: &mut Command, reports: &Path) {
+        match self {
+            Alloc => command.env("STACKSPY", "alloc").env("STACKSPY_BY_THREAD", "1"),
+            Live => command.env("STACKSPY", "live"),
+            Cpu => command.env("STACKSPY", "cpu"),
+            CpuTimers => command.env("STACKSPY", "cpu").env("STACKSPY_PERF_EVENTS", "0"),
+            Wall => command.env("STACKSPY", "wall"),
+            Everything => command
+                .env("STACKSPY", "live,cpu,wall,trace")
+                .env("STACKSPY_PERIOD", "100us")
+                .env("STACKSPY_OUTPUT", reports.join("%k.json")),
+        };
+        command.env("STACKSPY_LIMIT", "all");
+    }
+}
+
+/// All that a program may not have changed by a profiler.
+#[derive(Debug, PartialEq)]
+struct Results {
+    status: ExitStatus,
+    stdout: String,
+    files: BTreeMap<OsString, Vec<u8>>,
+}
+
+pub struct Case {
+    program: &'static str,
+    /// Shell commands to run first.
+    setup: &'static str,
+    argument: Option<PathBuf>,
+    status: ExitStatus,
+    /// Part of what it prints, for a program that uses stackspy itself.
+    stdout: &'static str,
+    repeats: Option<(Instrument, usize)>,
+    reports: Vec<(&'static [Instrument], &'static str)>,
+}
+
+impl Case {
+    pub fn new(program: &'static str) -> Self {
+        let (status, reports) = (ExitStatus::default(), Vec::new());
+        Self { program, setup: ":", argument: None, status, stdout: "", repeats: None, reports }
+    }
+
+    pub fn after(self, setup: &'static str) -> Self {
+        Self { setup, ..self }
+    }
+
+    pub fn with(self, argument: impl Into<PathBuf>) -> Self {
+        Self { argument: Some(argument.into()), ..self }
+    }
+
+    pub fn exits_with(self, code: i32) -> Self {
+        Self { status: ExitStatus::from_raw(code << 8), ..self }
+    }
+
+    pub fn dies_of(self, signal: i32) -> Self {
+        Self { status: ExitStatus::from_raw(signal), ..self }
+    }
+
+    pub fn prints(self, stdout: &'static str) -> Self {
+        Self { stdout, ..self }
+    }
+
+    /// For a race. A debug build takes long over its reports, and repeats a fifth as often.
+    pub fn repeated(self, instrument: Instrument, times: usize) -> Self {
+        let times = if cfg!(debug_assertions) { times / 5 } else { times };
+        Self { repeats: Some((instrument, times)), ..self }
+    }
+
+    /// These instruments must print the text.
+    pub fn reports(mut self, instruments: &'static [Instrument], text: &'static str) -> Self {
+        self.reports.push((instruments, text));
+        self
+    }
+
+    /// The samplers must go on after what the program does.
+    pub fn is_still_sampled(self) -> Self {
+        self.reports(SAMPLERS, "work_afterwards")
+    }
+
+    pub fn check(mut self) {
+        let copies = open_folder();
+        let mut host = PathBuf::from(env!("CARGO_BIN_EXE_host"));
+        if std::env::var_os(USER).is_some() {
+            let library = self.argument.as_mut().filter(|argument| argument.is_file());
+            [&mut host].into_iter().chain(library).for_each(|file| copy_into(&copies, file));
+        }
+        let (expected, printed) = self.run(&host, None);
+        assert_eq!(expected.status, self.status, "unprofiled:\n{}\n{printed}", expected.stdout);
+        assert_has(&expected.stdout, self.stdout);
+        let repeats = self.repeats.iter().flat_map(|&(one, times)| std::iter::repeat_n(one, times));
+        for instrument in ALL.iter().copied().chain(repeats) {
+            let (results, printed) = self.run(&host, Some(instrument));
+            assert_eq!(results, expected, "under {instrument:?}:\n{printed}");
+            for (_, text) in self.reports.iter().filter(|(by, _)| by.contains(&instrument)) {
+                assert_has(&format!("under {instrument:?}:\n{printed}"), text);
+            }
+        }
+    }
+
+    fn run(&self, host: &Path, instrument: Option<Instrument>) -> (Results, String) {
+        let (folder, reports) = (open_folder(), open_folder());
+        let mut command = support::command("sh");
+        let script = format!("ulimit -c 0; {}; exec \"$@\"", self.setup);
+        command.args(["-c", &script, "sh"]).arg(host).arg(self.program).args(&self.argument);
+        instrument.inspect(|instrument| instrument.switch_on(&mut command, reports.path()));
+        if let Ok(user) = std::env::var(USER) {
+            command.uid(user.parse().unwrap()).gid(user.parse().unwrap());
+        }
+        let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
+        for name in files_in(&reports).keys() {
+            assert!(Path::new(name).extension() == Some("json".as_ref()), "{name:?} is left");
+        }
+        let files = files_in(&folder);
+        (Results { status: outcome.status, stdout: outcome.stdout, files }, outcome.stderr)
+    }
+}
+
+/// One that every user may write to.
+fn open_folder() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+    folder
+}
+
+/// In another process, since a child forked meanwhile would keep the copy open for writing.
+fn copy_into(folder: &TempDir, file: &mut PathBuf) {
+    support::run(Command::new("cp").arg(&file).arg(folder.path())).succeeded();
+    *file = folder.path().join(file.file_name().unwrap());
+}
+
+fn files_in(folder: &TempDir) -> BTreeMap<OsString, Vec<u8>> {
+    let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name(), std::fs::read(entry.path()).unwrap())).collect()
+}

@@ -1,0 +1,173 @@
+//! No instrument changes what a program prints, writes or exits with. The programs are in `programs`.
+#![cfg(all(target_os = "linux", target_arch = "x86_64", not(feature = "__portable")))]
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod case;
+
+use std::path::Path;
+use std::process::Command;
+
+use case::Instrument::{Alloc, Cpu, Everything, Wall};
+use case::{Case, PRINTING, SAMPLERS};
+use support::build::Plugin;
+
+/// Each line is a test of the program of that name.
+macro_rules! cases {
+    ($($program:ident $(.$method:ident($($argument:expr),*))*;)*) => {$(
+        #[test]
+        fn $program() {
+            Case::new(stringify!($program))$(.$method($($argument),*))*.check();
+        }
+    )*};
+}
+
+const ANY_REPORT: &str = "stackspy: host, all threads";
+
+mod signals {
+    use super::*;
+
+    cases! {
+        resets_every_signal.is_still_sampled();
+        ignores_every_signal.is_still_sampled();
+        takes_sigurg_for_itself.is_still_sampled();
+        calls_the_handler_that_it_replaced.is_still_sampled();
+        calls_that_handler_with_one_argument.is_still_sampled();
+        puts_the_old_handler_back.is_still_sampled();
+        handles_a_signal_once.is_still_sampled();
+        gets_urgent_data_from_a_socket.is_still_sampled();
+        installs_ever_new_handlers.reports(SAMPLERS, "sampling stopped early");
+        reports_its_own_crash.dies_of(libc::SIGTRAP);
+        waits_for_any_signal.reports(SAMPLERS, "with signals blocked");
+        profiles_itself_with_sigprof.is_still_sampled();
+        has_an_alarm_end_a_read;
+        dies_of_sigterm.dies_of(libc::SIGTERM);
+        dies_of_sigpipe.dies_of(libc::SIGPIPE);
+        is_stopped_and_continued.is_still_sampled();
+    }
+}
+
+mod descriptors {
+    use super::*;
+
+    cases! {
+        closes_all_descriptors_and_writes_a_file.is_still_sampled();
+        reads_a_closed_stdin.after("exec <&-").reports(PRINTING, ANY_REPORT);
+        prints_to_a_closed_stdout.after("exec >&-").reports(PRINTING, ANY_REPORT);
+        closes_stderr_and_opens_a_file;
+        opens_files_until_none_is_left.after("ulimit -n 64").is_still_sampled();
+        gets_the_lowest_number_each_time;
+        writes_through_every_high_number.is_still_sampled();
+        sees_a_pipe_end_and_a_lock_go;
+    }
+}
+
+mod waits {
+    use super::*;
+
+    cases! {
+        times_out_on_a_socket.reports(&[Wall], "times_out_on_a_socket");
+        makes_calls_that_never_restart.reports(&[Wall], "epoll_wait");
+        alternates_short_work_and_short_waits;
+        works_beside_a_thousand_idle_threads.is_still_sampled();
+        passes_messages_between_threads;
+        waits_beside_a_runtime_that_polls;
+        times_out_beside_a_runtime_with_a_callback;
+    }
+}
+
+mod threads {
+    use super::*;
+
+    cases! {
+        exits_from_a_worker_while_main_is_busy
+            .exits_with(7).reports(PRINTING, ANY_REPORT).repeated(Cpu, 1000);
+        returns_from_main_while_workers_are_busy.reports(PRINTING, ANY_REPORT).repeated(Wall, 100);
+        ends_main_before_its_last_worker.reports(PRINTING, "work_afterwards");
+        lets_detached_named_threads_end.repeated(Alloc, 20);
+        first_allocates_in_a_key_destructor;
+        keeps_a_sampler_in_a_thread_local.reports(SAMPLERS, "until the thread ends");
+        starts_thousands_of_short_threads;
+        changes_its_user_while_others_run.repeated(Everything, 5);
+    }
+}
+
+mod stacks {
+    use super::*;
+
+    cases! {
+        first_allocates_on_small_threads;
+        passes_a_budget_on_a_small_thread;
+        exits_on_a_small_thread.exits_with(5).reports(PRINTING, ANY_REPORT);
+        exits_in_a_handler_on_the_alternate_stack
+            .exits_with(6).reports(PRINTING, ANY_REPORT).repeated(Everything, 20);
+        works_in_a_handler_on_the_alternate_stack;
+        overflows_its_stack.dies_of(libc::SIGABRT).reports(PRINTING, "has overflowed its stack");
+        works_and_waits_on_stacks_that_it_unmaps;
+    }
+}
+
+mod processes {
+    use super::*;
+
+    cases! {
+        becomes_a_daemon;
+        spawns_children_that_list_what_they_inherit;
+        replaces_itself.repeated(Everything, 50);
+        samples_in_a_child_forked_from_a_worker.prints("true");
+        forks_while_other_threads_use_probes_and_guests.prints("0 failed");
+        reaches_a_probe_from_its_own_listener.prints("heard of a probe");
+    }
+}
+
+mod limits {
+    use super::*;
+
+    cases! {
+        starts_under_a_filter_that_kills.is_still_sampled().reports(&[Cpu], "a seccomp filter");
+        puts_such_a_filter_on_all_its_threads.is_still_sampled();
+        exits_with_a_limit_on_file_sizes.exits_with(3).reports(&[Everything], "File too large");
+        exits_with_no_descriptor_left.exits_with(3).reports(PRINTING, ANY_REPORT);
+        allows_itself_no_pending_signals.reports(&[case::Instrument::CpuTimers], "got no timer");
+        gives_up_its_privileges.is_still_sampled().reports(&[Wall], "PR_SET_DUMPABLE");
+        clears_its_environment_and_changes_its_folder.is_still_sampled();
+    }
+
+    /// The report then fails at ever later steps.
+    #[test]
+    fn exits_with_no_address_space_left() {
+        for kibibytes in [0, 500, 2200, 2600, 4000, 9000, 30_000, 90_000] {
+            let case = Case::new("exits_with_no_address_space_left").with(kibibytes.to_string());
+            case.exits_with(3).reports(PRINTING, "stackspy: ").check();
+        }
+    }
+}
+
+mod libraries {
+    use super::*;
+
+    #[test]
+    fn unloads_a_library_that_used_stackspy() {
+        let library = std::env::current_exe().unwrap().with_file_name("libspied_library.so");
+        Case::new("unloads_a_library_that_used_stackspy").with(library).is_still_sampled().check();
+    }
+
+    #[test]
+    fn waits_in_a_library_that_it_keeps_unloading() {
+        let plugin = Plugin::new("plugin", 64);
+        let case = Case::new("waits_in_a_library_that_it_keeps_unloading").with(plugin.path());
+        case.repeated(Everything, 5).check();
+    }
+
+    #[test]
+    fn loads_a_go_library() {
+        let folder = tempfile::tempdir().unwrap();
+        let library = folder.path().join("libgo_library.so");
+        let mut go = Command::new("go");
+        go.args(["build", "-buildmode=c-shared", "-o"]).arg(&library);
+        support::run(go.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("hosts/go_library.go")))
+            .succeeded();
+        Case::new("loads_a_go_library").with(library).is_still_sampled().repeated(Cpu, 20).check();
+    }
+}

@@ -1,0 +1,109 @@
+//! Programs that confine themselves, or meet a limit.
+
+use std::ffi::c_long;
+use std::hint::black_box;
+use std::os::unix::process::CommandExt;
+
+use crate::common::{self, MS, ok, set_limit, work};
+
+programs! {
+    starts_under_a_filter_that_kills,
+    works_afterwards,
+    puts_such_a_filter_on_all_its_threads,
+    exits_with_no_address_space_left,
+    exits_with_a_limit_on_file_sizes,
+    exits_with_no_descriptor_left,
+    allows_itself_no_pending_signals,
+    gives_up_its_privileges,
+    clears_its_environment_and_changes_its_folder,
+}
+
+/// Kills the process for these calls, as systemd's `@system-service` and `~@resources` do.
+fn forbid(calls: &[c_long], flags: libc::c_ulong) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32));
+        filter.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS));
+    }
+    filter.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: The program is valid, and only restricts this process.
+    unsafe {
+        ok(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize));
+        ok(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program));
+    }
+}
+
+const UNUSUAL_CALLS: [c_long; 4] = [
+    libc::SYS_perf_event_open,
+    libc::SYS_ptrace,
+    libc::SYS_process_vm_readv,
+    libc::SYS_sched_setattr,
+];
+
+fn starts_under_a_filter_that_kills() {
+    forbid(&UNUSUAL_CALLS, 0);
+    let this = std::env::current_exe().unwrap();
+    panic!("{}", std::process::Command::new(this).arg("works_afterwards").exec());
+}
+
+fn works_afterwards() {
+    std::thread::spawn(common::work_afterwards).join().unwrap();
+}
+
+fn puts_such_a_filter_on_all_its_threads() {
+    work(50 * MS);
+    forbid(&UNUSUAL_CALLS, libc::SECCOMP_FILTER_FLAG_TSYNC);
+    works_afterwards();
+}
+
+/// The second argument is the KiB that are left.
+fn exits_with_no_address_space_left() {
+    work(50 * MS);
+    let left: u64 = std::env::args().nth(2).unwrap().parse().unwrap();
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+    set_limit(libc::RLIMIT_AS, pages * 4096 + left * 1024);
+    std::process::exit(3);
+}
+
+fn exits_with_a_limit_on_file_sizes() {
+    work(50 * MS);
+    set_limit(libc::RLIMIT_FSIZE, 300);
+    std::process::exit(3);
+}
+
+fn exits_with_no_descriptor_left() {
+    work(50 * MS);
+    set_limit(libc::RLIMIT_NOFILE, 3);
+    work(50 * MS);
+    std::process::exit(3);
+}
+
+fn allows_itself_no_pending_signals() {
+    set_limit(libc::RLIMIT_SIGPENDING, 0);
+    works_afterwards();
+}
+
+fn gives_up_its_privileges() {
+    const NOBODY: libc::uid_t = 65534;
+    // SAFETY: The calls take no pointer. The first fails without privileges, and the second then
+    // has the same effect on `/proc`.
+    unsafe {
+        libc::setuid(NOBODY);
+        ok(libc::prctl(libc::PR_SET_DUMPABLE, 0usize));
+    }
+    std::thread::sleep(100 * MS);
+    works_afterwards();
+}
+
+fn clears_its_environment_and_changes_its_folder() {
+    // SAFETY: No other thread of the program reads the environment.
+    ok(unsafe { libc::clearenv() });
+    std::fs::create_dir("gone").unwrap();
+    std::env::set_current_dir("gone").unwrap();
+    std::fs::remove_dir("../gone").unwrap();
+    common::work_afterwards();
+    println!("{}", black_box(std::env::vars_os()).count());
+}

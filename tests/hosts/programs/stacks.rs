@@ -1,0 +1,100 @@
+//! Programs that run on small, foreign or exhausted stacks.
+
+use std::ffi::{c_int, c_void};
+use std::hint::black_box;
+use std::ptr;
+
+use stackspy::Budget;
+
+use crate::common::{self, MS, handle, ok, raise, work};
+
+programs! {
+    first_allocates_on_small_threads,
+    passes_a_budget_on_a_small_thread,
+    exits_on_a_small_thread,
+    exits_in_a_handler_on_the_alternate_stack,
+    works_in_a_handler_on_the_alternate_stack,
+    overflows_its_stack,
+    works_and_waits_on_stacks_that_it_unmaps,
+}
+
+fn on_thread_of(kibibytes: usize, work: fn()) {
+    std::thread::Builder::new().stack_size(kibibytes << 10).spawn(work).unwrap().join().unwrap();
+}
+
+fn first_allocates_on_small_threads() {
+    extern "C" fn foreign(_: *mut c_void) -> *mut c_void {
+        work(20 * MS);
+        ptr::null_mut()
+    }
+    common::on_foreign_thread(24 << 10, foreign);
+    (16..48).step_by(4).for_each(|size| on_thread_of(size, || work(5 * MS)));
+}
+
+fn passes_a_budget_on_a_small_thread() {
+    on_thread_of(32, || drop(Budget::new().max_allocations(1).check(|| black_box(Box::new(1)))));
+}
+
+fn exits_on_a_small_thread() {
+    on_thread_of(24, || {
+        work(20 * MS);
+        std::process::exit(5);
+    });
+}
+
+fn exits_in_a_handler_on_the_alternate_stack() {
+    extern "C" fn exit(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: The signal is raised at a point where no lock is held.
+        unsafe { libc::exit(6) }
+    }
+    handle(libc::SIGUSR1, libc::SA_ONSTACK, exit);
+    // A thread's alternate stack is the small one that the standard library makes.
+    on_thread_of(1024, || {
+        work(100 * MS);
+        raise(libc::SIGUSR1);
+    });
+}
+
+fn works_in_a_handler_on_the_alternate_stack() {
+    extern "C" fn compute(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        let buffer = [0u8; 2000];
+        common::compute(50 * MS);
+        black_box(&buffer);
+    }
+    handle(libc::SIGUSR1, libc::SA_ONSTACK, compute);
+    on_thread_of(1024, || {
+        work(100 * MS);
+        raise(libc::SIGUSR1);
+    });
+}
+
+fn overflows_its_stack() {
+    fn descend(depth: u64) -> u64 {
+        let block = black_box(Box::new(depth));
+        if depth == u64::MAX { 0 } else { descend(depth + 1) + *block }
+    }
+    on_thread_of(256, || println!("{}", descend(0)));
+}
+
+fn works_and_waits_on_stacks_that_it_unmaps() {
+    const BYTES: usize = 64 << 10;
+    extern "C" fn coroutine() {
+        work(MS / 5);
+        std::thread::sleep(MS / 5);
+    }
+    for _ in 0..500 {
+        // SAFETY: The stack is mapped while the coroutine runs, which returns to `caller`.
+        unsafe {
+            let (access, kind) =
+                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+            let stack = libc::mmap(ptr::null_mut(), BYTES, access, kind, -1, 0);
+            let [mut caller, mut callee]: [libc::ucontext_t; 2] = std::mem::zeroed();
+            ok(libc::getcontext(&mut callee));
+            (callee.uc_stack.ss_sp, callee.uc_stack.ss_size) = (stack, BYTES);
+            callee.uc_link = &raw mut caller;
+            libc::makecontext(&mut callee, coroutine, 0);
+            ok(libc::swapcontext(&raw mut caller, &callee));
+            libc::munmap(stack, BYTES);
+        }
+    }
+}
