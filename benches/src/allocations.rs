@@ -7,7 +7,7 @@ use crate::pairs::{Median, Timer};
 use crate::program::{Build, Program};
 
 /// Prints the names of the columns that [`row`] fills.
-pub fn heading(title: &str) {
+fn heading(title: &str) {
     print!("\n{title:<34}");
     let [tuned, held_out] =
         [&Workload::TUNED[..], Workload::HELD_OUT].map(|w| w.iter().map(|w| w.name()));
@@ -16,7 +16,7 @@ pub fn heading(title: &str) {
 }
 
 /// Prints a ratio for each workload, and the geometric mean of those that were tuned on.
-pub fn row(name: &str, ratio: impl Fn(&str) -> Median) {
+fn row(name: &str, ratio: impl Fn(&str) -> Median) {
     let tuned = Workload::TUNED.map(|workload| ratio(workload.name()));
     let held_out = Workload::HELD_OUT.iter().map(|workload| ratio(workload.name()));
     let cells = tuned.into_iter().chain([Median::geometric_mean(&tuned)]).chain(held_out);

@@ -1,7 +1,8 @@
 //! How true the sampler is, and what it costs.
 
-use crate::allocations::{heading, row};
-use crate::pairs::Timer;
+use stackspy_workloads::Workload;
+
+use crate::pairs::{Median, Timer};
 use crate::program::{Build, Program};
 
 pub fn run(timer: Timer) {
@@ -12,10 +13,13 @@ pub fn run(timer: Timer) {
         ("10kHz", "the same"),
         ("timers", "the same"),
         ("handler", "µs for 32 frames"),
+        ("short", "% of the time of 2.5 ms threads placed, one and two at a time"),
+        ("idle", "% of a processor: cpu, and cpu with wall; with 1,000 threads: cpu, and wall"),
+        ("wall", "% of wall time placed, % of a processor for the looks"),
         ("rooted", "% of stacks that reach the root, for each workload"),
         ("memory", "KiB after one second at 10 kHz, and after five"),
     ] {
-        println!("{fact}: {:.1?}  ({meaning})", facts.with(&[fact]).results());
+        println!("{fact}: {:.2?}  ({meaning})", facts.with(&[fact]).results());
     }
     for peer in ["pprof_cpu", "rpprof_cpu"] {
         println!(
@@ -23,10 +27,22 @@ pub fn run(timer: Timer) {
             Program::build("peers", peer, Build::Release).results()[0]
         );
     }
-    let sampled = Program::build("workers", "sampled", Build::Release);
-    heading("slowdown at 1 kHz");
-    // The workers stay on one CPU, so the collector's time counts.
-    for (name, mode) in [("empty handler", "empty"), ("stackspy", "cpu")] {
-        row(name, |work| timer.ratio(&sampled.with(&[work, "off"]), &sampled.with(&[work, mode])));
+    slowdown(timer);
+}
+
+fn slowdown(timer: Timer) {
+    // On one CPU, so that the time of the sampler's threads counts.
+    let sampled = Program::build("workers", "sampled", Build::Release).pinned();
+    let seconds = (timer.seconds * 15.0).to_string();
+    let times = Workload::TUNED.map(|work| sampled.with(&[work.name(), &seconds]).results());
+    println!("\nslowdown at 1 kHz, for each tuned workload and their mean");
+    for (name, over, under) in
+        [("empty handler", 1, 0), ("stackspy", 2, 0), ("stackspy over the empty handler", 2, 1)]
+    {
+        let ratios =
+            |times: &Vec<f64>| times.chunks(3).map(|turn| turn[over] / turn[under]).collect();
+        let medians = times.each_ref().map(ratios).map(Median::of);
+        let each = medians.map(|median| median.to_string()).join(" ");
+        println!("{name}: {each}, {}", Median::geometric_mean(&medians));
     }
 }

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use stackspy::{CpuSampler, Metric, Profile};
+use libc::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_THREAD_CPUTIME_ID};
+use stackspy::{Clock, CpuSampler, Metric, Profile};
 use stackspy_workloads::Workload;
 use stackspy_workloads::serve::{RESULT, cpu_seconds, repeat_for, spin};
 
@@ -56,31 +58,124 @@ fn beneath(frames: u32) {
     black_box(());
 }
 
-/// The mean microseconds in the handler, timed from a handler around it.
-fn handler_time() -> f64 {
-    type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-    static INNER: AtomicUsize = AtomicUsize::new(0);
-    static SUMS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
-    extern "C" fn timed(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-        let began = Instant::now();
-        // SAFETY: This is the handler that was installed before.
-        (unsafe { std::mem::transmute::<usize, Handler>(INNER.load(Relaxed)) })(
-            signal, info, context,
-        );
-        SUMS[0].fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
-        SUMS[1].fetch_add(1, Relaxed);
+type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+static TIMES_HANDLER: AtomicBool = AtomicBool::new(false);
+static SAMPLERS_HANDLER: AtomicUsize = AtomicUsize::new(0);
+static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
+static SAMPLES: AtomicU64 = AtomicU64::new(0);
+
+extern "C" fn timed(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: This is the handler that the sampler installed, and the kernel's `info` is valid.
+    let (handler, is_scheduler_tick) = unsafe {
+        let handler = std::mem::transmute::<usize, Handler>(SAMPLERS_HANDLER.load(Relaxed));
+        (handler, (*info).si_code == libc::SI_TIMER)
+    };
+    let began = Instant::now();
+    handler(signal, info, context);
+    // Most of those walk nothing, and would flatter the mean.
+    if !is_scheduler_tick {
+        NANOSECONDS.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        SAMPLES.fetch_add(1, Relaxed);
     }
-    let _sampler = CpuSampler::builder().stack_limit(32).start().unwrap();
-    // SAFETY: Swaps in a handler of the same type, with the same flags.
+}
+
+/// Takes the place of libc's, to put [`timed`] around the sampler's handler without its knowing.
+///
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    unsafe extern "C" {
+        fn __sigaction(_: c_int, _: *const libc::sigaction, _: *mut libc::sigaction) -> c_int;
+    }
+    // SAFETY: The caller vouches for the pointers.
     unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGTRAP, std::ptr::null(), &mut action);
-        INNER.store(action.sa_sigaction, Relaxed);
-        action.sa_sigaction = timed as Handler as usize;
-        libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut());
+        if signal != libc::SIGURG || !TIMES_HANDLER.load(Relaxed) {
+            return __sigaction(signal, new, old);
+        }
+        let wrapped = new.as_ref().map(|&action| {
+            SAMPLERS_HANDLER.store(action.sa_sigaction, Relaxed);
+            libc::sigaction { sa_sigaction: timed as Handler as usize, ..action }
+        });
+        let result = __sigaction(signal, wrapped.as_ref().map_or(new, |action| action), old);
+        if let Some(old) = old.as_mut().filter(|old| old.sa_sigaction == timed as Handler as usize)
+        {
+            old.sa_sigaction = SAMPLERS_HANDLER.load(Relaxed);
+        }
+        result
     }
+}
+
+/// The mean microseconds in the handler.
+fn handler_time() -> f64 {
+    TIMES_HANDLER.store(true, Relaxed);
+    let _sampler = CpuSampler::builder().stack_limit(32).start().unwrap();
     beneath(32);
-    SUMS[0].load(Relaxed) as f64 / SUMS[1].load(Relaxed) as f64 / 1e3
+    NANOSECONDS.load(Relaxed) as f64 / SAMPLES.load(Relaxed) as f64 / 1e3
+}
+
+#[inline(never)]
+fn short_life() {
+    while seconds_on(CLOCK_THREAD_CPUTIME_ID) < 0.0025 {
+        spin(50_000);
+    }
+    black_box(());
+}
+
+/// The percentage of the time of 2.5 ms threads that is placed, with this many alive at once.
+fn short_threads(at_once: usize) -> f64 {
+    let sampler = CpuSampler::builder().start().unwrap();
+    for _ in 0..800 / at_once {
+        std::thread::scope(|threads| (0..at_once).for_each(|_| drop(threads.spawn(short_life))));
+    }
+    let profile = sampler.close();
+    percent(&profile, "::short_life") * profile.total(Metric::Nanoseconds) as f64 / 2e9
+}
+
+/// The percentage of a processor that samplers take in three seconds beside idle threads, their
+/// start included.
+fn idle_cost(threads: usize, clocks: &[Clock]) -> f64 {
+    let (sender, receiver) = mpsc::channel::<()>();
+    let receiver = Mutex::new(receiver);
+    std::thread::scope(|scope| {
+        (0..threads).for_each(|_| drop(scope.spawn(|| receiver.lock().unwrap().recv())));
+        std::thread::sleep(Duration::from_millis(200));
+        let began = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+        let start = |&clock| CpuSampler::builder().clock(clock).start().unwrap();
+        let samplers: Vec<_> = clocks.iter().map(start).collect();
+        std::thread::sleep(Duration::from_secs(3));
+        let seconds = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - began;
+        drop((samplers, sender));
+        100.0 * seconds / 3.0
+    })
+}
+
+fn seconds_on(clock: libc::clockid_t) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+/// On the wall clock: the placed time, as a percentage of the truth, and the percentage of a
+/// processor that the looks take. The thread works and sleeps in turn, for 5 ms each.
+fn wall() -> Vec<f64> {
+    let other_threads =
+        || seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    let sampler = CpuSampler::builder().clock(Clock::Wall).start().unwrap();
+    let (began, others) = (Instant::now(), other_threads());
+    for _ in 0..300 {
+        repeat_for(0.005, || spin(2000));
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let (seconds, cost) = (began.elapsed().as_secs_f64(), other_threads() - others);
+    let profile = sampler.close();
+    let total = profile.total(Metric::Nanoseconds) as f64 / 1e9;
+    vec![total / seconds * (100.0 - percent(&profile, "not sampled]")), 100.0 * cost / seconds]
 }
 
 /// The percentage of sampled time whose stacks reach the thread's first frame.
@@ -116,6 +211,14 @@ fn main() {
         "10kHz" => split(Duration::from_micros(100), true),
         "timers" => split(Duration::from_millis(1), false),
         "handler" => vec![handler_time()],
+        "short" => [1, 2].map(short_threads).to_vec(),
+        "idle" => vec![
+            idle_cost(0, &[Clock::Cpu]),
+            idle_cost(0, &[Clock::Cpu, Clock::Wall]),
+            idle_cost(1000, &[Clock::Cpu]),
+            idle_cost(1000, &[Clock::Wall]),
+        ],
+        "wall" => wall(),
         "rooted" => Workload::TUNED.map(rooted).to_vec(),
         "memory" => memory(),
         fact => panic!("no fact {fact}"),
