@@ -94,7 +94,7 @@ impl Collector {
     }
 
     /// The CPU time of all that is sampled.
-    fn cpu_time(&self) -> u64 {
+    pub(super) fn cpu_time(&self) -> u64 {
         let of_thread = |thread| threads::cpu_time(thread).unwrap_or(0);
         if self.plan.is_for_one_thread() {
             return of_thread(self.starter);

@@ -56,7 +56,7 @@ struct Buffer {
     caches: UnsafeCell<Caches>,
     stack: Box<[UnsafeCell<MaybeUninit<u128>>]>,
     ring: Box<[AtomicU64]>,
-    /// Words written and words read, ever.
+    /// Words written and words read, since the ring was last rewound.
     written: AtomicUsize,
     read: AtomicUsize,
 }
@@ -140,6 +140,20 @@ impl Inbox {
                 }
             }
             buffer.read.store(at, Release);
+            buffer.rewind_if_empty();
+        }
+    }
+}
+
+impl Buffer {
+    /// Handlers then keep to the ring's first pages, which are mapped and in the cache.
+    fn rewind_if_empty(&self) {
+        if self.read.load(Relaxed) != 0 && !self.is_taken.swap(true, Acquire) {
+            if self.written.load(Relaxed) == self.read.load(Relaxed) {
+                self.written.store(0, Relaxed);
+                self.read.store(0, Relaxed);
+            }
+            self.is_taken.store(false, Release);
         }
     }
 }

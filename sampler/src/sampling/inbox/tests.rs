@@ -62,7 +62,7 @@ fn each_record_that_found_room_is_read_once_and_whole() {
 }
 
 #[test]
-fn a_full_ring_refuses_records_and_wraps_once_it_is_read() {
+fn a_full_ring_refuses_records_and_wraps_when_it_is_read_while_in_use() {
     let (inbox, mut number) = (Inbox::new(1, STACK_LIMIT, 1000), 0);
     for _ in 0..5 {
         let (first, mut received) = (number, Vec::new());
@@ -70,7 +70,9 @@ fn a_full_ring_refuses_records_and_wraps_once_it_is_read() {
             number += 1;
             assert!(number - first < RING_WORDS as u64, "it never fills");
         }
+        inbox.buffers[0].is_taken.store(true, Relaxed);
         read(&inbox, &mut received);
+        inbox.buffers[0].is_taken.store(false, Relaxed);
         assert!(number > first && received.into_iter().eq((first..number).map(|at| (1, at))));
     }
 }

@@ -11,16 +11,13 @@ use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 
 use super::blocked::BlockedReader;
 use super::observer::Occasion;
-use super::stretch::Stretch;
+use super::stretch::{IDLE_INTERVAL, Stretch};
 use super::threads::{self, ThreadId};
 use super::{all_stacks, procfs, signals};
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::requests::{Queue, Request, Requests};
 use crate::sampling::routes::Source;
-
-/// Nanoseconds between checks that the host has a thread left, and between tries to start.
-const IDLE_INTERVAL: u64 = 100_000_000;
 
 enum State {
     Paused,
@@ -59,7 +56,8 @@ impl Driver {
         let mut next_check = 0;
         loop {
             let (next_work, now) = (self.work(), threads::wall_time());
-            if next_check <= now {
+            // Early, so that it needs no wake-up of its own.
+            if next_check <= now + IDLE_INTERVAL / 2 {
                 next_check = now + IDLE_INTERVAL;
                 if thread.has_outlived_starter() && !host_has_threads() {
                     return self.pause(threads::current());

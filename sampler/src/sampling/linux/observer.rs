@@ -15,9 +15,9 @@ use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
 
 /// The time between looks is at most one part in this many of the wait so far.
-const PARTS_OF_WAIT: u64 = 32;
+const PARTS_OF_WAIT: u64 = 16;
 /// And at most this many nanoseconds, unless the period is longer.
-const LONGEST_INTERVAL: u64 = 100_000_000;
+const LONGEST_INTERVAL: u64 = 125_000_000;
 const NEVER: u64 = u64::MAX;
 
 #[derive(Default)]

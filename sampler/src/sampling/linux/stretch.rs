@@ -18,6 +18,11 @@ use crate::sampling::requests::{Request, Requests};
 use crate::sampling::system;
 use crate::sampling::throttle::Throttle;
 
+/// Nanoseconds between rounds, at most, while the host does not run.
+pub(super) const IDLE_INTERVAL: u64 = 125_000_000;
+/// Less CPU time than this is an error of reading, and too little to start a thread.
+const LEAST_ACTIVITY: u64 = 10_000;
+
 /// Dropping it stops the signals, and ends the collector's stretch.
 pub(super) struct Stretch {
     /// Declared first, so that its thread has ended before the clocks go.
@@ -30,8 +35,12 @@ pub(super) struct Stretch {
     only_thread: Option<ThreadId>,
     /// What [`signals::install`] returned last.
     installations: usize,
-    round_interval: u64,
-    next_round: u64,
+    /// Between rounds: while the host runs, and now.
+    busy_interval: u64,
+    interval: u64,
+    last_round: u64,
+    /// The CPU time of all that is sampled, when the threads were last tended.
+    tended_at: u64,
     /// For the part of a round that grows with the number of threads.
     throttle: Throttle,
 }
@@ -75,6 +84,7 @@ impl Stretch {
         // Without it, new threads are found in the next round.
         let births = if hears_births { Births::start(on_birth).ok() } else { None };
         lock(collector).begin_stretch();
+        let busy_interval = (period * 50).clamp(5_000_000, 25_000_000);
         let mut stretch = Self {
             births,
             clocks,
@@ -82,15 +92,16 @@ impl Stretch {
             collector: OpenStretch(collector.clone()),
             only_thread,
             installations,
-            round_interval: (period * 50).clamp(5_000_000, 25_000_000),
-            next_round: 0,
+            busy_interval,
+            interval: busy_interval,
+            last_round: threads::wall_time(),
+            tended_at: 0,
             throttle: Throttle::new(1, 1_000_000),
         };
         let results = stretch.follow(&threads, Age::OlderThanClocks);
         if results.iter().all(Result::is_err) {
             results.into_iter().collect::<io::Result<()>>().map_err(system("set a timer"))?;
         }
-        stretch.next_round = threads::wall_time() + stretch.round_interval;
         Ok(stretch)
     }
 
@@ -113,14 +124,16 @@ impl Stretch {
     pub(super) fn work(&mut self, reader: &mut BlockedReader) -> Option<u64> {
         let next_look = |stretch: &Self| stretch.observer.as_ref().map(Observer::next_look);
         let now = threads::wall_time();
-        if self.next_round <= now {
-            self.next_round = now + self.round_interval;
+        // Early rather than with a wake-up of its own, which costs more than the round.
+        if self.last_round + self.interval / 2 <= now {
+            self.last_round = now;
             self.round(now)?;
         }
         if next_look(self).is_some_and(|due| due <= now) {
             self.look(reader, Occasion::Regular);
         }
-        Some(next_look(self).map_or(self.next_round, |due| due.min(self.next_round)))
+        let next_round = self.last_round + self.interval;
+        Some(next_look(self).map_or(next_round, |due| due.min(next_round)))
     }
 
     fn round(&mut self, now: u64) -> Option<()> {
@@ -132,10 +145,20 @@ impl Stretch {
             self.installations = installations;
             lock(&self.clocks).restart(self.births.as_ref());
         }
-        lock(&self.collector.0).drain();
+        let sampled_time = {
+            let mut collector = lock(&self.collector.0);
+            collector.drain();
+            collector.cpu_time()
+        };
+        if sampled_time.abs_diff(self.tended_at) < LEAST_ACTIVITY {
+            self.interval = (self.interval * 2).min(IDLE_INTERVAL);
+            return Some(());
+        }
+        self.interval = self.busy_interval;
         if self.throttle.free_at() > now {
             return Some(());
         }
+        self.tended_at = sampled_time;
         let cpu_time = threads::own_cpu_time();
         // A single thread has its clock from the start. Once it has ended, another may get its id.
         let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { procfs::list() };

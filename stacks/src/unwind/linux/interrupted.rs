@@ -11,14 +11,19 @@ use crate::{Mark, RawFrame};
 
 /// What one handler at a time needs for a walk. It never allocates once it is made.
 pub struct InterruptedWalker {
+    /// Code that cannot be unloaded, by address. A hit needs no module and no hash.
+    recent: Box<[(usize, Code); RECENT]>,
     rules: Rules,
 }
+
+const RECENT: usize = 1024;
 
 impl Default for InterruptedWalker {
     fn default() -> Self {
         modules::prepare();
         own_stack::prepare();
-        Self { rules: Rules::fixed(7000) }
+        let recent = vec![(0, Code::unknown(0)); RECENT].try_into().expect("it has that length");
+        Self { recent, rules: Rules::fixed(7000) }
     }
 }
 
@@ -35,7 +40,7 @@ impl InterruptedWalker {
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
             unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
-        let mut walker = Walking { stack, rules: &mut self.rules, guest, emit };
+        let mut walker = Walking { stack, caches: self, guest, emit };
         if walk::walk(registers, link, &mut walker) == End::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
@@ -59,7 +64,7 @@ pub fn ask_for_guest_stack() -> u32 {
 struct Walking<'a, Emit> {
     /// `None` off the thread's own stack.
     stack: Option<KnownStack>,
-    rules: &'a mut Rules,
+    caches: &'a mut InterruptedWalker,
     guest: Merger<'a>,
     emit: Emit,
 }
@@ -72,7 +77,15 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for Walking<'_, Emit> {
 
     #[inline(always)]
     fn code_at(&mut self, address: usize) -> Code {
-        self.rules.code_at(address)
+        let recent = &mut self.caches.recent[(address ^ address >> 10) % RECENT];
+        if recent.0 == address {
+            return recent.1;
+        }
+        let code = self.caches.rules.code_at(address);
+        if code.is_permanent {
+            *recent = (address, code);
+        }
+        code
     }
 
     #[inline(always)]
