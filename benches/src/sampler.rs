@@ -12,7 +12,6 @@ pub fn run(timer: Timer) {
         ("1kHz", "% of the samples asked for, % of CPU time placed, a 60/30/10 split"),
         ("10kHz", "the same"),
         ("timers", "the same"),
-        ("handler", "µs for 32 frames"),
         ("short", "% of the time of 2.5 ms threads placed, one and two at a time"),
         ("idle", "% of a processor: cpu, and cpu with wall; with 1,000 threads: cpu, and wall"),
         ("wall", "% of wall time placed, % of a processor for the looks"),
@@ -21,6 +20,7 @@ pub fn run(timer: Timer) {
     ] {
         println!("{fact}: {:.2?}  ({meaning})", facts.with(&[fact]).results());
     }
+    println!("handler: {:.1} µs for 32 frames", facts.with(&["handler"]).typical_result());
     for peer in ["pprof_cpu", "rpprof_cpu"] {
         println!(
             "{peer}: {} samples a second of 1,000",

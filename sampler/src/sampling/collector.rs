@@ -93,6 +93,12 @@ impl Collector {
         })
     }
 
+    /// The nanoseconds in which half of the inbox may fill.
+    pub(super) fn drain_interval(&self) -> u64 {
+        let running = if self.plan.is_for_one_thread() { 1 } else { threads::processors() };
+        (self.route.inbox.capacity() / running / 2) as u64 * self.period
+    }
+
     /// The CPU time of all that is sampled.
     pub(super) fn cpu_time(&self) -> u64 {
         let of_thread = |thread| threads::cpu_time(thread).unwrap_or(0);

@@ -24,7 +24,7 @@ pub(super) enum Request {
     /// Bring the waits of all threads up to date.
     Look(Reply<()>),
     TakeSample(Reply<Box<Answers>>),
-    /// The wall clock is to watch a new thread.
+    /// A new thread has got a clock.
     Born(ThreadId),
     End(Reply<()>),
 }

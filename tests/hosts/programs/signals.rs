@@ -172,7 +172,7 @@ fn installs_ever_new_handlers() {
             action.sa_mask = set_of(Some(libc::SIGRTMIN() + variant));
             ok(libc::sigaction(libc::SIGWINCH, &action, ptr::null_mut()));
         }
-        std::thread::sleep(80 * MS);
+        std::thread::sleep(250 * MS);
     }
     let_samplers_notice();
     raise_while_working(libc::SIGWINCH);

@@ -9,8 +9,8 @@ use stackspy::CpuSampler;
 use stackspy_workloads::Workload;
 use stackspy_workloads::serve::RESULT;
 
-/// Long enough for several of the sampler's rounds.
-const TURN: Duration = Duration::from_millis(100);
+/// Long enough for one of the sampler's rounds.
+const TURN: Duration = Duration::from_millis(150);
 
 /// What any signal-driven sampler must pay at 1 kHz.
 struct EmptyHandler(c_int);

@@ -48,15 +48,22 @@ fn split(period: Duration, perf_events: bool) -> Vec<f64> {
         .collect()
 }
 
+/// Each level is a function of its own, so that each frame needs another rule.
 #[inline(never)]
-fn beneath(frames: u32) {
-    if frames == 0 {
-        repeat_for(2.0, || spin(100_000))
-    } else {
-        beneath(frames - 1)
+fn level<const NUMBER: usize>() {
+    match black_box(&LEVELS).get(NUMBER + 1) {
+        Some(next) => next(),
+        None => repeat_for(2.0, || spin(100_000)),
     }
-    black_box(());
+    black_box(NUMBER);
 }
+
+macro_rules! levels {
+    ($($number:literal)*) => { [$(level::<$number>),*] };
+}
+
+static LEVELS: [fn(); 32] =
+    levels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
 
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 static TIMES_HANDLER: AtomicBool = AtomicBool::new(false);
@@ -114,7 +121,7 @@ unsafe extern "C" fn sigaction(
 fn handler_time() -> f64 {
     TIMES_HANDLER.store(true, Relaxed);
     let _sampler = CpuSampler::builder().stack_limit(32).start().unwrap();
-    beneath(32);
+    level::<0>();
     NANOSECONDS.load(Relaxed) as f64 / SAMPLES.load(Relaxed) as f64 / 1e3
 }
 

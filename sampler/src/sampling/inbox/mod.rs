@@ -99,6 +99,12 @@ impl Inbox {
         }
     }
 
+    /// How many records of the largest size it holds.
+    pub(super) fn capacity(&self) -> usize {
+        let record_words = HEADER_WORDS + self.stack_limit + 1;
+        self.buffers.iter().map(|buffer| buffer.ring.len() / record_words).sum()
+    }
+
     /// Takes a free buffer with room for a record of the largest size.
     #[inline]
     pub(super) fn begin_record(&self, thread: ThreadId) -> Option<RecordWriter<'_>> {

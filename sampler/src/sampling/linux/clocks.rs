@@ -63,6 +63,8 @@ pub(super) struct Clocks {
     tick_token: Token,
     timer_token: Token,
     threads: HashMap<ThreadId, Sampled>,
+    /// Whether some thread is yet to have its first round.
+    pub(super) has_untended: bool,
 }
 
 impl Clocks {
@@ -88,7 +90,8 @@ impl Clocks {
         if perf.is_some() {
             lock(&collector).ticker = Ticker::PerfEvents;
         }
-        Self { collector, perf, period, tick_token, timer_token, threads: HashMap::new() }
+        let threads = HashMap::new();
+        Self { collector, perf, period, tick_token, timer_token, threads, has_untended: false }
     }
 
     pub(super) fn has_perf_events(&self) -> bool {
@@ -119,6 +122,7 @@ impl Clocks {
         let (kernel_time, credit) = (threads::kernel_ticks(thread), cpu_time.min(most_credit));
         lock(&self.collector).accounts.open(thread, Opening { cpu_time, kernel_time, credit });
         self.threads.insert(thread, Sampled { clock, cpu_time: None });
+        self.has_untended = true;
         result
     }
 
@@ -150,6 +154,7 @@ impl Clocks {
 
     /// The work of one round. It takes in the samples so far.
     pub(super) fn tend(&mut self, births: Option<&Births>) {
+        self.has_untended = false;
         let readings: Vec<_> = self.threads.keys().map(|&id| (id, threads::cpu_time(id))).collect();
         // After the readings, so that a thread which has ended has no record left.
         lock(&self.collector).drain();

@@ -11,7 +11,7 @@ use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 
 use super::blocked::BlockedReader;
 use super::observer::Occasion;
-use super::stretch::{IDLE_INTERVAL, Stretch};
+use super::stretch::{LONGEST_INTERVAL, Stretch};
 use super::threads::{self, ThreadId};
 use super::{all_stacks, procfs, signals};
 use crate::SamplerError;
@@ -57,14 +57,14 @@ impl Driver {
         loop {
             let (next_work, now) = (self.work(), threads::wall_time());
             // Early, so that it needs no wake-up of its own.
-            if next_check <= now + IDLE_INTERVAL / 2 {
-                next_check = now + IDLE_INTERVAL;
+            if next_check <= now + LONGEST_INTERVAL / 2 {
+                next_check = now + LONGEST_INTERVAL;
                 if thread.has_outlived_starter() && !host_has_threads() {
                     return self.pause(threads::current());
                 }
             }
             let limit =
-                next_work.unwrap_or(next_check).min(now + IDLE_INTERVAL).saturating_sub(now);
+                next_work.unwrap_or(next_check).min(now + LONGEST_INTERVAL).saturating_sub(now);
             match queue.next_within(Duration::from_nanos(limit)) {
                 Some(Request::Begin(reply)) => {
                     let result = self.begin(reply.caller);
@@ -93,7 +93,7 @@ impl Driver {
                 }
                 Some(Request::Born(thread)) => {
                     if let State::Collecting(stretch) = &mut self.state {
-                        stretch.watch(thread);
+                        stretch.note_birth(thread);
                     }
                 }
                 Some(Request::End(reply)) => {
@@ -135,7 +135,7 @@ impl Driver {
 
     /// If it fails, it is tried again later.
     fn start(&mut self, caller: ThreadId) -> Result<(), SamplerError> {
-        self.state = State::Due(threads::wall_time() + IDLE_INTERVAL);
+        self.state = State::Due(threads::wall_time() + LONGEST_INTERVAL);
         let stretch = Stretch::begin(&self.collector, &self.requests, self.has_own_descriptors)?;
         self.state = State::Collecting(Box::new(stretch));
         self.look(caller);

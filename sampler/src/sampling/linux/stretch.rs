@@ -18,8 +18,11 @@ use crate::sampling::requests::{Request, Requests};
 use crate::sampling::system;
 use crate::sampling::throttle::Throttle;
 
-/// Nanoseconds between rounds, at most, while the host does not run.
-pub(super) const IDLE_INTERVAL: u64 = 125_000_000;
+/// Nanoseconds between rounds, at most. A round costs as much as several samples.
+pub(super) const LONGEST_INTERVAL: u64 = 125_000_000;
+/// The same while a thread may be waiting to be found, or for its first round.
+const INTERVAL_FOR_NEW_THREADS: u64 = 25_000_000;
+const SHORTEST_INTERVAL: u64 = 5_000_000;
 /// Less CPU time than this is an error of reading, and too little to start a thread.
 const LEAST_ACTIVITY: u64 = 10_000;
 
@@ -35,7 +38,7 @@ pub(super) struct Stretch {
     only_thread: Option<ThreadId>,
     /// What [`signals::install`] returned last.
     installations: usize,
-    /// Between rounds: while the host runs, and now.
+    /// The most that may pass between rounds while the host runs.
     busy_interval: u64,
     interval: u64,
     last_round: u64,
@@ -75,8 +78,10 @@ impl Stretch {
         let on_birth = {
             let (clocks, requests) = (clocks.clone(), requests.clone());
             move |thread| {
-                let _ = lock(&clocks).attach(thread, Age::Newborn);
-                if is_wall {
+                let mut clocks = lock(&clocks);
+                let is_round_hurried = clocks.has_untended;
+                let _ = clocks.attach(thread, Age::Newborn);
+                if is_wall || !is_round_hurried {
                     requests.tell(Request::Born(thread));
                 }
             }
@@ -84,7 +89,9 @@ impl Stretch {
         // Without it, new threads are found in the next round.
         let births = if hears_births { Births::start(on_birth).ok() } else { None };
         lock(collector).begin_stretch();
-        let busy_interval = (period * 50).clamp(5_000_000, 25_000_000);
+        let must_list = births.is_none() && only_thread.is_none();
+        let longest = if must_list { INTERVAL_FOR_NEW_THREADS } else { LONGEST_INTERVAL };
+        let busy_interval = lock(collector).drain_interval().clamp(SHORTEST_INTERVAL, longest);
         let mut stretch = Self {
             births,
             clocks,
@@ -114,7 +121,12 @@ impl Stretch {
         results
     }
 
-    pub(super) fn watch(&mut self, thread: ThreadId) {
+    pub(super) fn note_birth(&mut self, thread: ThreadId) {
+        self.interval = self.interval.min(INTERVAL_FOR_NEW_THREADS);
+        self.watch(thread);
+    }
+
+    fn watch(&mut self, thread: ThreadId) {
         if let Some(observer) = &mut self.observer {
             observer.watch(thread);
         }
@@ -151,13 +163,14 @@ impl Stretch {
             collector.cpu_time()
         };
         if sampled_time.abs_diff(self.tended_at) < LEAST_ACTIVITY {
-            self.interval = (self.interval * 2).min(IDLE_INTERVAL);
+            self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
+            return Some(());
+        }
+        if self.throttle.free_at() > now {
+            self.interval = (self.throttle.free_at() - now).clamp(SHORTEST_INTERVAL, self.busy_interval);
             return Some(());
         }
         self.interval = self.busy_interval;
-        if self.throttle.free_at() > now {
-            return Some(());
-        }
         self.tended_at = sampled_time;
         let cpu_time = threads::own_cpu_time();
         // A single thread has its clock from the start. Once it has ended, another may get its id.
