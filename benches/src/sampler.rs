@@ -20,7 +20,9 @@ pub fn run(timer: Timer) {
     ] {
         println!("{fact}: {:.2?}  ({meaning})", facts.with(&[fact]).results());
     }
-    println!("handler: {:.1} µs for 32 frames", facts.with(&["handler"]).typical_result());
+    let runs: Vec<_> = (0..15).map(|_| facts.with(&["handler"]).results()).collect();
+    let [mean, median] = [0, 1].map(|at| Median::of(runs.iter().map(|run| run[at]).collect()));
+    println!("handler, µs for 32 frames: mean {mean}, median {median}");
     for peer in ["pprof_cpu", "rpprof_cpu"] {
         println!(
             "{peer}: {} samples a second of 1,000",

@@ -68,8 +68,8 @@ static LEVELS: [fn(); 32] =
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 static TIMES_HANDLER: AtomicBool = AtomicBool::new(false);
 static SAMPLERS_HANDLER: AtomicUsize = AtomicUsize::new(0);
-static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
-static SAMPLES: AtomicU64 = AtomicU64::new(0);
+static NANOSECONDS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
+static SAMPLES: AtomicUsize = AtomicUsize::new(0);
 
 extern "C" fn timed(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: This is the handler that the sampler installed, and the kernel's `info` is valid.
@@ -79,10 +79,10 @@ extern "C" fn timed(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_v
     };
     let began = Instant::now();
     handler(signal, info, context);
+    let nanoseconds = began.elapsed().as_nanos() as u64;
     // Most of those walk nothing, and would flatter the mean.
     if !is_scheduler_tick {
-        NANOSECONDS.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
-        SAMPLES.fetch_add(1, Relaxed);
+        NANOSECONDS[SAMPLES.fetch_add(1, Relaxed)].store(nanoseconds, Relaxed);
     }
 }
 
@@ -117,12 +117,15 @@ unsafe extern "C" fn sigaction(
     }
 }
 
-/// The mean microseconds in the handler.
-fn handler_time() -> f64 {
+/// The mean and the median microseconds in the handler.
+fn handler_time() -> Vec<f64> {
     TIMES_HANDLER.store(true, Relaxed);
     let _sampler = CpuSampler::builder().stack_limit(32).start().unwrap();
     level::<0>();
-    NANOSECONDS.load(Relaxed) as f64 / SAMPLES.load(Relaxed) as f64 / 1e3
+    let taken = &NANOSECONDS[..SAMPLES.load(Relaxed)];
+    let mut times: Vec<_> = taken.iter().map(|time| time.load(Relaxed) as f64 / 1e3).collect();
+    times.sort_by(f64::total_cmp);
+    vec![times.iter().sum::<f64>() / times.len() as f64, times[times.len() / 2]]
 }
 
 #[inline(never)]
@@ -217,7 +220,7 @@ fn main() {
         "1kHz" => split(Duration::from_millis(1), true),
         "10kHz" => split(Duration::from_micros(100), true),
         "timers" => split(Duration::from_millis(1), false),
-        "handler" => vec![handler_time()],
+        "handler" => handler_time(),
         "short" => [1, 2].map(short_threads).to_vec(),
         "idle" => vec![
             idle_cost(0, &[Clock::Cpu]),

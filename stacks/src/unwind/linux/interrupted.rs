@@ -11,18 +11,27 @@ use crate::{Mark, RawFrame};
 
 /// What one handler at a time needs for a walk. It never allocates once it is made.
 pub struct InterruptedWalker {
-    /// Code that cannot be unloaded, by address. A hit needs no module and no hash.
-    recent: Box<[(usize, Code); RECENT]>,
+    recent: Box<Recent>,
     rules: Rules,
 }
 
 const RECENT: usize = 1024;
 
+/// Code that cannot be unloaded, so that a hit needs no module. A handler starts with cold caches,
+/// so entries are filled in turn, and those of one stack lie side by side.
+struct Recent {
+    next: usize,
+    /// By a hash of the address.
+    places: [u16; 2 * RECENT],
+    entries: [(usize, Code); RECENT],
+}
+
 impl Default for InterruptedWalker {
     fn default() -> Self {
         modules::prepare();
         own_stack::prepare();
-        let recent = vec![(0, Code::unknown(0)); RECENT].try_into().expect("it has that length");
+        let (places, entries) = ([0; _], [(0, Code::unknown(0)); _]);
+        let recent = Box::new(Recent { next: 0, places, entries });
         Self { recent, rules: Rules::fixed(7000) }
     }
 }
@@ -77,13 +86,16 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for Walking<'_, Emit> {
 
     #[inline(always)]
     fn code_at(&mut self, address: usize) -> Code {
-        let recent = &mut self.caches.recent[(address ^ address >> 10) % RECENT];
-        if recent.0 == address {
-            return recent.1;
+        let Recent { next, places, entries } = &mut *self.caches.recent;
+        let place = &mut places[(address ^ address >> 11) % (2 * RECENT)];
+        let (known_address, known) = entries[*place as usize % RECENT];
+        if known_address == address {
+            return known;
         }
         let code = self.caches.rules.code_at(address);
         if code.is_permanent {
-            *recent = (address, code);
+            *next = (*next + 1) % RECENT;
+            (*place, entries[*next]) = (*next as u16, (address, code));
         }
         code
     }
