@@ -43,7 +43,7 @@ extern "C" fn finish() {
     if !RUN.peek(Option::is_some).unwrap_or(false) {
         return;
     }
-    at_exit(|| {
+    let report = || {
         let Some(samplers) = RUN.lock().take() else { return };
         // First, so that no sampler sees the reports being made.
         samplers.iter().for_each(|sampler| sampler.set_collecting(false));
@@ -55,7 +55,9 @@ extern "C" fn finish() {
         if environment().has(Mode::Compile) {
             deliver_compilation_log();
         }
-    });
+    };
+    // SAFETY: The samplers' threads own what they are sent.
+    unsafe { at_exit(report) };
 }
 
 fn start_tracer() {

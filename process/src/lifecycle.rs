@@ -2,14 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::inline::Cell;
+use crate::inline::{Cell, InlineAtomic};
 use crate::spare_stack::{self, Unfinished};
 use crate::{Generation, ProcessLock, gate, os, own_work};
 
-static HAS_EXIT_BEGUN: AtomicBool = AtomicBool::new(false);
+/// 0 or 1, in a type that the hook can load cheaply.
+static HAS_EXIT_BEGUN: AtomicU16 = AtomicU16::new(0);
 /// The file that the work at exit is filling.
 static DRAFT: ProcessLock<Option<PathBuf>> = ProcessLock::new();
 
@@ -27,7 +28,7 @@ pub fn at_start(work: impl FnOnce()) {
 /// Whether [`at_exit`] has begun its work on any thread. For the allocator hook.
 #[inline(always)]
 pub fn has_exit_begun() -> bool {
-    HAS_EXIT_BEGUN.load(Relaxed)
+    HAS_EXIT_BEGUN.load_inline(Relaxed) != 0
 }
 
 /// Whether this thread is in that work. For the allocator hook.
@@ -37,7 +38,10 @@ pub fn works_at_exit() -> bool {
 
 /// Runs `work` on a stack of our own. If it panics, aborts or runs out of memory, it is given up
 /// with one message, and the program goes on to its end.
-pub fn at_exit(work: impl FnOnce()) {
+///
+/// # Safety
+/// Its frames may never be dropped, so `work` must lend nothing to other threads.
+pub unsafe fn at_exit(work: impl FnOnce()) {
     if works_at_exit() {
         return work();
     }
@@ -49,10 +53,11 @@ pub fn at_exit(work: impl FnOnce()) {
     }
     let _paused = gate::pause();
     WORKS_AT_EXIT.with(|works| works.set(true));
-    HAS_EXIT_BEGUN.store(true, Relaxed);
+    HAS_EXIT_BEGUN.store(1, Relaxed);
     let outcome = {
         let _caught = os::CaughtAborts::new();
-        spare_stack::run_abandonable(|| drop(catch_unwind(AssertUnwindSafe(work))))
+        // SAFETY: The caller vouches for the work.
+        unsafe { spare_stack::run_abandonable(|| drop(catch_unwind(AssertUnwindSafe(work)))) }
     };
     if outcome == Err(Unfinished::Abandoned) {
         DRAFT.peek(|draft| draft.iter().for_each(|path| drop(std::fs::remove_file(path))));

@@ -20,17 +20,26 @@ pub(crate) struct Spin<T> {
 // SAFETY: The flag lets one thread at a time reach the value.
 unsafe impl<T: Send> Sync for Spin<T> {}
 
+/// Also after a panic, which the hook survives.
+struct Unlocks<'a>(&'a AtomicBool);
+
+impl Drop for Unlocks<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
+
 impl<T> Spin<T> {
-    /// Runs `work`, which must not unwind, under the lock. Call it with the gate shut.
+    /// Runs `work` under the lock. Call it with the gate shut.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         if self.is_locked.swap(true, Acquire) {
             self.wait_for_turn();
         }
+        let _unlocks = Unlocks(&self.is_locked);
         // SAFETY: This thread holds the lock.
-        let result = work(unsafe { &mut *self.value.get() });
-        self.is_locked.store(false, Release);
-        result
+        work(unsafe { &mut *self.value.get() })
     }
 
     #[cold]
@@ -46,5 +55,20 @@ impl<T> Spin<T> {
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_leaves_the_lock_free() {
+        let lock = Spin::<()>::default();
+        let panics = || lock.with(|()| resume_unwind(Box::new(())));
+        assert!(catch_unwind::<_, ()>(AssertUnwindSafe(panics)).is_err());
+        assert!(!lock.is_locked.load(Relaxed));
     }
 }

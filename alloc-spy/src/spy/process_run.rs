@@ -44,11 +44,16 @@ extern "C" fn start() {
 }
 
 /// Like [`lifecycle::at_exit`], with the allocations of `work` taken from our own heap.
-pub fn at_exit(work: impl FnOnce()) {
-    lifecycle::at_exit(|| {
+///
+/// # Safety
+/// As for that.
+pub unsafe fn at_exit(work: impl FnOnce()) {
+    let work = || {
         registry::arm_for_exit();
         work();
-    });
+    };
+    // SAFETY: The caller vouches for the work.
+    unsafe { lifecycle::at_exit(work) };
 }
 
 /// Ends the scope and delivers its report, unless that has been done.
@@ -56,7 +61,7 @@ pub extern "C" fn finish_process_run() {
     if !RUN.peek(Option::is_some).unwrap_or(false) {
         return;
     }
-    at_exit(|| {
+    let report = || {
         let Some(Run(scope)) = RUN.lock().take() else { return };
         if let Some(report) = scope.map(|scope| scope.report()) {
             delivery::deliver(Recording::of(report.profile()));
@@ -68,5 +73,7 @@ pub extern "C" fn finish_process_run() {
                  the crate stackspy",
             );
         }
-    });
+    };
+    // SAFETY: The report uses no other thread.
+    unsafe { at_exit(report) };
 }

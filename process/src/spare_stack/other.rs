@@ -9,7 +9,10 @@ pub fn with_room<T>(_: Room, work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `work` to its end.
-pub fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
+///
+/// # Safety
+/// It is always sound here, and unsafe only to match the other platforms.
+pub unsafe fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
     work();
     Ok(())
 }

@@ -75,7 +75,10 @@ pub fn thread_stack() -> Range<usize> {
 }
 
 /// Runs `work` on a spare stack, which it may leave for good by [`abandon`].
-pub fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
+///
+/// # Safety
+/// Its frames may never be dropped, so `work` must lend nothing to other threads.
+pub unsafe fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
     let mut work = Some(work);
     run_on_spare(&mut || work.take().into_iter().for_each(|work| work()), true)
 }
@@ -177,11 +180,13 @@ mod tests {
     #[test]
     fn abandoned_work_goes_no_further() {
         let mut steps = 0;
-        let outcome = run_abandonable(|| {
+        let work = || {
             steps += 1;
             with_room(Room::REPORT, abandon);
             steps += 1;
-        });
+        };
+        // SAFETY: The work starts no thread.
+        let outcome = unsafe { run_abandonable(work) };
         abandon();
         assert_eq!((outcome, steps), (Err(Unfinished::Abandoned), 1));
     }

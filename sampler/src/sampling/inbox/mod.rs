@@ -5,9 +5,11 @@
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use stackspy_process::lock;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
@@ -66,6 +68,8 @@ unsafe impl Sync for Buffer {}
 
 pub(crate) struct Inbox {
     buffers: Box<[Buffer]>,
+    /// Room for the frames of one record. Its lock keeps a second reader out.
+    reader: Mutex<Vec<RawFrame>>,
     pub(super) stack_limit: usize,
     /// Nanoseconds.
     pub(super) period: u64,
@@ -93,6 +97,7 @@ impl Inbox {
         };
         Self {
             buffers: (0..buffers).map(buffer).collect(),
+            reader: Mutex::default(),
             stack_limit,
             period,
             lost: AtomicU64::new(0),
@@ -125,9 +130,9 @@ impl Inbox {
         None
     }
 
-    /// Hands over every finished record. One caller at a time.
+    /// Hands over every finished record.
     pub(super) fn drain(&self, mut receive: impl FnMut(Header, &[RawFrame])) {
-        let mut frames = Vec::new();
+        let mut frames = lock(&self.reader);
         for buffer in &self.buffers {
             let (mut at, end) = (buffer.read.load(Relaxed), buffer.written.load(Acquire));
             let word = |at: usize| buffer.ring[at & (buffer.ring.len() - 1)].load(Relaxed);

@@ -2,9 +2,9 @@
 //!
 //! Hazards: the interrupted stack may be nearly full, and so may the alternate one, so the work
 //! is done on a buffer's stack. A sample may take longer than the period, so the thread is then
-//! left alone for as long again, or it would never get on. A panic here would end the program, so
-//! sums saturate or wrap, and the walk checks all that it reads.
+//! left alone for as long again, or it would never get on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::alternate_stack;
@@ -38,7 +38,7 @@ pub(super) unsafe fn take(token: Token, context: &mut libc::ucontext_t) {
             let mut job =
                 Job { inbox: visit.inbox(), writer, source: token.source, thread, context };
             // SAFETY: The writer gives us the buffer's stack, which is large enough for `record`.
-            unsafe { call_on_stack(top, record, &mut job) };
+            unsafe { call_on_stack(top, record_or_count_loss, &mut job) };
         }
         None => count_loss(visit.inbox(), token.source),
     }
@@ -51,8 +51,17 @@ fn count_loss(inbox: &Inbox, source: Source) {
     }
 }
 
-extern "C" fn record(job: &mut Job) {
+extern "C" fn record_or_count_loss(job: &mut Job) {
     let _errno = KeepErrno::now();
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| record(job))) {
+        // Freeing it would call the allocator.
+        std::mem::forget(panic);
+        count_loss(job.inbox, job.source);
+    }
+}
+
+#[inline]
+fn record(job: &mut Job) {
     let Job { inbox, source, thread, .. } = *job;
     let sp = stack_pointer_of(job.context);
     // SAFETY: The handler blocks all signals, and this runs on the buffer's stack.

@@ -167,7 +167,8 @@ impl Stretch {
             return Some(());
         }
         if self.throttle.free_at() > now {
-            self.interval = (self.throttle.free_at() - now).clamp(SHORTEST_INTERVAL, self.busy_interval);
+            self.interval =
+                (self.throttle.free_at() - now).clamp(SHORTEST_INTERVAL, self.busy_interval);
             return Some(());
         }
         self.interval = self.busy_interval;
