@@ -50,6 +50,7 @@ fn a_late_token_reaches_its_own_inbox_or_none() {
             }
         }
         is_done.store(true, Relaxed);
+        visitors.into_iter().for_each(|visitor| visitor.join().unwrap());
     });
 }
 
