@@ -95,6 +95,9 @@ impl DeferredStack {
 
     /// For a runtime that must be told: `wake(data)` is called when its stack is wanted.
     ///
+    /// For that, a sampler on the wall clock signals the thread once in each wait, which ends a
+    /// call that does not restart with `EINTR`.
+    ///
     /// # Safety
     /// `wake` runs on this thread, in a signal handler or inside the allocator, between any two
     /// instructions. It must be async-signal-safe, and sound to call with `data` until the result

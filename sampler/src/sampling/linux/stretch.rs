@@ -71,7 +71,6 @@ impl Stretch {
                 held.plan.is_for_one_thread().then_some(held.starter),
             )
         };
-        let threads = sampled(only_thread).map_err(system("list threads in /proc/self/task"))?;
         let clocks = Clocks::new(collector.clone(), has_own_descriptors);
         let hears_births = clocks.has_perf_events() && only_thread.is_none();
         let clocks = Arc::new(Mutex::new(clocks));
@@ -88,6 +87,8 @@ impl Stretch {
         };
         // Without it, new threads are found in the next round.
         let births = if hears_births { Births::start(on_birth).ok() } else { None };
+        // As late as may be: a thread born before its parent is watched must wait for a round.
+        let threads = sampled(only_thread).map_err(system("list threads in /proc/self/task"))?;
         lock(collector).begin_stretch();
         let must_list = births.is_none() && only_thread.is_none();
         let longest = if must_list { INTERVAL_FOR_NEW_THREADS } else { LONGEST_INTERVAL };
