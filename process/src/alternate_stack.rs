@@ -1,5 +1,5 @@
 //! Replaces the alternate signal stacks that the standard library makes, which a sampler cannot
-//! rely on. [`enlarge`] runs in the signal handler, and [`is_in_use`] in the allocator hook.
+//! rely on. [`enlarge`] runs in the signal handler, and `is_in_use` in the allocator hook.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
