@@ -25,8 +25,8 @@ pub struct StaticProbe {
 impl StaticProbe {
     /// A probe that is made when it is first entered.
     pub const fn new(name: &'static str, file: &'static str, line: u32, column: u32) -> Self {
-        let (made, ready) = (InheritedLock::new(None), OnceRef::new());
-        Self { place: (name, file, line, column), made, ready }
+        let place = (name, file, line, column);
+        Self { place, made: InheritedLock::new(None), ready: OnceRef::new() }
     }
 
     /// Enters it.

@@ -21,6 +21,7 @@ const WITH_INLINED: &str =
 const PHYSICAL_ONLY: &str = "Vec::push, physical, outer";
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn inlined_frames_come_in_order_at_each_level_of_debug_info() {
     for optimisation in ["-Copt-level=0", "-Copt-level=3"] {
         assert_eq!(callers(&[optimisation, "-Cdebuginfo=2"]), WITH_INLINED);
@@ -30,6 +31,7 @@ fn inlined_frames_come_in_order_at_each_level_of_debug_info() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn mangling_linker_position_and_frame_pointers_make_no_difference() {
     for flag in [
         "-Csymbol-mangling-version=v0",
@@ -43,6 +45,7 @@ fn mangling_linker_position_and_frame_pointers_make_no_difference() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn fat_lto_keeps_the_callers_and_the_process_wide_run() {
     let program = build::rust("callers", &["-Copt-level=1", "-Cdebuginfo=1", "-Clto=fat"]);
     let outcome = support::run(support::command(&program.path).env("STACKSPY", "alloc"));
@@ -51,6 +54,7 @@ fn fat_lto_keeps_the_callers_and_the_process_wide_run() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_users_crate_named_alloc_or_test_is_not_excluded() {
     for name in ["--crate-name=alloc", "--crate-name=test"] {
         assert_eq!(callers(&[name, "-g"]), WITH_INLINED);
@@ -59,12 +63,14 @@ fn a_users_crate_named_alloc_or_test_is_not_excluded() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_build_without_lines_gets_one_hint() {
     let report = run("callers", &["-O", "-Cstrip=debuginfo"], &[]).stderr;
     assert_eq!(report.matches("line-tables-only").count(), 1, "{report}");
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_stripped_program_gives_module_offset_build_id_and_one_hint() {
     let outcome =
         run("callers", &["-O", "-Cstrip=symbols", "-Clink-arg=-Wl,--build-id=0xc0ffee42"], &[]);
@@ -74,6 +80,7 @@ fn a_stripped_program_gives_module_offset_build_id_and_one_hint() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_deleted_program_still_has_names() {
     assert_has(&run("callers", &["-g"], &["delete"]).stdout, "callers::physical");
 }
@@ -99,6 +106,7 @@ HashMap::insert (u8, u16)
 ";
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn idioms_are_headed_in_the_users_words_in_debug_and_release() {
     for flags in [
         &["-g"][..],
@@ -111,6 +119,7 @@ fn idioms_are_headed_in_the_users_words_in_debug_and_release() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn without_debug_info_the_calls_that_stay_out_of_line_are_still_named() {
     let printed = run("idioms", &["-O", "-Cstrip=debuginfo"], &[]).stdout;
     let calls: Vec<_> = printed.lines().map(|line| line.split(' ').next().unwrap()).collect();

@@ -12,14 +12,14 @@ use crate::deferred::{attach, vm};
 use crate::mini::builtins::Builtin;
 use crate::mini::{Error, Machine, Value};
 use crate::pushed::{THREE_DEEP, through_rust};
-use crate::support::time::{assert_share, burn, paths, repeat_for, thread_time};
+use crate::support::time::{assert_share, burn, paths, repeat_for, thread_time, time_for_a_split};
 use crate::support::{alone, assert_has};
 use crate::{machine_with, names};
 
 const MS: Duration = Duration::from_millis(1);
 
 fn sample(work: impl FnOnce()) -> Profile {
-    let sampler = CpuSampler::builder().all_threads(false).start().unwrap();
+    let sampler = CpuSampler::builder().all_threads(false).perf_events(true).start().unwrap();
     work();
     sampler.close()
 }
@@ -34,7 +34,7 @@ fn a_split_among_guest_functions_is_read_in_both_tiers_after_the_vm_is_gone() {
     for tier in [0, 1] {
         let mut machine = machine_with(SPLIT, tier, []);
         machine.run().unwrap();
-        let profile = sample(move || repeat_for(800 * MS, || drop(machine.run())));
+        let profile = sample(move || repeat_for(time_for_a_split(), || drop(machine.run())));
         for (name, expected) in [("sixty", 0.6), ("thirty", 0.3), ("ten", 0.1)] {
             assert_share(&profile.clone().view(View::Guest), name, expected);
         }

@@ -27,7 +27,7 @@ fn assert_total(profile: &Profile, inside: Duration, outside: Duration) {
 fn a_split_is_read_and_the_total_is_the_threads_time_on_either_cpu_clock() {
     for perf_events in [true, false] {
         // Enough for a thousand samples at a tick rate of 250.
-        let time = if perf_events && has_perf_events() { 1000 * MS } else { 4000 * MS };
+        let time = if perf_events { time::time_for_a_split() } else { 4000 * MS };
         let began = thread_time();
         let sampler = this_thread().perf_events(perf_events).start().unwrap();
         first(time * 6 / 10);
@@ -130,14 +130,17 @@ fn work_that_repeats_with_the_period_does_not_alias() {
         while Instant::now() < until {}
         black_box(2);
     }
-    let sampler = this_thread().clock(Clock::Wall).period(4 * MS).start().unwrap();
+    // Timers do alias with the kernel's tick, so for them the period is no multiple of that.
+    let period = if has_perf_events() { 4 * MS } else { MS * 73 / 10 };
+    let sampler =
+        this_thread().clock(Clock::Wall).perf_events(true).period(period).start().unwrap();
     // Both halves wait for the wall clock, so a thread that lost its turn falls back into step.
     let began = Instant::now();
     let mut spent = [Duration::ZERO; 2];
     for round in 0..400 {
         for (half, work) in [early, late].into_iter().enumerate() {
             let start = Instant::now();
-            work(began + (4 * round + 2 * half as u32 + 2) * MS);
+            work(began + (2 * round + half as u32 + 1) * period / 2);
             spent[half] += start.elapsed();
         }
     }

@@ -120,6 +120,7 @@ fn wait_for_descriptors_and_timers(most: (usize, usize)) {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn ten_thousand_starts_and_stops_under_load_kill_nothing_and_leak_nothing() {
     alone(|| {
         let before = descriptors_and_timers();

@@ -65,6 +65,11 @@ pub fn has_perf_events() -> bool {
     }
 }
 
+/// The CPU time that gives a thousand samples, with perf events if there are any.
+pub fn time_for_a_split() -> Duration {
+    Duration::from_secs(if has_perf_events() { 1 } else { 4 })
+}
+
 /// Allows five standard deviations for this many independent samples, and two points for the
 /// work around the measured part.
 #[track_caller]
