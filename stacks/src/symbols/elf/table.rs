@@ -27,9 +27,13 @@ impl SymbolTable {
     /// Opens a module's file, unless that has been replaced by another build.
     pub(super) fn of_module(index: u16) -> Option<Self> {
         let (path, build_id) = modules::identity(index)?;
-        // This link opens even when the executable has been replaced, or the main thread has ended.
-        let path = if path.is_empty() { b"/proc/thread-self/exe" } else { path };
-        let table = Self::open(Path::new(OsStr::from_bytes(path)))?;
+        // These links open even when the executable has been replaced. The first goes when the
+        // main thread ends, and under an emulator the second leads to that.
+        let links = ["/proc/self/exe", "/proc/thread-self/exe"];
+        let table = match path {
+            [] => links.into_iter().find_map(|link| Self::open(Path::new(link)))?,
+            path => Self::open(Path::new(OsStr::from_bytes(path)))?,
+        };
         let is_same = build_id.is_empty() || table.elf.build_id().ok()? == Some(build_id);
         is_same.then_some(table)
     }
