@@ -93,7 +93,8 @@ fn take_sample_shows_guest_and_rust_frames_in_call_order() {
         machine_with(THREE_DEEP, 0, [Builtin("rust", through_rust), Builtin("innermost", looks)])
             .run()
             .unwrap();
-        assert!(SEEN.take().starts_with("<looks> c <through_rust> b <through_rust> a main"));
+        let seen = SEEN.take();
+        assert!(seen.starts_with("<looks> c <through_rust> b <through_rust> a main"), "{seen}");
     });
 }
 

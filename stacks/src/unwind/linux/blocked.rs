@@ -78,8 +78,12 @@ impl BlockedWalker {
             frames.push(frame);
             true
         };
+        // Unknown code may be an emulator's, on a stack whose addresses say nothing about the order.
+        let is_foreign = native.frames[0].0.frame.is_absolute();
         for (code, sp) in native.frames {
-            pushed.inside(sp, &mut emit);
+            if !is_foreign {
+                pushed.inside(sp, &mut emit);
+            }
             emit(code.frame);
         }
         if native.end == End::Lost {
