@@ -91,8 +91,12 @@ fn the_processes_of_one_run_never_overwrite_each_other() {
 
 #[test]
 fn a_second_report_does_not_show_the_firsts_work_and_symbols_can_be_given_back() {
-    // SAFETY: Takes nothing and cannot fail.
-    let in_use = || unsafe { libc::mallinfo2().uordblks };
+    let in_use = || {
+        // SAFETY: Takes nothing and cannot fail.
+        let heap = unsafe { libc::mallinfo2() };
+        // Large blocks have mappings of their own.
+        heap.uordblks + heap.hblkhd
+    };
     alone(|| {
         let first = measure(|| churn(1, 8)).1;
         let second = measure(|| (first.contexts().len(), churn(2, 8))).1;
