@@ -83,6 +83,10 @@ fn spins(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
 
 #[test]
 fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
+    #[inline(never)]
+    fn asks(sampler: &stackspy::CpuSampler) -> Vec<stackspy::ThreadStack> {
+        std::hint::black_box(sampler.take_sample())
+    }
     fn spins_deaf(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
         mask_ticks(libc::SIG_BLOCK);
         spins(ready, release);
@@ -100,7 +104,7 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
             is_ready.recv().unwrap();
             release
         });
-        let threads = sampler.take_sample();
+        let threads = asks(&sampler);
         let frames =
             |name: &str| threads.iter().find(|t| t.name().starts_with(name)).unwrap().frames();
         assert!(frames("main").is_some() && threads.iter().all(|t| t.name() != "stackspy"));
@@ -110,7 +114,7 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
             assert!(frames.iter().any(|frame| frame.name().ends_with(function)), "{frames:?}");
         }
         let own = frames("control::").unwrap();
-        assert!(own[0].name().contains("take_sample_shows_every_thread"), "{own:?}");
+        assert!(own[0].name().ends_with("::asks"), "{own:?}");
     });
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
 use crate::support::build::Plugin;
-use crate::support::time::{assert_share, placed, weight};
+use crate::support::time::{assert_share, placed};
 use crate::support::{alone, assert_has, under_load};
 use crate::{MS, first, this_thread};
 
@@ -123,11 +123,11 @@ fn threads_born_later_count_from_their_birth_under_their_names() {
 fn a_snapshot_has_a_wait_that_is_still_going_on_and_a_pause_leaves_it_out() {
     alone(|| {
         let began = Instant::now();
-        let sampler = CpuSampler::builder().clock(Clock::Wall).start().unwrap();
+        let sampler = CpuSampler::builder().clock(Clock::Wall).by_thread(true).start().unwrap();
         sleeps(300 * MS);
-        let main_waits =
-            |profile: &Profile| Duration::from_nanos(weight(profile, "sampling::main"));
-        assert!(main_waits(&sampler.snapshot()) >= 300 * MS);
+        let rows = sampler.snapshot().histogram();
+        let of_main = rows.iter().filter(|row| row.thread() == Some("main"));
+        assert!(of_main.map(|row| row.self_weight()).sum::<u64>() >= 300_000_000);
         sampler.set_collecting(false);
         let collected = began.elapsed();
         sleeps(300 * MS);
