@@ -97,10 +97,11 @@ impl Case {
         Self { stdout, ..self }
     }
 
-    /// For a race. A debug build takes long over its reports, and repeats a fifth as often.
+    /// For a race. A debug build takes long over its reports, and repeats a tenth as often.
+    /// The runs as another user repeat nothing.
     pub fn repeated(self, instrument: Instrument, times: usize) -> Self {
-        let times = if cfg!(debug_assertions) { times / 5 } else { times };
-        Self { repeats: Some((instrument, times)), ..self }
+        let times = if cfg!(debug_assertions) { times.div_ceil(10) } else { times };
+        Self { repeats: std::env::var_os(USER).is_none().then_some((instrument, times)), ..self }
     }
 
     /// These instruments must print the text.

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 use std::{io, ptr};
 
@@ -105,12 +106,19 @@ pub fn on_foreign_thread(stack_bytes: usize, start: extern "C" fn(*mut c_void) -
     }
 }
 
-/// Starts threads that wait for ever.
+/// Starts threads that wait for ever, and waits until they do. While a thread starts, glibc's
+/// allocator may have a file open.
 pub fn start_idle_threads(count: usize) {
+    let started = Arc::new(Barrier::new(count + 1));
     for _ in 0..count {
-        let idle = || loop {
-            std::thread::park();
+        let started = started.clone();
+        let idle = move || {
+            started.wait();
+            loop {
+                std::thread::park();
+            }
         };
         std::thread::Builder::new().stack_size(64 << 10).spawn::<_, ()>(idle).unwrap();
     }
+    started.wait();
 }
