@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
@@ -120,32 +120,21 @@ fn time_in_libc_and_in_the_kernel_shows_under_the_callers() {
 
 #[test]
 fn work_that_repeats_with_the_period_does_not_alias() {
-    #[inline(never)]
-    fn early(until: Instant) {
-        while Instant::now() < until {}
-        black_box(1);
-    }
-    #[inline(never)]
-    fn late(until: Instant) {
-        while Instant::now() < until {}
-        black_box(2);
-    }
     // Timers do alias with the kernel's tick, so for them the period is no multiple of that.
     let period = if has_perf_events() { 4 * MS } else { MS * 73 / 10 };
-    let sampler =
-        this_thread().clock(Clock::Wall).perf_events(true).period(period).start().unwrap();
-    // Both halves wait for the wall clock, so a thread that lost its turn falls back into step.
-    let began = Instant::now();
-    let mut spent = [Duration::ZERO; 2];
-    for round in 0..400 {
-        for (half, work) in [early, late].into_iter().enumerate() {
-            let start = Instant::now();
-            work(began + (2 * round + half as u32 + 1) * period / 2);
-            spent[half] += start.elapsed();
+    for clock in [Clock::Cpu, Clock::Wall] {
+        let sampler = this_thread().clock(clock).perf_events(true).period(period).start().unwrap();
+        // The work keeps in step with the CPU clock, which drives the samples under any load.
+        let began = thread_time();
+        for half in 1..=800 {
+            let work = if half % 2 == 0 { first } else { second };
+            work((began + half * period / 2).saturating_sub(thread_time()));
         }
+        // By count, since one wall sample also carries all the time in the queue before it.
+        let profile = sampler.close().metric(Metric::Samples);
+        let [early, late] = ["::first", "::second"].map(|name| weight(&profile, name));
+        time::assert_near(early as f64 / (early + late) as f64, 0.5, early + late, &profile);
     }
-    let expected = spent[0].div_duration_f64(began.elapsed());
-    assert_share(&sampler.close(), "::early", expected);
 }
 
 /// Makes `perf_event_open` fail, as container runtimes do.
