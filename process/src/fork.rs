@@ -7,6 +7,27 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use crate::{Locked, gate, lock, os};
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
+/// Counts forks too.
+static GENERATION: AtomicUsize = AtomicUsize::new(0);
+
+fn watch_forks() {
+    extern "C" fn count_fork() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+        Generation::end_current();
+    }
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    // Set afterwards, so that nobody goes on unwatched. Counting a fork twice does no harm.
+    if !WATCHING.load(Ordering::Acquire) {
+        os::after_fork_in_child(count_fork);
+        WATCHING.store(true, Ordering::Release);
+    }
+}
+
+/// A number that is not 0, and that changes only in a forked child.
+pub(crate) fn process_number() -> usize {
+    watch_forks();
+    FORKS.load(Ordering::Relaxed) + 1
+}
 
 /// Tells a process from the children that it forks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,31 +36,18 @@ pub struct Generation(usize);
 impl Generation {
     /// That of this process.
     pub fn current() -> Self {
-        extern "C" fn count_fork() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
-        static WATCHING: AtomicBool = AtomicBool::new(false);
-        // Set afterwards, so that nobody goes on unwatched. Counting a fork twice does no harm.
-        if !WATCHING.load(Ordering::Acquire) {
-            os::after_fork_in_child(count_fork);
-            WATCHING.store(true, Ordering::Release);
-        }
-        Self(FORKS.load(Ordering::Relaxed))
+        watch_forks();
+        Self(GENERATION.load(Ordering::Relaxed))
     }
 
     /// Gives up all scopes, samplers and [`ProcessLock`]s, as a fork does.
     pub(crate) fn end_current() {
-        FORKS.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// A number that no other generation has, and that is not 0.
-    pub(crate) fn number(self) -> usize {
-        self.0 + 1
+        GENERATION.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Whether this is still the process that the value was made in.
     pub fn is_current(self) -> bool {
-        self.0 == FORKS.load(Ordering::Relaxed)
+        self.0 == GENERATION.load(Ordering::Relaxed)
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::inline::InlineAtomic;
-use crate::{Generation, os, spare_stack};
+use crate::{fork, os, spare_stack};
 
 const REGION: usize = 256 << 10;
 const SMALLEST_BLOCK: usize = 16;
@@ -130,7 +130,7 @@ fn map_regions(layout: Layout, retries: u32) -> *mut u8 {
 
 /// The unused blocks of one size.
 struct SizeClass {
-    /// The number of the generation that holds the lock, or 0.
+    /// The number of the process that holds the lock, or 0.
     lock: AtomicUsize,
     blocks: UnsafeCell<Blocks>,
 }
@@ -154,12 +154,12 @@ impl SizeClass {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Blocks) -> T) -> T {
-        let generation = Generation::current().number();
-        let mut holder = self.lock.swap(generation, Acquire);
-        while holder == generation {
+        let process = fork::process_number();
+        let mut holder = self.lock.swap(process, Acquire);
+        while holder == process {
             // A sleep, so that a holder of lower priority gets to run.
             std::thread::sleep(std::time::Duration::from_micros(1));
-            holder = self.lock.swap(generation, Acquire);
+            holder = self.lock.swap(process, Acquire);
         }
         // SAFETY: The lock is ours.
         let blocks = unsafe { &mut *self.blocks.get() };
@@ -226,6 +226,20 @@ mod tests {
             // SAFETY: Each is freed once, with its layout.
             blocks.into_iter().for_each(|(block, layout)| unsafe { free(block, layout) });
         }
+    }
+
+    #[test]
+    fn a_holder_keeps_its_lock_when_the_work_at_exit_is_given_up() {
+        let (class, has_entered) = (SizeClass::new(), AtomicUsize::new(0));
+        std::thread::scope(|threads| {
+            class.with(|_| {
+                crate::Generation::end_current();
+                threads.spawn(|| class.with(|_| has_entered.store(1, Relaxed)));
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                assert_eq!(has_entered.load(Relaxed), 0);
+            });
+        });
+        assert_eq!(has_entered.load(Relaxed), 1);
     }
 
     #[test]

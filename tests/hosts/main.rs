@@ -42,6 +42,7 @@ mod signals {
         waits_for_any_signal.reports(SAMPLERS, "with signals blocked");
         profiles_itself_with_sigprof.is_still_sampled();
         has_an_alarm_end_a_read;
+        reports_an_abort_of_a_worker_during_exit.exits_with(9);
         dies_of_sigterm.dies_of(libc::SIGTERM);
         dies_of_sigpipe.dies_of(libc::SIGPIPE);
         is_stopped_and_continued.is_still_sampled();
@@ -118,6 +119,8 @@ mod processes {
         samples_in_a_child_forked_from_a_worker.prints("true");
         forks_while_other_threads_use_probes_and_guests.prints("0 failed");
         reaches_a_probe_from_its_own_listener.prints("heard of a probe");
+        exits_when_a_listener_is_dropped.exits_with(4).reports(PRINTING, ANY_REPORT);
+        exits_when_a_node_is_described.exits_with(4).reports(PRINTING, ANY_REPORT);
     }
 }
 

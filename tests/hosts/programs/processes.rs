@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use stackspy::guest::{self, GuestFrame};
-use stackspy::probe::{Engine, Probe, ProbeListener};
+use stackspy::probe::{Engine, Node, Probe, ProbeListener, ProbeSlot, Probing};
 use stackspy::{Clock, CpuSampler, CpuTracer};
 
 use crate::common::{self, MS, in_child, ok, work};
@@ -17,6 +17,8 @@ programs! {
     samples_in_a_child_forked_from_a_worker,
     forks_while_other_threads_use_probes_and_guests,
     reaches_a_probe_from_its_own_listener,
+    exits_when_a_listener_is_dropped,
+    exits_when_a_node_is_described,
 }
 
 /// By the steps of daemon(7).
@@ -100,4 +102,32 @@ fn reaches_a_probe_from_its_own_listener() {
     }
     let _subscription = Engine::global().add_listener(Listener);
     probed();
+}
+
+fn exits_when_a_listener_is_dropped() {
+    struct Listener;
+    impl ProbeListener for Listener {}
+    impl Drop for Listener {
+        fn drop(&mut self) {
+            std::process::exit(4);
+        }
+    }
+    work(20 * MS);
+    drop(Engine::global().add_listener(Listener));
+}
+
+fn exits_when_a_node_is_described() {
+    struct Leaf(ProbeSlot);
+    impl Node for Leaf {
+        fn probe_slot(&mut self) -> Option<&mut ProbeSlot> {
+            Some(&mut self.0)
+        }
+        fn visit_children(&mut self, _: &mut dyn FnMut(&mut dyn Node)) {}
+        fn description(&self) -> String {
+            std::process::exit(4)
+        }
+    }
+    work(20 * MS);
+    Engine::global().register_prober(|probing: &mut Probing| drop(probing.probe()));
+    Engine::global().apply_probers("main", &mut Leaf(ProbeSlot::new()));
 }

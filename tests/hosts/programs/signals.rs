@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::common::{self, Handler, MS, PlainHandler, handle, ok, raise, show, work};
 
@@ -24,6 +24,7 @@ programs! {
     waits_for_any_signal,
     profiles_itself_with_sigprof,
     has_an_alarm_end_a_read,
+    reports_an_abort_of_a_worker_during_exit,
     dies_of_sigterm,
     dies_of_sigpipe,
     is_stopped_and_continued,
@@ -243,6 +244,40 @@ fn has_an_alarm_end_a_read() {
     show("read", unsafe { libc::read(reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) } as i64);
     println!("after the alarm: {}", CALLS.load(SeqCst) > 0);
     set_interval_timer(libc::ITIMER_REAL, 0);
+}
+
+fn reports_an_abort_of_a_worker_during_exit() {
+    static IS_AT_END: AtomicBool = AtomicBool::new(false);
+    extern "C" fn report_crash(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: The call takes no pointer.
+        unsafe { libc::_exit(9) }
+    }
+    /// Runs after all that `atexit` has registered, and in the other programs too.
+    extern "C" fn wait_for_the_crash() {
+        if OLD_HANDLER.load(SeqCst) == report_crash as *const () as usize {
+            IS_AT_END.store(true, SeqCst);
+            std::thread::sleep(10_000 * MS);
+        }
+    }
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static AT_END: extern "C" fn() = wait_for_the_crash;
+    fn abort_handler() -> libc::sighandler_t {
+        // SAFETY: The action is a valid place, and nothing is changed.
+        unsafe {
+            let mut action: libc::sigaction = zeroed();
+            ok(libc::sigaction(libc::SIGABRT, ptr::null(), &mut action));
+            action.sa_sigaction
+        }
+    }
+    handle(libc::SIGABRT, 0, report_crash);
+    OLD_HANDLER.store(abort_handler(), SeqCst);
+    std::thread::spawn(|| {
+        // At the worst moment: as soon as the handler is not the program's.
+        while abort_handler() == OLD_HANDLER.load(SeqCst) && !IS_AT_END.load(SeqCst) {}
+        std::process::abort();
+    });
+    work(20 * MS);
 }
 
 fn dies_of_sigterm() {

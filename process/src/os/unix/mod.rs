@@ -1,5 +1,6 @@
 //! Calls of Unix. [`KeepErrno`] and [`thread_name`] run in the allocator hook.
 
+mod aborts;
 mod keys;
 mod memory;
 mod signals;
@@ -10,6 +11,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub(crate) use self::aborts::CaughtAborts;
 pub use self::keys::{ThreadExit, ThreadSlot};
 pub(crate) use self::memory::*;
 pub use self::signals::*;

@@ -5,8 +5,6 @@ use std::marker::PhantomData;
 use std::mem::zeroed;
 use std::ptr;
 
-use crate::spare_stack;
-
 /// Restores the thread's signal mask when dropped.
 pub(crate) struct BlockedSignals {
     before: libc::sigset_t,
@@ -68,33 +66,4 @@ pub fn without_write_signals<T>(write: impl FnOnce() -> T) -> T {
         }
     }
     result
-}
-
-/// While this exists, an abort in work that may be [abandoned](spare_stack::abandon) ends only that.
-pub(crate) struct CaughtAborts(libc::sigaction);
-
-impl CaughtAborts {
-    pub(crate) fn new() -> Self {
-        extern "C" fn on_abort(signal: c_int) {
-            spare_stack::abandon();
-            // SAFETY: Some other thread aborts, and the default action is back.
-            unsafe { libc::raise(signal) };
-        }
-        // SAFETY: All zeros is a valid action, and the handler has the plain type.
-        unsafe {
-            let [mut host, mut ours]: [libc::sigaction; 2] = zeroed();
-            ours.sa_sigaction = on_abort as *const () as usize;
-            // The signal stays open, since the handler may never return.
-            ours.sa_flags = libc::SA_NODEFER | libc::SA_RESETHAND;
-            libc::sigaction(libc::SIGABRT, &ours, &mut host);
-            Self(host)
-        }
-    }
-}
-
-impl Drop for CaughtAborts {
-    fn drop(&mut self) {
-        // SAFETY: The action is the one that was installed before.
-        unsafe { libc::sigaction(libc::SIGABRT, &self.0, ptr::null_mut()) };
-    }
 }
