@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Weak;
 
 use once_cell::race::OnceBox;
-use stackspy_process::{Unrecorded, own_work};
+use stackspy_process::{Unrecorded, own_work, unrecorded};
 use stackspy_report::SourceSection;
 
 use crate::{Engine, Probe};
@@ -95,8 +95,9 @@ impl Probing<'_> {
     /// The node's probe, which is made on first use; `None` if the node has no slot.
     pub fn probe(&mut self) -> Option<Probe> {
         if self.node.probe_slot()?.get().is_none() {
-            let section = own_work(|| self.node.section());
-            let description = Unrecorded::new(|| self.node.description());
+            let (section, description) =
+                unrecorded(|| (self.node.section(), self.node.description()));
+            let description = Unrecorded::from(description);
             *self.node.probe_slot()? =
                 ProbeSlot(self.engine.create_probe(self.root, section, &description));
         }

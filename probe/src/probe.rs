@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use stackspy_process::{InheritedLock, Unrecorded};
+use arc_swap::ArcSwap;
+use stackspy_process::{InheritedLock, Unrecorded, gate};
 use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest::{self, GuestFrame};
 
@@ -53,7 +54,9 @@ struct ProbeState {
     /// Its position among the engine's probes.
     index: usize,
     tags: InheritedLock<Vec<Tag>>,
-    audience: InheritedLock<Arc<Audience>>,
+    audience: ArcSwap<Audience>,
+    /// Held while the audience is changed.
+    audience_change: InheritedLock<()>,
 }
 
 impl Probe {
@@ -162,12 +165,20 @@ impl Probe {
 
     #[cold]
     fn tell_audience(&self, event: &Event) -> Arc<Audience> {
-        let trap = self.0.audience.lock().trap.clone();
-        trap.iter().for_each(|trap| trap(self, event));
-        // Read after the trap, so that an instrument which it attaches hears this execution.
-        let audience = self.0.audience.lock().clone();
+        let mut audience = self.audience();
+        if let Some(trap) = &audience.trap {
+            trap(self, event);
+            // An instrument that the trap attaches hears this execution.
+            drop(Unrecorded::from(std::mem::replace(&mut audience, self.audience())));
+        }
         audience.attached().for_each(|instrument| instrument.on_enter(self, event));
         audience
+    }
+
+    fn audience(&self) -> Arc<Audience> {
+        // A thread's first load allocates.
+        let _paused = gate::pause();
+        self.0.audience.load_full()
     }
 
     /// Returns the audience as it was. Dropping that may run the user's code, so hold no lock then.
@@ -175,11 +186,11 @@ impl Probe {
         &self,
         change: impl FnOnce(&mut Audience),
     ) -> Unrecorded<Arc<Audience>> {
-        let mut current = self.0.audience.lock();
-        let mut changed = Audience::clone(&current);
+        let _changing = self.0.audience_change.lock();
+        let mut changed = Audience::clone(&self.audience());
         change(&mut changed);
         self.set_duty(TELL_AUDIENCE, !changed.is_empty());
-        std::mem::replace(&mut *current, Arc::new(changed)).into()
+        self.0.audience.swap(Arc::new(changed)).into()
     }
 
     pub(crate) fn set_counting(&self, counts: bool) {

@@ -43,13 +43,12 @@ impl StaticProbe {
             let _announcing = Announcing(IS_ANNOUNCING.replace(true));
             Engine::global().announce(probe);
             probe.tag_as(Tag::ROOT, None);
-        } else {
+        } else if !IS_ANNOUNCING.get() {
             // What the listeners attach should hear this execution too.
-            if !IS_ANNOUNCING.get() {
-                wait_until(|| self.ready.get().is_some());
-            }
-            probe.tag_as(Tag::ROOT, None);
+            wait_until(|| self.ready.get().is_some());
         }
+        // If the maker is slow, or further up this stack. A second tagging does nothing.
+        probe.tag_as(Tag::ROOT, None);
         self.ready.get_or_init(|| probe)
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use stackspy_process::{InheritedLock, Unrecorded, own_work};
+use stackspy_process::{InheritedLock, Unrecorded, unrecorded};
 
 /// Keeps a listener subscribed until it is dropped.
 #[must_use = "the listener is removed when this is dropped"]
@@ -11,7 +11,7 @@ pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        own_work(|| self.0.take().into_iter().for_each(|remove| remove()));
+        unrecorded(|| self.0.take().into_iter().for_each(|remove| remove()));
     }
 }
 
