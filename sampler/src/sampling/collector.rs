@@ -10,11 +10,11 @@ use stackspy_stacks::guest;
 use super::answers::Taken;
 use super::inbox::Inbox;
 use super::linux::handler;
-use super::linux::threads::{self, ThreadId};
 use super::notes::Notes;
 use super::routes::{Route, Source};
 use super::samples::Samples;
 use super::sums::{Amount, Unnamed};
+use super::threads::{self, ThreadId};
 use super::waits::{Look, Waits};
 use super::weights::Accounts;
 use crate::SamplerError;
@@ -34,8 +34,8 @@ impl Plan {
     }
 }
 
-/// A stretch of sampling.
-struct Stretch {
+/// When the present stretch of sampling began.
+struct StretchStart {
     began: Instant,
     /// What [`Collector::cpu_time`] read then.
     cpu_time: u64,
@@ -65,7 +65,7 @@ pub(super) struct Collector {
     pub(super) accounts: Accounts,
     /// What each thread has answered to `take_sample`.
     pub(super) taken: HashMap<ThreadId, Taken>,
-    stretch: Option<Stretch>,
+    stretch: Option<StretchStart>,
     data: Data,
 }
 
@@ -111,7 +111,7 @@ impl Collector {
 
     pub(super) fn begin_stretch(&mut self) {
         self.data.started.get_or_insert_with(SystemTime::now);
-        self.stretch = Some(Stretch { began: Instant::now(), cpu_time: self.cpu_time() });
+        self.stretch = Some(StretchStart { began: Instant::now(), cpu_time: self.cpu_time() });
     }
 
     /// Call this once the signals have stopped.

@@ -13,6 +13,7 @@ mod requests;
 mod routes;
 mod samples;
 mod sums;
+mod threads;
 mod throttle;
 mod tickets;
 mod waits;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 
-use super::linux::threads::{self, ThreadId, ThreadName};
 use super::sums::{Amount, Sums};
+use super::threads::{self, ThreadId, ThreadName};
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
 

@@ -9,7 +9,7 @@ use stackspy_stacks::store::{Bucket, BucketId, Buckets, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
-use super::linux::threads::ThreadName;
+use super::threads::ThreadName;
 
 /// Samples, and the time that they stand for.
 #[derive(Clone, Copy, Default)]

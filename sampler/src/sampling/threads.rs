@@ -70,8 +70,8 @@ pub(crate) fn cpu_time(thread: ThreadId) -> Option<u64> {
     read_clock(CpuTime::Exact.of(thread))
 }
 
-pub(crate) fn own_cpu_time() -> u64 {
-    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+pub(crate) fn current_cpu_time() -> u64 {
+    stackspy_process::os::thread_cpu_time().unwrap_or_default().as_nanos() as u64
 }
 
 pub(crate) fn process_cpu_time() -> u64 {

@@ -4,8 +4,8 @@ use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::{BucketId, Waiting};
 
-use super::linux::threads::ThreadId;
 use super::sums::{Amount, Sums};
+use super::threads::ThreadId;
 
 /// Beyond this many, all are given up. Each is left by a runtime that never reached a safe point.
 const MOST_TICKETS: usize = 1 << 14;

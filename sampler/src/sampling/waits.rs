@@ -8,14 +8,14 @@ use hashbrown::HashMap;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 
-use super::linux::threads::ThreadName;
+use super::threads::ThreadName;
 
 /// Time that this many looks in a row found no wait for was not spent waiting. It may have been
 /// taken by a hypervisor.
 const MOST_LOOKS_OWED: u64 = 8;
 
 /// Where a thread is blocked.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(super) struct Wait {
     pub(super) name: ThreadName,
     pub(super) stack: Vec<RawFrame>,
@@ -50,7 +50,7 @@ pub(super) struct OpenWait {
 }
 
 #[derive(Default)]
-struct Watched {
+struct Timeline {
     time: u64,
     cpu_time: u64,
     queue_time: u64,
@@ -69,7 +69,7 @@ pub(super) struct Outcome {
 
 #[derive(Default)]
 pub(super) struct Waits {
-    threads: HashMap<ThreadId, Watched>,
+    threads: HashMap<ThreadId, Timeline>,
     /// All time off the processor so far.
     pub(super) total: u64,
 }
@@ -77,36 +77,36 @@ pub(super) struct Waits {
 impl Waits {
     pub(super) fn apply(&mut self, look: Look) -> Outcome {
         let Look { thread, time, cpu_time, queue_time, found } = look;
-        let first = || Watched {
+        let first = || Timeline {
             time,
             cpu_time,
             queue_time: queue_time.unwrap_or(0),
-            ..Watched::default()
+            ..Timeline::default()
         };
-        let watched = self.threads.entry(thread).or_insert_with(first);
-        let elapsed = time.saturating_sub(watched.time);
+        let timeline = self.threads.entry(thread).or_insert_with(first);
+        let elapsed = time.saturating_sub(timeline.time);
         // The two clocks are not read at once. What is ahead now is made up for next time.
-        let ran = cpu_time.saturating_sub(watched.cpu_time).min(elapsed);
-        let queue_time = queue_time.unwrap_or(watched.queue_time);
-        let in_queue = queue_time.saturating_sub(watched.queue_time);
-        (watched.time, watched.queue_time) = (time, queue_time);
-        watched.cpu_time += ran;
+        let ran = cpu_time.saturating_sub(timeline.cpu_time).min(elapsed);
+        let queue_time = queue_time.unwrap_or(timeline.queue_time);
+        let in_queue = queue_time.saturating_sub(timeline.queue_time);
+        (timeline.time, timeline.queue_time) = (time, queue_time);
+        timeline.cpu_time += ran;
 
-        let off = match (&found, &watched.wait) {
+        let off = match (&found, &timeline.wait) {
             // It ended at some time in between.
             (Found::Ended, Some(_)) => elapsed / 2,
             (Found::Ended, None) => 0,
             _ => elapsed - ran,
         };
         self.total += off;
-        let unplaced = std::mem::take(&mut watched.owed) + off;
+        let unplaced = std::mem::take(&mut timeline.owed) + off;
         // A thread that is woken is still in its wait until it gets a processor.
-        let stays_waiting = watched.wait.is_some() && !matches!(found, Found::Running);
+        let stays_waiting = timeline.wait.is_some() && !matches!(found, Found::Running);
         let mut queued = if stays_waiting { 0 } else { in_queue.min(unplaced) };
         let blocked = unplaced - queued;
 
         let is_new_wait = matches!(found, Found::Waiting(_));
-        let for_old_wait = match &mut watched.wait {
+        let for_old_wait = match &mut timeline.wait {
             Some(old) => {
                 let share = if is_new_wait { blocked / 2 } else { blocked };
                 old.time += share;
@@ -118,12 +118,12 @@ impl Waits {
         let ended_wait = match found {
             Found::Unchanged => None,
             Found::Waiting(wait) => {
-                watched.wait.replace(OpenWait { wait, time: left, supplied: None })
+                timeline.wait.replace(OpenWait { wait, time: left, supplied: None })
             }
             Found::Running => {
-                watched.owed = left.min(MOST_LOOKS_OWED * elapsed);
-                queued += left - watched.owed;
-                watched.wait.take()
+                timeline.owed = left.min(MOST_LOOKS_OWED * elapsed);
+                queued += left - timeline.owed;
+                timeline.wait.take()
             }
             Found::Ended => self.threads.remove(&thread).and_then(|ended| ended.wait),
         };
@@ -136,7 +136,7 @@ impl Waits {
     }
 
     pub(super) fn open(&mut self) -> impl Iterator<Item = (ThreadId, &mut OpenWait)> {
-        self.threads.iter_mut().filter_map(|(&id, watched)| Some((id, watched.wait.as_mut()?)))
+        self.threads.iter_mut().filter_map(|(&id, timeline)| Some((id, timeline.wait.as_mut()?)))
     }
 
     /// The next look at each thread will be its first.

@@ -13,8 +13,8 @@ use stackspy_process::lock;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
-use super::linux::threads::{ThreadId, ThreadName};
 use super::routes::Source;
+use super::threads::{ThreadId, ThreadName};
 
 /// What a record says besides its frames.
 #[derive(Clone, Copy, Debug)]

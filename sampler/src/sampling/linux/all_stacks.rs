@@ -11,24 +11,36 @@ use stackspy_process::lock;
 use stackspy_stacks::store::StackStore;
 
 use super::blocked::BlockedReader;
-use super::threads::{self, CpuTime, ThreadId};
 use super::timer::Timer;
 use super::{procfs, signals};
 use crate::sampling::answers::{Answer, Answers, Taken};
 use crate::sampling::collector::Collector;
 use crate::sampling::routes::{Source, Token};
+use crate::sampling::threads::{self, CpuTime, ThreadId};
 use crate::sampling::waits::{Found, Wait};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// For a runtime to reach a safe point. An idle one never does.
 const GUEST_PATIENCE: Duration = Duration::from_millis(100);
+/// For the answer to a signal, before it is sent again.
+const SIGNAL_PATIENCE: Duration = Duration::from_millis(200);
 /// Nanoseconds that a thread must run for. With less, the timer might expire while it is set.
 const TIMER_PERIOD: u64 = 100_000;
 
 /// How a thread has been asked.
 enum Asked {
     ByTimer { _timer: Timer },
-    BySignal,
+    BySignal { sent: Instant },
+}
+
+impl Asked {
+    /// A signal is lost if it meets a pending tick, or finds no free buffer.
+    fn may_be_signalled(asked: Option<&Self>, now: Instant) -> bool {
+        match asked {
+            Some(Self::BySignal { sent }) => now >= *sent + SIGNAL_PATIENCE,
+            _ => true,
+        }
+    }
 }
 
 pub(super) fn take(
@@ -91,11 +103,12 @@ fn ask_running(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Ask
 }
 
 fn ask_by_signal(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {
-    if !matches!(asked.get(&thread), Some(Asked::BySignal))
+    let now = Instant::now();
+    if Asked::may_be_signalled(asked.get(&thread), now)
         && !procfs::blocks(thread, signals::tick_signal())
     {
         signals::send(thread, token);
-        asked.insert(thread, Asked::BySignal);
+        asked.insert(thread, Asked::BySignal { sent: now });
     }
 }
 
@@ -109,4 +122,17 @@ fn answers(collector: &mut Collector, threads: &[ThreadId]) -> Answers {
     let answers = threads.iter().map(answer).collect();
     let (blank, stack_limit) = (collector.plan.blank.clone(), collector.plan.stack_limit);
     Answers { blank, store, answers, stack_limit }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unanswered_signal_is_repeated_before_the_caller_gives_up() {
+        let sent = Instant::now();
+        let may_repeat =
+            |after| Asked::may_be_signalled(Some(&Asked::BySignal { sent }), sent + after);
+        assert!(!may_repeat(Duration::from_millis(10)) && may_repeat(PATIENCE / 2));
+    }
 }

@@ -14,9 +14,9 @@ use hashbrown::HashMap;
 use stackspy_process::lock;
 use stackspy_process::threads::{OwnThread, remove_own};
 
-use super::checked;
 use super::perf::owned;
-use super::threads::{self, ThreadId};
+use super::{checked, is_filtered};
+use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 
 /// Each takes two pages of the memory that a user may lock.
@@ -169,7 +169,7 @@ impl Shared {
             remove_own(&mut born);
             born.drain(..).for_each(&on_birth);
             let (now, before) = (threads::wall_time(), cpu_time);
-            cpu_time = threads::own_cpu_time();
+            cpu_time = threads::current_cpu_time();
             throttle.charge(now, cpu_time.saturating_sub(before));
             std::thread::sleep(Duration::from_nanos(throttle.free_at().saturating_sub(now)));
         }
@@ -178,12 +178,11 @@ impl Shared {
 
 /// From Linux 6.12 on, this thread then gets a busy processor as soon as it wakes.
 fn ask_for_short_slices() {
+    if is_filtered() {
+        return;
+    }
     // SAFETY: All zeros is a valid `sched_attr`, which has the size that is passed.
     unsafe {
-        // Filters often forbid the calls.
-        if libc::prctl(libc::PR_GET_SECCOMP) != 0 {
-            return;
-        }
         let mut attributes: libc::sched_attr = std::mem::zeroed();
         let (this_thread, size, no_flags) = (0usize, size_of_val(&attributes), 0usize);
         libc::syscall(libc::SYS_sched_getattr, this_thread, &mut attributes, size, no_flags);

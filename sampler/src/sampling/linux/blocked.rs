@@ -6,8 +6,8 @@ use stackspy_stacks::unwind::blocked::BlockedWalker;
 
 use super::procfs::{self, Activity, ProcessMemory};
 use super::signals;
-use super::threads::{self, ThreadId};
 use crate::sampling::routes::Token;
+use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::waits::{Found, Wait};
 
 pub(super) struct BlockedReader {

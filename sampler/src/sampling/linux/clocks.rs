@@ -13,13 +13,13 @@ use stackspy_report::model::Ticker;
 
 use super::births::Births;
 use super::perf::Perf;
-use super::threads::{self, CpuTime, ThreadId};
 use super::timer::Timer;
 use super::{procfs, signals};
 use crate::builder::PerfEvents;
 use crate::sampling::collector::Collector;
 use crate::sampling::notes::Note;
 use crate::sampling::routes::{Source, Token};
+use crate::sampling::threads::{self, CpuTime, ThreadId};
 use crate::sampling::weights::Opening;
 
 /// No kernel ticks faster than this, so such a timer fires on every tick.
@@ -142,14 +142,26 @@ impl Clocks {
     /// Starts the clocks anew. The signal may have changed, and the kernel may stop a timer whose
     /// signal has been ignored.
     pub(super) fn restart(&mut self, births: Option<&Births>) {
-        let is_on = |sampled: &Sampled| !matches!(sampled.clock, Clock::Off);
-        let stopped: Vec<_> = self.threads.extract_if(|_, sampled| is_on(sampled)).collect();
-        let threads: Vec<_> = stopped.into_iter().map(|(thread, _)| thread).collect();
-        lock(&self.collector).drain();
-        for thread in threads {
-            births.inspect(|births| births.forget(thread));
-            let _ = self.attach(thread, Age::OlderThanClocks);
+        let mut stopped = Vec::new();
+        for (&thread, sampled) in &mut self.threads {
+            if !matches!(sampled.clock, Clock::Off) {
+                sampled.clock = Clock::Off;
+                stopped.push(thread);
+            }
         }
+        lock(&self.collector).drain();
+        stopped.into_iter().for_each(|thread| self.attach_anew(thread, births));
+    }
+
+    fn attach_anew(&mut self, thread: ThreadId, births: Option<&Births>) {
+        self.forget(thread, births);
+        let _ = self.attach(thread, Age::OlderThanClocks);
+    }
+
+    fn forget(&mut self, thread: ThreadId, births: Option<&Births>) {
+        self.threads.remove(&thread);
+        births.inspect(|births| births.forget(thread));
+        lock(&self.collector).accounts.close(thread);
     }
 
     /// The work of one round. It takes in the samples so far.
@@ -161,11 +173,7 @@ impl Clocks {
         for (thread, cpu_time) in readings {
             match cpu_time {
                 Some(cpu_time) => self.tend_one(thread, cpu_time, births),
-                None => {
-                    self.threads.remove(&thread);
-                    births.inspect(|births| births.forget(thread));
-                    lock(&self.collector).accounts.close(thread);
-                }
+                None => self.forget(thread, births),
             }
         }
     }
@@ -186,9 +194,7 @@ impl Clocks {
         }
         if matches!(sampled.clock, Clock::Off) {
             if before.is_some() && !procfs::blocks(thread, signals::tick_signal()) {
-                self.threads.remove(&thread);
-                births.inspect(|births| births.forget(thread));
-                let _ = self.attach(thread, Age::OlderThanClocks);
+                self.attach_anew(thread, births);
             }
             return;
         }

@@ -12,12 +12,12 @@ use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 use super::blocked::BlockedReader;
 use super::observer::Occasion;
 use super::stretch::{LONGEST_INTERVAL, Stretch};
-use super::threads::{self, ThreadId};
 use super::{all_stacks, procfs, signals};
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::requests::{Queue, Request, Requests};
 use crate::sampling::routes::Source;
+use crate::sampling::threads::{self, ThreadId};
 
 enum State {
     Paused,

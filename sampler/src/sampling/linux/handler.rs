@@ -13,9 +13,9 @@ use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::call_on_stack;
 use stackspy_stacks::unwind::interrupted::{ask_for_guest_stack, stack_pointer_of};
 
-use super::threads::{self, ThreadId, ThreadName};
 use crate::sampling::inbox::{Caches, Header, Inbox, LastThread, RecordWriter};
 use crate::sampling::routes::{self, Source, Token};
+use crate::sampling::threads::{self, ThreadId, ThreadName};
 use crate::sampling::weights::UNREAD;
 
 struct Job<'a> {
@@ -76,7 +76,7 @@ fn record(job: &mut Job) {
         *last_thread = LastThread { thread, ..LastThread::default() };
     }
     let began = threads::wall_time();
-    if began < last_thread.rests_until {
+    if began < last_thread.rests_until && source != Source::Request {
         return count_loss(inbox, source);
     }
     // Now and then, in case the thread has been renamed.
@@ -93,7 +93,7 @@ fn record(job: &mut Job) {
     let time = match source {
         // Such a sample weighs one period. The costly clock is needed only to correct drift.
         Source::Perf if !last_thread.visits.is_multiple_of(16) => UNREAD,
-        _ => threads::own_cpu_time(),
+        _ => threads::current_cpu_time(),
     };
 
     let writer = &mut job.writer;

@@ -14,7 +14,6 @@ mod perf;
 mod procfs;
 mod signals;
 mod stretch;
-pub(super) mod threads;
 mod timer;
 
 use std::io;
@@ -22,4 +21,10 @@ use std::io;
 /// The result of a call that returns a negative number and sets `errno` when it fails.
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Whether a seccomp filter is on this thread, which may kill the program for an unusual call.
+fn is_filtered() -> bool {
+    // SAFETY: The call takes no pointer.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
 }

@@ -10,14 +10,14 @@ use stackspy_stacks::{Mark, RawFrame};
 
 use super::blocked::BlockedReader;
 use super::procfs;
-use super::threads::{self, ThreadId};
+use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
 
 /// The time between looks is at most one part in this many of the wait so far.
 const PARTS_OF_WAIT: u64 = 16;
 /// And at most this many nanoseconds, unless the period is longer.
-const LONGEST_INTERVAL: u64 = 125_000_000;
+const LONGEST_BETWEEN_LOOKS: u64 = 125_000_000;
 const NEVER: u64 = u64::MAX;
 
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl Observer {
     }
 
     pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: Occasion) -> Vec<Look> {
-        let (now, cpu_time) = (threads::wall_time(), threads::own_cpu_time());
+        let (now, cpu_time) = (threads::wall_time(), threads::current_cpu_time());
         let mut looks = Vec::new();
         for (&thread, watched) in &mut self.watched {
             let is_due = watched.next_look <= now || occasion != Occasion::Regular;
@@ -80,7 +80,7 @@ impl Observer {
             .retain(|&id, watched| watched.next_look != NEVER || id == threads::main_thread());
         self.next_look =
             self.watched.values().map(|thread| thread.next_look).min().unwrap_or(NEVER);
-        self.throttle.charge(now, threads::own_cpu_time().saturating_sub(cpu_time));
+        self.throttle.charge(now, threads::current_cpu_time().saturating_sub(cpu_time));
         looks
     }
 }
@@ -117,7 +117,7 @@ impl Watched {
             Found::Running | Found::Ended => None,
         };
         let waited = self.waits_since.map_or(0, |since| now - since);
-        let periods = ((waited / PARTS_OF_WAIT).min(LONGEST_INTERVAL) / period).max(1);
+        let periods = ((waited / PARTS_OF_WAIT).min(LONGEST_BETWEEN_LOOKS) / period).max(1);
         // On a common grid, so that our thread wakes once for many.
         let interval = period << periods.ilog2();
         self.next_look = match look.found {

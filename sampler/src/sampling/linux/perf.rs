@@ -9,10 +9,10 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::threads::ThreadId;
-use super::{checked, signals};
+use super::{checked, is_filtered, signals};
 use crate::builder::PerfEvents;
 use crate::sampling::routes::{self, Token};
+use crate::sampling::threads::ThreadId;
 
 /// The first version of `struct perf_event_attr`.
 #[derive(Default)]
@@ -99,8 +99,7 @@ impl Perf {
 
     fn open(&self, thread: ThreadId, attributes: Attributes) -> io::Result<OwnedFd> {
         // Each time, since the host may put a filter on all threads at once.
-        // SAFETY: The call takes no pointer.
-        if self.choice != PerfEvents::Always && unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0 {
+        if self.choice != PerfEvents::Always && is_filtered() {
             return Err(io::Error::other(
                 "a seccomp filter might kill the program for asking. If it allows \
                  perf_event_open, set STACKSPY_PERF_EVENTS=1",

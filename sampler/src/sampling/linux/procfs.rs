@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use stackspy_stacks::unwind::blocked::{Memory, Stopped};
 
-use super::threads::{ThreadId, ThreadName};
+use crate::sampling::threads::{ThreadId, ThreadName};
 
 /// The host's threads.
 pub(super) fn list() -> io::Result<Vec<ThreadId>> {
@@ -43,19 +43,25 @@ pub(super) fn is_zombie(thread: ThreadId) -> bool {
     read(thread, "stat", |text| Some(stat_field(text, 3)? == "Z")).unwrap_or(false)
 }
 
-/// Whether a thread has a signal blocked, and pending too.
-pub(super) fn holds_back(thread: ThreadId, signal: i32) -> bool {
-    let has_signal = |text: &[u8], field| {
-        Some(stat_field(text, field)?.parse::<u64>().ok()? >> (signal - 1) & 1 == 1)
+const PENDING_SIGNALS: usize = 31;
+const BLOCKED_SIGNALS: usize = 32;
+
+/// Whether a signal is in each of these fields of `stat`.
+fn has_signal_in(thread: ThreadId, signal: i32, fields: &[usize]) -> bool {
+    let common = |text: &[u8]| {
+        let mask = |&field: &usize| stat_field(text, field)?.parse::<u64>().ok();
+        fields.iter().try_fold(u64::MAX, |common, field| Some(common & mask(field)?))
     };
-    read(thread, "stat", |text| Some(has_signal(text, 31)? && has_signal(text, 32)?))
-        .unwrap_or(false)
+    read(thread, "stat", common).is_ok_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-/// Whether a thread has a signal blocked.
+/// Whether a thread has a signal blocked, and pending too.
+pub(super) fn holds_back(thread: ThreadId, signal: i32) -> bool {
+    has_signal_in(thread, signal, &[PENDING_SIGNALS, BLOCKED_SIGNALS])
+}
+
 pub(super) fn blocks(thread: ThreadId, signal: i32) -> bool {
-    let mask = read(thread, "stat", |text| stat_field(text, 32)?.parse::<u64>().ok());
-    mask.is_ok_and(|mask| mask >> (signal - 1) & 1 == 1)
+    has_signal_in(thread, signal, &[BLOCKED_SIGNALS])
 }
 
 /// The nanoseconds that a thread has been ready to run without a processor. The kernel adds each

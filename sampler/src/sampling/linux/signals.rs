@@ -17,9 +17,9 @@ use std::{io, ptr};
 
 use stackspy_process::{ProcessLock, os};
 
-use super::threads::{self, ThreadId};
 use super::{checked, handler, perf};
 use crate::sampling::routes::Token;
+use crate::sampling::threads::{self, ThreadId};
 
 static SIGNAL: AtomicI32 = AtomicI32::new(libc::SIGURG);
 /// The code of a signal from a descriptor that has become readable.

@@ -9,13 +9,13 @@ use super::births::Births;
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
 use super::observer::{Observer, Occasion};
-use super::threads::{self, ThreadId};
 use super::{procfs, signals};
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::notes::Note;
 use crate::sampling::requests::{Request, Requests};
 use crate::sampling::system;
+use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 
 /// Nanoseconds between rounds, at most. A round costs as much as several samples.
@@ -174,7 +174,7 @@ impl Stretch {
         }
         self.interval = self.busy_interval;
         self.tended_at = sampled_time;
-        let cpu_time = threads::own_cpu_time();
+        let cpu_time = threads::current_cpu_time();
         // A single thread has its clock from the start. Once it has ended, another may get its id.
         let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { procfs::list() };
         let threads = listed.unwrap_or_else(|cause| {
@@ -182,7 +182,7 @@ impl Stretch {
             Vec::new()
         });
         self.follow(&threads, Age::Newborn);
-        self.throttle.charge(now, threads::own_cpu_time().saturating_sub(cpu_time));
+        self.throttle.charge(now, threads::current_cpu_time().saturating_sub(cpu_time));
         Some(())
     }
 

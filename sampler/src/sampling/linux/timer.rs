@@ -4,9 +4,9 @@
 use std::time::Duration;
 use std::{io, ptr};
 
-use super::threads::{CpuTime, ThreadId};
 use super::{checked, signals};
 use crate::sampling::routes::Token;
+use crate::sampling::threads::{CpuTime, ThreadId};
 
 pub(super) struct Timer(usize);
 

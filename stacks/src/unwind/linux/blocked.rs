@@ -175,7 +175,7 @@ impl BlockedWalker {
 
     fn try_from(&mut self, start: Registers, memory: &mut dyn Memory) -> Try {
         let Self { rules, limit, .. } = self;
-        let mut walker = Walking { rules, memory, limit: *limit, frames: Vec::new() };
+        let mut walker = BlockedWalk { rules, memory, limit: *limit, frames: Vec::new() };
         let end = walk::walk(start, None, &mut walker);
         Try { frames: walker.frames, end }
     }
@@ -205,14 +205,14 @@ fn least_below_fp(address: usize, memory: &mut dyn Memory) -> usize {
     setup.below_fp + cpu::reserved_by_prologue(&code)
 }
 
-struct Walking<'a> {
+struct BlockedWalk<'a> {
     rules: &'a mut Rules,
     memory: &'a mut dyn Memory,
     limit: usize,
     frames: Vec<(Code, usize)>,
 }
 
-impl Walker for Walking<'_> {
+impl Walker for BlockedWalk<'_> {
     fn read(&mut self, slot: usize) -> Option<usize> {
         self.memory.word(slot)
     }

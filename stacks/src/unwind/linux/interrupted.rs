@@ -49,7 +49,7 @@ impl InterruptedWalker {
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
             unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
-        let mut walker = Walking { stack, caches: self, guest, emit };
+        let mut walker = InterruptedWalk { stack, caches: self, guest, emit };
         if walk::walk(registers, link, &mut walker) == End::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
@@ -70,7 +70,7 @@ pub fn ask_for_guest_stack() -> u32 {
     outside::ask_for_stack()
 }
 
-struct Walking<'a, Emit> {
+struct InterruptedWalk<'a, Emit> {
     /// `None` off the thread's own stack.
     stack: Option<KnownStack>,
     caches: &'a mut InterruptedWalker,
@@ -78,7 +78,7 @@ struct Walking<'a, Emit> {
     emit: Emit,
 }
 
-impl<Emit: FnMut(RawFrame) -> bool> Walker for Walking<'_, Emit> {
+impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
     #[inline(always)]
     fn read(&mut self, slot: usize) -> Option<usize> {
         self.stack.as_ref()?.read_word(slot)
