@@ -21,6 +21,9 @@ thread_local! {
 /// Runs `work` if any `STACKSPY` variable is set. Call it only before `main`.
 pub fn at_start(work: impl FnOnce()) {
     if os::has_our_variables() {
+        // Its own constructor may be yet to run.
+        #[cfg(target_os = "linux")]
+        crate::own_heap::check_standard_library();
         let _ = catch_unwind(AssertUnwindSafe(|| own_work(work)));
     }
 }

@@ -6,8 +6,7 @@ use crate::os;
 
 /// The program's file.
 pub fn program_path() -> Option<PathBuf> {
-    // Once the main thread has ended, Linux has the link only for the others.
-    std::env::current_exe().or_else(|_| std::fs::read_link("/proc/thread-self/exe")).ok()
+    os::program_path()
 }
 
 /// The program's file name without the hash that Cargo gives test binaries.

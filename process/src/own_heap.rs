@@ -7,8 +7,8 @@
 use std::alloc::Layout;
 use std::cell::UnsafeCell;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU16, AtomicUsize};
 
 use crate::inline::InlineAtomic;
 use crate::{fork, os, spare_stack};
@@ -22,6 +22,30 @@ const TABLE_SLOTS: usize = 1 << 14;
 /// The last address of each region in which blocks of ours start, or 0.
 static REGIONS: [AtomicUsize; TABLE_SLOTS] = [const { AtomicUsize::new(0) }; TABLE_SLOTS];
 static SIZE_CLASSES: [SizeClass; CLASSES] = [const { SizeClass::new() }; CLASSES];
+
+/// 0 or 1, in a type that the hook can load cheaply.
+static IS_OFF: AtomicU16 = AtomicU16::new(0);
+
+#[cfg(target_os = "linux")]
+crate::before_main!(check_standard_library);
+
+#[cfg(target_os = "linux")]
+pub(crate) extern "C" fn check_standard_library() {
+    if os::has_shared_standard_library() {
+        switch_off();
+    }
+}
+
+/// For a standard library that is linked dynamically, and would free our blocks as the system's.
+pub fn switch_off() {
+    IS_OFF.store(1, Relaxed);
+}
+
+/// Whether new blocks of ours should come from here.
+#[inline(always)]
+pub fn is_on() -> bool {
+    IS_OFF.load_inline(Relaxed) == 0
+}
 
 #[inline(always)]
 fn slot_of(address: usize) -> &'static AtomicUsize {

@@ -10,10 +10,27 @@ mod other;
 #[cfg(not(unix))]
 pub use other::*;
 
+#[cfg(any(test, not(unix), target_vendor = "apple"))]
+mod thread_local_exit;
+#[cfg(any(not(unix), target_vendor = "apple"))]
+pub use thread_local_exit::ThreadExit;
+
+#[cfg(windows)]
+mod exit_process;
+
 #[cfg(target_os = "linux")]
 mod ancestry;
 #[cfg(target_os = "linux")]
 pub use ancestry::run_began;
+#[cfg(target_os = "linux")]
+mod program;
+#[cfg(target_os = "linux")]
+pub use program::*;
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn program_path() -> Option<std::path::PathBuf> {
+    std::env::current_exe().ok()
+}
 
 /// Not known here.
 #[cfg(not(target_os = "linux"))]
@@ -58,10 +75,12 @@ macro_rules! before_main {
     };
 }
 
-/// Runs `function` when the process exits, whether `main` returned or not.
+/// Runs `function` when the process exits, whether `main` returned or not. It may run twice.
 pub fn at_exit(function: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
     }
     atexit(function);
+    #[cfg(windows)]
+    exit_process::run_before(function);
 }

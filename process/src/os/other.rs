@@ -1,7 +1,6 @@
-//! Hooks and raw output outside Unix. [`ThreadExit`] runs in the allocator hook.
+//! Hooks and raw output outside Unix. Runs in the allocator hook too.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::RefCell;
 use std::io::Write;
 
 /// There are no setuid programs here.
@@ -11,7 +10,9 @@ pub fn is_privileged() -> bool {
 
 /// Whether any variable starts with `STACKSPY`.
 pub fn has_our_variables() -> bool {
-    std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"STACKSPY"))
+    // Windows ignores the case of names.
+    std::env::vars_os()
+        .any(|(name, _)| name.to_ascii_uppercase().as_encoded_bytes().starts_with(b"STACKSPY"))
 }
 
 /// The width of the terminal, if stderr is one.
@@ -67,32 +68,6 @@ pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
 pub fn write_stderr(bytes: &[u8]) {
     // There is nowhere left to report a failure to.
     let _ = std::io::stderr().write_all(bytes);
-}
-
-/// Calls a function when a thread that armed it exits.
-pub struct ThreadExit(fn());
-
-struct Armed(RefCell<Vec<fn()>>);
-
-impl Drop for Armed {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|function| function());
-    }
-}
-
-impl ThreadExit {
-    /// A hook that no thread has armed.
-    pub const fn new(function: fn()) -> Self {
-        Self(function)
-    }
-
-    /// Makes this thread call the function when it exits, unless that time has passed.
-    pub fn arm(&'static self) {
-        thread_local! {
-            static ARMED: Armed = const { Armed(RefCell::new(Vec::new())) };
-        }
-        let _ = ARMED.try_with(|armed| armed.0.borrow_mut().push(self.0));
-    }
 }
 
 /// There are no signal handlers here that would read it.

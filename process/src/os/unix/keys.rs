@@ -1,7 +1,6 @@
 //! Pthread keys. Runs in the allocator hook and the signal handler.
 
 use std::ffi::c_void;
-use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// A pthread key that is made on first use.
@@ -41,11 +40,13 @@ impl Key {
 ///
 /// This is a pthread key and no thread-local with a destructor: those run first and may still
 /// allocate, and registering one takes the loader's lock.
+#[cfg(not(target_vendor = "apple"))]
 pub struct ThreadExit {
     key: Key,
     function: fn(),
 }
 
+#[cfg(not(target_vendor = "apple"))]
 impl ThreadExit {
     /// A hook that no thread has armed.
     pub const fn new(function: fn()) -> Self {
@@ -60,7 +61,7 @@ impl ThreadExit {
         }
         if let Some(key) = self.key.get_or_create(Some(run)) {
             // SAFETY: The key exists.
-            unsafe { libc::pthread_setspecific(key, ptr::from_ref(self).cast()) };
+            unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(self).cast()) };
         }
     }
 }

@@ -73,5 +73,32 @@ pub(crate) fn thread_stack() -> Option<(usize, usize)> {
         libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
     }
-    Some((start.addr(), start.addr() + size))
+    let end = start.addr() + size;
+    if cfg!(target_env = "musl") && crate::os::is_main_thread() {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: `limit` is a valid place.
+        unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+        size = size_when_grown(size, limit.rlim_cur.try_into().unwrap_or(usize::MAX));
+    }
+    Some((end - size, end))
+}
+
+/// musl tells only how much of the main thread's stack is mapped so far.
+#[cfg(target_os = "linux")]
+fn size_when_grown(mapped: usize, limit: usize) -> usize {
+    /// Whatever the limit, the kernel maps nothing else this close to that stack.
+    const KEPT_FREE: usize = 64 << 20;
+    // Arguments and variables lie above the stack, and take up to a quarter of the limit.
+    (limit.min(KEPT_FREE) / 4 * 3).max(mapped)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn musls_main_stack_counts_as_far_as_it_can_safely_grow() {
+        let grown = [8 << 20, usize::MAX, 0].map(|limit| size_when_grown(132 << 10, limit));
+        assert_eq!(grown, [6 << 20, 48 << 20, 132 << 10]);
+    }
 }

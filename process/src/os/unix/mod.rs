@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub(crate) use self::aborts::CaughtAborts;
-pub use self::keys::{ThreadExit, ThreadSlot};
+#[cfg(not(target_vendor = "apple"))]
+pub use self::keys::ThreadExit;
+pub use self::keys::ThreadSlot;
 pub(crate) use self::memory::*;
 pub use self::signals::*;
 pub use self::stderr::{stderr_columns, write_stderr};

@@ -1,0 +1,58 @@
+//! Finds files of this process on Linux, where `/proc/self/exe` and relative paths may mislead.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+fn auxiliary(kind: libc::c_ulong) -> usize {
+    // SAFETY: Reads a value that the kernel gave the process at its start.
+    unsafe { libc::getauxval(kind) as usize }
+}
+
+/// Whether it was run as `ld.so program`. The kernel then takes the loader for the executable.
+pub fn was_started_by_loader() -> bool {
+    auxiliary(libc::AT_BASE) == 0 && !cfg!(target_feature = "crt-static")
+}
+
+/// The file that is mapped at an address.
+pub fn mapped_file(address: usize) -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/thread-self/maps").ok()?;
+    maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let (start, end) =
+            str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&address).then(|| OsStr::from_bytes(path).into())
+    })
+}
+
+/// Without `/proc`, the result may be relative to the first working directory.
+pub(crate) fn program_path() -> Option<PathBuf> {
+    let as_started = || {
+        let name = auxiliary(libc::AT_EXECFN) as *const libc::c_char;
+        // SAFETY: It is null, or a C string that lives as long as the process.
+        (!name.is_null())
+            .then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()).into())
+    };
+    // Once the main thread has ended, only the others have the link.
+    let linked =
+        || std::env::current_exe().or_else(|_| std::fs::read_link("/proc/thread-self/exe")).ok();
+    let known =
+        if was_started_by_loader() { mapped_file(auxiliary(libc::AT_PHDR)) } else { linked() };
+    known.or_else(as_started)
+}
+
+/// Whether Rust's standard library is loaded as a shared one. It allocates nothing.
+pub(crate) fn has_shared_standard_library() -> bool {
+    unsafe extern "C" fn is_it(module: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: The loader passes a valid description, whose name is null or a C string.
+        let path = unsafe {
+            let name = (*module).dlpi_name;
+            if name.is_null() { c"" } else { CStr::from_ptr(name) }
+        };
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        name.starts_with(b"libstd-").into()
+    }
+    // SAFETY: The callback uses no data.
+    unsafe { libc::dl_iterate_phdr(Some(is_it), std::ptr::null_mut()) != 0 }
+}
