@@ -2,8 +2,9 @@
 //! Runs in the signal handler and the allocator hook.
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian,
-    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, Expression, FrameDescriptionEntry,
+    NativeEndian, Operation, Register, RegisterRule, UnwindContext, UnwindContextStorage,
+    UnwindSection, UnwindTableRow,
 };
 use hashbrown::HashMap;
 
@@ -23,6 +24,20 @@ pub enum Rule {
         size: i32,
         /// `None` while the return address is in the link register.
         return_address: Option<i32>,
+        /// `None` if the frame pointer is unchanged.
+        saved_fp: Option<i32>,
+    },
+    /// A function that aligns its stack has stored its first stack pointer, as OpenSSL's do. The
+    /// caller's is the word at `slot` plus `size`, and the saved words lie at offsets from that.
+    Stored {
+        /// Whether `slot` is an offset from the frame pointer, not the stack pointer.
+        from_fp: bool,
+        /// See above.
+        slot: i16,
+        /// See above.
+        size: i16,
+        /// See above.
+        return_address: i32,
         /// `None` if the frame pointer is unchanged.
         saved_fp: Option<i32>,
     },
@@ -174,17 +189,52 @@ impl<'a> Tables<'a> {
             Some(RegisterRule::Undefined) => return Some(Rule::Root),
             rule => saved(rule)?,
         };
+        let saved_fp = saved(row.register(cpu::FP))?;
         let (from_fp, size) = match *row.cfa() {
             CfaRule::RegisterAndOffset { register: register @ (cpu::SP | cpu::FP), offset } => {
                 (register == cpu::FP, i32::try_from(offset).ok()?)
             }
             CfaRule::RegisterAndOffset { .. } => return None,
             CfaRule::Expression(expression) => {
-                (false, cpu::plt_frame_size(&expression.get(&self.frames).ok()?.0, address)?)
+                let expression = expression.get(&self.frames).ok()?;
+                if let Some((from_fp, slot, size)) =
+                    stored_pointer(expression, entry.cie().encoding())
+                {
+                    return Some(Rule::Stored {
+                        from_fp,
+                        slot,
+                        size,
+                        return_address: return_address?,
+                        saved_fp,
+                    });
+                }
+                (false, cpu::plt_frame_size(&expression.0, address)?)
             }
         };
-        Some(Rule::Call { from_fp, size, return_address, saved_fp: saved(row.register(cpu::FP))? })
+        Some(Rule::Call { from_fp, size, return_address, saved_fp })
     }
+}
+
+/// The parts of `breg REGISTER slot; deref; plus_uconst size`, as [`Rule::Stored`] has them.
+fn stored_pointer(
+    expression: Expression<Bytes>,
+    encoding: gimli::Encoding,
+) -> Option<(bool, i16, i16)> {
+    let mut operations = expression.operations(encoding);
+    let mut next = || operations.next().ok();
+    let Some(Operation::RegisterOffset {
+        register: register @ (cpu::SP | cpu::FP), offset, ..
+    }) = next()?
+    else {
+        return None;
+    };
+    let Some(Operation::Deref { size: 8, space: false, .. }) = next()? else { return None };
+    let size = match (next()?, next()?) {
+        (Some(Operation::PlusConstant { value }), None) => value,
+        (None, _) => 0,
+        _ => return None,
+    };
+    Some((register == cpu::FP, offset.try_into().ok()?, size.try_into().ok()?))
 }
 
 /// Where the function around `address` starts, by the unwind tables of a module that stays.

@@ -97,37 +97,44 @@ fn try_walk(start: Registers, mut link: Option<usize>, walker: &mut impl Walker)
         if !walker.frame(code, sp) {
             return Some(End::Stopped);
         }
-        match code.rule {
+        let mut base =
+            |from_fp| if from_fp { fp.or_else(|| walker.read(fp_slot)) } else { Some(sp) };
+        let (caller_sp, return_address, saved_fp) = match code.rule {
             Rule::Root => return Some(End::Root),
             Rule::Unknown => return None,
             Rule::Call { from_fp, size, return_address, saved_fp } => {
-                let mut base = sp;
-                if from_fp {
-                    base = fp.or_else(|| walker.read(fp_slot))?;
-                }
-                let caller_sp = base.checked_add_signed(size as isize)?;
-                let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
-                let caller = match (return_address, link.take()) {
-                    // Every step moves outward, so the walk ends.
-                    (Some(offset), _) if caller_sp > sp => walker.read(at(offset))?,
-                    (None, Some(link)) => link,
-                    _ => return None,
-                };
-                if caller == 0 {
-                    return Some(End::Root);
-                }
-                if let Some(offset) = saved_fp {
-                    (fp, fp_slot) = (None, at(offset));
-                }
-                (address, sp) = (cpu::code_address(caller).wrapping_sub(1), caller_sp);
+                (base(from_fp)?.checked_add_signed(size as isize)?, return_address, saved_fp)
+            }
+            Rule::Stored { from_fp, slot, size, return_address, saved_fp } => {
+                let slot = base(from_fp)?.checked_add_signed(slot.into())?;
+                (
+                    walker.read(slot)?.checked_add_signed(size.into())?,
+                    Some(return_address),
+                    saved_fp,
+                )
             }
             Rule::Signal => {
                 let [pc_slot, sp_slot, saved_fp] = cpu::SIGNAL_FRAME?.map(|offset| sp + offset);
                 address = walker.read(pc_slot)?;
                 sp = walker.read(sp_slot).filter(|&interrupted| interrupted > sp)?;
                 (fp, fp_slot) = (None, saved_fp);
+                continue;
             }
+        };
+        let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
+        let caller = match (return_address, link.take()) {
+            // Every step moves outward, so the walk ends.
+            (Some(offset), _) if caller_sp > sp => walker.read(at(offset))?,
+            (None, Some(link)) => link,
+            _ => return None,
+        };
+        if caller == 0 {
+            return Some(End::Root);
         }
+        if let Some(offset) = saved_fp {
+            (fp, fp_slot) = (None, at(offset));
+        }
+        (address, sp) = (cpu::code_address(caller).wrapping_sub(1), caller_sp);
     }
 }
 
