@@ -19,12 +19,12 @@
 //! }
 //! ```
 //!
-//! `STACKSPY=alloc` or `live` reports on the whole program. Text and folded stacks need no feature.
+//! `STACKSPY=alloc` or `live` reports on the whole program. Writing text and folded stacks needs no feature.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `baselines` | [`Budget::baseline`] |
-//! | `json`, `pprof`, `html`, `svg` | files of that format |
+//! | `json`, `pprof`, `html`, `svg` | files of that format; [`Profile::load`] needs `json` |
 //! | `compressed-debug-info` | files and lines from debug info that the linker has compressed |
 
 mod budget;

@@ -113,6 +113,11 @@ impl AllocReport {
         self.0.with(|contents| contents.profile.get_or_init(|| self.named()))
     }
 
+    /// The profile, printed [per iteration](Profile::per_iteration) of a benchmark.
+    pub fn per_iteration(&self, iterations: u64) -> Profile {
+        self.profile().clone().per_iteration(iterations)
+    }
+
     /// Writes the report in the format that the extension names, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         self.profile().save(path)
@@ -126,9 +131,8 @@ impl AllocReport {
             thread: key.thread.clone(),
             values: values.clone(),
         }));
-        let (frames, hint) = namer.finish();
-        recording.frames = frames;
-        recording.facts.notes.extend(hint);
+        namer.finish(&mut recording);
+        recording.forget_thread_table();
         recording.into_profile()
     }
 }

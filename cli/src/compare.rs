@@ -1,124 +1,142 @@
 //! What grew and shrank between two profiles. Functions are matched by name, because lines move.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackspy_report::internals::MetricInternals;
-use stackspy_report::model::{Recording, path};
-use stackspy_report::text::{Number, Page, Row, Table};
+use stackspy_report::internals::{EntryInternals, MetricInternals};
+use stackspy_report::model::Recording;
+use stackspy_report::text::{self, Number, Page, Row, Table};
 use stackspy_report::{Metric, StackTraceEntry};
+
+/// The old weight and the new one. Those of one iteration have decimals.
+type Weights = [f64; 2];
 
 pub struct Comparison {
     pub text: String,
-    totals: Vec<(Metric, [u64; 2])>,
+    totals: Vec<(Metric, Weights)>,
 }
 
-fn growth([old, new]: [u64; 2]) -> String {
-    match old {
-        0 if new > 0 => "from nothing".to_owned(),
-        _ => format!("{:+.1}%", (new as f64 - old as f64) * 100.0 / old.max(1) as f64),
+fn growth([old, new]: Weights) -> String {
+    match (old, new) {
+        (0.0, 0.0) => "+0.0%".to_owned(),
+        (0.0, _) => "from nothing".to_owned(),
+        _ => format!("{:+.1}%", (new - old) * 100.0 / old),
     }
 }
 
 impl Comparison {
     /// A message for each total that has grown by more than this many percent.
     pub fn excesses(&self, allowed: f64) -> Vec<String> {
-        let over = self.totals.iter().filter(|(_, [old, new])| {
-            new.saturating_sub(*old) as f64 * 100.0 > allowed * *old as f64
-        });
+        let over = self.totals.iter().filter(|(_, [old, new])| (new - old) * 100.0 > allowed * old);
         over.map(|&(metric, totals)| {
-            format!("{} grew {}, and the limit is {allowed}%", metric.name(), growth(totals))
+            let name = if metric == Metric::Millionths { "the weight" } else { metric.name() };
+            format!("{name} grew {}, and the limit is {allowed}%", growth(totals))
         })
         .collect()
     }
 }
 
-pub fn compare(old: Recording, new: Recording, colour: bool) -> Result<Comparison, String> {
-    let (kind, settings) = (new.facts.kind, new.presentation.clone());
-    if old.facts.kind != kind {
-        return Err(format!("their kinds are {} and {}", old.facts.kind.name(), kind.name()));
-    }
+/// Both must be of one kind.
+pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
+    let settings = new.presentation.clone();
     let metrics = match settings.metric {
-        None if kind.is_memory() => vec![Metric::Bytes, Metric::Allocations],
+        None if new.facts.kind.is_memory() => vec![Metric::Bytes, Metric::Allocations],
+        None if old.metric() == Metric::Millionths => vec![Metric::Millionths],
         _ => vec![new.metric()],
     };
     let mut page = Page::new(&settings, colour);
     page.title(&format!("stackspy: from {} to {}", old.facts.title(), new.facts.title()));
-    let profiles = [old, new].map(|recording| recording.into_profile().by_thread(false));
-    let mut profiles = Vec::from(profiles);
-    let compare_by = |metric| {
+    if let Some((old, new)) = old.facts.iterations.zip(new.facts.iterations) {
+        let [old, new] = [old, new].map(|iterations| Number::Count(iterations.get()));
+        page.paragraph(&format!("Per iteration, of {old} and of {new}"));
+    }
+    let (mut sides, mut totals) = ([old, new], Vec::new());
+    for metric in metrics {
         let mut functions: BTreeMap<_, (StackTraceEntry, [u64; 2])> = BTreeMap::new();
-        profiles = profiles.drain(..).map(|profile| profile.metric(metric)).collect();
-        for (side, profile) in profiles.iter().enumerate() {
-            for row in profile.histogram() {
-                let (name, file, _) = row.entry().to_plain();
-                let key =
-                    (path::plain(name), file.filter(|_| row.entry().is_guest()).map(str::to_owned));
-                let (entry, weights) =
-                    functions.entry(key).or_insert((row.entry().clone(), [0; 2]));
-                (*entry, weights[side]) =
-                    (row.entry().clone(), weights[side].saturating_add(row.self_weight()));
+        for (side, recording) in sides.iter_mut().enumerate() {
+            (recording.presentation.metric, recording.presentation.by_thread) =
+                (Some(metric), Some(false));
+            if metric == Metric::Millionths {
+                recording.add_decimals();
+            }
+            for row in text::histogram(recording) {
+                let (entry, file) = (row.entry(), row.entry().to_plain().1);
+                let key = (
+                    entry.data().function_key(),
+                    file.filter(|_| entry.is_guest()).map(str::to_owned),
+                );
+                let (shown, weights) = functions.entry(key).or_insert((entry.clone(), [0; 2]));
+                (*shown, weights[side]) =
+                    (entry.clone(), weights[side].saturating_add(row.self_weight()));
             }
         }
-        (
-            metric,
-            write_changes(&mut page, metric, functions.into_values().collect(), settings.rows()),
-        )
-    };
-    let totals = metrics.into_iter().map(compare_by).collect();
-    Ok(Comparison { text: page.finish(), totals })
+        let divisors =
+            sides.each_ref().map(|side| side.facts.divisor(metric).map_or(1, |count| count.get()));
+        let changes = Changes { metric, divisors, functions: functions.into_values().collect() };
+        totals.push((metric, changes.write(&mut page, settings.rows())));
+    }
+    Comparison { text: page.finish(), totals }
 }
 
-fn sums(functions: &[(StackTraceEntry, [u64; 2])]) -> [u64; 2] {
-    [0, 1]
-        .map(|side| functions.iter().map(|(_, weights)| weights[side]).fold(0, u64::saturating_add))
-}
-
-/// Returns the totals.
-fn write_changes(
-    page: &mut Page,
+struct Changes {
     metric: Metric,
-    mut functions: Vec<(StackTraceEntry, [u64; 2])>,
-    limit: usize,
-) -> [u64; 2] {
-    let totals = sums(&functions);
-    functions.retain(|(_, [old, new])| old != new);
-    functions.sort_by_key(|&(_, [old, new])| Reverse(old.abs_diff(new)));
-    let [old, new] = totals.map(|total| Number::of(metric, total));
-    let changed = Number::counted(functions.len() as u64, "function");
-    page.blank();
-    page.title(&format!(
-        "{}: {old} → {new} ({}), {changed} changed",
-        metric.title(),
-        growth(totals)
-    ));
+    divisors: [u64; 2],
+    functions: Vec<(StackTraceEntry, [u64; 2])>,
+}
 
-    let numbers = |[old, new]: [u64; 2]| {
-        let part = |amount| if amount == 0 { Number::Blank } else { Number::of(metric, amount) };
-        vec![
-            part(new.saturating_sub(old)),
-            part(old.saturating_sub(new)),
-            Number::of(metric, old),
-            Number::of(metric, new),
-        ]
-    };
-    let (shown, cut) = functions.split_at(limit.min(functions.len()));
-    let row = |(entry, weights): &(StackTraceEntry, [u64; 2])| Row {
-        frame: Some(entry.clone()),
-        numbers: numbers(*weights),
-        weight: weights[0].abs_diff(weights[1]),
-        ..Row::default()
-    };
-    let mut rows: Vec<Row> = shown.iter().map(row).collect();
-    if !rows.is_empty() {
-        let lead = format!("{} (--limit all)", Number::counted(cut.len() as u64, "more function"));
-        rows.extend((!cut.is_empty()).then(|| Row {
-            lead,
-            numbers: numbers(sums(cut)),
+impl Changes {
+    /// Divides last, so that equal totals stay equal.
+    fn sum<'a>(&self, functions: impl Iterator<Item = &'a [u64; 2]> + Clone) -> Weights {
+        let sum = |side: usize| {
+            functions.clone().map(|weights| weights[side]).fold(0, u64::saturating_add)
+        };
+        [0, 1].map(|side| sum(side) as f64 / self.divisors[side] as f64)
+    }
+
+    fn number(&self, amount: f64) -> Number {
+        Number::Decimal(self.metric, amount)
+    }
+
+    fn numbers(&self, [old, new]: Weights) -> Vec<Number> {
+        let part = |amount| if amount > 0.0 { self.number(amount) } else { Number::Blank };
+        vec![part(new - old), part(old - new), self.number(old), self.number(new)]
+    }
+
+    /// Returns the totals.
+    fn write(&self, page: &mut Page, limit: usize) -> Weights {
+        let totals = self.sum(self.functions.iter().map(|(_, weights)| weights));
+        let change = |weights: &[u64; 2]| {
+            let [old, new] = self.sum([weights].into_iter());
+            (new - old).abs()
+        };
+        let mut changed: Vec<_> =
+            self.functions.iter().filter(|(_, weights)| change(weights) > 0.0).collect();
+        changed.sort_by(|(_, a), (_, b)| change(b).total_cmp(&change(a)));
+        let [old, new] = totals.map(|total| self.number(total));
+        let count = Number::counted(changed.len() as u64, "function");
+        page.blank();
+        page.title(&format!(
+            "{}: {old} → {new} ({}), {count} changed",
+            self.metric.title(),
+            growth(totals)
+        ));
+
+        let Some((_, largest)) = changed.first().filter(|_| limit > 0) else { return totals };
+        let (shown, cut) = changed.split_at(limit.min(changed.len()));
+        let row = |(entry, weights): &&(StackTraceEntry, [u64; 2])| Row {
+            frame: Some(entry.clone()),
+            numbers: self.numbers(self.sum([weights].into_iter())),
+            weight: (change(weights) / change(largest) * 1e9) as u64,
             ..Row::default()
-        }));
+        };
+        let mut rows: Vec<Row> = shown.iter().map(row).collect();
+        if !cut.is_empty() {
+            let lead =
+                format!("{} (--limit all)", Number::counted(cut.len() as u64, "more function"));
+            let numbers = self.numbers(self.sum(cut.iter().map(|(_, weights)| weights)));
+            rows.push(Row { lead, numbers, ..Row::default() });
+        }
         let columns = ["grew", "shrank", "old", "new"].map(str::to_owned).to_vec();
         Table { subject: "function".to_owned(), columns, rows }.write(page);
+        totals
     }
-    totals
 }

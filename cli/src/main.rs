@@ -1,18 +1,20 @@
 //! The `stackspy` command.
 
 mod compare;
+mod inputs;
 mod options;
 
 use std::error::Error;
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use stackspy_report::model::Recording;
 use stackspy_report::settings::environment::Environment;
-use stackspy_report::{Merger, Profile, text};
+use stackspy_report::{Loaded, text};
 
+use crate::inputs::Inputs;
 use crate::options::Options;
 
 /// Shows, converts, merges and compares the profiles that stackspy saves.
@@ -31,7 +33,7 @@ struct Arguments {
 enum Command {
     /// Merges profiles of one kind, and prints or converts them
     Show {
-        /// Saved .json profiles, or folded stacks from any tool
+        /// Saved .json profiles, or pprof files or folded stacks from any tool
         #[arg(required = true)]
         files: Vec<PathBuf>,
         /// Writes this file instead: .txt, .json, .folded, .pb.gz, .html, .svg or .lcov
@@ -42,33 +44,16 @@ enum Command {
     },
     /// Shows what grew and shrank, by function
     Diff {
-        /// The profile before
+        /// The profile before, or folded stacks with both weights on each line
         old: PathBuf,
         /// The profile after
-        new: PathBuf,
+        new: Option<PathBuf>,
         /// Fails if a total has grown by more than this, such as 5%
         #[arg(long, value_name = "PERCENT", value_parser = options::percent)]
         fail_over: Option<f64>,
         #[command(flatten)]
         options: Options,
     },
-}
-
-fn load(path: &Path) -> Result<Recording, Box<dyn Error>> {
-    Ok(Recording::from_profile(Profile::load(path)?))
-}
-
-fn merge(first: &Path, others: &[PathBuf]) -> Result<Recording, Box<dyn Error>> {
-    if others.is_empty() {
-        return load(first);
-    }
-    let mut merger = Merger::new(load(first)?);
-    for path in others {
-        merger
-            .add(load(path)?)
-            .map_err(|cause| format!("cannot merge {}: {cause}", path.display()))?;
-    }
-    Ok(merger.finish())
 }
 
 fn print(text: &str) -> std::io::Result<()> {
@@ -84,30 +69,64 @@ fn warn(message: &str) {
     let _ = writeln!(std::io::stderr(), "stackspy: {}", text::escape(message));
 }
 
+/// Prints what changed, and gives the exit status.
+fn diff(
+    old: Recording,
+    new: Recording,
+    fail_over: Option<f64>,
+    colour: bool,
+) -> Result<ExitCode, Box<dyn Error>> {
+    let comparison = compare::compare(old, new, colour);
+    print(&comparison.text)?;
+    let excesses = fail_over.map(|allowed| comparison.excesses(allowed)).unwrap_or_default();
+    excesses.iter().for_each(|excess| warn(excess));
+    Ok(if excesses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     let (environment, complaints) = Environment::parse(std::env::vars_os());
     complaints.iter().for_each(|complaint| warn(complaint));
     let colour = std::io::stdout().is_terminal() && !environment.no_colour;
     match command {
         Command::Show { files, output, options } => {
-            let recording = options.apply(merge(&files[0], &files[1..])?, &environment)?;
-            if output.is_empty() {
-                print(&text::render(&recording, colour))?;
+            let mut inputs = Inputs::new(&options.symbols)?;
+            let Loaded { recording, earlier } = inputs.merge(&files[0], &files[1..])?;
+            inputs.finish()?;
+            let recording = options.apply(recording, &environment)?;
+            match earlier {
+                Some(old) if output.is_empty() => {
+                    return diff(options.apply(old, &environment)?, recording, None, colour);
+                }
+                Some(_) => warn("the file has two weights on each line; writing the second"),
+                None if output.is_empty() => print(&text::render(&recording, colour))?,
+                None => {}
             }
             let profile = recording.into_profile();
             output.iter().try_for_each(|path| profile.save(path))?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Diff { old, new, fail_over, options } => {
-            let [before, after] = [&old, &new].map(|path| options.apply(load(path)?, &environment));
-            let comparison = compare::compare(before?, after?, colour).map_err(|cause| {
-                format!("cannot compare {} with {}: {cause}", old.display(), new.display())
-            })?;
-            print(&comparison.text)?;
-            let excesses =
-                fail_over.map(|allowed| comparison.excesses(allowed)).unwrap_or_default();
-            excesses.iter().for_each(|excess| warn(excess));
-            Ok(if excesses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+            let mut inputs = Inputs::new(&options.symbols)?;
+            let (before, after) = match &new {
+                Some(new) => inputs.pair(&old, new)?,
+                None => {
+                    let Loaded { recording, earlier } = inputs.load(&old)?;
+                    let alone = || {
+                        format!(
+                            "{} holds one profile; give another to compare it with",
+                            old.display()
+                        )
+                    };
+                    (earlier.ok_or_else(alone)?, recording)
+                }
+            };
+            inputs.finish()?;
+            diff(
+                options.apply(before, &environment)?,
+                options.apply(after, &environment)?,
+                fail_over,
+                colour,
+            )
         }
     }
 }

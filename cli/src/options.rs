@@ -1,6 +1,8 @@
 //! The settings that can be chosen after recording.
 
 use std::error::Error;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 use stackspy_report::internals::MetricInternals;
 use stackspy_report::model::Recording;
@@ -18,7 +20,7 @@ pub struct Options {
     /// Path prefixes of frames to drop; `none` brings back the standard library
     #[arg(long, value_name = "PREFIXES")]
     exclude: Vec<String>,
-    /// Only frames with these path prefixes count toward the context size
+    /// Only frames with these path prefixes count: toward the context size, or for time
     #[arg(long, value_name = "PREFIXES")]
     focus: Vec<String>,
     /// contexts, sites, histogram, calltree, tiers, guest or native; they combine
@@ -33,6 +35,12 @@ pub struct Options {
     /// Splits the report by thread
     #[arg(long)]
     by_thread: bool,
+    /// Divides the report by this many iterations of a benchmark
+    #[arg(long, value_name = "N")]
+    iterations: Option<NonZeroU64>,
+    /// Names a stripped program's frames from this unstripped copy or debug file
+    #[arg(long, value_name = "FILE")]
+    pub symbols: Vec<PathBuf>,
 }
 
 fn expecting<T>(parsed: Result<T, String>) -> Result<T, String> {
@@ -67,6 +75,8 @@ impl Options {
         self.exclude.iter().for_each(|list| environment::exclude(&mut selection, list));
         selection.focus = self.focus.iter().flat_map(|list| environment::prefixes(list)).collect();
         recording.selection = selection.or(&environment.selection).or(&recording.selection);
+
+        recording.facts.iterations = self.iterations.or(recording.facts.iterations);
 
         let presentation = Presentation {
             views: self.view.clone(),

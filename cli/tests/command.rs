@@ -1,46 +1,11 @@
 //! The command as users run it, on the files of version 1, which must always load.
 
+mod support;
+
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-fn stackspy(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_stackspy"));
-    command.env_clear().env("COLUMNS", "100").args(arguments);
-    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1"));
-    command
-}
-
-/// The exit status, then stdout and stderr.
-fn run(arguments: &[&str]) -> (i32, String) {
-    let output = stackspy(arguments).output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
-}
-
-#[track_caller]
-fn printed(arguments: &[&str]) -> String {
-    let (status, text) = run(arguments);
-    assert_eq!(status, 0, "{text}");
-    text
-}
-
-struct Scratch(tempfile::TempDir);
-
-impl Scratch {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.0.path().join(name).to_str().unwrap().to_owned()
-    }
-
-    fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
-        std::fs::write(self.path(name), contents).map(|()| self.path(name)).unwrap()
-    }
-}
+use support::{Scratch, printed, run, stackspy};
 
 fn fixture(name: &str) -> String {
     std::fs::read_to_string(
@@ -109,6 +74,37 @@ fn diff_shows_changes_by_function_and_gates_on_the_total() {
 }
 
 #[test]
+fn runs_of_any_length_are_compared_by_the_iteration() {
+    let scratch = Scratch::new();
+    let save = |name: &str, stacks: &str, iterations: &str| {
+        let saved = scratch.path(name);
+        printed(&[
+            "show",
+            &scratch.file("stacks", stacks),
+            "--iterations",
+            iterations,
+            "-o",
+            &saved,
+        ]);
+        saved
+    };
+    let (short, long) = (save("short.json", "f 25", "10"), save("long.json", "f 2500", "1000"));
+    assert!(printed(&["show", &short]).contains("1 function, 2.5 per iteration"));
+    assert!(printed(&["diff", &short, &long, "--fail-over", "0"]).contains("2.5 → 2.5"));
+    assert!(printed(&["show", &short, &long]).contains("1,010 iterations, with 2.5 in each"));
+    assert_eq!(run(&["diff", &short, &save("worse.json", "f 3", "1"), "--fail-over", "5%"]).0, 1);
+    assert!(run(&["diff", &short, &scratch.path("stacks")]).1.contains("only one is divided"));
+}
+
+#[test]
+fn without_exclusions_a_time_report_shows_the_library() {
+    let report = |more: &[&str]| printed(&[&["show", "cpu.json", "--limit=all"], more].concat());
+    assert!(
+        !report(&[]).contains("core/src/") && report(&["--exclude=none"]).contains("core/src/")
+    );
+}
+
+#[test]
 fn bad_input_gets_a_message_with_the_file_and_the_cause() {
     let (scratch, saved) = (Scratch::new(), fixture("alloc.json"));
     let huge = scratch.path("huge.json");
@@ -128,7 +124,11 @@ fn bad_input_gets_a_message_with_the_file_and_the_cause() {
             "there is no frame 99999",
         ),
         (scratch.file("prose.txt", "a;b 1\nhello there"), "line 2 is no folded stack"),
-        (scratch.file("binary.pb.gz", [0x1f, 0x8b, 8, 0]), "not UTF-8 text"),
+        (scratch.file("binary.pb.gz", [0x1f, 0x8b, 8, 0]), "it is cut short"),
+        (
+            scratch.file("picture.png", b"\x89PNG\r\n\x1a\n\0\0\0"),
+            "neither text nor a whole pprof file",
+        ),
         (scratch.file("empty.folded", ""), "it is empty"),
         (scratch.file("deep.folded", "f;".repeat(70_000) + " 1"), "limit of 65536"),
         (huge, "limit of 2 GiB"),

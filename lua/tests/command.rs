@@ -34,6 +34,7 @@ fn an_error_gives_a_traceback_and_still_a_report() {
     {
         assert!(stderr.contains(part), "{stderr}");
     }
+    assert!(!stderr.contains("no symbols"), "{stderr}");
     assert!(run("", "missing.lua").2.contains("cannot open missing.lua"));
 }
 

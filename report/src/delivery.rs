@@ -52,14 +52,10 @@ pub fn write_outputs(
     for pattern in &environment().outputs {
         let Some(format) = Format::of(pattern).filter(|&format| suits(format)) else { continue };
         let run_began = os::run_began().unwrap_or_else(startup::started);
-        match write_unclaimed(&file_name(pattern, kind, scope), run_began, |out| write(format, out))
-        {
+        let path = startup::folder().join(file_name(pattern, kind, scope));
+        match write_unclaimed(&path, run_began, |out| write(format, out)) {
             Ok(path) => {
-                // `cargo test` runs each package in its own folder, so a relative path misleads.
-                warn(format_args!(
-                    "wrote {}",
-                    std::path::absolute(&path).unwrap_or(path).display()
-                ));
+                warn(format_args!("wrote {}", path.display()));
                 any_written = true;
             }
             Err(error) => warn(error),

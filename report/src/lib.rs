@@ -20,9 +20,9 @@ pub mod internals {
     pub use crate::settings::presentation::LimitInternals;
 }
 
-pub use formats::{FileError, Format, Merger, write_unclaimed, write_whole};
+pub use formats::{FileError, Format, Loaded, Merger, load, write_unclaimed, write_whole};
 pub use model::frame::{
-    CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, StackTraceEntry,
+    CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
 };
 pub use model::metric::{Metric, Values};
 pub use model::tag::Tag;

@@ -1,12 +1,15 @@
 //! The public face of a recording.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 
 use crate::model::Recording;
-use crate::views::{context, rows};
+use crate::views::context;
+use crate::views::rows::{self, Roots};
+use crate::views::selector::Selector;
 use crate::{Context, Coverage, FileError, Metric, ProfileRow, Site, Values, formats, text};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
@@ -61,12 +64,13 @@ impl Profile {
     /// Each function with its total and self weight, most self weight first. With
     /// [`by_thread`](Self::by_thread), each thread has its own rows.
     pub fn histogram(&self) -> Vec<ProfileRow> {
-        self.recording.with(rows::histogram)
+        self.recording.with(|recording| rows::histogram(&Selector::new(recording)))
     }
 
     /// Each call path: a caller comes before its callees, which are one deeper, heaviest first.
     pub fn call_tree(&self) -> Vec<ProfileRow> {
-        self.recording.with(rows::call_tree)
+        self.recording
+            .with(|recording| rows::call_tree(&Selector::new(recording), Roots::OutermostFrames))
     }
 
     /// Which lines and functions ran, for a profile of the tracer.
@@ -85,9 +89,12 @@ impl Profile {
         self.recording.with(|recording| formats::save(recording, path.as_ref()))
     }
 
-    /// Reads a saved `.json` profile, or the folded stacks of any tool.
+    /// Reads a saved `.json` profile, or the pprof file or folded stacks of any tool. Of folded
+    /// stacks with two weights, it takes the second.
+    ///
+    /// In `stackspy-alloc-spy`, it fails without the feature `json`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        own_work(|| formats::load(path.as_ref()).map(Recording::into_profile))
+        own_work(|| formats::load(path.as_ref()).map(|loaded| loaded.recording.into_profile()))
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.
@@ -105,6 +112,15 @@ impl Profile {
     /// The default is bytes for allocations, time for samples and executions for traces.
     pub fn metric(mut self, metric: Metric) -> Self {
         self.recording.update(|recording| recording.presentation.metric = Some(metric));
+        self
+    }
+
+    /// Divides what is printed by the number of times that the work ran, as in a benchmark. 0
+    /// undoes that. The peak, the bytes left and all that methods return stay totals.
+    ///
+    /// A saved `.json` file keeps the number, so `stackspy diff` compares runs of any length.
+    pub fn per_iteration(mut self, iterations: u64) -> Self {
+        self.recording.update(|recording| recording.facts.iterations = NonZeroU64::new(iterations));
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use stackspy_report::model::Recording;
 use stackspy_report::text::{self, Number, Page};
 use stackspy_report::{Label, Metric, Site, Tally};
 
@@ -19,15 +20,44 @@ pub(super) enum Bound {
 }
 
 impl Bound {
-    /// The metric, its words, and the method that sets the limit.
-    fn describe(self) -> (Metric, &'static str, &'static str) {
+    /// What it limits.
+    pub(super) fn metric(self) -> Metric {
+        let [count, bytes] = self.metrics();
+        if matches!(self, Self::MaxAllocations | Self::ExactAllocations) { count } else { bytes }
+    }
+
+    /// The blocks and the bytes that it is about.
+    pub(super) fn metrics(self) -> [Metric; 2] {
         match self {
-            Self::MaxAllocations => (Metric::Allocations, "", "max_allocations"),
-            Self::ExactAllocations => (Metric::Allocations, "", "exact_allocations"),
-            Self::MaxBytes => (Metric::Bytes, " requested", "max_bytes"),
-            Self::MaxPeakBytes => (Metric::PeakBytes, " at the peak", "max_peak_bytes"),
-            Self::MaxLiveBytes => (Metric::LiveBytes, " left alive", "max_live_bytes"),
+            Self::MaxPeakBytes => [Metric::PeakBlocks, Metric::PeakBytes],
+            Self::MaxLiveBytes => [Metric::LiveBlocks, Metric::LiveBytes],
+            _ => [Metric::Allocations, Metric::Bytes],
         }
+    }
+
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::MaxAllocations | Self::ExactAllocations => "",
+            Self::MaxBytes => " requested",
+            Self::MaxPeakBytes => " at the peak",
+            Self::MaxLiveBytes => " left alive",
+        }
+    }
+
+    fn method(self) -> &'static str {
+        match self {
+            Self::MaxAllocations => "max_allocations",
+            Self::ExactAllocations => "exact_allocations",
+            Self::MaxBytes => "max_bytes",
+            Self::MaxPeakBytes => "max_peak_bytes",
+            Self::MaxLiveBytes => "max_live_bytes",
+        }
+    }
+
+    /// Such as `150 bytes at the peak`.
+    pub(super) fn amount(self, amount: u64) -> String {
+        let noun = if self.metric() == Metric::Allocations { "allocation" } else { "byte" };
+        Number::counted(amount, noun) + self.words()
     }
 
     pub(super) fn needs_live_heap(self) -> bool {
@@ -37,24 +67,22 @@ impl Bound {
 
 /// A limit that was broken.
 pub(super) struct Excess {
-    bound: Bound,
+    pub(super) bound: Bound,
     limit: u64,
     actual: u64,
 }
 
 impl Excess {
     pub(super) fn of(bound: Bound, limit: u64, report: &AllocReport) -> Option<Self> {
-        let actual = report.total(bound.describe().0);
+        let actual = report.total(bound.metric());
         let is_broken = actual > limit || (bound == Bound::ExactAllocations && actual < limit);
         is_broken.then_some(Self { bound, limit, actual })
     }
 
     fn describe(&self) -> String {
-        let (metric, words, _) = self.bound.describe();
-        let noun = if metric == Metric::Allocations { "allocation" } else { "byte" };
         format!(
-            "{}{words}, {} {} ({}{})",
-            Number::counted(self.actual, noun),
+            "{}, {} {} ({}{})",
+            self.bound.amount(self.actual),
             if self.bound == Bound::ExactAllocations { "expected" } else { "limit" },
             Number::Count(self.limit),
             if self.actual > self.limit { '+' } else { '-' },
@@ -63,8 +91,11 @@ impl Excess {
     }
 }
 
-/// The first line stays whole, so that `should_panic(expected = …)` matches at any width.
-fn open(title: &str, broken: &[Excess], report: &AllocReport, page: &mut Page) -> String {
+pub(super) fn list(broken: &[Excess]) -> String {
+    broken.iter().map(Excess::describe).collect::<Vec<_>>().join("; ")
+}
+
+pub(super) fn write_circumstances(page: &mut Page, report: &AllocReport) {
     page.paragraph(&format!(
         "  {}; {} requested in {}, of which {} by realloc",
         report.facts().circumstances(),
@@ -73,12 +104,19 @@ fn open(title: &str, broken: &[Excess], report: &AllocReport, page: &mut Page) -
         Number::Count(report.reallocations()),
     ));
     page.blank();
-    let excesses: Vec<String> = broken.iter().map(Excess::describe).collect();
-    text::escape(&format!("{title}: {}", excesses.join("; "))) + "\n"
 }
 
-fn write_changes(page: &mut Page, title: &str, old: &Record, report: &AllocReport) -> bool {
-    let diff = old.tally.diff(&Tally::of(report.contexts()), report.presentation());
+/// Lists the sites whose `metrics` differ from a saved tally's, and says whether there are any.
+pub(super) fn write_changes(
+    page: &mut Page,
+    title: &str,
+    old: &Tally,
+    metrics: [Metric; 2],
+    ranking: Metric,
+    report: &AllocReport,
+) -> bool {
+    let new = Tally::of_metrics(report.contexts(), metrics);
+    let diff = old.renamed_as_in(&new).diff_by(&new, report.presentation(), ranking);
     if !diff.changes().is_empty() {
         page.paragraph(title);
         text::write_diff(page, &diff);
@@ -86,7 +124,8 @@ fn write_changes(page: &mut Page, title: &str, old: &Record, report: &AllocRepor
     !diff.changes().is_empty()
 }
 
-fn write_label_advice(page: &mut Page, report: &AllocReport) {
+/// Each piece of advice is followed by an empty line.
+pub(super) fn write_advice(page: &mut Page, report: &AllocReport) {
     let labels: BTreeSet<Label> = report.sites().iter().filter_map(Site::label).collect();
     for label in labels {
         let labelled = report.sites().iter().filter(|site| site.label() == Some(label));
@@ -97,8 +136,13 @@ fn write_label_advice(page: &mut Page, report: &AllocReport) {
             Label::Panic => "a panic, which allocates far more with RUST_BACKTRACE=1",
             _ => "starting threads, whose own work is counted only if they enter the scope",
         };
-        page.blank();
         page.paragraph(&format!("{count} came from {advice}."));
+        page.blank();
+    }
+    // What the build lacks may be why a site above is not the one expected.
+    for note in &Recording::of(report.profile()).facts.notes {
+        page.paragraph(&format!("note: {note}"));
+        page.blank();
     }
 }
 
@@ -108,52 +152,39 @@ pub(super) fn over_budget(
     report: &AllocReport,
     history: Option<Record>,
 ) -> String {
-    let is_over = broken.iter().any(|excess| excess.actual > excess.limit);
-    let name = if name.is_empty() { String::new() } else { format!(" \"{name}\"") };
-    let title = format!("allocation budget{name} {}", if is_over { "exceeded" } else { "missed" });
-    let mut page = Page::new(report.presentation(), false);
-    let first_line = open(&title, broken, report, &mut page);
+    let mut page = Page::uncut(report.presentation());
+    write_circumstances(&mut page, report);
 
+    let breaks_count = broken.iter().any(|excess| excess.bound.metric() == Metric::Allocations);
+    let ranking = if breaks_count { Metric::Allocations } else { Metric::Bytes };
+    let all = [Metric::Allocations, Metric::Bytes];
     let changed = history.as_ref().is_some_and(|old| {
-        write_changes(&mut page, "Changed since this check last passed here:", old, report)
+        let title = "Changed since this check last passed here:";
+        write_changes(&mut page, title, &old.tally, all, ranking, report)
     });
-    let live_bound = broken.iter().find(|excess| excess.bound.needs_live_heap());
-    if let Some(excess) = live_bound {
-        let (metric, words, _) = excess.bound.describe();
-        page.paragraph(&format!("Blocks and bytes{words}:"));
-        let blocks =
-            if metric == Metric::PeakBytes { Metric::PeakBlocks } else { Metric::LiveBlocks };
-        text::every_site(&mut page, report.sites(), blocks, metric);
-    } else if !changed && report.allocations() > 0 {
+    let bounds = || broken.iter().map(|excess| excess.bound);
+    for bound in bounds().filter(|bound| bound.needs_live_heap()) {
+        page.paragraph(&format!("Blocks and bytes{}:", bound.words()));
+        text::every_site(&mut page, report.sites(), bound.metrics(), bound.metric());
+    }
+    if !changed && report.allocations() > 0 && !bounds().all(Bound::needs_live_heap) {
         page.paragraph(match history {
             Some(_) => "No site has changed since this check last passed here. Every site:",
             None => "This check has not passed here yet. Every site:",
         });
-        text::every_site(&mut page, report.sites(), Metric::Allocations, Metric::Bytes);
+        text::every_site(&mut page, report.sites(), all, ranking);
     }
-    write_label_advice(&mut page, report);
-
-    let setter = |excess: &Excess| format!(".{}({})", excess.bound.describe().2, excess.actual);
     page.blank();
+    write_advice(&mut page, report);
+
+    let setter = |excess: &Excess| format!(".{}({})", excess.bound.method(), excess.actual);
     page.paragraph(&format!(
         "If this is intended, set {}.",
         broken.iter().map(setter).collect::<String>()
     ));
-    first_line + &page.finish()
-}
-
-#[cfg(feature = "baselines")]
-pub(super) fn over_baseline(
-    title: &str,
-    broken: &[Excess],
-    report: &AllocReport,
-    baseline: &Record,
-) -> String {
-    let mut page = Page::new(report.presentation(), false);
-    let first_line = open(title, broken, report, &mut page);
-    write_changes(&mut page, "Changed since the baseline:", baseline, report);
-    write_label_advice(&mut page, report);
-    page.blank();
-    page.paragraph("If this is intended, run the test with STACKSPY_UPDATE=1 and commit the file.");
-    first_line + &page.finish()
+    let is_over = broken.iter().any(|excess| excess.actual > excess.limit);
+    let name = if name.is_empty() { String::new() } else { format!(" \"{name}\"") };
+    let title = format!("allocation budget{name} {}", if is_over { "exceeded" } else { "missed" });
+    // The first line stays whole, so that `should_panic(expected = …)` matches at any width.
+    text::escape(&format!("{title}: {}", list(broken))) + "\n" + &page.finish()
 }

@@ -2,17 +2,20 @@
 
 #[cfg(feature = "baselines")]
 mod baseline;
-#[cfg(feature = "baselines")]
-mod baseline_file;
 mod failure;
 mod history;
 mod record;
 
 #[cfg(not(feature = "baselines"))]
 mod baseline {
-    use super::{AllocReport, Location};
+    use super::{AllocReport, BaselinePlan, Check};
 
-    pub(super) fn check(name: &str, _: f64, _: &AllocReport, _: &Location) -> Result<(), String> {
+    pub(super) fn check(
+        name: &str,
+        _: &BaselinePlan,
+        _: &AllocReport,
+        _: &Check,
+    ) -> Result<(), String> {
         Err(format!("the baseline {name:?} needs stackspy's `baselines` feature"))
     }
 }
@@ -54,8 +57,24 @@ struct Plan {
     name: String,
     limits: Vec<(Bound, u64)>,
     all_threads: bool,
-    baseline: Option<String>,
+    baseline_name: Option<String>,
+    baseline: BaselinePlan,
+}
+
+#[derive(Clone, Debug, Default)]
+struct BaselinePlan {
     tolerance_percent: f64,
+    pins_live_heap: bool,
+    fails_if_stale: Option<bool>,
+}
+
+/// Which check is being made.
+struct Check<'a> {
+    name: &'a str,
+    /// The closure's type names the function around it, which stays when lines move.
+    closure: &'a str,
+    #[cfg_attr(not(feature = "baselines"), expect(dead_code, reason = "only baselines need it"))]
+    caller: &'a Location<'a>,
 }
 
 impl Budget {
@@ -120,13 +139,26 @@ impl Budget {
     ///
     /// In `stackspy-alloc-spy`, the check fails without the feature `baselines`.
     pub fn baseline(mut self, name: &str) -> Self {
-        self.plan.update(|plan| plan.baseline = Some(name.to_owned()));
+        self.plan.update(|plan| plan.baseline_name = Some(name.to_owned()));
         self
     }
 
     /// Lets the totals exceed the baseline by this many percent. The default is 0.
     pub fn tolerance_percent(mut self, percent: f64) -> Self {
-        self.plan.update(|plan| plan.tolerance_percent = percent);
+        self.plan.update(|plan| plan.baseline.tolerance_percent = percent);
+        self
+    }
+
+    /// Has the baseline also pin the peak and the bytes left alive, so that a new leak fails.
+    pub fn pin_live_heap(mut self, pin: bool) -> Self {
+        self.plan.update(|plan| plan.baseline.pins_live_heap = pin);
+        self
+    }
+
+    /// Fails where a total is more than 10% under the baseline, and more than the tolerance.
+    /// Otherwise that only prints a warning (`STACKSPY_FAIL_IF_STALE`).
+    pub fn fail_if_stale(mut self, fail: bool) -> Self {
+        self.plan.update(|plan| plan.baseline.fails_if_stale = Some(fail));
         self
     }
 
@@ -159,8 +191,8 @@ impl Budget {
             Ok(measured) => measured,
             Err(error) => return Err(BudgetError::new(|| (error.to_string(), None))),
         };
-        // The closure's type names the function around it, which stays when lines move.
-        match self.plan.with(|plan| plan.judge(&report, caller, std::any::type_name::<F>())) {
+        let check = Check { name: &self.plan.name, closure: std::any::type_name::<F>(), caller };
+        match self.plan.with(|plan| plan.judge(&report, &check)) {
             Ok(()) => Ok(result),
             Err(message) => Err(BudgetError::new(|| (message, Some(Box::new(report))))),
         }
@@ -171,7 +203,10 @@ impl Plan {
     fn settings(&self) -> Settings {
         let mut settings = Settings {
             extent: if self.all_threads { Extent::AllThreads } else { Extent::ThisThread },
-            live: Some(self.limits.iter().any(|(bound, _)| bound.needs_live_heap())),
+            live: Some(
+                self.baseline.pins_live_heap
+                    || self.limits.iter().any(|(bound, _)| bound.needs_live_heap()),
+            ),
             // The frames that label a one-time initialiser may lie far out.
             whole_stacks: true,
             ..Settings::exact(if self.name.is_empty() { "budget" } else { &self.name })
@@ -183,16 +218,16 @@ impl Plan {
         settings
     }
 
-    fn judge(&self, report: &AllocReport, caller: &Location, closure: &str) -> Result<(), String> {
+    fn judge(&self, report: &AllocReport, check: &Check) -> Result<(), String> {
         let broken =
             self.limits.iter().filter_map(|&(bound, limit)| Excess::of(bound, limit, report));
         let broken: Vec<Excess> = broken.collect();
-        let history = History::of_check(closure, &self.name);
+        let history = History::of_check(check.closure, check.name);
         if !broken.is_empty() {
             return Err(failure::over_budget(&self.name, &broken, report, history.read()));
         }
-        if let Some(name) = &self.baseline {
-            baseline::check(name, self.tolerance_percent, report, caller)?;
+        if let Some(name) = &self.baseline_name {
+            baseline::check(name, &self.baseline, report, check)?;
         }
         history.update(report);
         Ok(())
@@ -210,7 +245,7 @@ impl BudgetError {
         Self(Unrecorded::new(make))
     }
 
-    /// What the closure allocated; `None` if stackspy is not the global allocator.
+    /// What the closure allocated; `None` if stackspy [could not count](crate::NotInstalled).
     pub fn report(&self) -> Option<&AllocReport> {
         let (_, report) = &*self.0;
         report.as_deref()

@@ -54,7 +54,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if !self.shares_inner && gate::is_own_work() {
+            if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
             if registry::is_armed() && !hook::skips(layout.size()) {
@@ -68,7 +68,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: The caller's promises are passed on.
         unsafe {
-            if !self.shares_inner && gate::is_own_work() {
+            if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
             if registry::is_armed() && !hook::skips(layout.size()) {
@@ -118,7 +118,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_recorded(&self, layout: Layout) -> *mut u8 {
-        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() && own_heap::is_on() {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
@@ -130,7 +130,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_zeroed_recorded(&self, layout: Layout) -> *mut u8 {
-        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() && own_heap::is_on() {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
@@ -147,7 +147,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             unsafe {
                 if own_heap::owns(old) {
                     return own_heap::resize(old, layout, new_size);
-                } else if lifecycle::works_at_exit() {
+                } else if lifecycle::works_at_exit() && own_heap::is_on() {
                     return own_heap::copy(old, layout, new_size);
                 }
             }

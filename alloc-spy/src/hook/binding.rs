@@ -108,14 +108,24 @@ impl Binding {
         allocation: Allocation,
         weight: Weight,
         heaps: &mut [HeapWriter],
-    ) -> RowIndex {
+    ) {
         let row = self.row(stack, capturer, allocation);
+        self.count_in(row, allocation, weight, heaps);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_in(
+        &self,
+        row: RowIndex,
+        allocation: Allocation,
+        weight: Weight,
+        heaps: &mut [HeapWriter],
+    ) {
         let ledger = self.ledger.get();
         ledger.row(row).add(weight);
         if let Some(heap) = self.heap {
             heaps[heap].allocate(allocation.address, ledger.tag(row).bucket, weight);
         }
-        row
     }
 
     /// Counts an allocation until [`resolve`](Self::resolve) tells where it belongs.
@@ -149,17 +159,28 @@ impl Binding {
     }
 
     #[inline(always)]
-    fn row(
+    fn row_key(&self, stack: Fingerprint, allocation: Allocation) -> (Fingerprint, Variant) {
+        let mut variant = Variant::new(allocation.request);
+        if self.heap.is_some() {
+            variant = variant.with_size(allocation.size);
+        }
+        (variant.key(stack.and(self.key_fingerprint)), variant)
+    }
+
+    #[inline(always)]
+    pub(crate) fn known_row(&self, stack: Fingerprint, allocation: Allocation) -> Option<RowIndex> {
+        self.ledger.get().find(self.row_key(stack, allocation).0)
+    }
+
+    /// Adds the row if it is new.
+    #[inline(always)]
+    pub(crate) fn row(
         &mut self,
         stack: Fingerprint,
         capturer: Option<&mut Capturer>,
         allocation: Allocation,
     ) -> RowIndex {
-        let mut variant = Variant::new(allocation.request);
-        if self.heap.is_some() {
-            variant = variant.with_size(allocation.size);
-        }
-        let key = variant.key(stack.and(self.key_fingerprint));
+        let (key, variant) = self.row_key(stack, allocation);
         match self.ledger.get().find(key) {
             Some(row) => row,
             None => self.add_row(key, variant, capturer),

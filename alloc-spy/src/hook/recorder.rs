@@ -36,6 +36,8 @@ pub(crate) struct Recorder {
     first_active: usize,
     /// Whether there is just one binding, which sees every allocation with its stack at once.
     is_simple: bool,
+    /// Whether stacks are captured whole because some scope wants its first ones so.
+    captures_first_stacks: bool,
     /// Marks the memos that are addresses of rows in that binding's ledger, as it is now.
     stamp: u64,
     ledger_capacity: usize,
@@ -85,18 +87,42 @@ impl Recorder {
         }
         self.latest_block = allocation.address;
         let stack = self.capturer.capture(registers);
-        let weight = Weight { count: 1, bytes: allocation.size as u64 };
         let [only] = self.bindings.as_mut_slice() else { return };
+        let Some(row) = only.known_row(stack, allocation) else {
+            return self.allocated_at_new_stack(registers, stack, allocation);
+        };
         let heaps = self.heaps.as_mut_slice();
-        let row = only.count((stack, Some(&mut self.capturer)), allocation, weight, heaps);
+        only.count_in(row, allocation, Weight { count: 1, bytes: allocation.size as u64 }, heaps);
         // A live heap needs more than the row, and must know of the thread's latest block.
         if heaps.is_empty() {
-            let ledger = only.ledger();
-            if ledger.capacity() != self.ledger_capacity {
-                (self.stamp, self.ledger_capacity) = (self.stamp + 1, ledger.capacity());
-            }
-            let value = ledger.row(row) as *const Row as usize;
+            let value = only.ledger().row(row) as *const Row as usize;
             self.capturer.remember(Memo { stamp: self.stamp, value });
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allocated_at_new_stack(
+        &mut self,
+        registers: &Registers,
+        mut stack: Fingerprint,
+        allocation: Allocation,
+    ) {
+        let _errno = KeepErrno::now();
+        let Self { bindings, capturer, heaps, .. } = self;
+        let [only] = bindings.as_mut_slice() else { return };
+        if only.scope.learns_callers {
+            // For the context's later allocations.
+            only.row(stack, Some(capturer), allocation);
+            capturer.set_depth(Depth::whole());
+            stack = capturer.capture(registers);
+        }
+        let weight = Weight { count: 1, bytes: allocation.size as u64 };
+        only.count((stack, Some(capturer)), allocation, weight, heaps);
+        capturer.set_depth(only.scope.depth.clone());
+        let capacity = only.ledger().capacity();
+        if capacity != self.ledger_capacity {
+            (self.stamp, self.ledger_capacity) = (self.stamp + 1, capacity);
         }
     }
 
@@ -134,8 +160,20 @@ impl Recorder {
         if self.is_deferred && captured.is_some() {
             guest::ask_for_allocation(self.guest_frames);
         }
+        if self.captures_first_stacks {
+            self.count_first_stack();
+        }
         if was_skipping {
             skip.set(self.grant_skip());
+        }
+    }
+
+    fn count_first_stack(&mut self) {
+        let active = &self.bindings[self.first_active..];
+        active.iter().for_each(|binding| binding.scope.count_first_stack());
+        if !active.iter().any(|binding| binding.scope.wants_first_stacks()) {
+            let _errno = KeepErrno::now();
+            self.bindings_changed();
         }
     }
 
@@ -283,6 +321,8 @@ impl Recorder {
 
     /// Gives a deferred runtime's frames to the allocations that wait for them.
     pub(crate) fn resolve(&mut self, supplied: &[RawFrame]) {
+        // New rows may move the others.
+        self.stamp += 1;
         self.bindings.iter_mut().for_each(|binding| binding.resolve(supplied, &mut self.heaps));
     }
 
@@ -296,14 +336,18 @@ impl Recorder {
             binding.place(at + 1 < count, waits, &self.heaps);
         }
         let scopes = self.bindings[self.first_active..].iter().map(|binding| &binding.scope);
+        self.captures_first_stacks = scopes.clone().any(|scope| scope.wants_first_stacks());
         let with_stacks = scopes.filter(|scope| !scope.settings.is_stackless);
         if let Some(depth) = with_stacks.map(|scope| scope.depth.clone()).reduce(Depth::deeper) {
             self.guest_frames = depth.guest_frames();
             // Supplied frames may belong anywhere in the native stack.
-            self.capturer.set_depth(if self.is_deferred { Depth::whole() } else { depth });
+            let is_whole = self.is_deferred || self.captures_first_stacks;
+            self.capturer.set_depth(if is_whole { Depth::whole() } else { depth });
         }
         self.is_simple = !self.is_deferred
+            && !self.captures_first_stacks
             && matches!(&self.bindings[..], [Binding { scope, .. }]
                 if scope.sample_every.is_none() && !scope.settings.is_stackless);
+        self.ledger_capacity = self.bindings.first().map_or(0, |first| first.ledger().capacity());
     }
 }

@@ -5,8 +5,8 @@ pub(crate) mod registry;
 mod settings;
 mod snapshot;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
@@ -23,6 +23,13 @@ pub(crate) use self::snapshot::{Snapshot, StackCounts};
 use crate::live::LiveHeap;
 use crate::single_writer::Pool;
 
+pub(crate) const LIBRARY_UNSEEN: &str = "the standard library is linked dynamically, and stackspy \
+    cannot see what it allocates, as for `format!`. Build without `-C prefer-dynamic` and without \
+    dependencies of the type `dylib`.";
+
+/// Enough for a test or a short program, and too few to slow a long one down.
+const FIRST_STACKS: u32 = 10_000;
+
 /// What a scope tells allocations apart by, besides their stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct BucketKey {
@@ -34,6 +41,10 @@ pub(crate) struct BucketKey {
 
 pub(crate) struct Scope {
     pub(crate) depth: Depth,
+    /// Whether it captures some stacks whole, though it counts contexts: its first ones, and the
+    /// first of each context. They lead from a dependency to the user's code.
+    pub(crate) learns_callers: bool,
+    first_stacks_left: AtomicU32,
     pub(crate) sample_every: Option<u64>,
     pub(crate) by_thread: bool,
     pub(crate) live: Option<Arc<LiveHeap>>,
@@ -59,6 +70,7 @@ impl Scope {
         } else {
             Depth::context(selection, every_guest_frame_counts)
         };
+        let learns_callers = !depth.is_whole() && selection.context_size.is_none();
         if !depth.is_whole() {
             // Files then hold contexts, and not the ragged frames that were walked beyond them.
             settings.selection.context_size.get_or_insert(DEFAULT_CONTEXT_SIZE);
@@ -68,6 +80,8 @@ impl Scope {
         let live_heap = || Arc::new(LiveHeap::new(sample_every, has_exact_peak));
         Self {
             depth,
+            learns_callers,
+            first_stacks_left: AtomicU32::new(if learns_callers { FIRST_STACKS } else { 0 }),
             sample_every,
             by_thread: settings.presentation.by_thread == Some(true),
             live: (settings.live == Some(true)).then(live_heap),
@@ -78,6 +92,15 @@ impl Scope {
             started: (SystemTime::now(), Instant::now()),
             is_closed: AtomicBool::new(false),
         }
+    }
+
+    /// Whether it still wants every stack whole.
+    pub(crate) fn wants_first_stacks(&self) -> bool {
+        self.first_stacks_left.load(Relaxed) > 0
+    }
+
+    pub(crate) fn count_first_stack(&self) {
+        let _ = self.first_stacks_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
     }
 
     /// Whether it records. In a forked child, the parent's scopes do not.

@@ -18,6 +18,10 @@ pub(crate) struct Settings {
     pub(crate) whole_stacks: bool,
     /// Only the totals are wanted.
     pub(crate) is_stackless: bool,
+    /// The environment has switched it on, and gets its report.
+    pub(crate) is_printed: bool,
+    /// The standard library's own allocations do not reach the hook.
+    pub(crate) misses_library: bool,
     pub(crate) selection: Selection,
     pub(crate) presentation: Presentation,
 }
@@ -52,6 +56,7 @@ impl Settings {
         let environment = environment();
         let is_live = environment.has(Mode::Live);
         self.live.get_or_insert(is_live);
+        self.is_printed = true;
         self = self.with_environment();
         self.whole_stacks |=
             self.selection.context_size.is_none() && environment.wants_whole_stacks();

@@ -9,7 +9,7 @@ use stackspy_report::text::Number;
 use stackspy_report::{Metric, Values};
 use stackspy_stacks::store::{StackId, Stacks};
 
-use super::{BucketKey, Scope};
+use super::{BucketKey, LIBRARY_UNSEEN, Scope};
 use crate::live::LiveSnapshot;
 use crate::sampling::{FRACTIONS, Weight};
 
@@ -54,6 +54,9 @@ impl Scope {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let _shut = gate::shut();
         let mut snapshot = Snapshot { blank: self.blank(), ..Snapshot::default() };
+        if self.settings.misses_library {
+            snapshot.blank.facts.notes.push(LIBRARY_UNSEEN.to_owned());
+        }
         if !self.generation.is_current() {
             return snapshot;
         }

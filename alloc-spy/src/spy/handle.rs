@@ -103,9 +103,9 @@ impl Entered {
     }
 
     /// Enters the last scope of the handle, which this thread has just opened.
-    pub(crate) fn innermost(handle: &ScopeHandle) -> Self {
+    pub(crate) fn innermost(handle: &ScopeHandle, hides_outer: bool) -> Self {
         let innermost = &handle.scopes[handle.scopes.len().saturating_sub(1)..];
-        Self::new(innermost, matches!(gate::current(), Gate::Hidden | Gate::Paused))
+        Self::new(innermost, hides_outer)
     }
 }
 
@@ -122,7 +122,7 @@ impl Drop for Entered {
 /// is polled, on any thread, and not the tasks that run in between. It needs no runtime.
 ///
 /// # Panics
-/// If stackspy is not the global allocator.
+/// If stackspy [cannot count](crate::NotInstalled).
 #[track_caller]
 pub fn measure_future<F: Future>(future: F) -> impl Future<Output = (F::Output, AllocReport)> {
     let open = OpenScope::open(|| {

@@ -8,7 +8,7 @@ pub(crate) mod totals;
 
 use std::fmt;
 
-use stackspy_process::gate;
+use stackspy_process::gate::{self, Gate};
 use stackspy_report::delivery;
 use stackspy_report::model::{Extent, Recording};
 
@@ -67,10 +67,19 @@ impl AllocSpy {
         settings: impl FnOnce() -> Settings,
         prints: bool,
     ) -> Result<Self, NotInstalled> {
+        Self::start_hiding(settings, prints, false)
+    }
+
+    fn start_hiding(
+        settings: impl FnOnce() -> Settings,
+        prints: bool,
+        hides_outer: bool,
+    ) -> Result<Self, NotInstalled> {
         let open = OpenScope::open(settings)?;
         let enters = open.scope().settings.extent != Extent::EnteredThreads;
         let handle = ScopeHandle::current().and(open.scope());
-        let entered = if enters { Entered::innermost(&handle) } else { Entered::nothing() };
+        let entered =
+            if enters { Entered::innermost(&handle, hides_outer) } else { Entered::nothing() };
         Ok(Self { active: Some(Active { entered, handle, open, prints }) })
     }
 
@@ -79,7 +88,9 @@ impl AllocSpy {
         settings: impl FnOnce() -> Settings,
         work: impl FnOnce() -> T,
     ) -> Result<(T, AllocReport), NotInstalled> {
-        let spy = Self::start(settings, false)?;
+        // Inside `unrecorded`, the work counts for this scope alone.
+        let is_hidden = matches!(gate::current(), Gate::Hidden | Gate::Paused);
+        let spy = Self::start_hiding(settings, false, is_hidden)?;
         let result = {
             let _counting = gate::resume();
             work()
@@ -150,7 +161,7 @@ impl fmt::Debug for AllocSpy {
 /// ```
 ///
 /// # Panics
-/// If stackspy is not the global allocator.
+/// If stackspy [cannot count](NotInstalled).
 #[track_caller]
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
     match AllocSpy::around(|| Settings::exact("measure").with_environment(), work) {

@@ -7,20 +7,25 @@ use stackspy_process::{gate, os, own_work, prepare_thread_names};
 use stackspy_report::delivery;
 use stackspy_stacks::guest;
 
-use crate::scope::{Scope, Settings, registry};
+use crate::scope::{LIBRARY_UNSEEN, Scope, Settings, registry};
 use crate::{AllocReport, hook};
 
-/// The global allocator is not stackspy's, so nothing could be recorded.
+/// The global allocator is not stackspy's, so nothing could be recorded. Or it is not for the
+/// standard library, which is linked dynamically, so counts would be too low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct NotInstalled;
+pub struct NotInstalled {
+    is_only_for_library: bool,
+}
 
 impl fmt::Display for NotInstalled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
+        f.write_str(if self.is_only_for_library {
+            LIBRARY_UNSEEN
+        } else {
             "stackspy is not the global allocator. Add this line to the program or test: \
-             #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();",
-        )
+             #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();"
+        })
     }
 }
 
@@ -43,11 +48,16 @@ pub(crate) struct OpenScope(Option<Arc<Scope>>);
 impl OpenScope {
     pub(crate) fn open(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
         own_work(|| {
-            let settings = settings();
+            let mut settings = settings();
             // From here on, threads may have a destructor of ours.
             os::stay_loaded();
             if !hook::is_installed() {
-                return Err(NotInstalled);
+                return Err(NotInstalled { is_only_for_library: false });
+            }
+            settings.misses_library = !hook::serves_library();
+            // A printed report can say what it lacks, and a number that a test checks cannot.
+            if settings.misses_library && !settings.is_printed {
+                return Err(NotInstalled { is_only_for_library: true });
             }
             guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
             let scope = Arc::new(Scope::new(settings));

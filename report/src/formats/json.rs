@@ -2,6 +2,7 @@
 //! version 1 cannot.
 
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,9 +13,12 @@ use super::numbering::Numbering;
 use super::read::DEEPEST_STACK;
 use super::time::{nanoseconds, unix_nanoseconds};
 use crate::internals::{EntryInternals, MetricInternals};
-use crate::model::{Build, Extent, Facts, FrameId, Kind, Recording, Sample, Sampling, Ticker};
+use crate::model::{
+    Build, Extent, Facts, FrameId, Kind, NamingContext, Recording, Sample, Sampling, Ticker,
+};
 use crate::{
-    CodeAddress, FrameData, Metric, ModuleInfo, Origin, SourceSection, StackTraceEntry, Tag,
+    CodeAddress, FrameData, Metric, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
+    Tag,
 };
 
 const FORMAT: &str = "stackspy-profile";
@@ -40,6 +44,10 @@ struct File {
     sample_every: Option<u64>,
     sampling: Option<Clock>,
     notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    iterations: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    naming: Option<NamingContext>,
     settings: Settings,
     metrics: Vec<String>,
     threads: Vec<Arc<str>>,
@@ -59,6 +67,8 @@ struct Clock {
 struct Module {
     path: String,
     build_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<Segment>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +88,8 @@ struct Frame {
     /// The module's index, and the offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<(usize, u64)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    dependency: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +131,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         tags: data.tags.iter().map(Tag::to_string).collect(),
         type_argument: data.type_argument.clone(),
         code: data.code.as_ref().map(|code| (modules.index(code.module.clone()), code.offset)),
+        dependency: data.is_dependency,
     };
     let frames = recording.frames.iter().map(StackTraceEntry::data).map(frame).collect();
     let stack = |sample: &Sample| Stack {
@@ -130,6 +143,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let module = |module: &Arc<ModuleInfo>| Module {
         path: module.path.clone(),
         build_id: module.build_id.clone(),
+        code: module.code,
     };
     let clock = |Sampling { ticker, period, lost }| Clock {
         clock: ticker,
@@ -149,6 +163,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         sample_every: facts.sample_every,
         sampling: facts.sampling.map(clock),
         notes: facts.notes.clone(),
+        iterations: facts.iterations,
+        naming: facts.naming.clone(),
         settings: Settings::of(&recording.selection, &recording.presentation),
         metrics: metrics.iter().map(|&(name, _)| name.to_owned()).collect(),
         threads: threads.0,
@@ -204,6 +220,7 @@ impl Frame {
             tags,
             type_argument,
             code: code.transpose()?,
+            is_dependency: self.dependency,
         }))
     }
 }
@@ -214,7 +231,8 @@ impl File {
             Metric::named(name).ok_or_else(|| format!("it has the unknown metric {name}"))
         };
         let metrics: Vec<Metric> = self.metrics.iter().map(metric).collect::<Result<_, _>>()?;
-        let module = |Module { path, build_id }| Arc::new(ModuleInfo { path, build_id });
+        let module =
+            |Module { path, build_id, code }| Arc::new(ModuleInfo { path, build_id, code });
         let modules: Vec<_> = self.modules.into_iter().map(module).collect();
         let frames: Vec<_> = self
             .frames
@@ -258,6 +276,8 @@ impl File {
             sample_every: self.sample_every,
             sampling: self.sampling.map(sampling),
             notes: self.notes,
+            iterations: self.iterations,
+            naming: self.naming,
         };
         let (selection, presentation) = self.settings.into_parts()?;
         Ok(Recording { facts, frames, samples, selection, presentation })

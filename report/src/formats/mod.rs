@@ -7,11 +7,16 @@ mod html;
 mod json;
 #[cfg(feature = "json")]
 mod json_settings;
+mod merge;
+#[cfg(any(feature = "json", feature = "pprof"))]
 mod numbering;
 #[cfg(feature = "pprof")]
 mod pprof;
 #[cfg(feature = "pprof")]
+mod pprof_messages;
+#[cfg(feature = "pprof")]
 mod protobuf;
+#[cfg(feature = "json")]
 mod read;
 #[cfg(feature = "svg")]
 mod svg;
@@ -30,8 +35,7 @@ use stackspy_process::{Unrecorded, write_unrecorded};
 use crate::model::{Kind, Recording};
 use crate::{Coverage, text};
 
-pub use read::Merger;
-pub(crate) use read::load;
+pub use merge::Merger;
 pub use whole::{write_unclaimed, write_whole};
 
 /// A file format.
@@ -188,4 +192,28 @@ pub(crate) fn save(recording: &Recording, path: &Path) -> Result<(), FileError> 
         None => format!("the name must end in one of {}", Format::extensions()),
     };
     Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)))
+}
+
+/// What a file holds.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The profile.
+    pub recording: Recording,
+    /// The one before it, if the file is the difference of two.
+    pub earlier: Option<Recording>,
+}
+
+impl From<Recording> for Loaded {
+    fn from(recording: Recording) -> Self {
+        Self { recording, earlier: None }
+    }
+}
+
+/// Reads a file of any format that can be read.
+pub fn load(path: &Path) -> Result<Loaded, FileError> {
+    #[cfg(feature = "json")]
+    let loaded = read::file(path);
+    #[cfg(not(feature = "json"))]
+    let loaded = Err(needs_feature("reading a file", "json"));
+    loaded.map_err(|cause| FileError::reading(path, cause))
 }

@@ -1,4 +1,4 @@
-//! The gzipped protocol buffer that `go tool pprof`, Pyroscope and Parca read.
+//! Writes the gzipped protocol buffer that `go tool pprof`, Pyroscope and Parca read.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -6,73 +6,19 @@ use std::sync::Arc;
 use flate2::write::GzEncoder;
 
 use super::numbering::Numbering;
-use super::protobuf::{Message, messages};
+use super::pprof_messages::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
+use super::protobuf::Message;
 use super::time::{nanoseconds, unix_nanoseconds};
 use crate::internals::EntryInternals;
 use crate::model::{FrameId, Kind, Recording};
 use crate::text::escape;
 use crate::views::selector::Selector;
-use crate::{Metric, ModuleInfo};
-
-// Those of pprof's `profile.proto`. Strings are indices into the profile's table.
-messages! {
-    Profile {
-        sample_types: Vec<ValueType> = 1,
-        samples: Vec<Sample> = 2,
-        mappings: Vec<Mapping> = 3,
-        locations: Vec<Location> = 4,
-        functions: Vec<Function> = 5,
-        strings: Vec<String> = 6,
-        time_nanos: u64 = 9,
-        duration_nanos: u64 = 10,
-        period_type: Option<ValueType> = 11,
-        period: u64 = 12,
-        comments: Vec<u64> = 13,
-        default_sample_type: u64 = 14,
-    }
-    ValueType {
-        name: u64 = 1,
-        unit: u64 = 2,
-    }
-    Sample {
-        locations: Vec<u64> = 1,
-        values: Vec<u64> = 2,
-        labels: Vec<Label> = 3,
-    }
-    Label {
-        key: u64 = 1,
-        text: u64 = 2,
-    }
-    Mapping {
-        id: u64 = 1,
-        start: u64 = 2,
-        limit: u64 = 3,
-        path: u64 = 5,
-        build_id: u64 = 6,
-        has_functions: bool = 7,
-    }
-    Location {
-        id: u64 = 1,
-        mapping: u64 = 2,
-        address: u64 = 3,
-        lines: Vec<Line> = 4,
-    }
-    Line {
-        function: u64 = 1,
-        line: u64 = 2,
-        column: u64 = 3,
-    }
-    Function {
-        id: u64 = 1,
-        name: u64 = 2,
-        file: u64 = 4,
-    }
-}
+use crate::{Metric, ModuleInfo, Segment};
 
 /// Frames keep offsets and no addresses, so each module gets a range of this size to itself.
 const MODULE_SPAN: u64 = 1 << 40;
 
-fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'static str)] {
+pub(super) fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'static str)] {
     const HEAP: [(Metric, &str, &str); 4] = [
         (Metric::Allocations, "alloc_objects", "count"),
         (Metric::Bytes, "alloc_space", "bytes"),
@@ -103,13 +49,23 @@ impl Strings {
 }
 
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
-    let (facts, types) = (&recording.facts, sample_types(recording.facts.kind));
+    let facts = &recording.facts;
+    let types = match recording.metric() {
+        Metric::Millionths => &[(Metric::Millionths, "weight", "millionths")],
+        _ => sample_types(facts.kind),
+    };
+    // A heap profile tells of one moment. With a duration, servers would take it for a difference.
+    let (began, duration) = (unix_nanoseconds(facts), nanoseconds(facts.duration));
+    let (time, duration) = match facts.kind.is_memory() {
+        true => (began.map(|began| began.saturating_add(duration)), 0),
+        false => (began, duration),
+    };
     let mut strings = Strings(Numbering::new());
     strings.index("");
     let mut profile = Profile {
         sample_types: types.iter().map(|(_, name, unit)| strings.value_type(name, unit)).collect(),
-        time_nanos: unix_nanoseconds(facts).unwrap_or(0),
-        duration_nanos: nanoseconds(facts.duration),
+        time_nanos: time.unwrap_or(0),
+        duration_nanos: duration,
         comments: facts.notes.iter().map(|note| strings.index(note)).collect(),
         ..Profile::default()
     };
@@ -181,7 +137,7 @@ fn add_places(
         let (mapping, address) =
             recording.frame(frames[0]).data().code.as_ref().map_or((0, 0), |code| {
                 let mapping = modules.index(code.module.clone()) as u64 + 1;
-                (mapping, mapping * MODULE_SPAN + code.offset % MODULE_SPAN)
+                (mapping, load_address(mapping) + code.offset % MODULE_SPAN)
             });
         profile.locations.push(Location {
             id,
@@ -195,23 +151,30 @@ fn add_places(
         name,
         file,
     }));
-    profile.mappings.extend((1..).zip(modules.0).map(|(id, module)| Mapping {
-        id,
-        start: id * MODULE_SPAN,
-        limit: (id + 1) * MODULE_SPAN,
-        path: strings.index(&module.path),
-        build_id: strings.index(&module.build_id),
-        has_functions: true,
-    }));
+    profile.mappings.extend((1..).zip(modules.0).map(|(id, module)| mapping(id, &module, strings)));
 }
 
-#[cfg(test)]
-pub(super) fn total(file: &[u8], column: usize) -> u64 {
-    let mut bytes = Vec::new();
-    std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(file), &mut bytes).unwrap();
-    let value = |sample: &[u8]| {
-        let mut packed = super::protobuf::fields(sample, 2)[0];
-        (0..=column).map(|_| prost::encoding::decode_varint(&mut packed).unwrap()).last().unwrap()
-    };
-    super::protobuf::fields(&bytes, 2).into_iter().map(value).sum()
+/// The first module keeps the addresses of its file, which `go tool pprof -disasm` needs.
+fn load_address(mapping: u64) -> u64 {
+    (mapping - 1) * MODULE_SPAN
+}
+
+/// The module's executable segment, by which pprof finds an address in the file.
+fn mapping(id: u64, module: &ModuleInfo, strings: &mut Strings) -> Mapping {
+    const PAGE: u64 = 4096;
+    let (path, build_id) = (strings.index(&module.path), strings.index(&module.build_id));
+    let named = Mapping { id, path, build_id, has_functions: true, ..Mapping::default() };
+    let code = module.code.unwrap_or(Segment { address: 0, file_offset: 0, bytes: MODULE_SPAN });
+    if load_address(id) == 0 && !code.address.is_multiple_of(PAGE) {
+        // As lld makes them. Go's releases disagree on where such a segment starts, and all take
+        // this for a mapping whose addresses are the file's.
+        return Mapping { start: 0, limit: u64::MAX, ..named };
+    }
+    let start = load_address(id) + code.address % MODULE_SPAN;
+    Mapping {
+        start: start - start % PAGE,
+        limit: (start + code.bytes.min(MODULE_SPAN)).next_multiple_of(PAGE),
+        file_offset: code.file_offset - code.file_offset % PAGE,
+        ..named
+    }
 }

@@ -8,7 +8,8 @@ use crate::model::metric::Unit;
 
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let mut folded = Vec::new();
-    super::folded::write(recording, &mut folded)?;
+    // inferno drops decimals.
+    super::folded::write_with(recording, &mut folded, |weight| weight)?;
     if folded.is_empty() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the profile is empty"));
     }
@@ -18,6 +19,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     options.deterministic = true;
     options.count_name = match recording.metric().unit() {
         Unit::Count => "times",
+        Unit::Millionths => "millionths",
         Unit::Bytes => "bytes",
         Unit::Nanoseconds => "ns",
     }

@@ -9,6 +9,8 @@ use unicode_width::UnicodeWidthStr;
 use super::*;
 use crate::internals::EntryInternals;
 use crate::model::{Facts, FrameTable, Sample};
+use crate::views::rows::{self, Roots};
+use crate::views::selector::Selector;
 use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, View};
 
 const AWKWARD: [&str; 9] = [
@@ -119,17 +121,31 @@ proptest! {
     #[test]
     fn every_format_and_view_keeps_the_total(recording in recording()) {
         let total = recording.totals().get(recording.metric());
-        let folded = folded::read(&text_of(Format::Folded, &recording), "").unwrap();
-        prop_assert_eq!(folded.totals().get(Metric::Samples), total);
-        let column = usize::from(recording.facts.kind != Kind::Trace);
-        prop_assert_eq!(pprof::total(&written(Format::Pprof, &recording), column), total);
+        for format in [Format::Folded, Format::Pprof] {
+            let read = read::any(&written(format, &recording)[..], "").unwrap().recording;
+            prop_assert_eq!(read.totals().get(read.metric()), total);
+        }
         prop_assert_eq!(html_total(&text_of(Format::Html, &recording)), total);
-        for rows in [crate::views::rows::histogram(&recording), crate::views::rows::call_tree(&recording)] {
+        let for_text = Selector::for_text(&recording);
+        let profile = recording.clone().into_profile();
+        for rows in [profile.histogram(), profile.call_tree(), rows::histogram(&for_text), rows::call_tree(&for_text, Roots::UsersFrames)] {
             prop_assert_eq!(rows.iter().map(|row| row.self_weight()).sum::<u64>(), total);
         }
         if cfg!(feature = "svg") {
             let (svg, stated) = (text_of(Format::Svg, &recording), format!("total_samples=\"{total}\""));
             prop_assert!(svg.contains(&stated) && !svg.contains("</script><!--"));
+        }
+    }
+
+    #[test]
+    fn a_damaged_pprof_file_is_read_or_refused(recording in recording(), at in any::<prop::sample::Index>(), byte: u8) {
+        let mut bytes = Vec::new();
+        let compressed = written(Format::Pprof, &recording);
+        io::Read::read_to_end(&mut flate2::read::GzDecoder::new(&compressed[..]), &mut bytes).unwrap();
+        *at.get_mut(&mut bytes) = byte;
+        match read::any(&bytes[..], "") {
+            Ok(loaded) => prop_assert!(text_of(Format::Text, &loaded.recording).starts_with("stackspy")),
+            Err(error) => prop_assert_eq!(error.kind(), io::ErrorKind::InvalidData),
         }
     }
 
@@ -153,7 +169,7 @@ proptest! {
 fn columns_stay_aligned_whatever_the_names() {
     let lines: String =
         AWKWARD.iter().map(|name| format!("main;{} 7\n", name.replace(['\n', ';'], " "))).collect();
-    let mut recording = folded::read(&lines, "names").unwrap();
+    let mut recording = read::any(lines.as_bytes(), "names").unwrap().recording;
     recording.presentation.width = Some(80);
     insta::assert_snapshot!(text_of(Format::Text, &recording));
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use stackspy_process::Unrecorded;
 
+use super::{path, source};
 use crate::Tag;
 
 /// A stretch of a source file. Lines and columns start at 1, and both ends are included.
@@ -128,6 +129,20 @@ pub struct ModuleInfo {
     pub path: String,
     /// In hexadecimal; empty if it has none.
     pub build_id: String,
+    /// Where its code lies, if its file could be read.
+    pub code: Option<Segment>,
+}
+
+/// A part of a module's file that is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
+pub struct Segment {
+    /// Its first address, as the file states it.
+    pub address: u64,
+    /// Where it starts in the file.
+    pub file_offset: u64,
+    /// Its size.
+    pub bytes: u64,
 }
 
 /// A place in a module, which can be named later from the module's debug info.
@@ -158,6 +173,62 @@ pub struct FrameData {
     pub type_argument: Option<String>,
     /// Where native code lies.
     pub code: Option<CodeAddress>,
+    /// Whether native code without a source file is known to be a dependency's.
+    pub is_dependency: bool,
+}
+
+/// Who can change a frame's code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Owner {
+    User,
+    /// With the name of the crate or the shared library.
+    Dependency(String),
+    /// The standard library, a note, or code of which nothing is known.
+    Nobody,
+}
+
+impl FrameData {
+    /// Whether the name is a Rust path, and not a guest's or one from another tool's file.
+    pub fn has_rust_name(&self) -> bool {
+        !matches!(self.origin, Origin::Guest | Origin::Marker) && self.inlined.is_some()
+    }
+
+    /// What identifies the function across builds, whatever their mangling and debug info.
+    pub fn function_key(&self) -> String {
+        if !self.has_rust_name() {
+            return self.name.clone();
+        }
+        let path = path::canonical(&self.name);
+        let file = self.section.as_ref().map(SourceSection::source);
+        match file.filter(|file| !path::has_module(&path) && file.ends_with(".rs")) {
+            None => path,
+            Some(file) => match source::module(file) {
+                Some(module) => format!("{module}::{path}"),
+                None => format!("{path} ({})", file.replace('\\', "/")),
+            },
+        }
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        match (self.origin, &self.section) {
+            (Origin::Library | Origin::Marker, _) => Owner::Nobody,
+            (Origin::Guest, Some(section)) if section.is_internal() => Owner::Nobody,
+            (Origin::Guest, _) => Owner::User,
+            (_, Some(section)) => match source::in_dependency(section.source()) {
+                Some((package, _)) => Owner::Dependency(package.to_owned()),
+                None => Owner::User,
+            },
+            (_, None) => {
+                let path = path::plain(&self.name);
+                let file = self.code.as_ref().and_then(|code| code.module.path.rsplit('/').next());
+                match (path.split_once("::").map(|(root, _)| root), self.is_dependency) {
+                    (Some(_), false) => Owner::User,
+                    (None, false) => Owner::Nobody,
+                    (root, true) => Owner::Dependency(root.or(file).unwrap_or_default().to_owned()),
+                }
+            }
+        }
+    }
 }
 
 /// One frame of a stack: a native function, or a root, statement or expression of a guest.

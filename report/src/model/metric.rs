@@ -44,6 +44,8 @@ pub enum Metric {
     SizeTo1MiB,
     /// Allocations above 1 MiB.
     SizeOver1MiB,
+    /// The weights of a folded file that has decimals, times a million.
+    Millionths,
 }
 
 /// How a metric's numbers are written.
@@ -53,6 +55,7 @@ pub(crate) enum Unit {
     Count,
     Bytes,
     Nanoseconds,
+    Millionths,
 }
 
 impl Metric {
@@ -60,8 +63,14 @@ impl Metric {
         match self {
             Self::Nanoseconds => Unit::Nanoseconds,
             Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
+            Self::Millionths => Unit::Millionths,
             _ => Unit::Count,
         }
+    }
+
+    /// Whether it tells of one moment, and so does not grow with the work's iterations.
+    pub(crate) fn is_level(self) -> bool {
+        matches!(self, Self::LiveBlocks | Self::LiveBytes | Self::PeakBlocks | Self::PeakBytes)
     }
 }
 
@@ -71,7 +80,7 @@ pub trait MetricInternals: Sized {
     const SIZE_CLASSES: [(Self, u64); 8];
 
     /// The words for all metrics in saved files and on the command line, in the enum's order.
-    const NAMES: [(&str, Self); 19];
+    const NAMES: [(&str, Self); 20];
 
     /// Its word in files.
     fn name(self) -> &'static str;
@@ -96,7 +105,7 @@ impl MetricInternals for Metric {
         (Self::SizeOver1MiB, u64::MAX),
     ];
 
-    const NAMES: [(&str, Self); 19] = [
+    const NAMES: [(&str, Self); 20] = [
         ("samples", Self::Samples),
         ("nanoseconds", Self::Nanoseconds),
         ("allocations", Self::Allocations),
@@ -116,6 +125,7 @@ impl MetricInternals for Metric {
         ("size_to_64kib", Self::SizeTo64KiB),
         ("size_to_1mib", Self::SizeTo1MiB),
         ("size_over_1mib", Self::SizeOver1MiB),
+        ("millionths", Self::Millionths),
     ];
 
     fn name(self) -> &'static str {
@@ -147,6 +157,7 @@ impl MetricInternals for Metric {
             Self::SizeTo64KiB => "≤64 KiB",
             Self::SizeTo1MiB => "≤1 MiB",
             Self::SizeOver1MiB => ">1 MiB",
+            Self::Millionths => "Weight",
         }
     }
 }
@@ -169,6 +180,11 @@ impl Values {
     /// Whether every number is zero.
     pub fn is_zero(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn without(&self, metrics: &[Metric]) -> Self {
+        let kept = Metric::NAMES.into_iter().filter(|(_, metric)| !metrics.contains(metric));
+        kept.map(|(_, metric)| (metric, self.get(metric))).collect()
     }
 
     fn add_at(&mut self, index: usize, amount: u64) {

@@ -5,8 +5,10 @@
 pub(crate) mod frame;
 pub mod metric;
 pub mod path;
+pub mod source;
 pub(crate) mod tag;
 
+use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
@@ -58,11 +60,17 @@ impl Kind {
         matches!(self, Self::Alloc | Self::Live)
     }
 
+    /// Whether the profile is about time.
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Cpu | Self::Wall)
+    }
+
     /// Whether such a profile has the metric.
     pub fn records(self, metric: Metric) -> bool {
         match metric {
             Metric::Samples => matches!(self, Self::Cpu | Self::Wall | Self::Folded),
-            Metric::Nanoseconds => matches!(self, Self::Cpu | Self::Wall),
+            Metric::Millionths => self == Self::Folded,
+            Metric::Nanoseconds => self.is_time(),
             Metric::Executions => self == Self::Trace,
             Metric::Allocations | Metric::Bytes | Metric::Reallocations => self.is_memory(),
             _ => self == Self::Live,
@@ -190,6 +198,22 @@ pub struct Facts {
     pub sampling: Option<Sampling>,
     /// Hints and caveats to print with the report.
     pub notes: Vec<String>,
+    /// How often the measured work was repeated, if reports are to be divided by that.
+    pub iterations: Option<NonZeroU64>,
+    /// For a program that lacks names or lines.
+    pub naming: Option<NamingContext>,
+}
+
+/// What naming frames needs to know of their process, besides its modules.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
+pub struct NamingContext {
+    /// Source paths are given from here.
+    pub working_folder: String,
+    /// What the paths of stackspy's own sources start with, if it was built from a checkout.
+    pub checkout: Option<String>,
+    /// The patterns of the functions that runtimes have declared their own.
+    pub interpreter: Vec<String>,
 }
 
 /// The contents of a [`Profile`](crate::Profile).
@@ -215,7 +239,33 @@ impl Recording {
 
     /// What stacks are weighed by where there is room for only one metric.
     pub fn metric(&self) -> Metric {
-        self.presentation.metric.unwrap_or(self.facts.kind.main_metric())
+        let has_decimals = self.facts.kind == Kind::Folded
+            && self.samples.iter().any(|sample| sample.values.get(Metric::Millionths) > 0);
+        let main = if has_decimals { Metric::Millionths } else { self.facts.kind.main_metric() };
+        self.presentation.metric.unwrap_or(main)
+    }
+
+    /// Gives whole weights in millionths too, to add them to others that have decimals, or compare.
+    pub fn add_decimals(&mut self) {
+        for Sample { values, .. } in &mut self.samples {
+            if values.get(Metric::Millionths) == 0 {
+                values
+                    .add(Metric::Millionths, values.get(Metric::Samples).saturating_mul(1_000_000));
+            }
+        }
+    }
+
+    /// Takes the standard library's table of threads out of what a process has left alive. It is
+    /// never freed, and no leak.
+    pub fn forget_thread_table(&mut self) {
+        let makes_table =
+            |frame: &StackTraceEntry| frame.name().contains("::thread_info::set_current_info");
+        let makes_table: Vec<bool> = self.frames.iter().map(makes_table).collect();
+        for sample in self.samples.iter_mut().filter(|_| self.facts.extent == Extent::Process) {
+            if sample.stack.iter().any(|&id| makes_table[id as usize]) {
+                sample.values = sample.values.without(&[Metric::LiveBlocks, Metric::LiveBytes]);
+            }
+        }
     }
 
     /// The frame with this id.

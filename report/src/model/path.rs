@@ -1,6 +1,8 @@
 //! Reads demangled Rust function names, under legacy and v0 mangling alike.
 //! Runs in the allocator hook too.
 
+use std::borrow::Cow;
+
 /// Byte offsets and characters of `text` that lie outside all brackets. The brackets that open
 /// and close at the outermost level are included.
 fn outermost(text: &str) -> impl Iterator<Item = (usize, char)> {
@@ -84,14 +86,70 @@ pub fn plain(name: &str) -> String {
     path + rest
 }
 
+/// The [`plain`] path in the one spelling that all manglings and platforms share.
+pub fn canonical(name: &str) -> String {
+    let path = plain(&with_impl_as_qualifier(name));
+    let segments = path.split("::").filter(|segment| !segment.starts_with("{impl#"));
+    let segments = segments.map(|name| if is_closure(name) { "{{closure}}" } else { name });
+    segments.collect::<Vec<_>>().join("::")
+}
+
+/// Legacy mangling writes `module::<impl Trait for Type>::f` where v0 has `<Type as Trait>::f`.
+fn with_impl_as_qualifier(name: &str) -> Cow<'_, str> {
+    let angled = name.find("::<impl ").and_then(|at| split_angled(&name[at + 2..]));
+    let Some((inside, rest)) = angled.filter(|_| !name.starts_with('<')) else {
+        return name.into();
+    };
+    let header = inside.trim_start_matches("impl ");
+    match split_outermost(header, " for ") {
+        Some((tr, ty)) => format!("<{ty} as {tr}>{rest}").into(),
+        None => format!("<{header}>{rest}").into(),
+    }
+}
+
+/// Respells a name from MSVC's debug info, such as `app::impl$4::parse::closure$0`, as DWARF has it.
+pub fn from_msvc(name: &str) -> String {
+    let of_enum = name.strip_prefix("enum2$").and_then(split_angled);
+    let mut name = of_enum.map_or(name.to_owned(), |(ty, rest)| format!("{}{rest}", ty.trim_end()));
+    for kind in ["impl", "closure", "async_fn", "async_block", "async_closure", "coroutine"] {
+        let lead = format!("::{kind}$");
+        while let Some((before, after)) = name.split_once(&lead) {
+            let digits = after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len());
+            name = format!("{before}::{{{kind}#{}}}{}", &after[..digits], &after[digits..]);
+        }
+    }
+    name
+}
+
+/// Whether a path says where its function lies. With `line-tables-only`, an inlined one's does not.
+pub fn has_module(path: &str) -> bool {
+    path.split("::").filter(|segment| !is_closure(segment)).nth(1).is_some()
+}
+
+/// The last two segments that are no closures, and the closures after them.
+pub fn short(path: &str) -> &str {
+    let named = path.rmatch_indices("::").filter(|&(at, _)| !path[at + 2..].starts_with('{'));
+    named.map(|(at, _)| &path[at + 2..]).nth(1).unwrap_or(path)
+}
+
 /// What follows the last `::`.
 pub fn last_segment(path: &str) -> &str {
     path.rsplit("::").next().unwrap_or(path)
 }
 
-/// Whether `path` starts with the whole segments of `prefix`.
+/// Whether `path` starts with the whole segments of `prefix`. Other languages part them with `.`
+/// or `/`, and a package's `-` is its crate's `_`.
 pub fn has_prefix(path: &str, prefix: &str) -> bool {
-    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+    fn segments(path: &str) -> impl Iterator<Item = &str> {
+        path.split([':', '.', '/']).filter(|segment| !segment.is_empty())
+    }
+    fn letters(segment: &str) -> impl Iterator<Item = u8> {
+        segment.bytes().map(|byte| if byte == b'-' { b'_' } else { byte })
+    }
+    let mut found = segments(path);
+    segments(prefix).next().is_some()
+        && segments(prefix)
+            .all(|wanted| found.next().is_some_and(|at| letters(at).eq(letters(wanted))))
 }
 
 // Users name their test crates `alloc` and `test` too, so these two are told by their modules.
@@ -102,11 +160,20 @@ const LIBTEST_ITEMS: &str = "__rust_begin_short_backtrace assert_test_result ben
     options run_test run_test_in_process run_tests stats term test_main test_main_static \
     test_main_with_exit_callback test_result time types";
 const LIBRARY_CRATES: &str = "std core hashbrown __rustc panic_unwind compiler_builtins std_detect";
-const PRIMITIVES: &str = "str slice tuple char bool u8 u16 u32 u64 usize i8 i16 i32 i64 isize";
+const PRIMITIVES: &str = "str slice tuple char bool u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 \
+    isize f32 f64";
+
+fn listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+/// Whether a [`plain`] path is a method of a primitive type, as v0 spells those.
+pub fn is_of_primitive(path: &str) -> bool {
+    path.split_once("::").is_some_and(|(root, _)| listed(PRIMITIVES, root))
+}
 
 /// Whether a [`plain`] path looks like the standard library, libtest or hashbrown.
 pub fn is_library(path: &str) -> bool {
-    let listed = |list: &str, word: &str| list.split(' ').any(|listed| listed == word);
     let mut segments = path.split("::");
     match (segments.next(), segments.next()) {
         (Some("alloc"), Some(module)) => listed(ALLOC_MODULES, module),
@@ -121,37 +188,6 @@ pub fn is_library(path: &str) -> bool {
 /// `<my::Id as ToString>::to_string` is.
 pub fn may_be_library_impl(name: &str) -> bool {
     matches!(qualifiers(name), Some((_, Some(tr), _)) if is_library(tr))
-}
-
-/// Whether a source path lies in the standard library or hashbrown.
-pub fn is_library_source(path: &str) -> bool {
-    let path = path.replace('\\', "/");
-    ["/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/"]
-        .iter()
-        .any(|start| path.starts_with(start))
-        || path.contains("/lib/rustlib/src/rust/library/")
-        || package_source(&path).is_some_and(|(package, _)| package == "hashbrown")
-}
-
-/// Splits `…/name-1.2.3/src/file.rs` into the package's name and the path from its folder on.
-pub fn package_source(path: &str) -> Option<(&str, &str)> {
-    let folder_end = path.rfind("/src/")?;
-    let folder_start = path[..folder_end].rfind('/').map_or(0, |slash| slash + 1);
-    let folder = &path[folder_start..folder_end];
-    let is_version = |text: &str| {
-        let mut parts = text.splitn(3, '.');
-        parts.by_ref().take(2).all(|part| part.parse::<u32>().is_ok()) && parts.next().is_some()
-    };
-    let (dash, _) = folder.match_indices('-').find(|&(at, _)| is_version(&folder[at + 1..]))?;
-    Some((&folder[..dash], &path[folder_start..]))
-}
-
-/// The module that a dependency's source file holds by convention: `serde_json::de`.
-pub fn module_of_source(path: &str) -> Option<String> {
-    let (package, inside) = package_source(path)?;
-    let (_, file) = inside.split_once("/src/")?;
-    let modules = file.trim_end_matches(".rs").split('/').filter(|m| !matches!(*m, "lib" | "mod"));
-    Some(modules.fold(package.replace('-', "_"), |path, module| path + "::" + module))
 }
 
 /// The first generic argument in `push<u32, Global>` or `<Vec<u32>>::push`.
@@ -170,7 +206,8 @@ pub fn short_type(ty: &str) -> String {
 
 /// Whether the last segment names a closure.
 pub fn is_closure(path: &str) -> bool {
-    last_segment(path).starts_with('{')
+    let last = last_segment(path);
+    last.starts_with('{') && !last.starts_with("{impl#")
 }
 
 #[cfg(test)]
@@ -200,6 +237,9 @@ mod tests {
     fn prefixes_are_whole_segments() {
         assert!(has_prefix("serde::de::any", "serde"));
         assert!(!has_prefix("serde_json::de::any", "serde"));
+        assert!(has_prefix("scala/collection/List.map", "scala.collection"));
+        assert!(has_prefix("example.org/my-pkg.(*T).Run", "example.org/my_pkg"));
+        assert!(!has_prefix("scala.collections.f", "scala.collection") && !has_prefix("a", ""));
     }
 
     #[test]
@@ -209,10 +249,28 @@ mod tests {
     }
 
     #[test]
-    fn a_dependencys_file_tells_its_module() {
-        let module = module_of_source("/cargo/src/x/regex-syntax-0.8.5-rc.1/src/ast/mod.rs");
-        assert_eq!(module.as_deref(), Some("regex_syntax::ast"));
-        assert_eq!(module_of_source("/home/me/my-app/src/main.rs"), None);
+    fn legacy_v0_and_msvc_agree_on_the_canonical_path() {
+        for names in [
+            ["my::f::{{closure}}", "my::f::<u8>::{closure#1}", "my::f::closure$1<u8>"],
+            ["my::get::{{closure}}", "my::get::{closure#0}", "my::get::async_fn$0"],
+            ["my::E<T>::f", "<my::E<u8>>::f", "enum2$<my::E<u8> >::f<u8>"],
+            ["my::io::<impl my::Id>::f", "<my::Id>::f", "my::Id::f"],
+            ["my::de::<impl serde::De for my::Id>::de", "<my::Id as serde::De>::de", "my::Id::de"],
+        ] {
+            let [legacy, v0, msvc] = names;
+            assert_eq!(
+                [canonical(v0), canonical(&from_msvc(msvc))],
+                [(); 2].map(|()| canonical(legacy))
+            );
+        }
+        assert_eq!(canonical(&from_msvc("my::impl$4::f::closure$0")), "my::f::{{closure}}");
+        assert!(is_library(&plain(&from_msvc("enum2$<core::option::Option<u8> >::map<u8,u8>"))));
+    }
+
+    #[test]
+    fn an_owner_does_not_give_a_closure_a_module() {
+        assert!(has_module("my::f::{closure#0}") && !has_module("f::{closure#0}"));
+        assert_eq!(short("a::b::c::{closure#0}"), "b::c::{closure#0}");
     }
 
     #[test]

@@ -64,6 +64,8 @@ pub struct Environment {
     pub outputs: Vec<PathBuf>,
     /// `STACKSPY_UPDATE`.
     pub update: bool,
+    /// `STACKSPY_FAIL_IF_STALE`.
+    pub fail_if_stale: bool,
     /// Whether `NO_COLOR` or a dumb terminal forbids colour.
     pub no_colour: bool,
 }
@@ -71,7 +73,7 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 25] = [
+const VARIABLES: [(&str, Reader); 26] = [
     ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
@@ -107,6 +109,7 @@ const VARIABLES: [(&str, Reader); 25] = [
     ("STACKSPY_PERF_EVENTS", |e, v| switch(v).map(|v| e.perf_events = Some(v))),
     ("STACKSPY_OUTPUT", |e, v| outputs(v).map(|v| e.outputs = v)),
     ("STACKSPY_UPDATE", |e, v| switch(v).map(|v| e.update = v)),
+    ("STACKSPY_FAIL_IF_STALE", |e, v| switch(v).map(|v| e.fail_if_stale = v)),
 ];
 
 impl Environment {
@@ -116,6 +119,8 @@ impl Environment {
         let mut complaints = Vec::new();
         for (name, value) in variables {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            // Windows ignores the case of names.
+            let name = if cfg!(windows) { name.to_ascii_uppercase().into() } else { name };
             let value = value.trim();
             match (&*name, VARIABLES.iter().find(|(known, _)| *known == name)) {
                 _ if value.is_empty() => {}
@@ -221,7 +226,7 @@ fn patterns(value: &str) -> Result<Patterns, String> {
 
 /// Reads path prefixes. People type package names and trailing `::*` too.
 pub fn prefixes(value: &str) -> impl Iterator<Item = String> {
-    items(value).map(|prefix| prefix.trim_end_matches([':', '*']).replace('-', "_"))
+    items(value).map(|prefix| prefix.trim_end_matches([':', '.', '/', '*']).replace('-', "_"))
 }
 
 /// Adds a list of exclusions, in which `none` clears the defaults.

@@ -17,8 +17,8 @@ impl Patterns {
         Self(patterns.into())
     }
 
-    #[cfg(feature = "json")]
-    pub(crate) fn to_vec(&self) -> Vec<String> {
+    /// The patterns.
+    pub fn to_vec(&self) -> Vec<String> {
         self.0.to_vec()
     }
 
@@ -114,6 +114,17 @@ impl SourceFilter {
         } else {
             self.passes(entry.name(), entry.section(), "native", &[Tag::ROOT])
         }
+    }
+
+    /// Whether a sampled native function passes. Languages, tags and lines choose among guest frames.
+    pub(crate) fn matches_sampled(&self, entry: &StackTraceEntry) -> bool {
+        let (roots, files) = (self.roots.clone(), self.files.clone());
+        Self { roots, files, ..Self::default() }.matches(entry)
+    }
+
+    /// Whether that can fail.
+    pub(crate) fn has_roots_or_files(&self) -> bool {
+        !self.roots.0.is_empty() || !self.files.0.is_empty()
     }
 
     fn passes(

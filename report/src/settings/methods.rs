@@ -68,9 +68,16 @@ macro_rules! selection_methods {
         }
 
         /// Sets whether frames of the standard library, libtest, hashbrown and libc are dropped.
-        /// By default they are for allocations, and are not for samples.
+        /// By default they are for allocations. For samples, only the printed report drops them.
         pub fn exclude_library(mut self, exclude: bool) -> Self {
             self.$field.update(|own| own.selection.exclude_library = Some(exclude));
+            self
+        }
+
+        /// Lets only frames with such a path prefix count: toward the size of a context, or as
+        /// the two ends of a sampled stack. The frames between them are kept (`STACKSPY_FOCUS`).
+        pub fn focus(mut self, prefix: &str) -> Self {
+            self.$field.update(|own| own.selection.focus.push(prefix.to_owned()));
             self
         }
     };
@@ -80,13 +87,6 @@ macro_rules! selection_methods {
         /// Sets the visible frames in an allocation context (`STACKSPY_CONTEXT_SIZE`, default 5).
         pub fn context_size(mut self, frames: impl Into<$crate::Limit>) -> Self {
             self.$field.update(|own| own.selection.context_size = Some(frames.into()));
-            self
-        }
-
-        /// Counts only frames with such a path prefix toward the context size. The frames
-        /// between them are kept (`STACKSPY_FOCUS`).
-        pub fn focus(mut self, prefix: &str) -> Self {
-            self.$field.update(|own| own.selection.focus.push(prefix.to_owned()));
             self
         }
     };

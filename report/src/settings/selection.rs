@@ -1,8 +1,8 @@
 //! The settings that choose frames. [`Selection::proves_counted`] runs in the allocator hook.
 
 use crate::internals::LimitInternals;
-use crate::model::path;
-use crate::{FrameData, Limit};
+use crate::model::{path, source};
+use crate::{FrameData, Limit, Origin};
 
 /// The frames in a context unless told otherwise.
 pub const DEFAULT_CONTEXT_SIZE: Limit = Limit::AtMost(5);
@@ -43,7 +43,8 @@ impl Selection {
     pub fn proves_counted(&self, name: &str, is_v0: bool) -> bool {
         let path = path::plain(name);
         let may_be_library = path::is_library(&path) || (is_v0 && path::may_be_library_impl(name));
-        let may_be_dropped = (may_be_library && self.exclude_library != Some(false))
+        let drops_library = self.exclude_library != Some(false) || !self.exclude.is_empty();
+        let may_be_dropped = (may_be_library && drops_library)
             || matches_any(&self.exclude, &path)
             || is_profiler(&path)
             // C functions and the allocator's entry points.
@@ -53,8 +54,20 @@ impl Selection {
     }
 }
 
-pub(crate) fn matches_any(prefixes: &[String], path: &str) -> bool {
+fn matches_any(prefixes: &[String], path: &str) -> bool {
     prefixes.iter().any(|prefix| path::has_prefix(path, prefix))
+}
+
+/// Whether a frame with this [path](path_of) matches a prefix. Library code also goes by its file,
+/// since names such as `<u64>::wrapping_mul` and `<my::Id as ToString>::to_string` tell no crate.
+pub(crate) fn frame_matches(prefixes: &[String], frame: &FrameData, path: &str) -> bool {
+    let home = || match &frame.section {
+        Some(section) => source::module(section.source()),
+        None => path::is_of_primitive(path).then(|| "core".to_owned()),
+    };
+    let is_library = frame.origin == Origin::Library && !prefixes.is_empty();
+    matches_any(prefixes, path)
+        || (is_library && home().is_some_and(|home| matches_any(prefixes, &home)))
 }
 
 /// Whether a plain path is stackspy's own, such as `measure` around the user's closure.
@@ -68,8 +81,11 @@ pub fn is_profiler(path: &str) -> bool {
 /// no path of its own, but a dependency's file tells its module.
 pub fn path_of(frame: &FrameData) -> String {
     let path = path::plain(&frame.name);
-    let module = || path::module_of_source(frame.section.as_ref()?.source());
-    match (!path.contains("::")).then(module).flatten() {
+    let file = frame
+        .section
+        .as_ref()
+        .filter(|_| frame.origin != Origin::Library && !path::has_module(&path));
+    match file.and_then(|section| source::module(section.source())) {
         Some(module) => format!("{module}::{path}"),
         None => path,
     }

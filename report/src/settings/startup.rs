@@ -1,5 +1,6 @@
 //! The settings that this process was started with.
 
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
@@ -9,10 +10,11 @@ use stackspy_process::{os, own_work};
 use crate::delivery;
 use crate::settings::environment::Environment;
 
-/// The environment's settings, and when they were read.
+/// The environment's settings, and when and where they were read.
 struct Start {
     environment: Environment,
     at: SystemTime,
+    folder: PathBuf,
 }
 
 fn start() -> &'static Start {
@@ -26,7 +28,8 @@ fn start() -> &'static Start {
             if !COMPLAINED.swap(true, Ordering::Relaxed) {
                 complaints.iter().for_each(delivery::warn);
             }
-            START.get_or_init(|| Box::new(Start { environment, at: SystemTime::now() }))
+            let folder = std::env::current_dir().unwrap_or_default();
+            START.get_or_init(|| Box::new(Start { environment, at: SystemTime::now(), folder }))
         })
     })
 }
@@ -38,4 +41,9 @@ pub fn environment() -> &'static Environment {
 
 pub(crate) fn started() -> SystemTime {
     start().at
+}
+
+/// The working directory when the settings were read, which is before `main` if any is set.
+pub fn folder() -> &'static Path {
+    &start().folder
 }

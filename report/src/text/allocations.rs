@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::heading::has_peak;
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
 use crate::internals::MetricInternals;
-use crate::model::{Extent, Kind, Recording};
+use crate::model::{Extent, Facts, Kind, Recording};
 use crate::views::context::{self, Context, Site};
-use crate::{Metric, StackTraceEntry, Values, View};
+use crate::{Limit, Metric, Values, View};
 
 /// How many of the heaviest threads get a report of their own.
 const THREADS_IN_DETAIL: usize = 3;
@@ -33,7 +34,9 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
     let metrics = [Metric::Allocations, Metric::Bytes];
     threads.sort_by_key(|(_, (values, _))| Reverse(metrics.map(|metric| values.get(metric))));
     let total: Values = threads.iter().map(|(_, (values, _))| values).sum();
-    let histogram = Histogram { metrics: &metrics, total, noun: "thread", limit: usize::MAX };
+    let facts = &recording.facts;
+    let histogram =
+        Histogram { facts, metrics: &metrics, total, noun: "thread", limit: usize::MAX };
     let row = |name: &&String| Row { lead: (*name).clone(), ..Row::default() };
     let items = threads.iter().map(|(name, (values, _))| (values, name));
     histogram.write(page, &recording.facts.name, items.collect(), row);
@@ -49,7 +52,7 @@ fn histograms(recording: &Recording, view: View) -> Vec<&'static [Metric]> {
     let (bytes, instances) = (settings.bytes != Some(false), settings.instances != Some(false));
     let choices: &[(bool, &'static [Metric])] = match (recording.facts.kind, view) {
         (Kind::Live, _) => &[
-            (bytes, &[PeakBytes, PeakBlocks]),
+            (bytes && has_peak(&recording.totals()), &[PeakBytes, PeakBlocks]),
             (bytes, &[LiveBytes, LiveBlocks]),
             (instances, &[Allocations, Bytes, Temporary]),
         ],
@@ -67,6 +70,7 @@ fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<
     let view = recording.presentation.chosen(&[View::Contexts, View::Sites]).unwrap_or(default);
     let total: Values = contexts.iter().map(|context| &*context.values).sum();
     let histograms = histograms(recording, view).into_iter().map(|metrics| Histogram {
+        facts: &recording.facts,
         metrics,
         total: total.clone(),
         noun: if view == View::Sites { "site" } else { "context" },
@@ -76,17 +80,21 @@ fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<
         let sites = context::sites(contexts);
         for histogram in histograms {
             let items = sites.iter().map(|site| (&*site.values, site)).collect();
-            histogram.write(page, name, items, |site| site_row(site, histogram.metrics[0]));
+            histogram
+                .write(page, name, items, |site| site_row(site, histogram.metrics[0], recording));
         }
     } else {
         for histogram in histograms {
             let items = contexts.iter().map(|context| (&*context.values, context)).collect();
-            histogram.write(page, name, items, |context| context_row(context));
+            histogram.write(page, name, items, |context| {
+                context_row(context, histogram.metrics[0], recording)
+            });
         }
     }
 }
 
 struct Histogram<'a> {
+    facts: &'a Facts,
     metrics: &'a [Metric],
     total: Values,
     noun: &'static str,
@@ -106,10 +114,10 @@ impl Histogram<'_> {
         items.sort_by_key(|(values, _)| Reverse(values.get(ranking)));
         page.blank();
         page.title(&format!(
-            "{} in {name}: {}, {} in all",
+            "{} in {name}: {}, {}",
             ranking.title(),
             Number::counted(items.len() as u64, self.noun),
-            Number::of(ranking, self.total.get(ranking))
+            self.facts.total(ranking, self.total.get(ranking))
         ));
         if items.is_empty() {
             return;
@@ -135,8 +143,11 @@ impl Histogram<'_> {
 
     fn fill(&self, row: Row, values: &Values) -> Row {
         let ranking = self.metrics[0];
-        let mut numbers: Vec<_> =
-            self.metrics.iter().map(|&metric| Number::of(metric, values.get(metric))).collect();
+        let mut numbers: Vec<_> = self
+            .metrics
+            .iter()
+            .map(|&metric| self.facts.number(metric, values.get(metric)))
+            .collect();
         numbers.insert(1, Number::Share(values.get(ranking), self.total.get(ranking)));
         Row { numbers, ..row }
     }
@@ -151,33 +162,43 @@ fn column_name(metric: Metric) -> &'static str {
     }
 }
 
-fn frame_detail(lead: &str, frame: &StackTraceEntry) -> Detail {
-    Detail { lead: lead.to_owned(), frame: Some(frame.clone()), tail: String::new() }
-}
-
-fn context_row(context: &Context) -> Row {
+fn context_row(context: &Context, ranking: Metric, recording: &Recording) -> Row {
     let leads = ["    in "].into_iter().chain(std::iter::repeat("  from "));
-    let details = leads.zip(context.frames()).map(|(lead, frame)| frame_detail(lead, frame));
-    Row { lead: context.heading(), details: details.collect(), ..Row::default() }
+    let details = leads.zip(context.frames()).map(|(lead, frame)| Detail::of_frame(lead, frame));
+    let mut details = details.collect();
+    add_users_caller(&mut details, std::slice::from_ref(context), ranking, recording);
+    Row { lead: context.heading(), details, ..Row::default() }
 }
 
-fn site_row(site: &Site, ranking: Metric) -> Row {
-    let mut callers: BTreeMap<_, (u64, &StackTraceEntry)> = BTreeMap::new();
-    for context in site.contexts() {
-        if let Some(caller) = context.frames().get(1) {
-            callers.entry(caller.sort_key()).or_insert((0, caller)).0 += context.value(ranking);
-        }
+fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> Row {
+    let callers = site.contexts().iter();
+    let callers =
+        callers.filter_map(|context| Some((context.frames().get(1)?, context.value(ranking))));
+    let mut details = vec![Detail::of_frame("    in ", site.frame())];
+    details.extend(Detail::of_callers("  from ", callers, site.value(ranking)));
+    add_users_caller(&mut details, site.contexts(), ranking, recording);
+    Row { lead: site.heading(), details, ..Row::default() }
+}
+
+/// For a site in a dependency, adds the user's nearest frame unless that is shown already.
+fn add_users_caller(
+    details: &mut Vec<Detail>,
+    contexts: &[Context],
+    ranking: Metric,
+    recording: &Recording,
+) {
+    let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
+    let callers = callers.map(|(frame, values)| (frame, values.get(ranking)));
+    let known: u64 = callers.clone().map(|(_, weight)| weight).fold(0, u64::saturating_add);
+    let whole = contexts.iter().map(|context| context.value(ranking)).fold(0, u64::saturating_add);
+    let Some(mut detail) = Detail::of_callers("   for ", callers, whole) else { return };
+    // Only a part of such a recording's stacks reaches beyond its contexts.
+    if known < whole && matches!(recording.selection.context_size, Some(Limit::AtMost(_))) {
+        detail.tail = "  (where recorded)".to_owned();
     }
-    let mut details = vec![frame_detail("    in ", site.frame())];
-    if let Some(&(weight, caller)) = callers.values().rev().max_by_key(|(weight, _)| *weight) {
-        let mut detail = frame_detail("  from ", caller);
-        if callers.len() > 1 {
-            let share = Number::Share(weight, site.value(ranking)).within(4);
-            detail.tail = format!("  ({share}, +{} more)", callers.len() - 1);
-        }
+    if !details.iter().any(|shown| shown.frame == detail.frame) {
         details.push(detail);
     }
-    Row { lead: site.heading(), details, ..Row::default() }
 }
 
 fn size_spread(values: &Values) -> Detail {

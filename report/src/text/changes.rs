@@ -1,7 +1,8 @@
 //! Lists what changed between two reports, or every site of one, for a failing test.
 
+use super::table::Detail;
 use super::{Number, Page};
-use crate::{Change, Diff, Label, Metric, Site};
+use crate::{Change, Context, Diff, Label, Metric, Site, StackTraceEntry};
 
 const CALLERS_SHOWN: usize = 2;
 
@@ -48,16 +49,34 @@ fn write_change(page: &mut Page, change: &Change) {
     for caller in main.frames().iter().skip(1).take(CALLERS_SHOWN) {
         page.frame("      from ", caller);
     }
+    let shown = &main.frames()[..main.frames().len().min(1 + CALLERS_SHOWN)];
+    write_users_caller(page, change.contexts(), shown);
 }
 
-/// Lists every site that has some `count` on a line of its own, with its `bytes`, largest first.
-pub fn every_site(page: &mut Page, sites: &[Site], count: Metric, bytes: Metric) {
+/// For a site in a dependency, names the user's frame that most of its allocations came through.
+fn write_users_caller(page: &mut Page, contexts: &[Context], shown: &[StackTraceEntry]) {
+    let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
+    let callers = callers.map(|(frame, values)| (frame, values.get(Metric::Allocations)));
+    let whole = contexts.iter().map(Context::allocations).sum();
+    if let Some(Detail { lead, frame: Some(frame), tail }) =
+        Detail::of_callers("       for ", callers, whole)
+        && !(tail.is_empty() && shown.contains(&frame))
+    {
+        page.line(page.describe(&lead, Some(&frame), &tail, page.width));
+    }
+}
+
+/// Lists every site that has some `count` on a line of its own, with its `bytes`. The one with the
+/// most of `ranking` comes first.
+pub fn every_site(page: &mut Page, sites: &[Site], [count, bytes]: [Metric; 2], ranking: Metric) {
     let mut sites: Vec<&Site> = sites.iter().filter(|site| site.value(count) > 0).collect();
-    sites.sort_by_key(|site| std::cmp::Reverse(site.value(count)));
-    let digits = sites.first().map_or(0, |site| Number::Count(site.value(count)).to_string().len());
+    sites.sort_by_key(|site| std::cmp::Reverse(site.value(ranking)));
+    let largest = sites.iter().map(|site| site.value(count)).max().unwrap_or(0);
+    let digits = Number::Count(largest).to_string().len();
     for site in sites {
         let (count, bytes) = (Number::Count(site.value(count)), Number::Bytes(site.value(bytes)));
         let call = heading(site.call(), site.label());
         page.frame(&format!("  {count:>digits$}  {bytes:>9}  {call} in "), site.frame());
+        write_users_caller(page, site.contexts(), &[]);
     }
 }

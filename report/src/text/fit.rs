@@ -3,7 +3,8 @@
 use unicode_width::UnicodeWidthStr;
 
 use crate::StackTraceEntry;
-use crate::model::path;
+use crate::internals::EntryInternals;
+use crate::model::{path, source};
 
 /// Spells out control characters and those that reorder or break lines.
 pub fn escape(text: &str) -> String {
@@ -42,7 +43,7 @@ fn keep_end(text: &str, width: usize) -> String {
 /// Ever shorter forms of a function's name: without generics, then without leading modules.
 fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
     let name = escape(frame.name());
-    if !frame.is_native() {
+    if !frame.data().has_rust_name() {
         return vec![name];
     }
     let plain = path::plain(&name).replace("{{closure}}", "{closure}");
@@ -55,21 +56,12 @@ fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
     whole.into_iter().chain(tails).collect()
 }
 
-/// A dependency's path from its package on, and the standard library's from its crate on.
-fn without_store(place: &str) -> &str {
-    match (path::package_source(place), place.split_once("/library/")) {
-        (Some((_, in_package)), _) => in_package,
-        (_, Some((_, in_library))) if path::is_library_source(place) => in_library,
-        _ => place,
-    }
-}
-
 /// Where a whole function is: a guest's `file:line`, or a native one's file.
 #[cfg(feature = "html")]
 pub(crate) fn function_place(frame: &StackTraceEntry) -> String {
     match frame.to_plain() {
         (_, Some(file), Some(line)) if frame.is_guest() => escape(&format!("{file}:{line}")),
-        (_, file, _) => escape(without_store(file.unwrap_or_default())),
+        (_, file, _) => escape(source::without_store(file.unwrap_or_default())),
     }
 }
 
@@ -77,9 +69,9 @@ pub(crate) fn function_place(frame: &StackTraceEntry) -> String {
 fn place_forms(frame: &StackTraceEntry) -> Vec<String> {
     let Some(section) = frame.section() else { return Vec::new() };
     let place = escape(&section.to_string());
-    let place = without_store(&place);
-    let tails = place.match_indices('/').map(|(at, _)| format!("…{}", &place[at..]));
-    let file = place.rsplit('/').next().map(str::to_owned);
+    let place = source::without_store(&place);
+    let tails = place.match_indices(['/', '\\']).map(|(at, _)| format!("…{}", &place[at..]));
+    let file = place.rsplit(['/', '\\']).next().map(str::to_owned);
     [place.to_owned()].into_iter().chain(tails).chain(file).collect()
 }
 
@@ -98,4 +90,15 @@ pub(super) fn frame(frame: &StackTraceEntry, width: usize) -> (String, String) {
     let room = width - if place.is_empty() { 0 } else { place.width() + 2 };
     let name = names.iter().find(|name| name.width() <= room).cloned();
     (name.unwrap_or_else(|| keep_end(shortest, room)), place)
+}
+
+/// The function's whole path, and its place from which no folder is missing.
+pub(super) fn uncut_frame(frame: &StackTraceEntry) -> (String, String) {
+    let first = |forms: Vec<String>| forms.into_iter().next().unwrap_or_default();
+    (first(name_forms(frame)), first(place_forms(frame)))
+}
+
+/// The shortest form of a function's name.
+pub(super) fn short_name(frame: &StackTraceEntry) -> String {
+    name_forms(frame).pop().unwrap_or_default()
 }

@@ -1,5 +1,7 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
+use std::num::NonZeroU64;
+
 use super::{Number, Page};
 use crate::model::{Extent, Facts, Kind, Recording, Sampling, Ticker};
 use crate::{Metric, Values};
@@ -11,6 +13,25 @@ impl Facts {
             Kind::Folded => self.name.clone(),
             _ => format!("{}, {}", self.name, self.circumstances()),
         }
+    }
+
+    /// What a value is divided by in reports.
+    pub fn divisor(&self, metric: Metric) -> Option<NonZeroU64> {
+        self.iterations.filter(|_| !metric.is_level())
+    }
+
+    /// A value as reports print it.
+    pub(super) fn number(&self, metric: Metric, value: u64) -> Number {
+        match self.divisor(metric) {
+            Some(iterations) => Number::Decimal(metric, value as f64 / iterations.get() as f64),
+            None => Number::of(metric, value),
+        }
+    }
+
+    /// Such as `2.0 KiB in all`.
+    pub(super) fn total(&self, metric: Metric, value: u64) -> String {
+        let extent = if self.divisor(metric).is_some() { "per iteration" } else { "in all" };
+        format!("{} {extent}", self.number(metric, value))
     }
 
     /// Such as `this thread only, debug build`.
@@ -35,6 +56,11 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
     }
 }
 
+/// pprof's files tell what is alive, and no peak.
+pub(super) fn has_peak(totals: &Values) -> bool {
+    totals.get(Metric::PeakBytes) >= totals.get(Metric::LiveBytes)
+}
+
 pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
     let count = |metric, noun| Number::counted(totals.get(metric), noun);
     let bytes = |metric| Number::Bytes(totals.get(metric));
@@ -48,10 +74,17 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
         );
         lines.push(match facts.sample_every.map(Number::Bytes) {
             Some(interval) => format!("Estimates, from one sample in about {interval}: {counts}"),
+            None if facts.build.is_none() && facts.frees == 0 => counts,
             None => format!("{counts}, {}", Number::counted(facts.frees, "free")),
         });
     }
-    if facts.kind == Kind::Live {
+    if facts.kind == Kind::Live && !has_peak(totals) {
+        lines.push(format!(
+            "{} in {} still alive",
+            bytes(Metric::LiveBytes),
+            count(Metric::LiveBlocks, "block")
+        ));
+    } else if facts.kind == Kind::Live {
         lines.push(format!(
             "{} in {} at the peak, {} in {} still alive, {} temporary",
             bytes(Metric::PeakBytes),
@@ -86,9 +119,27 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             lines.push(format!("{}, counted exactly", count(Metric::Executions, "execution")))
         }
         Kind::Folded => {
-            lines.push(format!("total weight {}", Number::Count(totals.get(Metric::Samples))))
+            let metric = if totals.get(Metric::Millionths) > 0 {
+                Metric::Millionths
+            } else {
+                Metric::Samples
+            };
+            lines.push(format!("total weight {}", Number::of(metric, totals.get(metric))))
         }
         _ => {}
+    }
+    if let Some(iterations) = facts.iterations {
+        let each = |metric| facts.number(metric, totals.get(metric));
+        let each = match facts.kind {
+            kind if kind.is_memory() => {
+                format!("{} allocations and {}", each(Metric::Allocations), each(Metric::Bytes))
+            }
+            kind => each(kind.main_metric()).to_string(),
+        };
+        lines.push(format!(
+            "{}, with {each} in each",
+            Number::counted(iterations.get(), "iteration")
+        ));
     }
     lines
 }

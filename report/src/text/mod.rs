@@ -1,16 +1,22 @@
 //! Prints recordings as reports that fit the terminal. Rows are computed first, then laid out.
 
 mod allocations;
+mod chains;
 mod changes;
 mod fit;
 mod heading;
 mod number;
+mod owners;
 mod page;
 mod table;
+#[cfg(test)]
+mod tests;
 mod weights;
 
-use crate::View;
 use crate::model::Recording;
+use crate::views::rows;
+use crate::views::selector::Selector;
+use crate::{ProfileRow, View};
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
@@ -27,6 +33,8 @@ pub fn render(recording: &Recording, colour: bool) -> String {
     let mut page = Page::new(&recording.presentation, colour);
     heading::write(&mut page, recording);
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
+        let selector = Selector::for_text(recording);
+        owners::write(&mut page, &selector);
         let by_function = [View::Histogram, View::CallTree, View::Tiers];
         let view = recording
             .presentation
@@ -35,7 +43,7 @@ pub fn render(recording: &Recording, colour: bool) -> String {
         {
             allocations::write(&mut page, recording);
         } else {
-            weights::write(&mut page, recording);
+            weights::write(&mut page, &selector);
         }
         for note in &recording.facts.notes {
             page.blank();
@@ -43,4 +51,9 @@ pub fn render(recording: &Recording, colour: bool) -> String {
         }
     }
     page.finish()
+}
+
+/// The functions that the printed histogram lists.
+pub fn histogram(recording: &Recording) -> Vec<ProfileRow> {
+    rows::histogram(&Selector::for_text(recording))
 }

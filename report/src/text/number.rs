@@ -14,6 +14,8 @@ pub enum Number {
     Bytes(u64),
     /// A time.
     Nanoseconds(u64),
+    /// A value that may have decimals, in the unit of this metric.
+    Decimal(Metric, f64),
     /// A part and its whole, as a percentage.
     Share(u64, u64),
     /// An empty cell.
@@ -27,7 +29,25 @@ impl Number {
             Unit::Count => Self::Count(value),
             Unit::Bytes => Self::Bytes(value),
             Unit::Nanoseconds => Self::Nanoseconds(value),
+            Unit::Millionths => Self::Decimal(metric, value as f64),
         }
+    }
+
+    /// A decimal as it is printed while it is below 1,000, or else the whole number that stands for it.
+    fn small_or_whole(metric: Metric, value: f64, gap: &str) -> Result<String, Self> {
+        let (metric, value, unit) = match metric.unit() {
+            Unit::Millionths => (Metric::Samples, value / 1e6, String::new()),
+            Unit::Count => (metric, value, String::new()),
+            Unit::Bytes => (metric, value, format!("{gap}B")),
+            Unit::Nanoseconds => (metric, value, format!("{gap}ns")),
+        };
+        if value >= 1000.0 {
+            return Err(Self::of(metric, value.round() as u64));
+        }
+        // Three digits at least.
+        let decimals = (2.0 - value.log10().floor()).clamp(2.0, 9.0) as usize;
+        let digits = format!("{value:.decimals$}");
+        Ok(format!("{}{unit}", digits.trim_end_matches('0').trim_end_matches('.')))
     }
 
     /// `1 site` or `2,000 sites`.
@@ -52,6 +72,10 @@ impl Number {
             Self::Share(part, whole) => {
                 return format!("{:.decimals$}%", part as f64 * 100.0 / whole.max(1) as f64);
             }
+            Self::Decimal(metric, value) => {
+                return Self::small_or_whole(metric, value, gap)
+                    .unwrap_or_else(|whole| whole.scaled(decimals, gap));
+            }
             Self::Blank => return String::new(),
         };
         let (mut value, mut unit) = (value as f64, 0);
@@ -71,6 +95,11 @@ impl Number {
 
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Decimal(metric, value) = *self
+            && let Err(whole) = Self::small_or_whole(metric, value, " ")
+        {
+            return whole.fmt(f);
+        }
         let Self::Count(count) = self else { return f.pad(&self.scaled(1, " ")) };
         let digits = count.to_string();
         let mut grouped = String::new();
@@ -95,5 +124,15 @@ mod tests {
         let forms = [9, 6, 4].map(|width| Number::Bytes(1_018_266).within(width));
         assert_eq!(forms, ["994.4 KiB", "994.4K", "994K"]);
         assert_eq!(Number::Nanoseconds(999_990).to_string(), "1.0 ms");
+    }
+
+    #[test]
+    fn a_decimal_keeps_three_digits_and_no_trailing_zero() {
+        let text = |metric, value| Number::Decimal(metric, value).to_string();
+        let counts =
+            [0.0, 0.001234, 2.5, 100.0, 12_345.6].map(|value| text(Metric::Allocations, value));
+        assert_eq!(counts, ["0", "0.00123", "2.5", "100", "12,346"]);
+        assert_eq!([12.5, 2048.0].map(|value| text(Metric::Bytes, value)), ["12.5 B", "2.0 KiB"]);
+        assert_eq!(Number::of(Metric::Millionths, 450_000).to_string(), "0.45");
     }
 }

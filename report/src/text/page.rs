@@ -1,4 +1,4 @@
-//! A text in which no line is wider than the width.
+//! A text that is laid out for a width.
 
 use std::fmt::Write;
 
@@ -8,12 +8,17 @@ use unicode_width::UnicodeWidthStr;
 
 use super::fit::{self, escape};
 use crate::StackTraceEntry;
+use crate::internals::EntryInternals;
+use crate::model::frame::Owner;
 use crate::settings::Presentation;
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const STRONG: Style = Style::new().bold();
 pub(super) const FAINT: Style = Style::new().dimmed();
 pub(super) const BAR: Style = AnsiColor::Cyan.on_default();
+
+/// Sets the user's own functions apart from those of dependencies.
+pub(super) const USERS_MARK: &str = "*";
 
 /// A stretch of a line in one style. Its text is already escaped.
 pub(super) type Span = (Style, String);
@@ -23,6 +28,10 @@ pub struct Page<'a> {
     pub(super) presentation: &'a Presentation,
     pub(super) width: usize,
     colour: bool,
+    /// Whether a word or a frame that does not fit is shortened, or makes its line longer.
+    cuts: bool,
+    /// Whether the user's own frames get [`USERS_MARK`].
+    pub(super) marks_users_code: bool,
     text: String,
 }
 
@@ -32,7 +41,19 @@ impl<'a> Page<'a> {
         /// Keeps an absurd setting from filling memory with padding.
         const WIDEST: usize = 2000;
         let width = presentation.width.or_else(os::stderr_columns).unwrap_or(100);
-        Self { presentation, width: width.clamp(1, WIDEST), colour, text: String::new() }
+        Self {
+            presentation,
+            width: width.clamp(1, WIDEST),
+            colour,
+            cuts: true,
+            marks_users_code: false,
+            text: String::new(),
+        }
+    }
+
+    /// A page for a failing test, on which no name or path is ever shortened.
+    pub fn uncut(presentation: &'a Presentation) -> Self {
+        Self { cuts: false, ..Self::new(presentation, false) }
     }
 
     /// The text.
@@ -62,7 +83,7 @@ impl<'a> Page<'a> {
 
     /// Adds `lead`, then the frame's name and place in the room that is left.
     pub fn frame(&mut self, lead: &str, frame: &StackTraceEntry) {
-        self.line(describe(lead, Some(frame), "", self.width));
+        self.line(self.describe(lead, Some(frame), "", self.width));
     }
 
     fn wrapped(&mut self, style: Style, text: &str) {
@@ -82,7 +103,7 @@ impl<'a> Page<'a> {
 
     pub(super) fn line(&mut self, mut spans: Vec<Span>) {
         while spans.pop_if(|(_, text)| text.trim_end().is_empty()).is_some() {}
-        let mut room = self.width;
+        let mut room = if self.cuts { self.width } else { usize::MAX };
         for (style, text) in spans {
             let text = fit::keep_start(&text, room);
             room -= text.width().min(room);
@@ -92,19 +113,29 @@ impl<'a> Page<'a> {
         }
         self.text.push('\n');
     }
-}
 
-/// `lead`, a frame and `tail` in at most `width` columns.
-pub(super) fn describe(
-    lead: &str,
-    frame: Option<&StackTraceEntry>,
-    tail: &str,
-    width: usize,
-) -> Vec<Span> {
-    let Some(frame) = frame else { return vec![(PLAIN, fit::keep_start(&escape(lead), width))] };
-    let lead = fit::keep_start(&escape(lead), width * 2 / 3);
-    let tail = if tail.width() <= width / 5 { tail } else { "" };
-    let (name, place) = fit::frame(frame, width - lead.width() - tail.width());
-    let gap = if place.is_empty() { "" } else { "  " };
-    vec![(PLAIN, lead + &name + gap), (FAINT, place), (PLAIN, tail.to_owned())]
+    /// `lead`, a frame and `tail` in at most `width` columns.
+    pub(super) fn describe(
+        &self,
+        lead: &str,
+        frame: Option<&StackTraceEntry>,
+        tail: &str,
+        width: usize,
+    ) -> Vec<Span> {
+        let width = if self.cuts { width } else { usize::MAX / 2 };
+        let Some(frame) = frame else {
+            return vec![(PLAIN, fit::keep_start(&escape(lead), width))];
+        };
+        let is_marked = self.marks_users_code && frame.data().owner() == Owner::User;
+        let lead = escape(lead) + if is_marked { USERS_MARK } else { "" };
+        let lead = fit::keep_start(&lead, width * 2 / 3);
+        let tail = if tail.width() <= width / 5 { tail } else { "" };
+        let (name, place) = match self.cuts {
+            true => fit::frame(frame, width - lead.width() - tail.width()),
+            false => fit::uncut_frame(frame),
+        };
+        let gap = if place.is_empty() { "" } else { "  " };
+        let style = if is_marked { STRONG } else { PLAIN };
+        vec![(PLAIN, lead), (style, name + gap), (FAINT, place), (PLAIN, tail.to_owned())]
+    }
 }

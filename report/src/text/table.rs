@@ -1,8 +1,10 @@
 //! Lays out rows of name, numbers and bar within the page's width.
 
+use std::collections::BTreeMap;
+
 use unicode_width::UnicodeWidthStr;
 
-use super::page::{BAR, FAINT, PLAIN, Span, describe};
+use super::page::{BAR, FAINT, PLAIN, Span};
 use super::{Number, Page, fit};
 use crate::StackTraceEntry;
 
@@ -12,6 +14,33 @@ pub struct Detail {
     pub(super) lead: String,
     pub(super) frame: Option<StackTraceEntry>,
     pub(super) tail: String,
+}
+
+impl Detail {
+    pub(super) fn of_frame(lead: &str, frame: &StackTraceEntry) -> Self {
+        Self { lead: lead.to_owned(), frame: Some(frame.clone()), tail: String::new() }
+    }
+
+    /// The heaviest of some callers, with its share of `whole` unless it is the only one.
+    pub(super) fn of_callers<'a>(
+        lead: &str,
+        callers: impl IntoIterator<Item = (&'a StackTraceEntry, u64)>,
+        whole: u64,
+    ) -> Option<Self> {
+        let mut sums: BTreeMap<_, (u64, &StackTraceEntry)> = BTreeMap::new();
+        for (caller, weight) in callers.into_iter().filter(|&(_, weight)| weight > 0) {
+            let (sum, _) = sums.entry(caller.sort_key()).or_insert((0, caller));
+            *sum = sum.saturating_add(weight);
+        }
+        let &(weight, caller) = sums.values().rev().max_by_key(|(weight, _)| *weight)?;
+        let share = Number::Share(weight, whole).within(4);
+        let tail = match sums.len() - 1 {
+            0 if weight == whole => String::new(),
+            0 => format!("  ({share})"),
+            more => format!("  ({share}, +{more} more)"),
+        };
+        Some(Self { tail, ..Self::of_frame(lead, caller) })
+    }
 }
 
 /// One row of a [`Table`].
@@ -25,6 +54,8 @@ pub struct Row {
     pub numbers: Vec<Number>,
     /// What the bar shows, relative to the largest row.
     pub weight: u64,
+    /// A line above, which may use the whole width.
+    pub above: Option<String>,
     /// The lines beneath.
     pub details: Vec<Detail>,
 }
@@ -70,7 +101,8 @@ impl Table {
         let least_bar = settings.bar_size.unwrap_or(if has_bars { page.width / 12 } else { 0 });
         let least_bar = least_bar.min(room.saturating_sub(narrowest + 1));
         let for_name = room - if least_bar > 0 { least_bar + 1 } else { 0 };
-        let needed = |row: &Row| width_of(&describe(&row.lead, row.frame.as_ref(), "", for_name));
+        let needed =
+            |row: &Row| width_of(&page.describe(&row.lead, row.frame.as_ref(), "", for_name));
         let widest = || self.rows.iter().map(needed).chain([self.subject.width()]).max();
         let name = settings.name_size.or_else(widest).unwrap_or(0).min(for_name);
         let spare = (room - name).saturating_sub(1);
@@ -91,13 +123,16 @@ impl Table {
 
         let largest = self.rows.iter().map(|row| row.weight).max().unwrap_or(0);
         for row in &self.rows {
-            let mut line = describe(&row.lead, row.frame.as_ref(), "", layout.name);
+            if let Some(above) = &row.above {
+                page.line(vec![(FAINT, fit::escape(above))]);
+            }
+            let mut line = page.describe(&row.lead, row.frame.as_ref(), "", layout.name);
             let cells = row.numbers.iter().zip(&layout.numbers);
             append_cells(&mut line, &layout, cells.map(|(number, &size)| number.within(size)));
             line.push((BAR, format!(" {}", bar(row.weight, largest, layout.bar))));
             page.line(line);
             for Detail { lead, frame, tail } in &row.details {
-                page.line(describe(lead, frame.as_ref(), tail, page.width));
+                page.line(page.describe(lead, frame.as_ref(), tail, page.width));
             }
         }
     }

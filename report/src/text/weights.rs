@@ -3,23 +3,38 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use super::chains::{self, Folded};
+use super::table::Detail;
 use super::{Number, Page, Row, Table};
 use crate::internals::MetricInternals;
-use crate::model::{Kind, Recording};
-use crate::views::rows;
+use crate::model::{Facts, Kind};
+use crate::views::rows::{self, Roots};
+use crate::views::selector::Selector;
 use crate::{Metric, ProfileRow, View};
 
-pub(super) fn write(page: &mut Page, recording: &Recording) {
-    let settings = &recording.presentation;
+const CALLEES_SHOWN: usize = 3;
+
+pub(super) fn write(page: &mut Page, selector: &Selector) {
+    let recording = selector.recording;
+    let (settings, metric) = (&recording.presentation, recording.metric());
     let is_tree = settings.chosen(&[View::Histogram, View::CallTree]) == Some(View::CallTree);
-    let rows = if is_tree { rows::call_tree(recording) } else { rows::histogram(recording) };
+    let folds = is_tree && recording.facts.kind.is_time() && selector.excludes_library;
+    let rows = match (is_tree, folds) {
+        (false, _) => rows::histogram(selector),
+        (true, false) => rows::call_tree(selector, Roots::OutermostFrames),
+        (true, true) => rows::call_tree(selector, Roots::UsersFrames),
+    };
+    if let hidden @ 1.. = recording.totals().get(metric).saturating_sub(self_weight(rows.iter())) {
+        page.paragraph(&format!("The filter hides {}.", recording.facts.total(metric, hidden)));
+    }
     let mut threads: Vec<&[ProfileRow]> = rows.chunk_by(|a, b| a.thread() == b.thread()).collect();
     threads.sort_by_key(|rows| Reverse(self_weight(rows.iter())));
     let is_trace = recording.facts.kind == Kind::Trace;
     for rows in threads {
         let tiers = rows.iter().flat_map(|row| row.tiers.keys().copied());
         let columns = Columns {
-            metric: recording.metric(),
+            facts: &recording.facts,
+            metric,
             whole: self_weight(rows.iter()),
             has_callers: !is_trace,
             tiers: tiers.filter(|_| is_trace || settings.views.contains(&View::Tiers)).collect(),
@@ -33,30 +48,27 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
         };
         page.blank();
         page.title(&format!(
-            "{} in {}: {}, {} in all",
+            "{} in {}: {}, {}",
             columns.metric.title(),
             rows[0].thread().unwrap_or(&recording.facts.name),
             Number::counted(rows.len() as u64, noun),
-            Number::of(columns.metric, columns.whole)
+            recording.facts.total(metric, columns.whole)
         ));
-        let is_shown = if is_tree {
-            hottest_paths(rows, settings.rows())
-        } else {
-            first(rows, settings.rows())
-        };
-        let picked = |wanted| {
-            rows.iter()
-                .zip(&is_shown)
-                .filter(move |(_, shown)| **shown == wanted)
-                .map(|(row, _)| row)
-        };
+        let is_hot = hottest(rows, settings.rows(), is_tree);
+        let is_shown = with_callers(rows, is_hot.clone());
+        let shown = (0..rows.len()).filter(|&at| is_shown[at]);
+        let shown: Vec<_> = shown.map(|at| (&rows[at], is_hot[at] || !folds)).collect();
+        let hidden =
+            || rows.iter().zip(&is_shown).filter(|(_, shown)| !**shown).map(|(row, _)| row);
         let mut table =
             Table { subject: noun.to_owned(), columns: columns.headings(), rows: Vec::new() };
-        table.rows.extend(picked(true).map(|row| columns.row(row, is_tree, page.width / 4)));
-        if let cut @ 1.. = picked(false).count() as u64 {
+        table
+            .rows
+            .extend(chains::fold(&shown).iter().map(|row| columns.row(row, is_tree, page.width)));
+        if let cut @ 1.. = hidden().count() as u64 {
             let lead =
                 format!("{} (STACKSPY_LIMIT=all)", Number::counted(cut, &format!("more {noun}")));
-            let mut numbers = columns.own(self_weight(picked(false))).to_vec();
+            let mut numbers = columns.own(self_weight(hidden())).to_vec();
             numbers.resize(table.columns.len(), Number::Blank);
             table.rows.push(Row { lead, numbers, ..Row::default() });
         }
@@ -68,17 +80,17 @@ fn self_weight<'a>(rows: impl Iterator<Item = &'a ProfileRow>) -> u64 {
     rows.map(ProfileRow::self_weight).fold(0, u64::saturating_add)
 }
 
-fn first(rows: &[ProfileRow], limit: usize) -> Vec<bool> {
-    (0..rows.len()).map(|at| at < limit).collect()
+/// Which rows are the `limit` with the most self weight. In a tree, they must have some.
+fn hottest(rows: &[ProfileRow], limit: usize, is_tree: bool) -> Vec<bool> {
+    let mut by_weight: Vec<usize> =
+        (0..rows.len()).filter(|&at| rows[at].self_weight() > 0 || !is_tree).collect();
+    by_weight.sort_by_key(|&at| Reverse(rows[at].self_weight()));
+    let mut is_hot = vec![false; rows.len()];
+    by_weight.iter().take(limit).for_each(|&at| is_hot[at] = true);
+    is_hot
 }
 
-/// The `limit` calls with the most self weight, and their callers.
-fn hottest_paths(rows: &[ProfileRow], limit: usize) -> Vec<bool> {
-    let mut by_weight: Vec<usize> =
-        (0..rows.len()).filter(|&at| rows[at].self_weight() > 0).collect();
-    by_weight.sort_by_key(|&at| Reverse(rows[at].self_weight()));
-    let mut is_shown = vec![false; rows.len()];
-    by_weight.iter().take(limit).for_each(|&at| is_shown[at] = true);
+fn with_callers(rows: &[ProfileRow], mut is_shown: Vec<bool>) -> Vec<bool> {
     // Backwards, the next shallower row after a shown one is its caller.
     let mut shown_depth = 0;
     for (row, is_shown) in rows.iter().zip(&mut is_shown).rev() {
@@ -89,14 +101,15 @@ fn hottest_paths(rows: &[ProfileRow], limit: usize) -> Vec<bool> {
     is_shown
 }
 
-struct Columns {
+struct Columns<'a> {
+    facts: &'a Facts,
     metric: Metric,
     whole: u64,
     has_callers: bool,
     tiers: BTreeSet<u8>,
 }
 
-impl Columns {
+impl Columns<'_> {
     fn headings(&self) -> Vec<String> {
         let weights: &[&str] = if self.has_callers {
             &["self", "share", "total", "share"]
@@ -110,11 +123,11 @@ impl Columns {
     fn own(&self, weight: u64) -> [Number; 2] {
         match weight {
             0 => [Number::Blank; 2],
-            _ => [Number::of(self.metric, weight), Number::Share(weight, self.whole)],
+            _ => [self.facts.number(self.metric, weight), Number::Share(weight, self.whole)],
         }
     }
 
-    fn row(&self, row: &ProfileRow, is_tree: bool, deepest_indent: usize) -> Row {
+    fn row(&self, Folded { row, depth, chain }: &Folded, is_tree: bool, width: usize) -> Row {
         let mut numbers = self.own(row.self_weight()).to_vec();
         if self.has_callers {
             numbers.extend(self.own(row.total_weight()));
@@ -123,11 +136,36 @@ impl Columns {
             true => Number::Blank,
             false => Number::Share(row.tier_weight(tier), row.total_weight()),
         }));
-        let lead = match row.depth() {
+        let deepest_indent = width / 4;
+        let lead = match *depth {
             depth if depth <= deepest_indent => " ".repeat(depth),
             depth => format!("{depth:>deepest_indent$} "),
         };
+        let indent = " ".repeat(lead.len());
+        let above = (!chain.is_empty())
+            .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
+        let mut details =
+            Vec::from_iter(callees(row, &indent).filter(|_| self.facts.kind.is_time()));
+        if !is_tree {
+            let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
+            details.extend(Detail::of_callers("    for ", callers, row.self_weight()));
+        }
         let weight = if is_tree { row.total_weight() } else { row.self_weight() };
-        Row { lead, frame: Some(row.entry().clone()), numbers, weight, details: Vec::new() }
+        Row { lead, frame: Some(row.entry().clone()), numbers, weight, above, details }
     }
+}
+
+/// What the row's self weight was spent on in hidden frames.
+fn callees(row: &ProfileRow, indent: &str) -> Option<Detail> {
+    let mut callees: Vec<_> = row.callees.iter().collect();
+    callees.sort_by_key(|&(_, weight)| Reverse(weight));
+    let share = |weight: u64| Number::Share(weight, row.self_weight()).within(4);
+    let shown = callees.iter().take(CALLEES_SHOWN);
+    let mut parts: Vec<_> =
+        shown.map(|&(name, &weight)| format!("{name} {}", share(weight))).collect();
+    if let Some(more @ 1..) = callees.len().checked_sub(CALLEES_SHOWN) {
+        parts.push(format!("+{more} more"));
+    }
+    let lead = format!("{indent}  calls {}", parts.join(", "));
+    (!parts.is_empty()).then(|| Detail { lead, ..Detail::default() })
 }

@@ -1,6 +1,7 @@
 //! Sums a recording's allocations per call context and per site.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -13,13 +14,24 @@ use crate::views::selector::Selector;
 use crate::{Label, Metric, Origin, StackTraceEntry, Values};
 
 /// The allocations that share what was called and the visible frames above it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Context {
     pub(crate) call: Unrecorded<Call>,
     label: Option<Label>,
     frames: Unrecorded<Vec<StackTraceEntry>>,
     thread: Option<Arc<str>>,
     pub(crate) values: Unrecorded<Values>,
+    /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them.
+    pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
+}
+
+/// Contexts are equal however far beyond them their stacks were recorded.
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { call, label, frames, thread, values, users_callers: _ } = self;
+        (call, label, frames, thread, values)
+            == (&other.call, &other.label, &other.frames, &other.thread, &other.values)
+    }
 }
 
 /// The allocations of one call in the source, whoever its callers were.
@@ -128,7 +140,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let by_thread = recording.presentation.by_thread == Some(true);
 
     let mut calls: HashMap<&[FrameId], Call> = HashMap::new();
-    let mut sums: HashMap<_, Values> = HashMap::new();
+    let mut sums: HashMap<_, (Values, BTreeMap<FrameId, Values>)> = HashMap::new();
     for sample in &recording.samples {
         let is_library = |&&id: &&FrameId| recording.frame(id).origin() == Origin::Library;
         let library = &sample.stack[..sample.stack.iter().take_while(is_library).count()];
@@ -144,16 +156,22 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         let label = sample.stack.iter().enumerate().find_map(|(at, &id)| {
             labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
         });
-        let mut frames = selector.context(&sample.stack);
+        let mut frames = selector.visible(&sample.stack);
+        let users_caller = selector.users_caller(&frames);
+        selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);
-        *sums.entry((call.clone(), label, frames, thread)).or_default() += &sample.values;
+        let (values, callers) = sums.entry((call.clone(), label, frames, thread)).or_default();
+        *values += &sample.values;
+        if let Some(caller) = users_caller {
+            *callers.entry(same_entry[caller as usize]).or_default() += &sample.values;
+        }
     }
 
     let mut hidden = Values::default();
     let mut contexts = Vec::with_capacity(sums.len());
     let mut passes = HashMap::new();
-    for ((call, label, ids, thread), values) in sums {
+    for ((call, label, ids, thread), (values, callers)) in sums {
         let mut frames: Vec<_> = ids.iter().map(|&id| recording.frame(id).clone()).collect();
         if frames.is_empty() {
             frames.push(StackTraceEntry::marker("no frames"));
@@ -161,7 +179,10 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         let filter = &recording.presentation.filter;
         if *passes.entry(ids.first().copied()).or_insert_with(|| filter.matches(&frames[0])) {
             let (call, frames, values) = (call.into(), frames.into(), values.into());
-            contexts.push(Context { call, label, frames, thread, values });
+            let callers =
+                callers.into_iter().map(|(id, values)| (recording.frame(id).clone(), values));
+            let users_callers = callers.collect::<Vec<_>>().into();
+            contexts.push(Context { call, label, frames, thread, values, users_callers });
         } else {
             hidden += &values;
         }

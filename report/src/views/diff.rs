@@ -6,15 +6,15 @@ use std::fmt;
 
 use stackspy_process::{Unrecorded, write_unrecorded};
 
-use crate::model::path;
+use crate::internals::EntryInternals;
 use crate::settings::Presentation;
 use crate::text::{self, Page};
-use crate::{Context, Label, StackTraceEntry};
+use crate::{Context, Label, Metric, StackTraceEntry};
 
 /// What identifies a site across builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SiteKey {
-    /// The function's plain path.
+    /// The function's key.
     pub function: String,
     /// What it called.
     pub call: String,
@@ -38,13 +38,20 @@ pub struct Tally(pub BTreeMap<SiteKey, SiteCounts>);
 impl Tally {
     /// Sums contexts by function and call.
     pub fn of(contexts: &[Context]) -> Self {
+        Self::of_metrics(contexts, [Metric::Allocations, Metric::Bytes])
+    }
+
+    /// The same for other blocks and their bytes, such as those at the peak.
+    pub fn of_metrics(contexts: &[Context], [count, bytes]: [Metric; 2]) -> Self {
         let mut tally = Self::default();
-        for context in contexts {
-            let function = path::plain(context.frames()[0].name());
+        for context in
+            contexts.iter().filter(|context| context.value(count) > 0 || context.value(bytes) > 0)
+        {
+            let function = context.frames()[0].data().function_key();
             let key = SiteKey { function, call: context.call().to_owned() };
             let entry = tally.0.entry(key).or_default();
-            entry.allocations += context.allocations();
-            entry.bytes += context.bytes();
+            entry.allocations += context.value(count);
+            entry.bytes += context.value(bytes);
             entry.contexts.push(context.clone());
         }
         tally
@@ -52,6 +59,11 @@ impl Tally {
 
     /// What has changed from this tally to `new`.
     pub fn diff(&self, new: &Self, presentation: &Presentation) -> Diff {
+        self.diff_by(new, presentation, Metric::Allocations)
+    }
+
+    /// The same, with the most growth in allocations or else in bytes first.
+    pub fn diff_by(&self, new: &Self, presentation: &Presentation, ranking: Metric) -> Diff {
         let keys: BTreeSet<&SiteKey> = self.0.keys().chain(new.0.keys()).collect();
         let entry = |tally: &Tally, key| tally.0.get(key).cloned().unwrap_or_default().into();
         let all = keys.iter().map(|&key| Change {
@@ -60,7 +72,14 @@ impl Tally {
             new: entry(new, key),
         });
         let mut changes: Vec<_> = all.filter(|change| change.growth() != (0, 0)).collect();
-        changes.sort_by_key(|change| Reverse(change.growth()));
+        changes.sort_by_key(|change| {
+            let (allocations, bytes) = change.growth();
+            Reverse(if ranking == Metric::Allocations {
+                (allocations, bytes)
+            } else {
+                (bytes, allocations)
+            })
+        });
         let unchanged = keys.len() - changes.len();
         Diff { changes: changes.into(), unchanged, presentation: presentation.clone().into() }
     }
@@ -134,7 +153,7 @@ impl Diff {
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_unrecorded(f, || {
-            let mut page = Page::new(&self.presentation, false);
+            let mut page = Page::uncut(&self.presentation);
             text::write_diff(&mut page, self);
             page.finish()
         })

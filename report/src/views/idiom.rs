@@ -1,8 +1,8 @@
 //! Says what allocated in the user's words, from the library frames above the allocator.
 
-use crate::StackTraceEntry;
 use crate::internals::EntryInternals;
 use crate::model::path;
+use crate::{Origin, StackTraceEntry};
 
 /// What the program called, such as `Vec::push` of `u32`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,55 +49,94 @@ struct Step<'a> {
     owner: &'a str,
     method: &'a str,
     in_core: bool,
+    has_lines: bool,
     type_argument: Option<&'a str>,
 }
 
 impl<'a> Step<'a> {
     fn new(frame: &'a StackTraceEntry, path: &'a str) -> Self {
         let file = frame.section().map_or("", |section| section.source());
+        let file = file.replace('\\', "/");
         let mut segments = path.rsplit("::");
         let method = segments.next().unwrap_or_default();
         let by_file = || TYPE_OF_FILE.iter().find(|(end, _)| file.ends_with(end)).map(|row| row.1);
         Self {
-            owner: segments.next().or_else(by_file).unwrap_or_default(),
+            owner: segments
+                .next()
+                .filter(|owner| !owner.starts_with("{impl#"))
+                .or_else(by_file)
+                .unwrap_or_default(),
             method,
             in_core: file.contains("/core/src/") || (file.is_empty() && path.starts_with("core::")),
+            has_lines: frame.section().is_some(),
             type_argument: frame.data().type_argument.as_deref(),
         }
     }
 
-    /// `None` for a frame that only passes the call on, such as `Into::into` or a closure.
-    fn words(&self) -> Option<String> {
-        let known = match (self.owner, self.method) {
+    /// The macro or method that is known to lead here.
+    fn idiom(&self) -> Option<&'static str> {
+        Some(match (self.owner, self.method) {
             (_, "collect" | "from_iter") => "collect",
             ("fmt" | "format", "format" | "format_inner") => "format!",
+            // `Box::new` is always inlined, so only debug info shows it.
+            (_, "box_new_uninit") if !self.has_lines => "Box::new or vec!",
             (_, "from_elem" | "box_new_uninit" | "into_vec") | ("Box", "new_uninit") => "vec!",
             (_, "_print") => "println!",
             (_, "_eprint") => "eprintln!",
             (_, "to_string" | "spec_to_string") => "to_string",
             (_, "to_owned") => "to_owned",
             (_, "to_vec" | "to_vec_in") => "to_vec",
-            (_, "join" | "join_generic_copy") if self.owner != "Path" => "join",
+            (_, "join" | "join_generic_copy")
+                if !matches!(self.owner, "Path" | "JoinHandle" | "JoinInner") =>
+            {
+                "join"
+            }
             (_, "exchange_malloc") => "Box::new",
             // Without debug info, an optimised build shows only these.
             ("RawVec" | "Vec", "grow_one" | "push_mut") => "Vec::push",
             (_, "do_reserve_and_handle" | "grow_amortized" | "finish_grow") => "Vec growth",
             (_, "try_allocate_in") => "Vec::with_capacity",
             (_, "reserve_rehash") => "HashMap::insert",
-            _ if self.in_core || self.method.starts_with('{') => return None,
-            ("" | "alloc", method) => method,
-            (owner, method) => return Some(format!("{owner}::{method}")),
-        };
-        Some(known.to_owned())
+            _ => return None,
+        })
     }
+
+    fn name(&self) -> String {
+        match (self.idiom(), self.owner) {
+            (Some(idiom), _) => idiom.to_owned(),
+            (None, "" | "alloc") => self.method.to_owned(),
+            (None, owner) => format!("{owner}::{}", self.method),
+        }
+    }
+
+    /// Whether it says what allocated, and does not just pass the call on as `Into::into` does.
+    fn tells_of_allocation(&self) -> bool {
+        self.idiom().is_some() || !(self.in_core || self.method.starts_with('{'))
+    }
+
+    fn tells_of_time(&self) -> bool {
+        !self.method.starts_with('{')
+            && !matches!(self.method, "call" | "call_mut" | "call_once" | "into")
+    }
+}
+
+/// What the program called to spend time in these frames, which come innermost first with their
+/// plain paths.
+pub(crate) fn callee<'a>(
+    frames: impl DoubleEndedIterator<Item = (&'a StackTraceEntry, &'a str)>,
+) -> Option<String> {
+    let mut steps = frames.rev().map(|(frame, path)| (frame, path, Step::new(frame, path)));
+    let (frame, path, step) = steps.find(|(_, _, step)| step.tells_of_time())?;
+    Some(if frame.origin() == Origin::Library { step.name() } else { path::short(path).to_owned() })
 }
 
 /// Translates the library frames between the allocator and the program, innermost first, each
 /// with its plain path.
 pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &'a str)>) -> Call {
     let steps: Vec<Step> = frames.map(|(frame, path)| Step::new(frame, path)).collect();
-    let name = steps.iter().rev().find_map(Step::words).unwrap_or_else(|| "alloc".to_owned());
-    let is_text = name.ends_with('!') && name != "vec!"
+    let telling = steps.iter().rev().find(|step| step.tells_of_allocation());
+    let name = telling.map_or_else(|| "alloc".to_owned(), Step::name);
+    let is_text = name.ends_with('!') && !name.ends_with("vec!")
         || name == "to_string"
         || steps.iter().any(|step| step.owner == "String");
     // Outermost first, since the compiler merges inner functions whose code is the same.
@@ -124,4 +163,36 @@ fn unwrap_storage(call: &str, ty: &str) -> String {
     }
     let in_array = || Some(ty.strip_prefix('[')?.rsplit_once(';').filter(|_| call == "vec!")?.0);
     inside(["RcInner<", "ArcInner<"]).or_else(in_array).unwrap_or(ty).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{FrameData, SourceSection};
+
+    #[test]
+    fn msvcs_names_and_paths_give_the_same_words() {
+        let call = |frames: &[(&str, &str)]| {
+            let frame = |&(name, file): &(&str, &str)| {
+                let name = path::from_msvc(name);
+                let file = format!("/rustc/59807616e\\library\\{file}");
+                let section = Some(SourceSection::new(file, 1));
+                let data =
+                    FrameData { name, section, origin: Origin::Library, ..FrameData::default() };
+                (path::plain(&data.name), StackTraceEntry::from_data(data))
+            };
+            let frames: Vec<_> = frames.iter().map(frame).collect();
+            translate(frames.iter().map(|(path, frame)| (frame, path.as_str()))).name
+        };
+        let into = (
+            "core::convert::impl$3::into<ref$<str$>,alloc::string::String>",
+            "core\\src\\convert\\mod.rs",
+        );
+        assert_eq!(
+            call(&[("alloc::string::impl$6::clone", "alloc\\src\\string.rs"), into]),
+            "String::clone"
+        );
+        let push = "alloc::vec::Vec<u8,alloc::alloc::Global>::push<u8,alloc::alloc::Global>";
+        assert_eq!(call(&[(push, "alloc\\src\\vec\\mod.rs")]), "Vec::push");
+    }
 }

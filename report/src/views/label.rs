@@ -34,8 +34,8 @@ impl Label {
             | "rust_panic"
             | "resume_unwind" => Some(Self::Panic),
             "call" | "call_once" | "call_once_force" if has("::Once::") => Some(Self::OneTime),
-            "initialize" | "get_or_init_slow" | "initialize_or_wait" | "try_init"
-            | "really_init"
+            "initialize" | "try_initialize" | "get_or_init_slow" | "initialize_or_wait"
+            | "try_init" | "really_init"
                 if has("thread_local") || has("once") || has("lazy") =>
             {
                 Some(Self::OneTime)

@@ -5,5 +5,6 @@ pub(crate) mod coverage;
 pub(crate) mod diff;
 mod idiom;
 pub(crate) mod label;
+mod renames;
 pub(crate) mod rows;
 pub(crate) mod selector;

@@ -8,9 +8,11 @@ use hashbrown::HashMap;
 use stackspy_process::Unrecorded;
 
 use crate::internals::EntryInternals;
-use crate::model::{FrameId, Recording};
+use crate::model::frame::Owner;
+use crate::model::{FrameId, Recording, path};
+use crate::views::idiom;
 use crate::views::selector::Selector;
-use crate::{SourceSection, StackTraceEntry};
+use crate::{Origin, SourceSection, StackTraceEntry};
 
 /// A function in a profile's histogram, or a call in its call tree.
 ///
@@ -23,6 +25,10 @@ pub struct ProfileRow {
     total: u64,
     own: u64,
     pub(crate) tiers: Unrecorded<BTreeMap<u8, u64>>,
+    /// Self weight by the hidden function that was called for it.
+    pub(crate) callees: Unrecorded<BTreeMap<String, u64>>,
+    /// For a dependency's function, self weight by the user's nearest frame.
+    pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, u64)>>,
 }
 
 impl ProfileRow {
@@ -64,9 +70,37 @@ struct Sum {
     frames: Vec<(FrameId, u64)>,
     total: u64,
     own: u64,
+    callees: BTreeMap<String, u64>,
+    users_callers: BTreeMap<FrameId, u64>,
+}
+
+/// A sample as rows count it.
+struct Weighted<'a> {
+    /// `None` unless threads are told apart.
+    thread: Option<Arc<str>>,
+    visible: Vec<FrameId>,
+    /// The frames inside the first visible one.
+    hidden: &'a [FrameId],
+    weight: u64,
 }
 
 impl Sum {
+    fn add_own(&mut self, sample: &Weighted, selector: &Selector) {
+        let add = |sum: &mut u64| *sum = sum.saturating_add(sample.weight);
+        add(&mut self.own);
+        if let Some(caller) = selector.users_caller(&sample.visible) {
+            add(self.users_callers.entry(caller).or_default());
+        }
+        let frames =
+            sample.hidden.iter().map(|&id| (selector.recording.frame(id), selector.path(id)));
+        // An interpreter's frames are the guest function's own work.
+        let is_native =
+            sample.visible.first().is_some_and(|&id| selector.recording.frame(id).is_native());
+        if is_native && let Some(callee) = idiom::callee(frames) {
+            add(self.callees.entry(callee).or_default());
+        }
+    }
+
     fn add(&mut self, frame: FrameId, weight: u64) {
         self.total = self.total.saturating_add(weight);
         match self.frames.iter_mut().find(|(known, _)| *known == frame) {
@@ -88,6 +122,8 @@ impl Sum {
         let heaviest =
             self.frames.iter().max_by_key(rank).map(|&(id, _)| recording.frame(id).clone());
         let entry = heaviest.unwrap_or_else(|| StackTraceEntry::marker(NO_FRAMES));
+        let users_callers =
+            self.users_callers.iter().map(|(&id, &sum)| (recording.frame(id).clone(), sum));
         ProfileRow {
             entry,
             thread: thread.clone(),
@@ -95,6 +131,8 @@ impl Sum {
             total: self.total,
             own: self.own,
             tiers: tiers.into(),
+            callees: self.callees.clone().into(),
+            users_callers: users_callers.collect::<Vec<_>>().into(),
         }
     }
 }
@@ -106,37 +144,43 @@ pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
     recording.classes(|frame| match frame.is_guest() {
         true => (frame.name(), None, frame.section(), frame.tags()),
         // A native frame's section is the line that runs, and may be in a macro's file.
-        false if frame.name().contains("::") => (frame.name(), None, None, frame.tags()),
+        false if path::has_module(frame.name()) => (frame.name(), None, None, frame.tags()),
         false => (frame.name(), frame.section().map(SourceSection::source), None, frame.tags()),
     })
 }
 
-/// Each sample's thread (if threads are told apart), visible frames and weight.
-fn weighted_stacks(
-    recording: &Recording,
-) -> impl Iterator<Item = (Option<Arc<str>>, Vec<FrameId>, u64)> {
-    let by_thread = recording.presentation.by_thread == Some(true);
-    Selector::new(recording).exported().filter_map(move |(sample, frames)| {
-        let weight = sample.values.get(recording.metric());
-        (weight > 0).then(|| (sample.thread.clone().filter(|_| by_thread), frames, weight))
-    })
+fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted<'a>> {
+    let by_thread = selector.recording.presentation.by_thread == Some(true);
+    let metric = selector.recording.metric();
+    let weighted = selector.exported().map(move |(sample, visible)| {
+        let innermost = sample.stack.iter().position(|id| Some(id) == visible.first());
+        Weighted {
+            thread: sample.thread.clone().filter(|_| by_thread),
+            visible,
+            hidden: &sample.stack[..innermost.unwrap_or(0)],
+            weight: sample.values.get(metric),
+        }
+    });
+    weighted.filter(|sample| sample.weight > 0)
 }
 
 /// By thread, then most self weight first.
-pub(crate) fn histogram(recording: &Recording) -> Vec<ProfileRow> {
+pub(crate) fn histogram(selector: &Selector) -> Vec<ProfileRow> {
+    let recording = selector.recording;
     let functions = functions(recording);
     let mut threads: BTreeMap<_, HashMap<Option<FrameId>, Sum>> = BTreeMap::new();
     let mut last_counted = vec![usize::MAX; functions.len()];
-    for (sample, (thread, stack, weight)) in weighted_stacks(recording).enumerate() {
-        let sums = threads.entry(thread).or_default();
-        for &id in &stack {
+    for (number, sample) in weighted_stacks(selector).enumerate() {
+        let sums = threads.entry(sample.thread.clone()).or_default();
+        for &id in &sample.visible {
             let function = functions[id as usize];
-            if std::mem::replace(&mut last_counted[function as usize], sample) != sample {
-                sums.entry(Some(function)).or_default().add(id, weight);
+            if std::mem::replace(&mut last_counted[function as usize], number) != number {
+                sums.entry(Some(function)).or_default().add(id, sample.weight);
             }
         }
-        let innermost = sums.entry(stack.first().map(|&id| functions[id as usize])).or_default();
-        innermost.own = innermost.own.saturating_add(weight);
+        let innermost =
+            sums.entry(sample.visible.first().map(|&id| functions[id as usize])).or_default();
+        innermost.add_own(&sample, selector);
         innermost.total = innermost.total.max(innermost.own);
     }
     let mut all = Vec::new();
@@ -150,8 +194,17 @@ pub(crate) fn histogram(recording: &Recording) -> Vec<ProfileRow> {
     all
 }
 
+/// Where the paths of a call tree begin.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Roots {
+    OutermostFrames,
+    /// Without the runtime that leads to them, in stacks that have any.
+    UsersFrames,
+}
+
 /// By thread; each caller before its callees, and those heaviest first.
-pub(crate) fn call_tree(recording: &Recording) -> Vec<ProfileRow> {
+pub(crate) fn call_tree(selector: &Selector, from: Roots) -> Vec<ProfileRow> {
+    let recording = selector.recording;
     let functions = functions(recording);
     // Each node with its children. A flat list, so that depth costs no recursion.
     let mut nodes: Vec<(Sum, Vec<usize>)> = Vec::new();
@@ -161,8 +214,19 @@ pub(crate) fn call_tree(recording: &Recording) -> Vec<ProfileRow> {
         nodes.push(Default::default());
         nodes.len() - 1
     };
-    for (thread, stack, weight) in weighted_stacks(recording) {
-        let mut node = *roots.entry(thread).or_insert_with(|| add_node(&mut nodes));
+    for sample in weighted_stacks(selector) {
+        let (mut stack, weight) = (&sample.visible[..], sample.weight);
+        let is_users = |&id: &FrameId| *selector.owner(id) == Owner::User;
+        // After a cut or a gap, the user's outermost frame is not known.
+        let is_whole =
+            stack.last().is_some_and(|&id| recording.frame(id).origin() != Origin::Marker);
+        if from == Roots::UsersFrames
+            && is_whole
+            && let Some(outermost) = stack.iter().rposition(is_users)
+        {
+            stack = &stack[..=outermost];
+        }
+        let mut node = *roots.entry(sample.thread.clone()).or_insert_with(|| add_node(&mut nodes));
         let frames = stack.iter().rev().map(|&id| Some(id)).chain(stack.is_empty().then_some(None));
         for frame in frames {
             let parent = node;
@@ -179,7 +243,7 @@ pub(crate) fn call_tree(recording: &Recording) -> Vec<ProfileRow> {
                 None => sum.total = sum.total.saturating_add(weight),
             }
         }
-        nodes[node].0.own = nodes[node].0.own.saturating_add(weight);
+        nodes[node].0.add_own(&sample, selector);
     }
     let mut rows = Vec::with_capacity(nodes.len());
     for (thread, &root) in &roots {

@@ -1,8 +1,9 @@
 //! Decides which frames of a stack are visible, and which of those make its context.
 
 use crate::internals::{EntryInternals, FilterInternals};
+use crate::model::frame::Owner;
 use crate::model::{FrameId, Kind, Recording, Sample, path};
-use crate::settings::selection::{matches_any, path_of};
+use crate::settings::selection::{frame_matches, path_of};
 use crate::{Origin, StackTraceEntry, Tag, View};
 
 struct Verdict {
@@ -10,21 +11,33 @@ struct Verdict {
     has_path: bool,
     excluded: bool,
     counts: bool,
+    owner: Owner,
 }
 
 /// Applies a recording's settings to its stacks, judging each frame once.
 pub(crate) struct Selector<'a> {
-    recording: &'a Recording,
+    pub(crate) recording: &'a Recording,
     verdicts: Vec<Verdict>,
     side: Option<View>,
-    excludes_library: bool,
+    pub(crate) excludes_library: bool,
 }
 
 impl<'a> Selector<'a> {
+    /// For the API and for files.
     pub(crate) fn new(recording: &'a Recording) -> Self {
+        Self::with_default(recording, recording.facts.kind.is_memory())
+    }
+
+    /// For printed reports, which charge the library's time to its callers too.
+    pub(crate) fn for_text(recording: &'a Recording) -> Self {
+        let kind = recording.facts.kind;
+        Self::with_default(recording, kind.is_memory() || kind.is_time())
+    }
+
+    fn with_default(recording: &'a Recording, excludes_library: bool) -> Self {
         let Recording { selection, presentation, facts, .. } = recording;
         let side = presentation.chosen(&[View::Guest, View::Native]);
-        let excludes_library = selection.exclude_library.unwrap_or(facts.kind.is_memory());
+        let excludes_library = selection.exclude_library.unwrap_or(excludes_library);
         let judge = |frame: &StackTraceEntry| {
             let path = path_of(frame.data());
             let hidden = match frame.origin() {
@@ -39,15 +52,27 @@ impl<'a> Selector<'a> {
                 _ if side == Some(View::Guest) => true,
                 origin => origin == Origin::Library && excludes_library,
             };
+            let matches = |prefixes| frame_matches(prefixes, frame.data(), &path);
             Verdict {
-                has_path: path.contains("::"),
-                excluded: hidden || matches_any(&selection.exclude, &path),
-                counts: selection.focus.is_empty() || matches_any(&selection.focus, &path),
+                has_path: path::has_module(&path),
+                excluded: hidden || matches(&selection.exclude),
+                counts: selection.focus.is_empty() || matches(&selection.focus),
+                owner: frame.data().owner(),
                 path,
             }
         };
         let verdicts = recording.frames.iter().map(judge).collect();
         Self { recording, verdicts, side, excludes_library }
+    }
+
+    pub(crate) fn owner(&self, id: FrameId) -> &Owner {
+        &self.verdicts[id as usize].owner
+    }
+
+    /// The user's frame that is nearest to the first of `frames`, if that is a dependency's.
+    pub(crate) fn users_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
+        let Owner::Dependency(_) = self.owner(*frames.first()?) else { return None };
+        frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
     }
 
     /// The plain path of a frame.
@@ -81,9 +106,8 @@ impl<'a> Selector<'a> {
         if has_code || may_be_empty { visible } else { stack.to_vec() }
     }
 
-    /// The visible frames up to the last one that the context size allows.
-    pub(crate) fn context(&self, stack: &[FrameId]) -> Vec<FrameId> {
-        let mut frames = self.visible(stack);
+    /// Keeps visible frames up to the last one that the context size allows.
+    pub(crate) fn cut_to_context(&self, frames: &mut Vec<FrameId>) {
         let counted = frames.iter().enumerate().filter(|&(_, &id)| {
             let verdict = &self.verdicts[id as usize];
             verdict.counts && !verdict.excluded
@@ -91,20 +115,46 @@ impl<'a> Selector<'a> {
         if let Some((last, _)) = counted.take(self.recording.selection.size()).last() {
             frames.truncate(last + 1);
         }
-        frames
     }
 
-    /// Each sample with its visible frames. Allocations are cut to their context if a size was
-    /// chosen, and left out if the filter hides their site.
-    pub(crate) fn exported(self) -> impl Iterator<Item = (&'a Sample, Vec<FrameId>)> {
+    /// Keeps visible frames from the first to the last that is in focus; all, if none is.
+    fn cut_to_focus(&self, frames: &mut Vec<FrameId>) {
+        let counts = |&id: &FrameId| self.verdicts[id as usize].counts;
+        if let Some((first, last)) =
+            frames.iter().position(counts).zip(frames.iter().rposition(counts))
+        {
+            frames.truncate(last + 1);
+            frames.drain(..first);
+        }
+    }
+
+    /// Each sample with its visible frames, unless the filter hides the first of those.
+    /// Allocations are cut to their context if a size was chosen.
+    pub(crate) fn exported(&self) -> impl Iterator<Item = (&'a Sample, Vec<FrameId>)> {
         let Recording { facts, selection, presentation, samples, frames } = self.recording;
-        let is_cut = facts.kind.is_memory() && selection.context_size.is_some();
-        let passes = |frame| !facts.kind.is_memory() || presentation.filter.matches(frame);
+        let (kind, filter) = (facts.kind, &presentation.filter);
+        let passes = |frame| match kind {
+            _ if kind.is_memory() => filter.matches(frame),
+            Kind::Trace => true,
+            _ => !filter.has_roots_or_files() || filter.matches_sampled(frame),
+        };
         let is_shown: Vec<bool> = frames.iter().map(passes).collect();
         samples.iter().filter_map(move |sample| {
-            let frames =
-                if is_cut { self.context(&sample.stack) } else { self.visible(&sample.stack) };
-            frames.first().is_none_or(|&site| is_shown[site as usize]).then_some((sample, frames))
+            let mut visible = self.visible(&sample.stack);
+            match kind {
+                Kind::Alloc | Kind::Live if selection.context_size.is_some() => {
+                    self.cut_to_context(&mut visible)
+                }
+                Kind::Cpu | Kind::Wall | Kind::Folded => self.cut_to_focus(&mut visible),
+                _ => {}
+            }
+            // There the filter has hidden guest frames, and their time has gone to their callers.
+            let is_guests = || {
+                !kind.is_memory() && sample.stack.iter().any(|&id| frames[id as usize].is_guest())
+            };
+            let is_shown =
+                visible.first().is_none_or(|&site| is_shown[site as usize] || is_guests());
+            is_shown.then_some((sample, visible))
         })
     }
 

@@ -48,7 +48,8 @@ impl Answers {
         let mut namer = Namer::new(self.store.stacks());
         let name = |answer: &Answer| Some(namer.sampled_stack(answer.stack?, self.stack_limit));
         let stacks: Vec<_> = self.answers.iter().map(name).collect();
-        let recording = Recording { frames: namer.finish().0, ..self.blank };
+        let mut recording = self.blank;
+        namer.finish(&mut recording);
         let visible = recording.visible_frames();
         let stack = |(answer, stack): (Answer, Option<Vec<FrameId>>)| ThreadStack {
             id: answer.thread as u64,

@@ -15,8 +15,8 @@ use super::routes::{Route, Source};
 use super::samples::Samples;
 use super::sums::{Amount, Unnamed};
 use super::threads::{self, ThreadId};
-use super::waits::{Look, Waits};
-use super::weights::Accounts;
+use super::waits::{Found, Look, Waits};
+use super::weights::{Accounts, Opening};
 use crate::SamplerError;
 use crate::builder::Plan;
 
@@ -132,6 +132,12 @@ impl Collector {
         })
     }
 
+    /// For a thread that has just got a clock.
+    pub(super) fn open_account(&mut self, thread: ThreadId, opening: Opening) {
+        self.accounts.open(thread, opening);
+        self.data.samples.forget_name(thread);
+    }
+
     /// Call this between stretches.
     pub(super) fn clear(&mut self) {
         self.data = Data::default();
@@ -174,6 +180,10 @@ impl Collector {
         let Data { samples, waits, .. } = &mut self.data;
         for look in looks {
             let thread = look.thread;
+            if let Found::Waiting(wait) = &look.found {
+                // Now, since the wait may be charged only when its thread has ended.
+                samples.name(thread, wait.name, threads::main_thread());
+            }
             let outcome = waits.apply(look);
             self.accounts.credit(thread, outcome.queued);
             if let Some(mut ended) = outcome.ended_wait {

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 
+use super::linux::long_names;
 use super::sums::{Amount, Sums};
 use super::threads::{self, ThreadId, ThreadName};
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
+
+/// Those of threads that have ended stay until there are this many.
+const MOST_LONG_NAMES: usize = 1 << 16;
 
 /// The sums, and the samples among them that wait for a guest stack.
 #[derive(Default)]
@@ -16,6 +20,8 @@ pub(super) struct Samples {
     pub(super) sums: Sums,
     pub(super) tickets: Tickets,
     names: HashMap<(ThreadName, bool), Arc<str>>,
+    /// For the threads whose names the kernel may have cut.
+    long_names: HashMap<ThreadId, (ThreadName, Arc<str>)>,
     /// Time in waits that is too short to count as a sample yet.
     part_of_period: u64,
 }
@@ -27,8 +33,25 @@ impl Samples {
         name: ThreadName,
         main_thread: ThreadId,
     ) -> Arc<str> {
+        if let Some((_, whole)) = self.long_names.get(&thread).filter(|(cut, _)| *cut == name) {
+            return whole.clone();
+        }
         let known = self.names.entry((name, thread == main_thread));
-        known.or_insert_with(|| name.text(thread).into()).clone()
+        let short = known.or_insert_with(|| name.text(thread).into()).clone();
+        if !name.may_be_cut() || thread == main_thread {
+            return short;
+        }
+        if self.long_names.len() >= MOST_LONG_NAMES {
+            self.long_names.clear();
+        }
+        let whole = long_names::read(thread, name).map_or(short, Arc::from);
+        self.long_names.insert(thread, (name, whole.clone()));
+        whole
+    }
+
+    /// For a thread that may have the id of an earlier one.
+    pub(super) fn forget_name(&mut self, thread: ThreadId) {
+        self.long_names.remove(&thread);
     }
 
     pub(super) fn add(

@@ -117,19 +117,20 @@ impl Unnamed {
                 values: values.into_iter().collect(),
             }
         }));
-        let (frames, hint) = namer.finish();
+        namer.finish(&mut recording);
         for sample in &mut recording.samples {
-            let full =
-                sample.thread.as_deref().and_then(|name| test_name(name, &sample.stack, &frames));
+            let full = sample
+                .thread
+                .as_deref()
+                .and_then(|name| test_name(name, &sample.stack, &recording.frames));
             sample.thread = full.map(Arc::from).or(sample.thread.take());
         }
-        recording.frames = frames;
-        recording.facts.notes.extend(hint);
         recording
     }
 }
 
-/// libtest names a thread after its test, and the system cuts that short. The rest is in the stack.
+/// libtest names a thread after its test, and may end it before its whole name is read. The rest is
+/// in the stack.
 fn test_name(cut: &str, stack: &[FrameId], frames: &[StackTraceEntry]) -> Option<String> {
     let mut outermost_first = stack.iter().rev().filter(|_| cut.len() == ThreadName::MOST_BYTES);
     outermost_first.find_map(|&id| {

@@ -23,6 +23,10 @@ impl ThreadName {
         Self(bytes.map(u64::from_ne_bytes))
     }
 
+    pub(crate) fn may_be_cut(self) -> bool {
+        self.0[1].to_ne_bytes()[Self::MOST_BYTES - 9] != 0
+    }
+
     /// What reports call a thread of this name. It allocates.
     pub(crate) fn text(self, thread: ThreadId) -> String {
         if thread == main_thread() {

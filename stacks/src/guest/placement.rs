@@ -3,7 +3,6 @@
 use stackspy_process::InheritedLock;
 use stackspy_report::internals::EntryInternals;
 use stackspy_report::model::FrameId;
-use stackspy_report::settings::environment::Patterns;
 use stackspy_report::{Origin, StackTraceEntry};
 
 static INTERPRETER: InheritedLock<Vec<String>> = InheritedLock::new(Vec::new());
@@ -21,9 +20,9 @@ pub fn declare_interpreter(pattern: &str) {
     }
 }
 
-/// The declared patterns, if there are any.
-pub(crate) fn interpreter() -> Option<Patterns> {
-    Some(INTERPRETER.lock().clone()).filter(|patterns| !patterns.is_empty()).map(Patterns::new)
+/// The declared patterns.
+pub(crate) fn interpreter() -> Vec<String> {
+    INTERPRETER.lock().clone()
 }
 
 /// One item of a supplied stack.

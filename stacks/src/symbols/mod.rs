@@ -1,13 +1,24 @@
 //! Names the frames of captured stacks.
 
+#[cfg(feature = "symbol-files")]
+mod afterwards;
+mod classify;
+mod closures;
+mod lack;
 mod naming;
 
+#[cfg(feature = "symbol-files")]
+pub use afterwards::SymbolFile;
 pub use naming::{Namer, release_symbols};
 
 if_ported!({
-    pub(crate) mod elf;
-    use elf::Symbols;
+    mod elf;
+    pub(crate) mod loaded;
+    use loaded::Symbols;
 } else {
+    #[cfg(feature = "symbol-files")]
+    #[allow(dead_code, reason = "a part serves only the modules of this process")]
+    mod elf;
     mod portable;
     use portable::Symbols;
 });

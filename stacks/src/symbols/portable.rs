@@ -1,20 +1,29 @@
 //! Names through `backtrace`, for platforms that the fast walker has no port to.
 
-use stackspy_report::{FrameData, SourceSection};
+use stackspy_report::model::path;
+use stackspy_report::{FrameData, Origin, SourceSection};
 
-use super::naming::origin_of;
+use super::classify::origin_of;
+use super::lack::Lack;
 
 /// Names addresses.
 #[derive(Default)]
-pub(crate) struct Symbols;
+pub(super) struct Symbols {
+    /// Whether this report has asked for an address, and whether one was a Rust function's.
+    has_asked: bool,
+    has_found_rust: bool,
+}
 
 impl Symbols {
     /// The functions at an address, inlined ones first.
-    pub(crate) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
+    pub(super) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
         let mut frames = Vec::new();
+        self.has_asked = true;
         // `resolve` expects a return address, and steps back into the call itself.
         backtrace::resolve((address + 1) as *mut _, |symbol| {
-            let Some(name) = symbol.name().map(|name| format!("{name:#}")) else { return };
+            let Some(name) = symbol.name().map(|name| path::from_msvc(&format!("{name:#}"))) else {
+                return;
+            };
             let section = symbol.filename().map(|file| {
                 SourceSection::new(file.to_string_lossy(), symbol.lineno().unwrap_or(0))
                     .with_column(symbol.colno().unwrap_or(0))
@@ -22,7 +31,11 @@ impl Symbols {
             // Without modules, a name that has no path is the only sign of libc.
             let is_c = !name.contains("::") && section.as_ref().is_none_or(is_c_source);
             let origin = origin_of(&name, section.as_ref(), is_c);
+            self.has_found_rust |= name.contains("::");
+            let type_argument =
+                path::first_type_argument(&name).filter(|_| origin == Origin::Library);
             frames.push(FrameData {
+                type_argument: type_argument.map(str::to_owned),
                 name,
                 section,
                 origin,
@@ -40,18 +53,17 @@ impl Symbols {
     }
 
     /// No capture makes such a frame here.
-    pub(crate) fn in_module(&mut self, _: u16, offset: u64) -> Vec<FrameData> {
+    pub(super) fn in_module(&mut self, _: u16, offset: u64) -> Vec<FrameData> {
         self.at_address(offset as usize)
     }
 
-    /// `backtrace` has its own.
-    pub(crate) fn needs_decompressor(&self) -> bool {
-        false
+    /// Says what the program's file lacked.
+    pub(super) fn end_report(&mut self) -> Option<Lack> {
+        let Self { has_asked, has_found_rust } = std::mem::take(self);
+        (has_asked && !has_found_rust).then(|| Lack::Symbols { build_id: String::new() })
     }
 
-    pub(crate) fn end_report(&mut self) {}
-
-    pub(crate) fn release(&mut self) {
+    pub(super) fn release(&mut self) {
         backtrace::clear_symbol_cache();
     }
 }

@@ -98,6 +98,7 @@ class Tree {
 
 function amount(value, unit) {
   if (unit === "count") return value.toLocaleString("en-US");
+  if (unit === "millionths") return (value / 1e6).toLocaleString("en-US", { maximumFractionDigits: 6 });
   const [step, names] = unit === "bytes"
     ? [1024, ["B", "KiB", "MiB", "GiB", "TiB"]]
     : [1000, ["ns", "µs", "ms", "s"]];

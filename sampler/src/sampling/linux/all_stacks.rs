@@ -12,7 +12,7 @@ use stackspy_stacks::store::StackStore;
 
 use super::blocked::BlockedReader;
 use super::timer::Timer;
-use super::{procfs, signals};
+use super::{long_names, procfs, signals};
 use crate::sampling::answers::{Answer, Answers, Taken};
 use crate::sampling::collector::Collector;
 use crate::sampling::routes::{Source, Token};
@@ -114,9 +114,13 @@ fn ask_by_signal(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, A
 
 fn answers(collector: &mut Collector, threads: &[ThreadId]) -> Answers {
     let (mut store, taken) = (StackStore::default(), std::mem::take(&mut collector.taken));
+    let name = |thread| {
+        let cut = procfs::name(thread).unwrap_or_default();
+        long_names::read(thread, cut).unwrap_or_else(|| cut.text(thread))
+    };
     let answer = |&thread: &ThreadId| Answer {
         thread,
-        name: procfs::name(thread).unwrap_or_default().text(thread),
+        name: name(thread),
         stack: taken.get(&thread).map(|taken| taken.intern(&mut store)),
     };
     let answers = threads.iter().map(answer).collect();

@@ -120,7 +120,7 @@ impl Clocks {
             _ => self.period.max(LONGEST_TICK),
         };
         let (kernel_time, credit) = (threads::kernel_ticks(thread), cpu_time.min(most_credit));
-        lock(&self.collector).accounts.open(thread, Opening { cpu_time, kernel_time, credit });
+        lock(&self.collector).open_account(thread, Opening { cpu_time, kernel_time, credit });
         self.threads.insert(thread, Sampled { clock, cpu_time: None });
         self.has_untended = true;
         result

@@ -12,7 +12,7 @@ use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 use super::blocked::BlockedReader;
 use super::observer::Occasion;
 use super::stretch::{LONGEST_INTERVAL, Stretch};
-use super::{all_stacks, procfs, signals};
+use super::{all_stacks, long_names, procfs, signals};
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::requests::{Queue, Request, Requests};
@@ -53,6 +53,7 @@ impl Driver {
         // SAFETY: The driver holds no descriptor yet. Those that it opens stay with it and with
         // the thread that it starts.
         self.has_own_descriptors = unsafe { leave_hosts_descriptors() }.is_ok();
+        long_names::prepare();
         let mut next_check = 0;
         loop {
             let (next_work, now) = (self.work(), threads::wall_time());

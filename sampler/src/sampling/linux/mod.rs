@@ -9,6 +9,7 @@ mod blocked;
 mod clocks;
 pub(super) mod driver;
 pub(super) mod handler;
+pub(super) mod long_names;
 mod observer;
 mod perf;
 mod procfs;

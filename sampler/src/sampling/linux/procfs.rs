@@ -103,6 +103,11 @@ impl ProcessMemory {
     pub(super) fn open() -> io::Result<Self> {
         Ok(Self { file: File::open("/proc/thread-self/mem")?, chunks: Vec::new() })
     }
+
+    pub(super) fn bytes(&self, address: usize, count: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.file.read_exact_at(&mut bytes, address as u64).ok().map(|()| bytes)
+    }
 }
 
 impl Memory for ProcessMemory {

@@ -1,15 +1,16 @@
 //! Reads files, lines, inlined functions and element types from a module's debug info.
 
-use std::borrow::Cow;
+use std::convert::Infallible;
+use std::path::Path;
 
-use addr2line::Context;
-use gimli::{AttributeValue, EndianSlice, NativeEndian, UnitHeader, UnitOffset};
-use object::{Object, ObjectSection};
+use addr2line::{Context, LookupContinuation, LookupResult};
+use gimli::{AttributeValue, Dwarf, DwarfFileType, UnitHeader, UnitOffset};
 use stackspy_report::SourceSection;
 
+use super::file::{Bytes, ElfFile};
+use super::separate;
+use super::split::SplitFiles;
 use super::table::SymbolTable;
-
-type Bytes = EndianSlice<'static, NativeEndian>;
 
 /// One function at an address.
 pub(super) struct Function {
@@ -22,51 +23,59 @@ pub(super) struct Function {
 
 /// A module's symbols with its debug info.
 pub(super) struct DebugInfo {
-    /// Borrows from the last two fields, and is declared first so that it is dropped first.
+    /// These two borrow from the others, and are declared first so that they are dropped first.
     context: Option<Context<Bytes>>,
     units: Vec<UnitHeader<Bytes>>,
-    _inflated: Vec<Vec<u8>>,
+    pub(super) split: SplitFiles,
+    _supplement: Option<ElfFile>,
     pub(super) table: SymbolTable,
 }
 
-impl DebugInfo {
-    pub(super) fn new(table: SymbolTable) -> Self {
-        let mut inflated = Vec::new();
-        let dwarf = gimli::Dwarf::load(|id| {
-            let section = table.elf.section_by_name(id.name());
-            let bytes = match section.and_then(|section| section.uncompressed_data().ok()) {
-                None => &[][..],
-                Some(Cow::Borrowed(bytes)) => bytes,
-                Some(Cow::Owned(owned)) => {
-                    // SAFETY: The buffer stays in place in `_inflated`, which outlives `context`.
-                    let bytes = unsafe { std::slice::from_raw_parts(owned.as_ptr(), owned.len()) };
-                    inflated.push(owned);
-                    bytes
-                }
-            };
-            Ok::<_, gimli::Error>(EndianSlice::new(bytes, NativeEndian))
-        });
-        let mut headers = dwarf.as_ref().ok().map(|dwarf| dwarf.units());
-        let units = std::iter::from_fn(|| headers.as_mut()?.next().ok()?).collect();
-        let context = dwarf.and_then(Context::from_dwarf).ok();
-        Self { context, units, _inflated: inflated, table }
+fn complete<L: LookupContinuation<Buf = Bytes>>(
+    mut lookup: LookupResult<L>,
+    split: &mut SplitFiles,
+) -> L::Output {
+    loop {
+        match lookup {
+            LookupResult::Output(output) => return output,
+            LookupResult::Load { load, continuation } => {
+                lookup = continuation.resume(split.load(&load))
+            }
+        }
     }
+}
 
-    /// Whether the debug info is compressed, and this build cannot read that.
-    pub(super) fn needs_decompressor(&self) -> bool {
-        let section = self.table.elf.section_by_name(".debug_info");
-        let range = section.and_then(|section| section.compressed_file_range().ok());
-        !cfg!(feature = "compressed-debug-info")
-            && range.is_some_and(|range| range.format != object::CompressionFormat::None)
+fn units_of(dwarf: &Dwarf<Bytes>) -> Vec<UnitHeader<Bytes>> {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(|| headers.next().ok()?).collect()
+}
+
+impl DebugInfo {
+    /// `path` is that of the table's file, and `module` that of the file with the code.
+    pub(super) fn new(mut table: SymbolTable, path: &Path, module: &Path) -> Self {
+        let load = |file: &mut ElfFile| {
+            let Ok(dwarf) = Dwarf::load(|id| {
+                // SAFETY: Both files go into fields that outlive `context` and `units`.
+                Ok::<_, Infallible>(unsafe { file.debug_section(Some(id.name())) })
+            });
+            dwarf
+        };
+        let (mut dwarf, mut supplement) =
+            (load(&mut table.file), separate::supplement(&table.file, path));
+        if let Some(supplement) = &mut supplement {
+            dwarf.set_sup(load(supplement));
+        }
+        let (units, context) = (units_of(&dwarf), Context::from_dwarf(dwarf).ok());
+        Self { context, units, split: SplitFiles::of(module), _supplement: supplement, table }
     }
 
     /// The functions at `offset`, inlined ones first.
-    pub(super) fn functions(&self, offset: u64) -> Vec<Function> {
+    pub(super) fn functions(&mut self, offset: u64) -> Vec<Function> {
         let Some(context) = &self.context else { return Vec::new() };
-        let Ok(mut frames) = context.find_frames(offset).skip_all_loads() else {
+        let Ok(mut frames) = complete(context.find_frames(offset), &mut self.split) else {
             return Vec::new();
         };
-        let unit = context.find_dwarf_and_unit(offset).skip_all_loads();
+        let unit = complete(context.find_dwarf_and_unit(offset), &mut self.split);
         let frames = std::iter::from_fn(|| frames.next().ok()?);
         let describe = |frame: addr2line::Frame<Bytes>| {
             let section = frame.location.and_then(|at| {
@@ -74,7 +83,7 @@ impl DebugInfo {
                 Some(section.with_column(at.column.unwrap_or(0)))
             });
             let holds_elements = section.as_ref().is_some_and(|section| {
-                section.source().contains("/alloc/src/") || section.source().contains("/hashbrown-")
+                section.source().contains("/alloc/src/") || section.source().contains("/hashbrown")
             });
             let entry = unit.zip(frame.dw_die_offset).filter(|_| holds_elements);
             Function {
@@ -101,8 +110,11 @@ impl DebugInfo {
         match origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))? {
             AttributeValue::UnitRef(at) => self.instance_name(unit, at, hops + 1),
             AttributeValue::DebugInfoRef(at) => {
+                let split_units =
+                    (unit.dwarf.file_type == DwarfFileType::Dwo).then(|| units_of(unit.dwarf));
+                let units = split_units.as_ref().unwrap_or(&self.units);
                 let (header, at) =
-                    self.units.iter().find_map(|unit| Some((unit, at.to_unit_offset(unit)?)))?;
+                    units.iter().find_map(|unit| Some((unit, at.to_unit_offset(unit)?)))?;
                 let other = unit.dwarf.unit(*header).ok()?;
                 self.instance_name(other.unit_ref(unit.dwarf), at, hops + 1)
             }

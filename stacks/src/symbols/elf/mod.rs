@@ -1,157 +1,178 @@
-//! Names addresses from the files of their modules. [`own_name`] runs in the allocator hook.
+//! Names the addresses of one module from its files.
 
+mod dependencies;
 mod dwarf;
+mod file;
+mod separate;
+mod split;
 mod table;
 
-use std::path::PathBuf;
+use std::cell::OnceCell;
+use std::path::Path;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-use once_cell::race::OnceBox;
-use stackspy_process::ProcessLock;
-use stackspy_report::model::path;
-use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin};
+use hashbrown::HashSet;
+use stackspy_report::model::{path, source};
+use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection};
 
 use self::dwarf::{DebugInfo, Function};
-use self::table::SymbolTable;
-use crate::RawFrame;
-use crate::raw_frame::Decoded;
-use crate::symbols::naming::origin_of;
-use crate::unwind::modules::{self, Module};
-use crate::unwind::rules;
+pub(super) use self::file::ElfFile;
+pub(super) use self::table::SymbolTable;
+use super::classify::origin_of;
+use super::lack::Lack;
 
-/// The index and symbols of the module that stackspy is linked into, where the Rust code is.
-static OWN: OnceBox<Option<(u16, SymbolTable)>> = OnceBox::new();
-
-pub(crate) fn prepare_own() {
-    // Parallel tests all start at once, and one of them doing the work is enough.
-    static TURN: ProcessLock<()> = ProcessLock::new();
-    if OWN.get().is_none() {
-        let _turn = TURN.lock();
-        OWN.get_or_init(|| {
-            let own = modules::locate(modules::own_address());
-            Box::new(own.and_then(|own| Some((own.index, SymbolTable::of_module(own.index)?))))
-        });
-    }
-}
-
-/// The demangled symbol of a frame in our own module, and whether its mangling is v0.
-pub(crate) fn own_name(frame: RawFrame) -> Option<(String, bool)> {
-    let (own, table) = OWN.get()?.as_ref()?;
-    let Decoded::InModule { module, offset } = frame.decode() else { return None };
-    let mangled = table.name(offset).filter(|_| module == *own)?;
-    Some((demangle(mangled), mangled.starts_with("_R")))
-}
-
-fn demangle(name: &str) -> String {
+pub(super) fn demangle(name: &str) -> String {
     format!("{:#}", rustc_demangle::demangle(name))
 }
 
+pub(super) fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whose code a module holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// It has the user's Rust code.
+    Program,
+    /// libc, or the standard library.
+    System,
+    Other,
+}
+
+impl Role {
+    pub(super) fn of(path: &str, is_program: bool) -> Self {
+        const SYSTEM: [&str; 9] = [
+            "libc.",
+            "libc-",
+            "libm.",
+            "libpthread",
+            "libgcc_s",
+            "ld-",
+            "libdl",
+            "linux-vdso",
+            "libstd-",
+        ];
+        match is_program {
+            true => Self::Program,
+            false if SYSTEM.iter().any(|start| file_name(path).starts_with(start)) => Self::System,
+            false => Self::Other,
+        }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
 /// What has been read of one module.
-struct Opened {
-    info: Arc<ModuleInfo>,
+pub(super) struct ModuleFiles {
+    pub(super) info: Arc<ModuleInfo>,
+    role: Role,
+    /// Of the module's own file, or of its debug file. `None` if no file could be read.
     debug: Option<DebugInfo>,
-    /// The full symbols of a stripped system library, if its debug file is installed.
-    detached: Option<SymbolTable>,
-    /// Where it is loaded, if it stays.
-    permanent: Option<Module>,
+    /// Of the other of those two files.
+    more_symbols: Option<SymbolTable>,
+    dependencies: OnceCell<HashSet<String>>,
+    start_of_libc: OnceCell<Option<u64>>,
 }
 
-/// Names addresses, and keeps what it has read for the next report.
-#[derive(Default)]
-pub(crate) struct Symbols {
-    opened: HashMap<u16, Opened>,
-    /// The modules that were loaded when this report first asked.
-    loaded: Option<Vec<Module>>,
-}
-
-impl Symbols {
-    /// The functions at an address whose module the capture did not know.
-    pub(crate) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
-        let loaded = self.loaded.get_or_insert_with(modules::loaded);
-        match loaded.iter().find(|module| module.range.contains(&address)).cloned() {
-            Some(module) => self.in_module(module.index, (address - module.bias) as u64),
-            None => {
-                let name = "[generated code]".to_owned();
-                vec![FrameData { name, origin: Origin::Marker, ..FrameData::default() }]
+impl ModuleFiles {
+    /// `file` is the module's or its debug file, and lies at `path`.
+    pub(super) fn new(
+        mut info: ModuleInfo,
+        role: Role,
+        file: Option<ElfFile>,
+        path: &Path,
+    ) -> Self {
+        info.code = info.code.or_else(|| file.as_ref()?.code_segment());
+        let stripped = file.as_ref().filter(|file| !file.has_debug_info());
+        let separate = stripped
+            .and_then(|file| separate::debug_file(file, path, Path::new(separate::SYSTEM_FOLDER)));
+        let own = file.map(SymbolTable::new);
+        let (debug, more_symbols) = match separate {
+            // The system's debug info is large, and tells of nobody's code that reports show.
+            Some((file, found)) if role != Role::System => {
+                (Some(DebugInfo::new(SymbolTable::new(file), &found, path)), own)
             }
-        }
-    }
-
-    /// The functions at an offset in a module, inlined ones first.
-    pub(crate) fn in_module(&mut self, index: u16, offset: u64) -> Vec<FrameData> {
-        self.opened.entry(index).or_insert_with(|| Opened::new(index)).frames(offset)
-    }
-
-    /// Whether some module's debug info is compressed, and this build cannot read that.
-    pub(crate) fn needs_decompressor(&self) -> bool {
-        self.opened.values().flat_map(|opened| &opened.debug).any(DebugInfo::needs_decompressor)
-    }
-
-    /// Closes the files of modules that may be unloaded, since those may then be rewritten.
-    pub(crate) fn end_report(&mut self) {
-        self.opened.retain(|_, opened| opened.permanent.is_some());
-        self.loaded = None;
-    }
-
-    pub(crate) fn release(&mut self) {
-        *self = Self::default();
-    }
-}
-
-impl Opened {
-    fn new(index: u16) -> Self {
-        let (path, build_id) = modules::identity(index).unwrap_or_default();
-        let build_id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let path = match path {
-            [] => {
-                stackspy_process::program_path().unwrap_or_default().to_string_lossy().into_owned()
-            }
-            path => String::from_utf8_lossy(path).into_owned(),
+            separate => (
+                own.map(|own| DebugInfo::new(own, path, path)),
+                separate.map(|(file, _)| SymbolTable::new(file)),
+            ),
         };
-        let table = SymbolTable::of_module(index);
-        let detached = build_id.split_at_checked(2).and_then(|(folder, file)| {
-            table.as_ref().filter(|table| table.is_stripped())?;
-            SymbolTable::open(&PathBuf::from(format!(
-                "/usr/lib/debug/.build-id/{folder}/{file}.debug"
-            )))
-        });
-        Self {
-            info: Arc::new(ModuleInfo { path, build_id }),
-            debug: table.map(DebugInfo::new),
-            detached,
-            permanent: modules::permanent(index),
+        let (dependencies, start_of_libc) = Default::default();
+        Self { info: Arc::new(info), role, debug, more_symbols, dependencies, start_of_libc }
+    }
+
+    /// Makes these the files of a module in a saved profile.
+    #[cfg(feature = "symbol-files")]
+    pub(super) fn stand_for(&mut self, module: Arc<ModuleInfo>) {
+        if Role::of(&module.path, false) == Role::System {
+            self.role = Role::System;
+        }
+        self.info = module;
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &SymbolTable> {
+        self.debug.iter().map(|debug| &debug.table).chain(&self.more_symbols)
+    }
+
+    /// What it has been found to lack, apart from lines.
+    pub(super) fn lack(&self) -> Option<Lack> {
+        match &self.debug {
+            _ if self.role == Role::Program
+                && !self.tables().any(|table| table.file.has_symbols()) =>
+            {
+                Some(Lack::Symbols { build_id: self.info.build_id.clone() })
+            }
+            Some(debug) if self.role != Role::System && debug.table.file.needs_decompressor() => {
+                Some(Lack::Decompressor)
+            }
+            debug => debug.as_ref()?.split.missing.clone().map(Lack::SplitFile),
         }
     }
 
-    fn file_name(&self) -> &str {
-        self.info.path.rsplit('/').next().unwrap_or_default()
-    }
-
-    fn frames(&self, offset: u64) -> Vec<FrameData> {
-        const SYSTEM: [&str; 7] =
-            ["libc.", "libc-", "libpthread", "libgcc_s", "ld-", "libdl", "linux-vdso"];
-        let in_libc = SYSTEM.iter().any(|start| self.file_name().starts_with(start));
-        let mut functions = self.debug.as_ref().map(|d| d.functions(offset)).unwrap_or_default();
+    /// The functions at an offset, inlined ones first. `unnamed` gives the name of one without a
+    /// symbol, if the files do not tell where it starts.
+    pub(super) fn frames(
+        &mut self,
+        offset: u64,
+        unnamed: impl Fn(&Self) -> String,
+    ) -> Vec<FrameData> {
+        let mut functions =
+            self.debug.as_mut().map(|debug| debug.functions(offset)).unwrap_or_default();
         if functions.is_empty() {
             functions.push(Function { name: None, section: None, instance: None });
         }
         let physical = functions.len() - 1;
         let describe = |(at, function): (usize, Function)| {
+            let is_described = function.name.is_some();
             let linked = |name: &String| rustc_demangle::try_demangle(name).is_ok();
             let name = match function.name {
                 Some(name) if at < physical || linked(&name) => demangle(&name),
-                bare => self.symbol(offset).or(bare).unwrap_or_else(|| self.unnamed(offset)),
+                bare => self.symbol(offset).or(bare).unwrap_or_else(|| {
+                    let start = self.tables().find_map(|table| table.file.function_start(offset));
+                    start.map_or_else(|| unnamed(self), |start| self.name_by_offset(start))
+                }),
             };
-            let origin = origin_of(&name, function.section.as_ref(), in_libc);
+            let is_certain = |section: &SourceSection| {
+                is_described && (section.line() != 0 || !path::has_module(&name))
+            };
+            let section = function
+                .section
+                .filter(|section| is_certain(section) || may_be_own_line(&name, section));
+            let origin =
+                origin_of(&name, section.as_ref(), self.is_libc(&name, section.as_ref(), offset));
             let type_argument =
                 path::first_type_argument(function.instance.as_ref().unwrap_or(&name))
                     .filter(|_| origin == Origin::Library);
             FrameData {
                 type_argument: type_argument.map(str::to_owned),
+                is_dependency: origin == Origin::Program
+                    && section.is_none()
+                    && self.is_dependency(&name),
                 name,
                 origin,
-                section: function.section,
+                section,
                 inlined: Some(at < physical),
                 code: Some(CodeAddress { module: self.info.clone(), offset }),
                 ..FrameData::default()
@@ -160,16 +181,47 @@ impl Opened {
         functions.into_iter().enumerate().map(describe).collect()
     }
 
-    fn symbol(&self, offset: u64) -> Option<String> {
-        let tables = self.debug.iter().map(|debug| &debug.table).chain(&self.detached);
-        tables.filter_map(|table| table.name(offset)).map(demangle).next()
+    /// `module+0x1234`. With the offset of the function's start, its samples add up.
+    pub(super) fn name_by_offset(&self, offset: u64) -> String {
+        format!("{}+{offset:#x}", file_name(&self.info.path))
     }
 
-    /// `module+0x1234`, with the offset of the function's start so that its samples add up.
-    fn unnamed(&self, offset: u64) -> String {
-        let start = self.permanent.as_ref().and_then(|module| {
-            Some(rules::function_start(module, module.bias + offset as usize)? - module.bias)
-        });
-        format!("{}+{:#x}", self.file_name(), start.map_or(offset, |start| start as u64))
+    fn symbol(&self, offset: u64) -> Option<String> {
+        self.tables().find_map(|table| table.name(offset)).map(demangle)
+    }
+
+    fn is_libc(&self, name: &str, section: Option<&SourceSection>, offset: u64) -> bool {
+        let is_linked_in = || {
+            let start = self
+                .start_of_libc
+                .get_or_init(|| self.tables().find_map(SymbolTable::start_of_libc));
+            // The linker moves libc's cold parts ahead, and their names are nearly all reserved ones.
+            start.is_some_and(|start| offset >= start || name.starts_with('_'))
+        };
+        let is_c = section.is_none_or(|section| !section.source().ends_with(".rs"))
+            && !name.contains("::");
+        self.role == Role::System || (self.role == Role::Program && is_c && is_linked_in())
+    }
+
+    fn is_dependency(&self, name: &str) -> bool {
+        let crates = || self.tables().flat_map(|table| dependencies::crates(&table.file)).collect();
+        match path::plain(name).split_once("::") {
+            Some((root, _)) => self.dependencies.get_or_init(crates).contains(root),
+            None => self.role == Role::Other,
+        }
+    }
+}
+
+/// A line table alone gives the line of whatever was inlined there, and code without a line gets
+/// the first file of its unit. Either may be another's.
+fn may_be_own_line(name: &str, section: &SourceSection) -> bool {
+    let (file, path) = (section.source(), path::plain(name));
+    match source::module(file) {
+        _ if !file.ends_with(".rs") => true,
+        Some(_) if source::is_library(file) => {
+            path::is_library(&path) || path::may_be_library_impl(name)
+        }
+        Some(module) => module.split("::").next() == path.split("::").next(),
+        None => source::in_library_layout(file).is_none() && !path::is_library(&path),
     }
 }

@@ -15,7 +15,7 @@ use stackspy_report::settings::selection::Selection;
 use super::rules::{Code, Rule};
 use super::{cpu, modules};
 use crate::RawFrame;
-use crate::symbols::elf;
+use crate::symbols::loaded;
 
 /// How to leave a frame: its size in the low half, then two offsets and four flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -174,7 +174,8 @@ impl QuickRules {
     /// Whether the symbol table proves that a frame counts toward a context.
     pub(super) fn proves_counted(&self, frame: RawFrame) -> bool {
         self.selection.as_ref().is_some_and(|selection| {
-            elf::own_name(frame).is_some_and(|(name, is_v0)| selection.proves_counted(&name, is_v0))
+            loaded::own_name(frame)
+                .is_some_and(|(name, is_v0)| selection.proves_counted(&name, is_v0))
         })
     }
 }
@@ -207,7 +208,7 @@ impl CountedFrames {
         static RECENT: ProcessLock<Vec<CountedFrames>> = ProcessLock::new();
         // The hook falls back on whole stacks, and must find those prepared.
         Self::none();
-        elf::prepare_own();
+        loaded::prepare_own();
         let selection = Some(Selection { context_size: None, ..selection.clone() });
         let mut recent = RECENT.lock();
         let counted = match recent.iter().position(|known| known.0.selection == selection) {

@@ -1,48 +1,9 @@
-//! Reads a saved profile or a folded file, whatever its name, and merges recordings.
-
-use std::io::{self, Read};
-use std::path::Path;
+//! Adds up recordings.
 
 use hashbrown::HashMap;
 
-use super::{FileError, folded};
-use crate::Values;
-use crate::internals::FileErrorInternals;
 use crate::model::{FrameId, FrameTable, Kind, Recording, Sample};
-
-const LARGEST_FILE: u64 = 2 << 30;
-pub(super) const DEEPEST_STACK: usize = 65_536;
-
-pub(crate) fn load(path: &Path) -> Result<Recording, FileError> {
-    let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
-    let read = || {
-        let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-        // The second test is for pipes, which have no length.
-        if file.metadata()?.len() > LARGEST_FILE
-            || file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE
-        {
-            return Err(invalid("it is larger than the limit of 2 GiB".to_owned()));
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        parse(text.trim_start_matches('\u{feff}'), path).map_err(invalid)
-    };
-    read().map_err(|cause| FileError::reading(path, cause))
-}
-
-fn parse(text: &str, path: &Path) -> Result<Recording, String> {
-    // A folded stack may start with a brace too, as in `{main};f 1`.
-    let after_brace = text.trim_start().strip_prefix('{').map(str::trim_start);
-    if after_brace.is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '}'])) {
-        #[cfg(feature = "json")]
-        return super::json::read(text);
-        #[cfg(not(feature = "json"))]
-        return Err(super::needs_feature("JSON", "json").to_string());
-    } else if text.contains('\0') {
-        Err("it is not UTF-8 text; stackspy reads its own .json files and folded stacks".to_owned())
-    } else {
-        folded::read(text, &path.file_name().unwrap_or_default().to_string_lossy())
-    }
-}
+use crate::{Metric, Values};
 
 type StackAndThread = (Vec<FrameId>, Option<std::sync::Arc<str>>);
 
@@ -51,6 +12,7 @@ pub struct Merger {
     merged: Recording,
     names: Vec<String>,
     frames: FrameTable,
+    has_decimals: bool,
     /// Each with its position in the result.
     stacks: HashMap<StackAndThread, (usize, Values)>,
 }
@@ -60,10 +22,15 @@ impl Merger {
     pub fn new(mut first: Recording) -> Self {
         let (frames, samples) =
             (std::mem::take(&mut first.frames), std::mem::take(&mut first.samples));
-        let names = vec![first.facts.name.clone()];
-        let mut merger =
-            Self { merged: first, names, frames: FrameTable::default(), stacks: HashMap::new() };
-        merger.add_stacks(Recording { frames, samples, ..Recording::default() });
+        let (names, facts) = (vec![first.facts.name.clone()], first.facts.clone());
+        let mut merger = Self {
+            merged: first,
+            names,
+            frames: FrameTable::default(),
+            has_decimals: false,
+            stacks: HashMap::new(),
+        };
+        merger.add_stacks(Recording { facts, frames, samples, ..Recording::default() });
         merger
     }
 
@@ -81,6 +48,8 @@ impl Merger {
         facts.started = facts.started.into_iter().chain(more.started).min();
         facts.duration = facts.duration.saturating_add(more.duration);
         facts.frees = facts.frees.saturating_add(more.frees);
+        let iterations = facts.iterations.zip(more.iterations);
+        facts.iterations = iterations.map(|(own, more)| own.saturating_add(more.get()));
         facts.sample_every = facts.sample_every.max(more.sample_every);
         if let Some((sampling, more)) = facts.sampling.as_mut().zip(more.sampling) {
             sampling.lost = sampling.lost.saturating_add(more.lost);
@@ -97,7 +66,11 @@ impl Merger {
         Ok(())
     }
 
-    fn add_stacks(&mut self, other: Recording) {
+    fn add_stacks(&mut self, mut other: Recording) {
+        if other.facts.kind == Kind::Folded {
+            self.has_decimals |= other.totals().get(Metric::Millionths) > 0;
+            other.add_decimals();
+        }
         let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
         for Sample { mut stack, thread, values } in other.samples {
             stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
@@ -114,6 +87,8 @@ impl Merger {
         }
         let mut samples = vec![Sample::default(); self.stacks.len()];
         for ((stack, thread), (position, values)) in self.stacks {
+            let is_whole = self.merged.facts.kind == Kind::Folded && !self.has_decimals;
+            let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
             samples[position] = Sample { stack, thread, values };
         }
         Recording { frames: self.frames.into_frames(), samples, ..self.merged }

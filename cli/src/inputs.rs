@@ -1,0 +1,114 @@
+//! Loads profiles, and names them from the files given with `--symbols`.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+use stackspy_report::internals::EntryInternals;
+use stackspy_report::model::Recording;
+use stackspy_report::{Loaded, Merger};
+use stackspy_stacks::symbols::SymbolFile;
+
+struct Symbols {
+    path: PathBuf,
+    file: SymbolFile,
+    is_used: bool,
+}
+
+pub struct Inputs {
+    symbols: Vec<Symbols>,
+    /// The file names and build ids of the profiles' modules.
+    modules: BTreeSet<(String, String)>,
+}
+
+impl Inputs {
+    pub fn new(symbol_files: &[PathBuf]) -> Result<Self, Box<dyn Error>> {
+        let mut symbols = Vec::new();
+        for path in symbol_files {
+            symbols.push(Symbols {
+                path: path.clone(),
+                file: SymbolFile::open(path)?,
+                is_used: false,
+            });
+        }
+        Ok(Self { symbols, modules: BTreeSet::new() })
+    }
+
+    pub fn load(&mut self, path: &Path) -> Result<Loaded, Box<dyn Error>> {
+        let mut loaded = stackspy_report::load(path)?;
+        for Symbols { file, is_used, .. } in &mut self.symbols {
+            *is_used |= file.name(&mut loaded.recording);
+        }
+        let codes = loaded.recording.frames.iter().filter_map(|frame| frame.data().code.as_ref());
+        for module in codes.map(|code| &code.module).filter(|_| !self.symbols.is_empty()) {
+            let name = module.path.rsplit('/').next().unwrap_or_default();
+            self.modules.insert((name.to_owned(), module.build_id.clone()));
+        }
+        Ok(loaded)
+    }
+
+    pub fn merge(&mut self, first: &Path, others: &[PathBuf]) -> Result<Loaded, Box<dyn Error>> {
+        if others.is_empty() {
+            return self.load(first);
+        }
+        let mut merger = Merger::new(self.single(first)?);
+        for path in others {
+            merger
+                .add(self.single(path)?)
+                .map_err(|cause| format!("cannot merge {}: {cause}", path.display()))?;
+        }
+        Ok(merger.finish().into())
+    }
+
+    /// Two profiles that can be compared.
+    pub fn pair(
+        &mut self,
+        old: &Path,
+        new: &Path,
+    ) -> Result<(Recording, Recording), Box<dyn Error>> {
+        let (before, after) = (self.single(old)?, self.single(new)?);
+        let (old, new) = (old.display(), new.display());
+        let cause = match (&before.facts, &after.facts) {
+            (old, new) if old.kind != new.kind => {
+                format!("their kinds are {} and {}", old.kind.name(), new.kind.name())
+            }
+            (old, new) if old.iterations.is_some() != new.iterations.is_some() => {
+                "only one is divided by its iterations".to_owned()
+            }
+            _ => return Ok((before, after)),
+        };
+        Err(format!("cannot compare {old} with {new}: {cause}").into())
+    }
+
+    /// Refuses a file that is a difference.
+    fn single(&mut self, path: &Path) -> Result<Recording, Box<dyn Error>> {
+        match self.load(path)? {
+            Loaded { recording, earlier: None } => Ok(recording),
+            _ => Err(format!(
+                "{} has two weights on each line, so it is a difference already; give it alone",
+                path.display()
+            )
+            .into()),
+        }
+    }
+
+    /// Fails if a file of symbols is of no build that the profiles have.
+    pub fn finish(self) -> Result<(), Box<dyn Error>> {
+        let Some(unused) = self.symbols.iter().find(|symbols| !symbols.is_used) else {
+            return Ok(());
+        };
+        let described = self.modules.iter().map(|(name, build_id)| match build_id.as_str() {
+            "" => format!("{name} without one"),
+            _ => format!("{name} with {build_id}"),
+        });
+        let modules =
+            Some(described.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty());
+        Err(format!(
+            "{} is of another build: its build id is {}, and the profile has {}",
+            unused.path.display(),
+            unused.file.build_id(),
+            modules.as_deref().unwrap_or("no modules")
+        )
+        .into())
+    }
+}

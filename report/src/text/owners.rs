@@ -1,0 +1,47 @@
+//! Says how a profile divides between the user's own code and its dependencies.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::page::USERS_MARK;
+use super::{Number, Page};
+use crate::internals::MetricInternals;
+use crate::model::frame::Owner;
+use crate::views::selector::Selector;
+
+const DEPENDENCIES_SHOWN: usize = 4;
+
+/// If any stack has a dependency's frame, adds the shares, and has the page mark the user's frames.
+pub(super) fn write(page: &mut Page, selector: &Selector) {
+    let metric = selector.recording.metric();
+    let (mut sums, mut has_dependency) = (BTreeMap::<&Owner, u64>::new(), false);
+    for (sample, frames) in selector.exported() {
+        let mut owners = frames.iter().map(|&id| selector.owner(id));
+        has_dependency |= owners.clone().any(|owner| matches!(owner, Owner::Dependency(_)));
+        let owner = owners.find(|&owner| *owner != Owner::Nobody).unwrap_or(&Owner::Nobody);
+        let sum = sums.entry(owner).or_default();
+        *sum = sum.saturating_add(sample.values.get(metric));
+    }
+    if !has_dependency {
+        return;
+    }
+    let whole = sums.values().copied().fold(0, u64::saturating_add);
+    let users = sums.get(&Owner::User).copied().unwrap_or(0);
+    let mut dependencies: Vec<_> = sums
+        .iter()
+        .filter_map(|(owner, &sum)| match owner {
+            // Less would be printed as 0.0%.
+            Owner::Dependency(name) if sum > whole / 2000 => Some((name, sum)),
+            _ => None,
+        })
+        .collect();
+    dependencies.sort_by_key(|&(_, sum)| Reverse(sum));
+    let mut parts = vec![format!("your code ({USERS_MARK}) {}", Number::Share(users, whole))];
+    let shown = dependencies.iter().take(DEPENDENCIES_SHOWN);
+    parts.extend(shown.map(|&(name, sum)| format!("{name} {}", Number::Share(sum, whole))));
+    if let Some(more @ 1..) = dependencies.len().checked_sub(DEPENDENCIES_SHOWN) {
+        parts.push(format!("+{more} more"));
+    }
+    page.paragraph(&format!("{} by owner: {}", metric.title(), parts.join(", ")));
+    page.marks_users_code = true;
+}

@@ -1,0 +1,95 @@
+//! Names the frames of a saved profile from the files that its program lacked.
+
+use std::io;
+use std::path::Path;
+
+use hashbrown::HashMap;
+use stackspy_report::internals::{EntryInternals, FileErrorInternals};
+use stackspy_report::model::{FrameId, Recording};
+use stackspy_report::{FileError, FrameData, ModuleInfo};
+
+use super::classify::{Classifier, Named, Start};
+use super::elf::{ElfFile, ModuleFiles, Role, hexadecimal};
+use super::lack::Lack;
+
+/// An unstripped program or library, or its debug file.
+pub struct SymbolFile(ModuleFiles);
+
+impl SymbolFile {
+    /// Fails unless it is an ELF file with a build id and symbols.
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        let refusal = |cause: &str| {
+            FileError::reading(path, io::Error::new(io::ErrorKind::InvalidData, cause))
+        };
+        let file = ElfFile::map(path).map_err(|cause| FileError::reading(path, cause))?;
+        if file.build_id().is_empty() {
+            return Err(refusal(
+                "it has no build id to match a profile by; link with -Wl,--build-id",
+            ));
+        }
+        let info =
+            ModuleInfo { path: String::new(), build_id: hexadecimal(file.build_id()), code: None };
+        let files = ModuleFiles::new(info, Role::Program, Some(file), path);
+        match files.lack() {
+            Some(Lack::Symbols { .. }) => Err(refusal("it is stripped too")),
+            _ => Ok(Self(files)),
+        }
+    }
+
+    /// In hexadecimal.
+    pub fn build_id(&self) -> &str {
+        &self.0.info.build_id
+    }
+
+    /// Names the frames of this build anew, and says whether the recording has any.
+    pub fn name(&mut self, recording: &mut Recording) -> bool {
+        let build_id = self.build_id().to_owned();
+        let offset_of = |frame: &FrameData| {
+            frame
+                .code
+                .as_ref()
+                .filter(|code| code.module.build_id == build_id)
+                .map(|code| code.offset)
+        };
+        let frames = std::mem::take(&mut recording.frames);
+        let mut codes = frames.iter().filter_map(|frame| frame.data().code.as_ref());
+        let Some(first) = codes.find(|code| code.module.build_id == build_id) else {
+            recording.frames = frames;
+            return false;
+        };
+        self.0.stand_for(first.module.clone());
+        let start = if recording.facts.kind.is_memory() {
+            Start::AllocatorsCaller
+        } else {
+            Start::ProfilersCaller
+        };
+        let mut classifier = Classifier::new(recording.facts.naming.clone().unwrap_or_default());
+        let mut named: HashMap<FrameId, Named> = HashMap::new();
+        let data = |id: FrameId| frames[id as usize].data();
+        let is_one_address = |&inner: &FrameId, &outer: &FrameId| {
+            let (inner, outer) = (data(inner), data(outer));
+            inner.inlined == Some(true) && offset_of(inner).is_some() && inner.code == outer.code
+        };
+        for sample in &mut recording.samples {
+            let mut stack = Vec::with_capacity(sample.stack.len());
+            for &id in sample.stack.chunk_by(is_one_address).filter_map(<[_]>::last) {
+                let name = || match offset_of(data(id)) {
+                    Some(offset) => {
+                        classifier.classify(self.0.frames(offset, |_| data(id).name.clone()))
+                    }
+                    None => Named::single(classifier.table.intern(&frames[id as usize])),
+                };
+                named.entry(id).or_insert_with(name).add_to(&mut stack, start);
+            }
+            sample.stack = stack;
+        }
+        recording.frames = classifier.table.into_frames();
+        recording.forget_thread_table();
+        let lack = self.0.lack().or_else(|| Lack::of_frames(&recording.frames));
+        let notes = &mut recording.facts.notes;
+        if let Some(at) = notes.iter().position(|note| Lack::is_note_on(note, &build_id)) {
+            notes.splice(at..=at, lack.as_ref().map(Lack::note));
+        }
+        true
+    }
+}

@@ -1,0 +1,176 @@
+//! Tells whose code named frames are, and cuts stackspy's own out of stacks.
+
+use std::path::Path;
+
+use stackspy_report::internals::EntryInternals;
+use stackspy_report::model::{FrameId, FrameTable, NamingContext, path, source};
+use stackspy_report::settings::environment::Patterns;
+use stackspy_report::settings::selection;
+use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
+
+use super::closures::Owners;
+
+/// The frames at one captured address, inlined ones first.
+#[derive(Default)]
+pub(super) struct Named {
+    /// Without the profiler's own.
+    pub(super) frames: Vec<FrameId>,
+    /// If the allocator's entry is among them, how many of `frames` lie inside it.
+    inside_allocator: Option<usize>,
+    /// The same for a function of ours that never calls the program's code.
+    inside_profiler: Option<usize>,
+}
+
+/// Where a stack begins.
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    /// The cut goes by position, because `__rust_alloc` carries the user's file and may call the
+    /// user's wrapper.
+    AllocatorsCaller,
+    ProfilersCaller,
+}
+
+impl Named {
+    pub(super) fn single(frame: FrameId) -> Self {
+        Self { frames: vec![frame], ..Self::default() }
+    }
+
+    /// Adds these frames to those inside them, or puts them in their place if the stack begins here.
+    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) {
+        let cut = match start {
+            Start::AllocatorsCaller => self.inside_allocator,
+            Start::ProfilersCaller => self.inside_profiler,
+        };
+        if cut.is_some() {
+            stack.clear();
+        }
+        stack.extend(&self.frames[cut.unwrap_or(0)..]);
+    }
+}
+
+/// Enters the frames of one report into its table.
+pub(super) struct Classifier {
+    pub(super) table: FrameTable,
+    pub(super) context: NamingContext,
+    interpreter: Patterns,
+    owners: Owners,
+}
+
+impl Classifier {
+    pub(super) fn new(context: NamingContext) -> Self {
+        let interpreter = Patterns::new(context.interpreter.clone());
+        Self { table: FrameTable::default(), context, interpreter, owners: Owners::default() }
+    }
+
+    pub(super) fn knows_interpreter(&self) -> bool {
+        !self.context.interpreter.is_empty()
+    }
+
+    /// Takes the native frames at one address, inlined ones first.
+    pub(super) fn classify(&mut self, mut frames: Vec<FrameData>) -> Named {
+        self.owners.name_closures(&mut frames);
+        let mut named = Named::default();
+        for mut data in frames {
+            let path = selection::path_of(&data);
+            let is_ours = selection::is_profiler(&path) || self.is_our_source(&data);
+            if is_profilers_own_work(&path) {
+                named.inside_profiler = Some(named.frames.len());
+            }
+            if data.origin == Origin::Program
+                && self.knows_interpreter()
+                && self.interpreter.accepts(&path)
+            {
+                data.origin = Origin::Interpreter;
+            }
+            if is_allocator_entry(&path) {
+                named.inside_allocator = Some(named.frames.len());
+            } else if !is_ours {
+                data.section =
+                    data.section.map(|at| relative(at, Path::new(&self.context.working_folder)));
+                named.frames.push(self.table.intern(&StackTraceEntry::from_data(data)));
+            }
+        }
+        named
+    }
+
+    /// For inlined frames that have no path, in a checkout of this project.
+    fn is_our_source(&self, frame: &FrameData) -> bool {
+        let (Some(section), Some(checkout)) = (&frame.section, &self.context.checkout) else {
+            return false;
+        };
+        let file = || section.source().replace('\\', "/");
+        !path::has_module(&path::plain(&frame.name))
+            && ["alloc-spy", "probe", "process", "report", "sampler", "stacks"]
+                .iter()
+                .any(|package| file().contains(&format!("{checkout}{package}/src/")))
+    }
+}
+
+/// What the paths of this project's sources start with, unless they come from a registry.
+pub(super) fn checkout() -> Option<String> {
+    file!().replace('\\', "/").strip_suffix("stacks/src/symbols/classify.rs").map(str::to_owned)
+}
+
+fn is_allocator_entry(path: &str) -> bool {
+    matches!(
+        path::last_segment(path),
+        "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc" | "__rust_dealloc"
+    ) || path.starts_with("stackspy_alloc_spy::hook::allocator::")
+}
+
+fn is_profilers_own_work(path: &str) -> bool {
+    [
+        "stackspy_alloc_spy::hook",
+        "stackspy_sampler",
+        "stackspy_stacks::guest",
+        "stackspy_stacks::symbols",
+    ]
+    .iter()
+    .any(|module| path::has_prefix(path, module))
+        // That one calls the program's allocator, whose time is its own.
+        && !is_allocator_entry(path)
+}
+
+/// A native frame's place, relative to `folder` if it lies inside, as the compiler prints it.
+fn relative(section: SourceSection, folder: &Path) -> SourceSection {
+    match Path::new(section.source())
+        .strip_prefix(folder)
+        .ok()
+        .filter(|_| folder.parent().is_some())
+    {
+        Some(inside) => SourceSection::new(inside.to_string_lossy(), section.line())
+            .with_column(section.column().unwrap_or(0)),
+        None => section,
+    }
+}
+
+/// Whose code a native frame is. The source file has the last word, because names mislead.
+pub(super) fn origin_of(name: &str, section: Option<&SourceSection>, in_libc: bool) -> Origin {
+    let by_name = || path::is_library(&path::plain(name));
+    let is_library = in_libc
+        || match section.map(SourceSection::source) {
+            Some(file) if source::is_library(file) => true,
+            // Remapped, or else a project of the user's that has such folders.
+            Some(file) if source::in_library_layout(file).is_some() => {
+                by_name()
+                    || path::may_be_library_impl(name)
+                    || !path::has_module(&path::plain(name))
+            }
+            Some(_) => false,
+            None => by_name(),
+        };
+    if is_library { Origin::Library } else { Origin::Program }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_folders_like_the_librarys_the_name_decides() {
+        let origin =
+            |name| origin_of(name, Some(&SourceSection::new("/x/library/core/src/a.rs", 1)), false);
+        assert_eq!(["core::a::f", "f"].map(origin), [Origin::Library; 2]);
+        assert_eq!(origin("books::lend"), Origin::Program);
+    }
+}

@@ -1,0 +1,61 @@
+//! What a build lacks for good names, and how to get it.
+
+use stackspy_report::internals::EntryInternals;
+use stackspy_report::model::path;
+use stackspy_report::{Origin, StackTraceEntry};
+
+const NO_SYMBOLS: &str = "the program has no symbols";
+const NO_LINES: &str = "this build has no files or lines";
+const COMPRESSED: &str = "the debug info is compressed";
+const NO_SPLIT_FILE: &str = "a part of the split debug info is missing";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "`backtrace` tells only of some")]
+pub(super) enum Lack {
+    Symbols { build_id: String },
+    Lines,
+    Decompressor,
+    SplitFile(String),
+}
+
+impl Lack {
+    /// Lines, if the program's Rust frames all lack them.
+    pub(super) fn of_frames(frames: &[StackTraceEntry]) -> Option<Self> {
+        let is_rust =
+            |frame: &&StackTraceEntry| frame.section().is_some() || path::has_module(frame.name());
+        let program = frames.iter().filter(|frame| frame.data().origin == Origin::Program);
+        let mut rust = program.filter(is_rust).peekable();
+        (rust.peek().is_some() && rust.all(|frame| frame.section().is_none()))
+            .then_some(Self::Lines)
+    }
+
+    pub(super) fn note(&self) -> String {
+        match self {
+            Self::Symbols { build_id } if build_id.is_empty() => {
+                format!("{NO_SYMBOLS}. For names, build it with strip = false.")
+            }
+            Self::Symbols { build_id } => format!(
+                "{NO_SYMBOLS} (build id {build_id}). For names, build it with strip = false, or save a \
+                 .json profile and run `stackspy show --symbols` with an unstripped copy."
+            ),
+            Self::Lines => format!(
+                "{NO_LINES}, and hides inlined functions. For them, add debug = \"limited\" to the \
+                 profile in Cargo.toml."
+            ),
+            Self::Decompressor => format!(
+                "{COMPRESSED}. For files and lines, enable stackspy's `compressed-debug-info` feature."
+            ),
+            Self::SplitFile(file) => format!(
+                "{NO_SPLIT_FILE}, such as {file}. For lines and inlined functions, keep the .dwo files \
+                 where they were built, or the .dwp file beside the program."
+            ),
+        }
+    }
+
+    /// Whether a note tells of a lack that a file of this build may fill.
+    #[cfg(feature = "symbol-files")]
+    pub(super) fn is_note_on(note: &str, build_id: &str) -> bool {
+        (note.starts_with(NO_SYMBOLS) && note.contains(build_id))
+            || [NO_LINES, COMPRESSED, NO_SPLIT_FILE].iter().any(|start| note.starts_with(start))
+    }
+}
