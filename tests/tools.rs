@@ -8,7 +8,7 @@ pub mod support;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use mini::{Machine, Options, Program};
 use stackspy::probe::Engine;
@@ -73,6 +73,50 @@ fn pprof_reads_our_files_with_our_totals() {
     assert_eq!(pprof_total(&path, "cpu"), profile.total(Metric::Nanoseconds));
     assert_eq!(pprof_total(&path, "samples"), profile.total(Metric::Samples));
     assert_has(&pprof(&["-top", "-cum", "-nodefraction=0"], &path), "repeat_for (inline)");
+}
+
+#[test]
+fn a_heap_profile_has_its_own_time_and_pprof_finds_its_code() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.pb.gz").to_str().unwrap().to_owned();
+    let spy = AllocSpy::builder().live(true).start().unwrap();
+    let _kept = inlined_allocation(1234);
+    std::thread::sleep(Duration::from_millis(1100));
+    let before = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
+    spy.snapshot().unwrap().save(&path).unwrap();
+
+    let raw = pprof(&["-raw"], &path);
+    support::assert_lacks(&raw, "Duration");
+    let time = raw.lines().find_map(|line| line.strip_prefix("Time: ")).unwrap();
+    let time = time.rsplit_once(' ').unwrap().0;
+    let seconds = run(Command::new("date").args(["+%s", "--date", time])).succeeded().stdout;
+    assert!(seconds.trim().parse::<u64>().unwrap() >= before, "{time}");
+
+    let this = "a_heap_profile_has_its_own_time";
+    assert_has(&pprof(&["-traces", "-symbolize=force"], &path), this);
+    let listing =
+        pprof(&[&format!("-disasm={this}"), "-sample_index=inuse_space", "-unit=B"], &path);
+    assert!(
+        listing.lines().any(|line| line.contains("1234B") && line.contains("CALL")),
+        "{listing}"
+    );
+}
+
+#[test]
+fn gos_profiles_are_read_with_the_totals_that_pprof_states() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("programs/profiled.go");
+    run(Command::new("go").arg("run").arg(source).current_dir(&folder)).succeeded();
+    for (file, sample_type, metric, function) in [
+        ("cpu.pprof", "cpu", Metric::Nanoseconds, "main.spin"),
+        ("heap.pprof", "inuse_space", Metric::LiveBytes, "main.keep"),
+        ("goroutine.pprof", "goroutine", Metric::Samples, "main.main"),
+    ] {
+        let path = folder.path().join(file);
+        let profile = Profile::load(&path).unwrap();
+        assert_eq!(profile.total(metric), pprof_total(path.to_str().unwrap(), sample_type));
+        assert_has(&profile.limit(Limit::All).width(200).to_string(), function);
+    }
 }
 
 #[test]

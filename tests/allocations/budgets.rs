@@ -9,6 +9,7 @@ use crate::churn;
 use crate::support::{self, Outcome, assert_has, assert_lacks, build};
 
 /// 3 allocations, 250 bytes, 150 at the peak and 50 left.
+#[inline(never)]
 fn work() -> Vec<u8> {
     let kept = black_box(Vec::with_capacity(50));
     churn(2, 100);
@@ -67,6 +68,67 @@ fn neither_the_environment_nor_a_nested_scope_gets_around_a_budget() {
 }
 
 #[test]
+fn the_site_that_broke_a_limit_on_bytes_comes_first() {
+    #[inline(never)]
+    fn one_large_block() -> Vec<u8> {
+        black_box(Vec::with_capacity(10 << 20))
+    }
+    #[inline(never)]
+    fn many_small_blocks() -> [Vec<u8>; 9] {
+        black_box([8; 9].map(Vec::with_capacity))
+    }
+    for limit in [Budget::max_bytes, Budget::max_peak_bytes, Budget::max_live_bytes] {
+        let failure =
+            limit(Budget::new(), 1000).try_check(|| (many_small_blocks(), one_large_block()));
+        let failure = failure.unwrap_err().to_string();
+        assert!(
+            failure.find("one_large_block").unwrap() < failure.find("many_small_blocks").unwrap(),
+            "{failure}"
+        );
+    }
+}
+
+#[test]
+fn a_failure_cuts_no_name_at_any_width() {
+    support::in_child(&[("COLUMNS", "20")], || {
+        let failure = Budget::zero().try_check(work).unwrap_err().to_string();
+        assert_has(&failure, " in allocations::budgets::work");
+        assert_lacks(&failure, "…");
+    })
+    .map(Outcome::succeeded);
+}
+
+#[test]
+fn a_spy_that_outlives_unrecorded_hides_nothing_after_it() {
+    let failure = Budget::zero().try_check(|| {
+        let spy = stackspy::unrecorded(|| stackspy::AllocSpy::builder().start().unwrap());
+        churn(3, 10);
+        assert_eq!(spy.close().unwrap().allocations(), 3);
+    });
+    assert_has(&failure.unwrap_err().to_string(), "3 allocations, limit 0");
+}
+
+#[test]
+fn a_baseline_lies_beside_its_source_on_any_platform() {
+    if support::is_child() {
+        let count = std::env::var("COUNT").unwrap().parse().unwrap();
+        return Budget::new().baseline("beside").check(|| churn(count, 8));
+    }
+    let project = tempfile::tempdir().unwrap();
+    let source = project.path().join(file!());
+    std::fs::create_dir_all(source.parent().unwrap()).unwrap();
+    std::fs::write(&source, "").unwrap();
+    let run = |count: &str, update: &str| {
+        let variables = [("COUNT", count), ("STACKSPY_UPDATE", update)];
+        support::run(support::this_test().envs(variables).current_dir(&project))
+    };
+    run("2", "1").succeeded();
+    assert_eq!(source.with_file_name("baselines").read_dir().unwrap().count(), 1);
+    run("2", "0").succeeded();
+    assert_has(&run("3", "0").stdout, "+1  +8 B  2 → 3");
+}
+
+#[test]
 fn diff_matches_sites_by_function_and_call() {
     let old = measure(work).1;
     let new = measure(|| (work(), churn(1, 100))).1;
@@ -77,6 +139,7 @@ fn diff_matches_sites_by_function_and_call() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_failure_is_at_the_callers_line_and_shows_what_changed_since_the_last_pass() {
     let program = build::rust("budget", &["-g"]);
     let run = |arguments: &[&str]| support::run(support::command(&program.path).args(arguments));
@@ -107,6 +170,7 @@ fn a_failure_is_at_the_callers_line_and_shows_what_changed_since_the_last_pass()
 }
 
 #[test]
+#[cfg(unix)]
 fn a_baseline_is_made_on_request_and_then_enforced() {
     let project = tempfile::tempdir().unwrap();
     let remap =
@@ -141,6 +205,6 @@ fn a_baseline_is_made_on_request_and_then_enforced() {
     std::fs::write(&file, text.replace("[sites]", "<<<<<<< HEAD\n[sites]")).unwrap();
     assert_has(
         &run("", "0").stderr,
-        "parse.debug.toml: line 6 starts an unresolved merge conflict",
+        "parse.debug.toml: line 10 starts an unresolved merge conflict",
     );
 }

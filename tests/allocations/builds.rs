@@ -1,15 +1,15 @@
-//! Names and exclusions under the ways in which people build.
+//! Inlined frames, hints and idioms under the ways in which people build. See also the matrix.
 
 use crate::support::{self, Outcome, assert_has, build};
 
-fn run(program: &str, flags: &[&str], arguments: &[&str]) -> Outcome {
+fn run(program: &str, flags: &[&str]) -> Outcome {
     let program = build::rust(program, flags);
-    support::run(support::command(&program.path).args(arguments)).succeeded()
+    support::run(&mut support::command(&program.path)).succeeded()
 }
 
 /// The call, then the frames up to `outer`, without the crate's name.
 fn callers(flags: &[&str]) -> String {
-    let printed = run("callers", flags, &[]).stdout;
+    let printed = run("callers", flags).stdout;
     let lines: Vec<_> = printed.lines().collect();
     let end = lines.iter().position(|line| line.ends_with("::outer")).expect(&printed);
     let frames = lines[1..=end].iter().map(|line| line.rsplit("::").next().unwrap());
@@ -32,29 +32,6 @@ fn inlined_frames_come_in_order_at_each_level_of_debug_info() {
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
-fn mangling_linker_position_and_frame_pointers_make_no_difference() {
-    for flag in [
-        "-Csymbol-mangling-version=v0",
-        "-Clink-arg=-fuse-ld=bfd",
-        "-Crelocation-model=static",
-        "-Cforce-frame-pointers=yes",
-        "-Cpanic=abort",
-    ] {
-        assert_eq!(callers(&["-O", "-g", flag]), WITH_INLINED, "{flag}");
-    }
-}
-
-#[test]
-#[ignore = "slow: `.ci/run slow` runs it"]
-fn fat_lto_keeps_the_callers_and_the_process_wide_run() {
-    let program = build::rust("callers", &["-Copt-level=1", "-Cdebuginfo=1", "-Clto=fat"]);
-    let outcome = support::run(support::command(&program.path).env("STACKSPY", "alloc"));
-    assert_has(&outcome.stdout, "inlined_once inlined\ncallers::physical\ncallers::outer\n");
-    assert_has(&outcome.succeeded().stderr, "stackspy: callers, all threads");
-}
-
-#[test]
-#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_users_crate_named_alloc_or_test_is_not_excluded() {
     for name in ["--crate-name=alloc", "--crate-name=test"] {
         assert_eq!(callers(&[name, "-g"]), WITH_INLINED);
@@ -65,24 +42,18 @@ fn a_users_crate_named_alloc_or_test_is_not_excluded() {
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
 fn a_build_without_lines_gets_one_hint() {
-    let report = run("callers", &["-O", "-Cstrip=debuginfo"], &[]).stderr;
-    assert_eq!(report.matches("line-tables-only").count(), 1, "{report}");
+    let report = run("callers", &["-O", "-Cstrip=debuginfo"]).stderr;
+    assert_eq!(report.matches("\"limited\"").count(), 1, "{report}");
 }
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
 fn a_stripped_program_gives_module_offset_build_id_and_one_hint() {
     let outcome =
-        run("callers", &["-O", "-Cstrip=symbols", "-Clink-arg=-Wl,--build-id=0xc0ffee42"], &[]);
+        run("callers", &["-O", "-Cstrip=symbols", "-Clink-arg=-Wl,--build-id=0xc0ffee42"]);
     assert_has(&outcome.stdout, "\ncallers+0x");
     assert_has(&outcome.stderr, "build id c0ffee42");
     assert_eq!(outcome.stderr.matches("strip = false").count(), 1);
-}
-
-#[test]
-#[ignore = "slow: `.ci/run slow` runs it"]
-fn a_deleted_program_still_has_names() {
-    assert_has(&run("callers", &["-g"], &["delete"]).stdout, "callers::physical");
 }
 
 const IDIOMS: &str = "\
@@ -114,14 +85,14 @@ fn idioms_are_headed_in_the_users_words_in_debug_and_release() {
         &["-O", "-Cdebuginfo=line-tables-only"],
         &["-O", "-g", "-Csymbol-mangling-version=v0"],
     ] {
-        assert_eq!(run("idioms", flags, &[]).stdout, IDIOMS, "{flags:?}");
+        assert_eq!(run("idioms", flags).stdout, IDIOMS, "{flags:?}");
     }
 }
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
 fn without_debug_info_the_calls_that_stay_out_of_line_are_still_named() {
-    let printed = run("idioms", &["-O", "-Cstrip=debuginfo"], &[]).stdout;
+    let printed = run("idioms", &["-O", "-Cstrip=debuginfo"]).stdout;
     let calls: Vec<_> = printed.lines().map(|line| line.split(' ').next().unwrap()).collect();
     let named = [calls[0], calls[3], calls[6], calls[16]];
     assert_eq!(named, ["Vec::push", "format!", "String::clone", "HashMap::insert"]);

@@ -1,6 +1,8 @@
 //! What the variables switch on, and where reports go.
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
+#[cfg(unix)]
 use std::os::unix::process::CommandExt;
 
 use stackspy::AllocSpy;
@@ -96,7 +98,11 @@ fn each_report_gets_files_of_its_own_and_says_where() {
     // The second run replaces the files of the first.
     for _ in 0..2 {
         let printed = support::run(&mut test).succeeded().stderr;
-        assert_eq!(printed.matches("stackspy: wrote /").count(), 10, "{printed}");
+        assert_eq!(
+            printed.matches(&format!("stackspy: wrote {}", folder.path().display())).count(),
+            10,
+            "{printed}"
+        );
         assert_eq!(folder.path().read_dir().unwrap().count(), 10);
     }
     for file in ["alloc.render.folded", "alloc.render.2.folded"] {
@@ -106,6 +112,7 @@ fn each_report_gets_files_of_its_own_and_says_where() {
 }
 
 #[test]
+#[cfg(unix)]
 fn colour_needs_a_terminal_and_no_no_color() {
     use std::os::fd::{FromRawFd, OwnedFd};
     if support::is_child() {
@@ -133,6 +140,7 @@ fn colour_needs_a_terminal_and_no_no_color() {
 
 /// Making a setuid program of another user takes root. `.ci/run` has it, and checks that.
 #[test]
+#[cfg(unix)]
 fn a_setuid_program_ignores_the_variables() {
     // SAFETY: Takes nothing and cannot fail.
     if unsafe { libc::geteuid() } != 0 {
@@ -153,4 +161,41 @@ fn a_setuid_program_ignores_the_variables() {
     };
     assert_has(&printed(0o755), "all threads");
     assert_lacks(&printed(0o4755), "all threads");
+}
+
+#[test]
+fn a_run_that_ends_in_process_exit_reports_and_keeps_its_status() {
+    // Windows ignores the case of names.
+    let variable = if cfg!(windows) { "stackspy" } else { "STACKSPY" };
+    let Some(outcome) = support::in_child(&[(variable, "live")], || {
+        // Others are still at work, as when a test run fails.
+        std::thread::spawn(|| {
+            loop {
+                churn(1, 8)
+            }
+        });
+        churn(100, 1 << 20);
+        std::process::exit(101);
+    }) else {
+        return;
+    };
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.matches("all threads").count()),
+        (Some(101), 1)
+    );
+    assert_has(&outcome.stderr, "allocations::churn");
+}
+
+#[test]
+fn a_relative_output_is_written_where_the_program_started() {
+    if support::is_child() {
+        return std::env::set_current_dir("..").unwrap();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let variables = [("STACKSPY", "alloc"), ("STACKSPY_OUTPUT", "report.json")];
+    support::run(support::this_test().envs(variables).current_dir(&folder)).succeeded();
+    assert_eq!(
+        stackspy::Profile::load(folder.path().join("report.json")).unwrap().name(),
+        "allocations"
+    );
 }

@@ -39,10 +39,7 @@ fn a_file_that_cannot_be_written_gets_one_message_and_the_report_goes_to_stderr(
         let printed = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success());
         assert_eq!(printed.matches("cannot write").count(), 1, "{printed}");
-        assert_has(
-            &printed,
-            &format!("cannot write {path}: {}\n", std::io::Error::from_raw_os_error(cause)),
-        );
+        assert_has(&printed, &format!("/{path}: {}\n", std::io::Error::from_raw_os_error(cause)));
         assert_has(&printed, "all threads");
     }
     assert_eq!(std::fs::read_to_string(folder.path().join("old.json")).unwrap(), "old");

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy::{AllocSpy, Limit, measure};
 
-use crate::support::build::{self, Plugin};
+use crate::support::build;
+use crate::support::plugin::Plugin;
 use crate::support::{self, alone, assert_has, in_child, under_load};
 use crate::{churn, descend, totals};
 

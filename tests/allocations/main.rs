@@ -1,20 +1,32 @@
 //! Allocation scopes, budgets and the live heap, through the public API.
+#![cfg_attr(
+    windows,
+    allow(unused_imports, dead_code, reason = "the tests that need Unix use them")
+)]
 
 #[path = "../support/mod.rs"]
 pub mod support;
 
+#[cfg(unix)]
+mod baselines;
 mod budgets;
+#[cfg(unix)]
 mod builds;
 mod contexts;
 mod counting;
 mod environment;
+#[cfg(unix)]
 mod files;
+#[cfg(unix)]
 mod lifetime;
 mod live;
+#[cfg(target_os = "linux")]
+mod matrix;
 mod model;
 mod own_work;
 mod peak;
 mod sampled;
+#[cfg(unix)]
 mod store;
 mod threads;
 

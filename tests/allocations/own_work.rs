@@ -152,7 +152,7 @@ fn compilations_repetitions_and_guest_frames() {
 }
 
 #[test]
-#[cfg(not(feature = "__portable"))]
+#[cfg(all(target_os = "linux", not(feature = "__portable")))]
 fn the_sampler() {
     // It signals every thread.
     crate::support::alone(|| {

@@ -82,6 +82,21 @@ fn a_hundred_tasks_on_four_workers_are_each_exact() {
 }
 
 #[test]
+fn a_futures_contexts_have_none_of_our_frames() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let report = runtime.block_on(measure_future(allocate_slowly(1))).1;
+    let contexts = report.profile().clone().context_size(stackspy::Limit::All).contexts();
+    for frame in contexts[0].frames() {
+        let file = frame.section().map_or("", |section| section.source());
+        assert!(
+            !frame.name().trim_start_matches('<').starts_with("stackspy")
+                && !file.contains("alloc-spy"),
+            "{frame}"
+        );
+    }
+}
+
+#[test]
 fn a_wrapped_future_counts_and_its_neighbour_on_the_thread_does_not() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let spy = AllocSpy::builder().entered_only().start().unwrap();

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use case::Instrument::{Alloc, Cpu, Everything, Wall};
 use case::{Case, PRINTING, SAMPLERS};
-use support::build::Plugin;
+use support::plugin::Plugin;
 
 /// Each line is a test of the program of that name.
 macro_rules! cases {

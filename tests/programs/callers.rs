@@ -29,9 +29,6 @@ fn outer() {
 }
 
 fn main() {
-    if std::env::args().any(|argument| argument == "delete") {
-        std::fs::remove_file(std::env::current_exe().unwrap()).unwrap();
-    }
     let ((), report) = stackspy::measure(outer);
     assert_eq!((report.allocations(), report.bytes()), (1, 16));
     println!("{}", report.contexts()[0].call());

@@ -11,7 +11,7 @@ use std::time::Instant;
 use stackspy::{Clock, CpuSampler, Metric};
 
 use crate::control::deep;
-use crate::support::build::Plugin;
+use crate::support::plugin::Plugin;
 use crate::support::time::{assert_share, burn, repeat_for};
 use crate::support::{self, alone, under_load};
 use crate::{MS, first, this_thread};

@@ -6,7 +6,7 @@ use stackspy_workloads::Workload;
 
 use crate::control::deep;
 use crate::support::alone;
-use crate::support::build::Plugin;
+use crate::support::plugin::Plugin;
 use crate::support::time::{assert_share, has_perf_events, paths, repeat_for, share};
 use crate::{MS, first, this_thread};
 
@@ -85,6 +85,52 @@ fn assembly_without_unwind_tables_ends_the_walk_with_a_mark() {
     for name in ["bare_loop", "[callers unknown]"] {
         assert_share(&profile, name, 1.0);
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_that_stores_its_stack_pointer_as_openssls_does_has_its_callers() {
+    #[unsafe(naked)]
+    extern "C" fn realigns(_rounds: usize) {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "mov rax, rsp",
+            ".cfi_def_cfa_register rax",
+            "sub rsp, 128",
+            "and rsp, -64",
+            "mov [rsp + 24], rax",
+            // The caller's stack pointer is `breg7 24; deref; plus_uconst 8`.
+            ".cfi_escape 0x0f, 5, 0x77, 24, 0x06, 0x23, 8",
+            "2:",
+            "dec rdi",
+            "jnz 2b",
+            "mov rsp, [rsp + 24]",
+            ".cfi_def_cfa rsp, 8",
+            "ret",
+            ".cfi_endproc",
+        );
+    }
+    let sampler = this_thread().start().unwrap();
+    repeat_for(200 * MS, || realigns(1_000_000));
+    let profile = sampler.close();
+    for name in ["realigns", "thread_start"] {
+        assert_share(&profile, name, 1.0);
+    }
+}
+
+#[test]
+fn a_function_without_a_symbol_in_a_library_that_is_gone_is_one_row() {
+    extern "C" fn called_back() {
+        first(50 * MS);
+    }
+    let plugin = Plugin::with_flags("stripped_plugin", 8, &["-DTWICE", "-s"]);
+    let sampler = this_thread().start().unwrap();
+    plugin.load_and_call(called_back);
+    let profile = sampler.close();
+    let rows = profile.histogram();
+    let unnamed =
+        rows.iter().filter(|row| row.entry().name().starts_with("libstripped_plugin.so+"));
+    assert_eq!(unnamed.count(), 1, "{}", profile.limit(99));
 }
 
 #[test]

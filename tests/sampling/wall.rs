@@ -1,12 +1,12 @@
 //! The wall clock, which reads blocked threads from outside.
 
 use std::hint::black_box;
-use std::sync::mpsc;
+use std::sync::{Barrier, mpsc};
 use std::time::{Duration, Instant};
 
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
-use crate::support::build::Plugin;
+use crate::support::plugin::Plugin;
 use crate::support::time::{assert_share, placed};
 use crate::support::{alone, assert_has, under_load};
 use crate::{MS, first, this_thread};
@@ -147,5 +147,35 @@ fn asking_for_every_stack_interrupts_no_call() {
             (0..50).flat_map(|_| sampler.take_sample()).filter(is_polling).count()
         };
         assert!(under_load(2, alternate, count_polling) > 0);
+    });
+}
+
+#[test]
+fn threads_whose_names_differ_only_after_15_bytes_stay_apart_on_either_clock() {
+    alone(|| {
+        for (clock, work) in [(Clock::Cpu, first as fn(Duration)), (Clock::Wall, sleeps)] {
+            let sampler = CpuSampler::builder().clock(clock).by_thread(true).start().unwrap();
+            let names = ["connection-worker-1", "connection-worker-2 größer"];
+            let (began, may_end) = (Barrier::new(3), Barrier::new(3));
+            let profile = std::thread::scope(|threads| {
+                for name in names {
+                    let work = || (work(200 * MS), began.wait(), may_end.wait());
+                    std::thread::Builder::new()
+                        .name(name.into())
+                        .spawn_scoped(threads, work)
+                        .unwrap();
+                }
+                began.wait();
+                let (stacks, profile) = (sampler.take_sample(), sampler.close());
+                may_end.wait();
+                assert!(names.iter().all(|&name| stacks.iter().any(|stack| stack.name() == name)));
+                profile
+            });
+            let rows = profile.histogram();
+            for name in names {
+                assert!(rows.iter().any(|row| row.thread() == Some(name)), "{profile}");
+            }
+            assert!(rows.iter().all(|row| row.thread() != Some("connection-work")), "{profile}");
+        }
     });
 }

@@ -1,6 +1,5 @@
-//! Compiles the small programs of `tests/programs` with chosen flags, and loads the C one.
+//! Compiles the small programs of `tests/programs` with chosen flags.
 
-use std::ffi::{CString, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -31,6 +30,7 @@ fn build_library(package: &str) -> PathBuf {
 pub struct Program {
     pub path: PathBuf,
     pub folder: tempfile::TempDir,
+    _dependency: Option<tempfile::TempDir>,
 }
 
 /// Compiles `tests/programs/NAME.rs`.
@@ -45,6 +45,41 @@ pub fn rust_on_alloc_spy(name: &str, flags: &[&str]) -> Program {
     compile(LIBRARY.get_or_init(|| build_library("stackspy-alloc-spy")), name, flags)
 }
 
+/// Compiles `culprits.rs` and its dependency, both with these flags.
+pub fn culprits(flags: &str) -> Program {
+    std::fs::create_dir_all(scratch()).unwrap();
+    // Kept, since split debug info lies there.
+    let store = tempfile::tempdir_in(scratch()).unwrap();
+    let file = store.path().join("registry/src/index/helper-1.0.0/src/lib.rs");
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::copy(source("helper.rs"), &file).unwrap();
+    let flags: Vec<_> = flags.split(' ').collect();
+    let mut rustc = Command::new("rustc");
+    rustc
+        .args([
+            "--edition=2024",
+            "--crate-type=rlib",
+            "--crate-name=helper",
+            "-Coverflow-checks=on",
+        ])
+        .args(&flags);
+    run(rustc.arg(file).arg("--out-dir").arg(store.path())).succeeded();
+    let helper = format!("--extern=helper={}", store.path().join("libhelper.rlib").display());
+    Program { _dependency: Some(store), ..rust("culprits", &[&flags[..], &[&helper]].concat()) }
+}
+
+/// The `stackspy` command.
+pub fn command() -> &'static Path {
+    static COMMAND: OnceLock<PathBuf> = OnceLock::new();
+    COMMAND.get_or_init(|| {
+        // As the tests were, so that all but the last step is done.
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["test", "--offline", "--workspace", "--test", "command", "--no-run"]);
+        run(cargo.current_dir(env!("CARGO_MANIFEST_DIR"))).succeeded();
+        Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug").join("stackspy")
+    })
+}
+
 fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
     let folder = tempfile::tempdir_in(scratch()).unwrap();
     let path = folder.path().join(name);
@@ -52,44 +87,5 @@ fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
     rustc.args(["--edition=2024", "-Dwarnings"]).args(flags).arg(source(&format!("{name}.rs")));
     rustc.arg(format!("--extern=stackspy={}", library.display()));
     run(rustc.arg("-L").arg(library.with_file_name("deps")).arg("-o").arg(&path)).succeeded();
-    Program { path, folder }
-}
-
-/// A shared library whose function `name` calls back from a frame of `padding` bytes.
-pub struct Plugin {
-    file: Program,
-    name: CString,
-}
-
-impl Plugin {
-    pub fn new(name: &str, padding: usize) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(format!("lib{name}.so"));
-        let mut cc = Command::new(std::env::var_os("TEST_CC").unwrap_or("cc".into()));
-        cc.args(["-shared", "-fPIC", "-O1", "-fomit-frame-pointer", "-Wl,--build-id"]);
-        cc.args([format!("-DNAME={name}"), format!("-DPADDING={padding}")]);
-        // Embedded, so that the test also runs as a user who cannot read the checkout.
-        let source = folder.path().join("plugin.c");
-        std::fs::write(&source, include_str!("../programs/plugin.c")).unwrap();
-        run(cc.arg(source).arg("-o").arg(&path)).succeeded();
-        Self { file: Program { path, folder }, name: CString::new(name).unwrap() }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.file.path
-    }
-
-    /// Loads the library, has it call `callback`, and unloads it.
-    #[inline(never)]
-    pub fn load_and_call(&self, callback: extern "C" fn()) {
-        let path = CString::new(self.file.path.to_str().unwrap()).unwrap();
-        // SAFETY: The library is ours, and its function has this type.
-        unsafe {
-            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-            assert!(!library.is_null(), "in {:?}", self.file.folder);
-            let function = libc::dlsym(library, self.name.as_ptr());
-            std::mem::transmute::<*mut c_void, extern "C" fn(extern "C" fn())>(function)(callback);
-            libc::dlclose(library);
-        }
-    }
+    Program { path, folder, _dependency: None }
 }

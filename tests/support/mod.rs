@@ -2,6 +2,9 @@
 #![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 pub mod build;
+#[cfg(unix)]
+pub mod plugin;
+#[cfg(unix)]
 pub mod time;
 
 use std::io::{Read, Seek};
@@ -147,6 +150,7 @@ pub fn resident_bytes() -> u64 {
 }
 
 /// Forks a child that runs `body` and then `exit`, and returns its process id.
+#[cfg(unix)]
 pub fn fork(body: impl FnOnce()) -> libc::pid_t {
     // SAFETY: What a child of a threaded program may do is just what these tests are about.
     match unsafe { libc::fork() } {
@@ -160,6 +164,7 @@ pub fn fork(body: impl FnOnce()) -> libc::pid_t {
 }
 
 #[track_caller]
+#[cfg(unix)]
 pub fn assert_exits_cleanly(child: libc::pid_t) {
     let mut status = -1;
     // SAFETY: `status` is a valid place.
@@ -167,4 +172,12 @@ pub fn assert_exits_cleanly(child: libc::pid_t) {
         assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
     }
     assert_eq!(status, 0);
+}
+
+/// Replaces a program's bytes. A child writes them: if this process did, one that another test
+/// forks meanwhile would hold the file open, and it could not be run.
+pub fn write_program(path: &std::path::Path, bytes: &[u8]) {
+    let draft = path.with_extension("draft");
+    std::fs::write(&draft, bytes).unwrap();
+    run(Command::new("cp").arg(draft).arg(path)).succeeded();
 }
