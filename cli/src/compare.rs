@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stackspy_report::internals::{EntryInternals, MetricInternals};
 use stackspy_report::model::Recording;
 use stackspy_report::text::{self, Number, Page, Row, Table};
-use stackspy_report::{Metric, StackTraceEntry};
+use stackspy_report::{Metric, ProfileRow};
 
 /// The old weight and the new one. Those of one iteration have decimals.
 type Weights = [f64; 2];
@@ -51,7 +51,7 @@ pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
     }
     let (mut sides, mut totals) = ([old, new], Vec::new());
     for metric in metrics {
-        let mut functions: BTreeMap<_, (StackTraceEntry, [u64; 2])> = BTreeMap::new();
+        let mut functions: BTreeMap<_, (ProfileRow, [u64; 2])> = BTreeMap::new();
         for (side, recording) in sides.iter_mut().enumerate() {
             (recording.presentation.metric, recording.presentation.by_thread) =
                 (Some(metric), Some(false));
@@ -64,9 +64,9 @@ pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
                     entry.data().function_key(),
                     file.filter(|_| entry.is_guest()).map(str::to_owned),
                 );
-                let (shown, weights) = functions.entry(key).or_insert((entry.clone(), [0; 2]));
+                let (shown, weights) = functions.entry(key).or_insert((row.clone(), [0; 2]));
                 (*shown, weights[side]) =
-                    (entry.clone(), weights[side].saturating_add(row.self_weight()));
+                    (row.clone(), weights[side].saturating_add(row.self_weight()));
             }
         }
         let divisors =
@@ -80,7 +80,7 @@ pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
 struct Changes {
     metric: Metric,
     divisors: [u64; 2],
-    functions: Vec<(StackTraceEntry, [u64; 2])>,
+    functions: Vec<(ProfileRow, [u64; 2])>,
 }
 
 impl Changes {
@@ -122,8 +122,10 @@ impl Changes {
 
         let Some((_, largest)) = changed.first().filter(|_| limit > 0) else { return totals };
         let (shown, cut) = changed.split_at(limit.min(changed.len()));
-        let row = |(entry, weights): &&(StackTraceEntry, [u64; 2])| Row {
-            frame: Some(entry.clone()),
+        text::mark_users_code(page, shown.iter().map(|(row, _)| row.entry()));
+        let row = |(row, weights): &&(ProfileRow, [u64; 2])| Row {
+            frame: Some(row.entry().clone()),
+            details: Vec::from_iter(text::users_caller(row)),
             numbers: self.numbers(self.sum([weights].into_iter())),
             weight: (change(weights) / change(largest) * 1e9) as u64,
             ..Row::default()

@@ -219,6 +219,35 @@ fn show(program: &Program, arguments: &[&str]) -> Outcome {
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
+fn the_users_frame_is_found_late_in_a_run_too_and_in_a_difference() {
+    let program = build::culprits("-g");
+    let callers = |size: &str| {
+        let mut command = start(&program);
+        command.env("STACKSPY_CONTEXT_SIZE", size);
+        let printed = run(command, &["late", "work"], "alloc").stderr;
+        printed.lines().find(|line| line.starts_with("   for ")).map(str::to_owned)
+    };
+    let (by_default, whole) = (callers("").unwrap(), callers("all").unwrap());
+    assert_has(&whole, "*culprits::uses_helper");
+    assert_eq!((by_default, callers("5")), (whole + "  (where recorded)", None));
+
+    for (name, arguments) in [("old.json", &["work"][..]), ("new.json", &["late", "work"])] {
+        let mut command = start(&program);
+        command.env("STACKSPY_OUTPUT", name);
+        run(command, arguments, "alloc");
+    }
+    let mut diff = support::command(build::command());
+    let printed =
+        support::run(diff.args(["diff", "old.json", "new.json"]).current_dir(&program.folder))
+            .stdout;
+    for part in ["\n*culprits::boxes ", "\nhelper::allocate ", "\n    for *culprits::uses_helper "]
+    {
+        assert_has(&printed, part);
+    }
+}
+
+#[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn symbols_given_afterwards_make_the_report_of_the_unstripped_run() {
     let other = build::culprits("-Cstrip=debuginfo");
     for flags in ["-g", "-O -Cdebuginfo=line-tables-only"] {

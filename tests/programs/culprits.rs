@@ -59,6 +59,10 @@ fn main() {
     if has("delete") {
         std::fs::remove_file(std::env::current_exe().unwrap()).unwrap();
     }
+    if has("late") {
+        (0..20_000).for_each(|_| boxes());
+        (0..3).for_each(|_| uses_helper());
+    }
     if has("spin") {
         return spins();
     } else if has("work") {

@@ -148,7 +148,10 @@ fn guest_and_rust_frames_come_in_call_order_in_every_view() {
             first(profile().view(View::Native)).matches("<call>").count(),
             4 - usize::from(tier)
         );
-        let short = measure(|| machine.run().unwrap()).1;
+        // With a size of its own, a scope captures no stack whole.
+        let spy = AllocSpy::builder().context_size(5).start().unwrap();
+        machine.run().unwrap();
+        let short = spy.close().unwrap();
         assert_eq!(
             names(short.contexts()[0].frames()),
             "<allocates> c <through_rust> b <through_rust>"

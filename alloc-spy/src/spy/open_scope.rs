@@ -7,8 +7,9 @@ use stackspy_process::{gate, os, own_work, prepare_thread_names};
 use stackspy_report::delivery;
 use stackspy_stacks::guest;
 
+use crate::AllocReport;
+use crate::hook::{self, reach};
 use crate::scope::{LIBRARY_UNSEEN, Scope, Settings, registry};
-use crate::{AllocReport, hook};
 
 /// The global allocator is not stackspy's, so nothing could be recorded. Or it is not for the
 /// standard library, which is linked dynamically, so counts would be too low.
@@ -51,10 +52,10 @@ impl OpenScope {
             let mut settings = settings();
             // From here on, threads may have a destructor of ours.
             os::stay_loaded();
-            if !hook::is_installed() {
+            if !reach::is_installed() {
                 return Err(NotInstalled { is_only_for_library: false });
             }
-            settings.misses_library = !hook::serves_library();
+            settings.misses_library = !reach::serves_library();
             // A printed report can say what it lacks, and a number that a test checks cannot.
             if settings.misses_library && !settings.is_printed {
                 return Err(NotInstalled { is_only_for_library: true });

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use stackspy_process::Unrecorded;
 
-use super::{path, source};
 use crate::Tag;
 
 /// A stretch of a source file. Lines and columns start at 1, and both ends are included.
@@ -175,60 +174,6 @@ pub struct FrameData {
     pub code: Option<CodeAddress>,
     /// Whether native code without a source file is known to be a dependency's.
     pub is_dependency: bool,
-}
-
-/// Who can change a frame's code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Owner {
-    User,
-    /// With the name of the crate or the shared library.
-    Dependency(String),
-    /// The standard library, a note, or code of which nothing is known.
-    Nobody,
-}
-
-impl FrameData {
-    /// Whether the name is a Rust path, and not a guest's or one from another tool's file.
-    pub fn has_rust_name(&self) -> bool {
-        !matches!(self.origin, Origin::Guest | Origin::Marker) && self.inlined.is_some()
-    }
-
-    /// What identifies the function across builds, whatever their mangling and debug info.
-    pub fn function_key(&self) -> String {
-        if !self.has_rust_name() {
-            return self.name.clone();
-        }
-        let path = path::canonical(&self.name);
-        let file = self.section.as_ref().map(SourceSection::source);
-        match file.filter(|file| !path::has_module(&path) && file.ends_with(".rs")) {
-            None => path,
-            Some(file) => match source::module(file) {
-                Some(module) => format!("{module}::{path}"),
-                None => format!("{path} ({})", file.replace('\\', "/")),
-            },
-        }
-    }
-
-    pub(crate) fn owner(&self) -> Owner {
-        match (self.origin, &self.section) {
-            (Origin::Library | Origin::Marker, _) => Owner::Nobody,
-            (Origin::Guest, Some(section)) if section.is_internal() => Owner::Nobody,
-            (Origin::Guest, _) => Owner::User,
-            (_, Some(section)) => match source::in_dependency(section.source()) {
-                Some((package, _)) => Owner::Dependency(package.to_owned()),
-                None => Owner::User,
-            },
-            (_, None) => {
-                let path = path::plain(&self.name);
-                let file = self.code.as_ref().and_then(|code| code.module.path.rsplit('/').next());
-                match (path.split_once("::").map(|(root, _)| root), self.is_dependency) {
-                    (Some(_), false) => Owner::User,
-                    (None, false) => Owner::Nobody,
-                    (root, true) => Owner::Dependency(root.or(file).unwrap_or_default().to_owned()),
-                }
-            }
-        }
-    }
 }
 
 /// One frame of a stack: a native function, or a root, statement or expression of a guest.

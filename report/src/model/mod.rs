@@ -3,6 +3,7 @@
 //! The variants of its enums are words in saved files, and must keep their names.
 
 pub(crate) mod frame;
+pub(crate) mod identity;
 pub mod metric;
 pub mod path;
 pub mod source;

@@ -3,7 +3,7 @@
 use super::fit;
 use crate::ProfileRow;
 use crate::internals::EntryInternals;
-use crate::model::frame::Owner;
+use crate::model::identity::Owner;
 
 /// A call leads on to another that has all but one part in this many of its weight.
 const PARTS: u64 = 50;

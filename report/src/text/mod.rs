@@ -25,6 +25,7 @@ pub(crate) use fit::function_place;
 #[cfg(feature = "html")]
 pub(crate) use heading::summary;
 pub use number::Number;
+pub use owners::{mark_users_code, users_caller};
 pub use page::Page;
 pub use table::{Row, Table};
 

@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::page::USERS_MARK;
+use super::table::Detail;
 use super::{Number, Page};
-use crate::internals::MetricInternals;
-use crate::model::frame::Owner;
+use crate::internals::{EntryInternals, MetricInternals};
+use crate::model::identity::Owner;
 use crate::views::selector::Selector;
+use crate::{ProfileRow, StackTraceEntry};
 
 const DEPENDENCIES_SHOWN: usize = 4;
 
@@ -44,4 +46,23 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     }
     page.paragraph(&format!("{} by owner: {}", metric.title(), parts.join(", ")));
     page.marks_users_code = true;
+}
+
+/// If any of the functions is a dependency's, has the page mark the user's, and says so.
+pub fn mark_users_code<'a>(
+    page: &mut Page,
+    mut functions: impl Iterator<Item = &'a StackTraceEntry>,
+) {
+    if !page.marks_users_code
+        && functions.any(|entry| matches!(entry.data().owner(), Owner::Dependency(_)))
+    {
+        page.paragraph(&format!("Your code is marked {USERS_MARK}."));
+        page.marks_users_code = true;
+    }
+}
+
+/// For a dependency's function, a line with the user's nearest frame.
+pub fn users_caller(row: &ProfileRow) -> Option<Detail> {
+    let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
+    Detail::of_callers("    for ", callers, row.self_weight())
 }

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use super::fit::{self, escape};
 use crate::StackTraceEntry;
 use crate::internals::EntryInternals;
-use crate::model::frame::Owner;
+use crate::model::identity::Owner;
 use crate::settings::Presentation;
 
 pub(super) const PLAIN: Style = Style::new();

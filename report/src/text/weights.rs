@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::chains::{self, Folded};
 use super::table::Detail;
-use super::{Number, Page, Row, Table};
+use super::{Number, Page, Row, Table, owners};
 use crate::internals::MetricInternals;
 use crate::model::{Facts, Kind};
 use crate::views::rows::{self, Roots};
@@ -146,10 +146,7 @@ impl Columns<'_> {
             .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
         let mut details =
             Vec::from_iter(callees(row, &indent).filter(|_| self.facts.kind.is_time()));
-        if !is_tree {
-            let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
-            details.extend(Detail::of_callers("    for ", callers, row.self_weight()));
-        }
+        details.extend(owners::users_caller(row).filter(|_| !is_tree));
         let weight = if is_tree { row.total_weight() } else { row.self_weight() };
         Row { lead, frame: Some(row.entry().clone()), numbers, weight, above, details }
     }

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use stackspy_process::Unrecorded;
 
 use crate::internals::EntryInternals;
-use crate::model::frame::Owner;
+use crate::model::identity::Owner;
 use crate::model::{FrameId, Recording, path};
 use crate::views::idiom;
 use crate::views::selector::Selector;
@@ -16,7 +16,8 @@ use crate::{Origin, SourceSection, StackTraceEntry};
 
 /// A function in a profile's histogram, or a call in its call tree.
 ///
-/// Weights are nanoseconds for samples, executions for traces and bytes for allocations.
+/// Weights are nanoseconds for samples, executions for traces and bytes for allocations. Those of
+/// a folded file with decimals are in millionths.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProfileRow {
     entry: StackTraceEntry,

@@ -1,7 +1,7 @@
 //! Decides which frames of a stack are visible, and which of those make its context.
 
 use crate::internals::{EntryInternals, FilterInternals};
-use crate::model::frame::Owner;
+use crate::model::identity::Owner;
 use crate::model::{FrameId, Kind, Recording, Sample, path};
 use crate::settings::selection::{frame_matches, path_of};
 use crate::{Origin, StackTraceEntry, Tag, View};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use stackspy_process::ProcessLock;
 use stackspy_report::model::path;
@@ -54,10 +55,8 @@ pub(super) fn claim(
         this += &format!(" (budget {:?})", check.name);
     }
     // Under `cargo test`, that tells apart the tests that call one helper.
-    if let Some(thread) = std::thread::current()
-        .name()
-        .filter(|name| *name != "main" && !user.function.ends_with(name))
-    {
+    let is_telling = |name: &Arc<str>| &**name != "main" && !user.function.ends_with(&**name);
+    if let Some(thread) = crate::hook::thread_name().filter(is_telling) {
         this += &format!(" (in {thread})");
     }
     let in_file = saved.and_then(|saved| {

@@ -24,6 +24,10 @@ pub(super) fn debug_file(module: &ElfFile, path: &Path, root: &Path) -> Option<(
         candidates.extend(folders.map(|folder| folder.join(&*String::from_utf8_lossy(name))));
     }
     let is_of_this_build = |file: &ElfFile| match module.build_id() {
+        // The checksum's crate comes with the decompressor.
+        #[cfg(not(feature = "compressed-debug-info"))]
+        [] => false,
+        #[cfg(feature = "compressed-debug-info")]
         [] => link.is_some_and(|(_, checksum)| crc32fast::hash(file.elf.data()) == checksum),
         build_id => file.build_id() == build_id,
     };

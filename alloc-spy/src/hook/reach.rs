@@ -1,0 +1,48 @@
+//! Tests which allocations reach the hook.
+
+use std::hint::black_box;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use stackspy_process::{gate, own_heap};
+
+use super::local;
+use crate::scope::registry;
+
+/// Whether the global allocator is ours.
+pub(crate) fn is_installed() -> bool {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    is_reached_by(&INSTALLED, || drop(black_box(Box::new(0u8))))
+}
+
+/// Whether that also holds for the code that comes compiled with the standard library. As a
+/// shared library, that has an allocator of its own.
+pub(crate) fn serves_library() -> bool {
+    static SERVES: AtomicBool = AtomicBool::new(false);
+    // `to_uppercase` is neither generic nor inlined, and must resize this text. That may be another
+    // allocator's, so it is freed only once it is known not to be.
+    let mut text = ManuallyDrop::new(String::new());
+    let serves = is_reached_by(&SERVES, || *text = black_box("ŉ").to_uppercase());
+    if serves {
+        stackspy_process::unrecorded(|| drop(ManuallyDrop::into_inner(text)));
+    } else {
+        own_heap::switch_off();
+    }
+    serves
+}
+
+/// `work` must free or resize a block, since hidden allocations go unnoticed.
+fn is_reached_by(known: &AtomicBool, work: impl FnOnce()) -> bool {
+    if !known.load(Relaxed) {
+        // As the host's, or it might go to our own heap.
+        let _hidden = gate::hide();
+        registry::while_armed(|| {
+            local().epoch.set(0);
+            work();
+            // Only the hook brings the epoch up to date.
+            known.fetch_or(local().epoch.get() != 0, Relaxed);
+        });
+    }
+    known.load(Relaxed)
+}
