@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use stackspy::probe::Engine;
 use stackspy::{AllocSpy, CpuSampler, CpuTracer, Metric, measure};
-use support::build::Plugin;
+use support::plugin::Plugin;
 
 #[global_allocator]
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();

@@ -45,6 +45,7 @@ impl Project {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn leaks_gains_renames_other_compilers_and_a_shared_name_are_each_told() {
     let project = Project::new();
     project.run("large STACKSPY_UPDATE=1", true);

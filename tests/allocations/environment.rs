@@ -140,6 +140,7 @@ fn colour_needs_a_terminal_and_no_no_color() {
 
 /// Making a setuid program of another user takes root. `.ci/run` has it, and checks that.
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 #[cfg(unix)]
 fn a_setuid_program_ignores_the_variables() {
     // SAFETY: Takes nothing and cannot fail.

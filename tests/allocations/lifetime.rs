@@ -50,6 +50,7 @@ fn measure_is_exact_in_thread_local_and_pthread_key_destructors() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn the_report_comes_and_the_status_stays_however_the_program_ends() {
     let program = build::rust("lifetime", &["-g"]);
     for (ending, status) in [("return", 0), ("exit", 7), ("panic", 101)] {
