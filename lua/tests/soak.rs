@@ -47,8 +47,11 @@ fn nothing_hangs_totals_are_exact_and_memory_is_level() {
                 .join()
                 .unwrap(),
             1 => assert!(
-                std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(known_block())))
-                    .is_err()
+                std::panic::catch_unwind(|| {
+                    known_block();
+                    std::panic::resume_unwind(Box::new(()))
+                })
+                .is_err()
             ),
             2 => plugin.load_and_call(known_block),
             // SAFETY: Ends the child without the exit handlers, whose locks `dlopen` may have held.

@@ -111,7 +111,7 @@ impl Case {
     }
 
     /// The samplers must go on after what the program does.
-    pub fn is_still_sampled(self) -> Self {
+    pub fn stays_sampled(self) -> Self {
         self.reports(SAMPLERS, "work_afterwards")
     }
 

@@ -29,23 +29,23 @@ mod signals {
     use super::*;
 
     cases! {
-        resets_every_signal.is_still_sampled();
-        ignores_every_signal.is_still_sampled();
-        takes_sigurg_for_itself.is_still_sampled();
-        calls_the_handler_that_it_replaced.is_still_sampled();
-        calls_that_handler_with_one_argument.is_still_sampled();
-        puts_the_old_handler_back.is_still_sampled();
-        handles_a_signal_once.is_still_sampled();
-        gets_urgent_data_from_a_socket.is_still_sampled();
+        resets_every_signal.stays_sampled();
+        ignores_every_signal.stays_sampled();
+        takes_sigurg_for_itself.stays_sampled();
+        calls_the_handler_that_it_replaced.stays_sampled();
+        calls_that_handler_with_one_argument.stays_sampled();
+        puts_the_old_handler_back.stays_sampled();
+        handles_a_signal_once.stays_sampled();
+        gets_urgent_data_from_a_socket.stays_sampled();
         installs_ever_new_handlers.reports(SAMPLERS, "sampling stopped early");
         reports_its_own_crash.dies_of(libc::SIGTRAP);
         waits_for_any_signal.reports(SAMPLERS, "with signals blocked");
-        profiles_itself_with_sigprof.is_still_sampled();
+        profiles_itself_with_sigprof.stays_sampled();
         has_an_alarm_end_a_read;
         reports_an_abort_of_a_worker_during_exit.exits_with(9);
         dies_of_sigterm.dies_of(libc::SIGTERM);
         dies_of_sigpipe.dies_of(libc::SIGPIPE);
-        is_stopped_and_continued.is_still_sampled();
+        is_stopped_and_continued.stays_sampled();
     }
 }
 
@@ -53,13 +53,13 @@ mod descriptors {
     use super::*;
 
     cases! {
-        closes_all_descriptors_and_writes_a_file.is_still_sampled();
+        closes_all_descriptors_and_writes_a_file.stays_sampled();
         reads_a_closed_stdin.after("exec <&-").reports(PRINTING, ANY_REPORT);
         prints_to_a_closed_stdout.after("exec >&-").reports(PRINTING, ANY_REPORT);
         closes_stderr_and_opens_a_file;
-        opens_files_until_none_is_left.after("ulimit -n 64").is_still_sampled();
+        opens_files_until_none_is_left.after("ulimit -n 64").stays_sampled();
         gets_the_lowest_number_each_time;
-        writes_through_every_high_number.is_still_sampled();
+        writes_through_every_high_number.stays_sampled();
         sees_a_pipe_end_and_a_lock_go;
     }
 }
@@ -71,7 +71,7 @@ mod waits {
         times_out_on_a_socket.reports(&[Wall], "times_out_on_a_socket");
         makes_calls_that_never_restart.reports(&[Wall], "epoll_wait");
         alternates_short_work_and_short_waits;
-        works_beside_a_thousand_idle_threads.is_still_sampled();
+        works_beside_a_thousand_idle_threads.stays_sampled();
         passes_messages_between_threads;
         waits_beside_a_runtime_that_polls;
         times_out_beside_a_runtime_with_a_callback;
@@ -128,13 +128,13 @@ mod limits {
     use super::*;
 
     cases! {
-        starts_under_a_filter_that_kills.is_still_sampled().reports(&[Cpu], "a seccomp filter");
-        puts_such_a_filter_on_all_its_threads.is_still_sampled();
+        starts_under_a_filter_that_kills.stays_sampled().reports(&[Cpu], "a seccomp filter");
+        puts_such_a_filter_on_all_its_threads.stays_sampled();
         exits_with_a_limit_on_file_sizes.exits_with(3).reports(&[Everything], "File too large");
         exits_with_no_descriptor_left.exits_with(3).reports(PRINTING, ANY_REPORT);
         allows_itself_no_pending_signals.reports(&[case::Instrument::CpuTimers], "got no timer");
-        gives_up_its_privileges.is_still_sampled().reports(&[Wall], "PR_SET_DUMPABLE");
-        clears_its_environment_and_changes_its_folder.is_still_sampled();
+        gives_up_its_privileges.stays_sampled().reports(&[Wall], "PR_SET_DUMPABLE");
+        clears_its_environment_and_changes_its_folder.stays_sampled();
     }
 
     /// The report then fails at ever later steps.
@@ -153,7 +153,7 @@ mod libraries {
     #[test]
     fn unloads_a_library_that_used_stackspy() {
         let library = std::env::current_exe().unwrap().with_file_name("libspied_library.so");
-        Case::new("unloads_a_library_that_used_stackspy").with(library).is_still_sampled().check();
+        Case::new("unloads_a_library_that_used_stackspy").with(library).stays_sampled().check();
     }
 
     #[test]
@@ -171,6 +171,6 @@ mod libraries {
         go.args(["build", "-buildmode=c-shared", "-o"]).arg(&library);
         support::run(go.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("hosts/go_library.go")))
             .succeeded();
-        Case::new("loads_a_go_library").with(library).is_still_sampled().repeated(Cpu, 20).check();
+        Case::new("loads_a_go_library").with(library).stays_sampled().repeated(Cpu, 20).check();
     }
 }
