@@ -1,13 +1,13 @@
 //! The wall clock, which reads blocked threads from outside.
 
 use std::hint::black_box;
-use std::sync::{Barrier, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
 use crate::support::plugin::Plugin;
-use crate::support::time::{assert_share, placed};
+use crate::support::time::{assert_near, assert_share, placed, share, thread_time};
 use crate::support::{alone, assert_has, under_load};
 use crate::{MS, first, this_thread};
 
@@ -29,24 +29,50 @@ fn receives(time: Duration) {
     receiver.recv_timeout(time).unwrap_err();
 }
 
+/// Beside the load of one test, the short waits of another would mostly be time in the queue.
+static PROCESSORS: Mutex<()> = Mutex::new(());
+
 type Part = (&'static str, fn(Duration), Duration);
+
+/// The time for which `work`, which never waits, neither ran nor stood in the scheduler's queue.
+fn stolen_during(work: impl FnOnce()) -> Duration {
+    let runnable = || {
+        let (ran, statistics) =
+            (thread_time(), std::fs::read_to_string("/proc/thread-self/schedstat").unwrap());
+        ran + Duration::from_nanos(statistics.split(' ').nth(1).unwrap().parse().unwrap())
+    };
+    let (before, began) = (runnable(), Instant::now());
+    work();
+    began.elapsed().saturating_sub(runnable() - before)
+}
 
 /// Runs the parts in turn, and checks each share against the time that it really took.
 fn assert_split(parts: &[Part], rounds: usize) -> Profile {
     let sampler = this_thread().clock(Clock::Wall).start().unwrap();
-    let mut spent = vec![Duration::ZERO; parts.len()];
+    let (mut spent, mut stolen) = (vec![Duration::ZERO; parts.len()], Duration::ZERO);
     for _ in 0..rounds {
-        for (&(_, part, time), spent) in parts.iter().zip(&mut spent) {
+        for (&(name, part, time), spent) in parts.iter().zip(&mut spent) {
             let began = Instant::now();
-            part(time);
+            if name == "::first" {
+                stolen += stolen_during(|| part(time));
+            } else {
+                part(time);
+            }
             *spent += began.elapsed();
         }
     }
     let (profile, all) = (sampler.close(), spent.iter().sum::<Duration>());
     assert!(placed(&profile) >= all * 95 / 100, "of {all:?}:\n{profile}");
+    let in_parts: f64 = parts.iter().map(|(name, ..)| share(&profile, name)).sum();
     for (&(name, ..), spent) in parts.iter().zip(spent) {
-        assert_share(&profile, name, spent.div_duration_f64(all));
+        // What a hypervisor takes from running code is on no clock, and may pass for waiting.
+        let (least, most) =
+            if name == "::first" { (spent - stolen, spent) } else { (spent, spent + stolen) };
+        let found = share(&profile, name) / in_parts;
+        let expected = found.clamp(least.div_duration_f64(all), most.div_duration_f64(all));
+        assert_near(found, expected, profile.total(Metric::Samples), &profile);
     }
+    assert!(in_parts > 0.8, "{profile}");
     profile
 }
 
@@ -65,11 +91,13 @@ fn long_waits_and_work_get_their_shares_and_whole_stacks() {
 
 #[test]
 fn short_waits_and_work_get_their_shares() {
+    let _turn = PROCESSORS.lock();
     drop(assert_split(&[("::sleeps", sleeps, 3 * MS), ("::first", first, 2 * MS)], 300));
 }
 
 #[test]
 fn time_in_the_schedulers_queue_goes_to_the_code_that_waits_to_run() {
+    let _turn = PROCESSORS.lock();
     let processors = std::thread::available_parallelism().unwrap().get();
     let parts: [Part; 2] = [("::first", first, 200 * MS), ("::sleeps", sleeps, 600 * MS)];
     under_load(2 * processors, |_| first(MS), || drop(assert_split(&parts, 1)));

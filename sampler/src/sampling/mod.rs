@@ -11,6 +11,7 @@ mod linux;
 mod notes;
 mod requests;
 mod routes;
+mod run_queue;
 mod samples;
 mod sums;
 mod threads;

@@ -1,7 +1,7 @@
 //! Divides the time that threads spend off the processor, for the wall clock.
 //!
 //! Between two looks at a thread, its CPU clock tells exactly how long it was off. What it spent
-//! in the scheduler's queue belongs to the code that it runs. The rest goes to the waits that the
+//! in the queue after being preempted belongs to the code that it runs. The rest goes to the waits that the
 //! two looks found, or else to the next one that is found.
 
 use hashbrown::HashMap;
@@ -36,8 +36,8 @@ pub(super) struct Look {
     pub(super) thread: ThreadId,
     pub(super) time: u64,
     pub(super) cpu_time: u64,
-    /// How long it has been ready to run without a processor, if that was read.
-    pub(super) queue_time: Option<u64>,
+    /// The time after preemptions that the kernel has told of since the last look.
+    pub(super) preempted: u64,
     pub(super) found: Found,
 }
 
@@ -53,9 +53,12 @@ pub(super) struct OpenWait {
 struct Timeline {
     time: u64,
     cpu_time: u64,
-    queue_time: u64,
     /// Time off the processor for which no wait has been found.
     owed: u64,
+    /// Time that went to running code before the kernel told of it as time in the queue.
+    queued_early: u64,
+    /// Time in the queue that had gone to a wait by then. Later waits give it back.
+    queued_late: u64,
     wait: Option<OpenWait>,
 }
 
@@ -76,20 +79,13 @@ pub(super) struct Waits {
 
 impl Waits {
     pub(super) fn apply(&mut self, look: Look) -> Outcome {
-        let Look { thread, time, cpu_time, queue_time, found } = look;
-        let first = || Timeline {
-            time,
-            cpu_time,
-            queue_time: queue_time.unwrap_or(0),
-            ..Timeline::default()
-        };
+        let Look { thread, time, cpu_time, preempted, found } = look;
+        let first = || Timeline { time, cpu_time, ..Timeline::default() };
         let timeline = self.threads.entry(thread).or_insert_with(first);
         let elapsed = time.saturating_sub(timeline.time);
         // The two clocks are not read at once. What is ahead now is made up for next time.
         let ran = cpu_time.saturating_sub(timeline.cpu_time).min(elapsed);
-        let queue_time = queue_time.unwrap_or(timeline.queue_time);
-        let in_queue = queue_time.saturating_sub(timeline.queue_time);
-        (timeline.time, timeline.queue_time) = (time, queue_time);
+        timeline.time = time;
         timeline.cpu_time += ran;
 
         let off = match (&found, &timeline.wait) {
@@ -100,9 +96,12 @@ impl Waits {
         };
         self.total += off;
         let unplaced = std::mem::take(&mut timeline.owed) + off;
-        // A thread that is woken is still in its wait until it gets a processor.
-        let stays_waiting = timeline.wait.is_some() && !matches!(found, Found::Running);
-        let mut queued = if stays_waiting { 0 } else { in_queue.min(unplaced) };
+        if preempted > 0 {
+            timeline.queued_late +=
+                preempted.saturating_sub(std::mem::take(&mut timeline.queued_early));
+        }
+        let mut queued = timeline.queued_late.min(unplaced);
+        timeline.queued_late -= queued;
         let blocked = unplaced - queued;
 
         let is_new_wait = matches!(found, Found::Waiting(_));
@@ -123,6 +122,7 @@ impl Waits {
             Found::Running => {
                 timeline.owed = left.min(MOST_LOOKS_OWED * elapsed);
                 queued += left - timeline.owed;
+                timeline.queued_early += left - timeline.owed;
                 timeline.wait.take()
             }
             Found::Ended => self.threads.remove(&thread).and_then(|ended| ended.wait),
@@ -156,9 +156,10 @@ mod tests {
     /// The time of each wait that has ended, by its ticket, and all time in the queue.
     fn divide<const N: usize>(looks: [(u64, u64, u64, Found); N]) -> (Vec<(u32, u64)>, u64) {
         let (mut waits, mut ended, mut queued) = (Waits::default(), Vec::new(), 0);
-        for (time, cpu_time, queue_time, found) in looks {
-            let queue_time = Some(queue_time);
-            let outcome = waits.apply(Look { thread: 1, time, cpu_time, queue_time, found });
+        let mut told = 0;
+        for (time, cpu_time, all_preempted, found) in looks {
+            let preempted = all_preempted - std::mem::replace(&mut told, all_preempted);
+            let outcome = waits.apply(Look { thread: 1, time, cpu_time, preempted, found });
             ended.extend(outcome.ended_wait.map(|open| (open.wait.ticket, open.time)));
             queued += outcome.queued;
         }
@@ -191,6 +192,24 @@ mod tests {
             (30, 23, 2, Found::Running),
         ];
         assert_eq!(divide(looks), (vec![(1, 5)], 2));
+    }
+
+    #[test]
+    fn a_preemption_between_two_waits_goes_to_running_code() {
+        let looks = [(0, 0, 0, waiting(1)), (10, 2, 6, waiting(2)), (10, 2, 6, Found::Running)];
+        assert_eq!(divide(looks), (vec![(1, 1), (2, 1)], 6));
+    }
+
+    #[test]
+    fn time_in_the_queue_that_went_to_a_wait_is_taken_from_the_next() {
+        let looks = [
+            (0, 0, 0, waiting(1)),
+            (10, 1, 0, Found::Running),
+            (12, 3, 4, waiting(2)),
+            (22, 3, 4, Found::Unchanged),
+            (22, 3, 4, Found::Running),
+        ];
+        assert_eq!(divide(looks), (vec![(1, 9), (2, 6)], 4));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use stackspy_stacks::{Mark, RawFrame};
 
 use super::blocked::BlockedReader;
 use super::procfs;
+use crate::sampling::run_queue::RunQueue;
 use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
@@ -25,6 +26,7 @@ struct Watched {
     next_look: u64,
     cpu_time: Option<u64>,
     waits_since: Option<u64>,
+    queue: RunQueue,
 }
 
 /// Which threads to look at.
@@ -87,7 +89,7 @@ impl Observer {
 
 impl Watched {
     fn look(
-        &self,
+        &mut self,
         thread: ThreadId,
         is_caller: bool,
         reader: &mut BlockedReader,
@@ -105,8 +107,10 @@ impl Watched {
             }),
         };
         let is_new = matches!(found, Found::Running | Found::Waiting(_));
-        let queue_time = if is_new && has_run { procfs::queue_time(thread) } else { None };
-        Look { thread, time, cpu_time: cpu_time.unwrap_or(0), queue_time, found }
+        let stays = if is_new && has_run { procfs::queue_stays(thread) } else { None };
+        let preempted =
+            stays.map_or(0, |stays| self.queue.preempted(stays, || procfs::preemptions(thread)));
+        Look { thread, time, cpu_time: cpu_time.unwrap_or(0), preempted, found }
     }
 
     fn plan_next(&mut self, look: &Look, now: u64, period: u64) {

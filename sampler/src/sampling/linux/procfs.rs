@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use stackspy_stacks::unwind::blocked::{Memory, Stopped};
 
+use crate::sampling::run_queue::Stays;
 use crate::sampling::threads::{ThreadId, ThreadName};
 
 /// The host's threads.
@@ -64,10 +65,23 @@ pub(super) fn blocks(thread: ThreadId, signal: i32) -> bool {
     has_signal_in(thread, signal, &[BLOCKED_SIGNALS])
 }
 
-/// The nanoseconds that a thread has been ready to run without a processor. The kernel adds each
-/// stretch when it ends.
-pub(super) fn queue_time(thread: ThreadId) -> Option<u64> {
-    read(thread, "schedstat", |text| words(text).nth(1)?.parse().ok()).ok()
+/// When a thread has been ready to run without a processor. The kernel adds each stay when it ends.
+pub(super) fn queue_stays(thread: ThreadId) -> Option<Stays> {
+    let parse = |text: &[u8]| {
+        let mut numbers = words(text).skip(1).map(str::parse);
+        Some(Stays { nanoseconds: numbers.next()?.ok()?, count: numbers.next()?.ok()? })
+    };
+    read(thread, "schedstat", parse).ok()
+}
+
+/// How often a thread has lost its processor against its will. The file is long, and costly.
+pub(super) fn preemptions(thread: ThreadId) -> Option<u64> {
+    let status = std::fs::read(format!("/proc/self/task/{thread}/status")).ok()?;
+    let mut lines = status.rsplit(|&byte| byte == b'\n');
+    words(lines.find_map(|line| line.strip_prefix(b"nonvoluntary_ctxt_switches:"))?)
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// What a thread is doing.
