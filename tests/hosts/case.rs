@@ -41,7 +41,7 @@ impl Instrument {
             Live => command.env("STACKSPY", "live"),
             Cpu => command.env("STACKSPY", "cpu"),
             CpuTimers => command.env("STACKSPY", "cpu").env("STACKSPY_PERF_EVENTS", "0"),
-            Wall => command.env("STACKSPY", "wall"),
+            Wall => command.env("STACKSPY", "wall").env("STACKSPY_EXCLUDE", "none"),
             Everything => command
                 .env("STACKSPY", "live,cpu,wall,trace")
                 .env("STACKSPY_PERIOD", "100us")

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::store::NEVER_SUPPLIED;
 use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
 use stackspy_stacks::{Fingerprint, RawFrame, guest};
@@ -114,7 +115,7 @@ impl Recorder {
         if only.scope.learns_callers {
             // For the context's later allocations.
             only.row(stack, Some(capturer), allocation);
-            capturer.set_depth(Depth::whole());
+            with_room(Room::HOOK, || capturer.set_depth(Depth::whole()));
             stack = capturer.capture(registers);
         }
         let weight = Weight { count: 1, bytes: allocation.size as u64 };
@@ -173,7 +174,7 @@ impl Recorder {
         active.iter().for_each(|binding| binding.scope.count_first_stack());
         if !active.iter().any(|binding| binding.scope.wants_first_stacks()) {
             let _errno = KeepErrno::now();
-            self.bindings_changed();
+            with_room(Room::HOOK, || self.bindings_changed());
         }
     }
 
