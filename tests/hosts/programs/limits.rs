@@ -35,7 +35,8 @@ fn forbid(calls: &[c_long], flags: libc::c_ulong) {
     }
 }
 
-const UNUSUAL_CALLS: [c_long; 4] = [
+const UNUSUAL_CALLS: [c_long; 5] = [
+    libc::SYS_get_robust_list,
     libc::SYS_perf_event_open,
     libc::SYS_ptrace,
     libc::SYS_process_vm_readv,
@@ -49,7 +50,8 @@ fn starts_under_a_filter_that_kills() {
 }
 
 fn works_afterwards() {
-    std::thread::spawn(common::work_afterwards).join().unwrap();
+    let thread = std::thread::Builder::new().name("longer than the kernel keeps".to_owned());
+    thread.spawn(common::work_afterwards).unwrap().join().unwrap();
 }
 
 fn puts_such_a_filter_on_all_its_threads() {

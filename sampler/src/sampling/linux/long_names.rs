@@ -10,6 +10,7 @@ use std::thread::Thread;
 
 use stackspy_stacks::unwind::blocked::Memory;
 
+use super::is_filtered;
 use super::procfs::ProcessMemory;
 use crate::sampling::threads::{ThreadId, ThreadName};
 
@@ -61,10 +62,12 @@ fn robust_list(thread: ThreadId) -> Option<usize> {
     Some(head).filter(|&head| head != 0)
 }
 
-/// `None` if the thread has ended, or `cut` is all of its name.
+/// `None` if the thread has ended, `cut` is all of its name, or a filter may forbid asking.
 pub(in crate::sampling) fn read(thread: ThreadId, cut: ThreadName) -> Option<String> {
-    let distance =
-        Some(DISTANCE.load(Relaxed)).filter(|&distance| distance != 0 && cut.may_be_cut())?;
+    let distance = DISTANCE.load(Relaxed);
+    if distance == 0 || !cut.may_be_cut() || is_filtered() {
+        return None;
+    }
     let control_block =
         robust_list(thread)?.wrapping_sub(robust_list(0)?).wrapping_add(own_control_block());
     let mut memory = ProcessMemory::open().ok()?;
