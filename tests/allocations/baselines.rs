@@ -70,7 +70,10 @@ fn leaks_gains_renames_other_compilers_and_a_shared_name_are_each_told() {
         let shared = project.run(words, false);
         assert_has(&shared, "baselines::large in baselines.rs baselines::small at baselines.rs:");
     }
+    assert_has(&project.run("keeps live STACKSPY_UPDATE=1", false), "baselines::large in");
     assert_eq!(project.text(), pinned);
+    std::fs::remove_file(project.file()).unwrap();
+    assert_has(&project.run("large keeps live STACKSPY_UPDATE=1", false), "baselines::large");
     std::fs::remove_file(project.file()).unwrap();
     assert_has(&project.run("large small STACKSPY_UPDATE=1", false), "baselines::large");
 
@@ -85,6 +88,10 @@ fn leaks_gains_renames_other_compilers_and_a_shared_name_are_each_told() {
     project.run("large leaks", true);
     assert_has(&project.run("small", true), "is stale");
     assert_has(&project.run("large small", false), "baselines::large at baselines.rs:");
+
+    std::fs::write(project.file(), b"version = 1\nallocations = 50\nbytes = 5000 # caf\xe9\n")
+        .unwrap();
+    assert_has(&project.run("large", false), "valid UTF-8");
 
     std::fs::write(project.file(), include_str!("../released/baseline-2.toml")).unwrap();
     project.run("large live", true);

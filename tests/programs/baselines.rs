@@ -34,6 +34,11 @@ fn small() {
     budget().check(|| make(1, false));
 }
 
+/// Allocates what `large` does, and keeps it.
+fn keeps() {
+    budget().check(|| make(50, true));
+}
+
 fn main() {
     std::env::set_current_dir("/").unwrap();
     if has("large") {
@@ -41,5 +46,8 @@ fn main() {
     }
     if has("small") {
         small();
+    }
+    if has("keeps") {
+        keeps();
     }
 }

@@ -210,6 +210,11 @@ pub fn is_closure(path: &str) -> bool {
     last.starts_with('{') && !last.starts_with("{impl#")
 }
 
+/// The function that a [`canonical`] path's closures lie in.
+pub fn without_closures(path: &str) -> &str {
+    path.trim_end_matches("::{{closure}}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::path;
 use crate::{SiteCounts, SiteKey, Tally};
 
 /// What a function is likely to keep under a new name.
@@ -21,7 +22,7 @@ fn by_numbers<'a>((key, counts): (&'a SiteKey, &SiteCounts)) -> Likeness<'a> {
 
 /// A function's module, its name, and the closures after that.
 fn parts(function: &str) -> [&str; 3] {
-    let (owner, closures) = function.split_at(function.trim_end_matches("::{{closure}}").len());
+    let (owner, closures) = function.split_at(path::without_closures(function).len());
     let (module, name) = owner.rsplit_once("::").unwrap_or(("", owner));
     [module, name, closures]
 }

@@ -49,7 +49,7 @@ impl Owners {
 
 /// The last segment that is no closure.
 fn function_name(name: &str) -> String {
-    path::last_segment(path::canonical(name).trim_end_matches("::{{closure}}")).to_owned()
+    path::last_segment(path::without_closures(&path::canonical(name))).to_owned()
 }
 
 /// The name of the frame that lies in the same file, and closest.

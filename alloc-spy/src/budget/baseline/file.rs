@@ -84,7 +84,7 @@ impl Baseline {
             if path.metadata()?.len() > LARGEST_FILE {
                 return Err(invalid("it is larger than 64 MiB".to_owned()));
             }
-            Self::parse(&String::from_utf8_lossy(&std::fs::read(path)?)).map_err(invalid)
+            Self::parse(&std::fs::read_to_string(path)?).map_err(invalid)
         };
         read().map_err(|cause| FileError::reading(path, cause))
     }

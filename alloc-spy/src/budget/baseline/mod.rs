@@ -110,7 +110,7 @@ pub(super) fn check(
     let path =
         source.with_file_name("baselines").join(format!("{name}.{}.toml", Build::CURRENT.name()));
     let (shown, baseline) = (escape(&path.to_string_lossy()), Baseline::read(&path));
-    let user = user::claim(name, &path, baseline.as_ref().ok(), report, check)?;
+    let user = user::claim(name, &path, baseline.as_ref().ok(), plan, report, check)?;
     if environment().update {
         Baseline::of(report, plan, user).write(&path).map_err(|error| error.to_string())?;
         delivery::warn(format_args!("wrote {shown}"));

@@ -10,10 +10,33 @@ use stackspy_report::text::escape;
 
 use super::Baseline;
 use crate::AllocReport;
-use crate::budget::Check;
+use crate::budget::{BaselinePlan, Check};
 
-/// The first check of each file in this process, in words, with its allocations and bytes.
-static CLAIMS: ProcessLock<BTreeMap<PathBuf, (String, [u64; 2])>> = ProcessLock::new();
+/// The first check of each file in this process, in words, with its totals.
+static CLAIMS: ProcessLock<BTreeMap<PathBuf, (String, Totals)>> = ProcessLock::new();
+
+/// The allocations, the bytes, the peak and the bytes left. The last two may not be pinned.
+#[derive(Clone, Copy)]
+struct Totals([Option<u64>; 4]);
+
+impl Totals {
+    fn of_report(report: &AllocReport, plan: &BaselinePlan) -> Self {
+        let [peak, left] = [report.peak_bytes(), report.live_bytes()]
+            .map(|bytes| bytes.filter(|_| plan.pins_live_heap));
+        Self([Some(report.allocations()), Some(report.bytes()), peak, left])
+    }
+
+    fn of_baseline(Baseline { record, peak, left, .. }: &Baseline) -> Self {
+        let [peak, left] = [peak, left].map(|alive| alive.as_ref().map(|alive| alive.bytes));
+        Self([Some(record.allocations), Some(record.bytes), peak, left])
+    }
+
+    /// In a total that both have.
+    fn differ_from(self, other: Self) -> bool {
+        let mut pairs = self.0.into_iter().zip(other.0);
+        pairs.any(|pair| matches!(pair, (Some(own), Some(other)) if own != other))
+    }
+}
 
 /// The test that a file belongs to.
 #[derive(PartialEq)]
@@ -26,7 +49,7 @@ pub(super) struct User {
 
 impl User {
     fn of(check: &Check) -> Self {
-        let function = path::canonical(check.closure).trim_end_matches("::{{closure}}").to_owned();
+        let function = path::without_closures(&path::canonical(check.closure)).to_owned();
         let file = check.caller.file().rsplit(['/', '\\']).next().unwrap_or_default();
         Self { function, file: file.to_owned() }
     }
@@ -46,10 +69,11 @@ pub(super) fn claim(
     name: &str,
     path: &Path,
     saved: Option<&Baseline>,
+    plan: &BaselinePlan,
     report: &AllocReport,
     check: &Check,
 ) -> Result<User, String> {
-    let (user, totals) = (User::of(check), [report.allocations(), report.bytes()]);
+    let (user, totals) = (User::of(check), Totals::of_report(report, plan));
     let mut this = format!("{} at {}", user.function, check.caller);
     if !check.name.is_empty() {
         this += &format!(" (budget {:?})", check.name);
@@ -61,14 +85,14 @@ pub(super) fn claim(
     }
     let in_file = saved.and_then(|saved| {
         let other = saved.user.as_ref().filter(|&other| *other != user)?;
-        let differs = [saved.record.allocations, saved.record.bytes] != totals;
+        let differs = Totals::of_baseline(saved).differ_from(totals);
         (differs && other.still_exists(path))
             .then(|| format!("{} in {}", other.function, other.file))
     });
     let in_process = || {
         let mut claims = CLAIMS.lock();
         let (first, its_totals) = claims.entry(path.to_owned()).or_insert((this.clone(), totals));
-        (*first != this && *its_totals != totals).then(|| first.clone())
+        (*first != this && its_totals.differ_from(totals)).then(|| first.clone())
     };
     match in_file.or_else(in_process) {
         None => Ok(user),
