@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use stackspy_report::internals::MetricInternals;
-use stackspy_report::model::Recording;
+use stackspy_report::model::{Kind, Recording};
 use stackspy_report::settings::Presentation;
 use stackspy_report::settings::environment::{self, Environment};
 use stackspy_report::settings::selection::Selection;
@@ -89,6 +89,9 @@ impl Options {
             .presentation
             .overridden_by(&environment.presentation)
             .overridden_by(&presentation);
+        if self.metric == Some(Metric::Millionths) && recording.facts.kind == Kind::Folded {
+            recording.add_decimals();
+        }
         match self.metric.filter(|&metric| !recording.facts.kind.records(metric)) {
             Some(metric) => Err(format!(
                 "a profile of kind {} has no {}",

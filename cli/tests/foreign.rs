@@ -103,3 +103,11 @@ fn a_repeated_stack_takes_no_more_memory() {
     let output = shell.output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("total weight 40,000"), "{output:?}");
 }
+
+#[test]
+fn whole_weights_can_be_asked_for_in_millionths() {
+    let scratch = Scratch::new();
+    let whole = scratch.file("whole", "main;parse 3\n");
+    let text = printed(&["show", "--metric", "millionths", &whole]);
+    assert_eq!(row(&text, "parse"), "3 100.0% 3 100.0%");
+}

@@ -204,7 +204,11 @@ impl Frame {
         let section = self.section.map(|Section { source, language, start, end, internal }| {
             let section =
                 SourceSection::new(source, start.0).with_column(start.1).with_end(end.0, end.1);
-            language.into_iter().fold(section.with_internal(internal), SourceSection::with_language)
+            let section = section.with_internal(internal);
+            match language {
+                Some(language) => section.with_language(language),
+                None => section,
+            }
         });
         let code = self.code.map(|(at, offset)| {
             item(modules, at, "module").map(|module| CodeAddress { module, offset })

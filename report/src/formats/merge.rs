@@ -48,6 +48,8 @@ impl Merger {
         facts.started = facts.started.into_iter().chain(more.started).min();
         facts.duration = facts.duration.saturating_add(more.duration);
         facts.frees = facts.frees.saturating_add(more.frees);
+        let about_iterations = (facts.iterations.is_some() != more.iterations.is_some())
+            .then(|| "these are totals, since some files do not tell their iterations.".to_owned());
         let iterations = facts.iterations.zip(more.iterations);
         facts.iterations = iterations.map(|(own, more)| own.saturating_add(more.get()));
         facts.sample_every = facts.sample_every.max(more.sample_every);
@@ -56,7 +58,7 @@ impl Merger {
         }
         let about_peaks = (facts.kind == Kind::Live)
             .then(|| "the peak is the sum of the files' own peaks.".to_owned());
-        for note in more.notes.iter().chain(&about_peaks) {
+        for note in more.notes.iter().chain(&about_peaks).chain(&about_iterations) {
             if !facts.notes.contains(note) {
                 facts.notes.push(note.clone());
             }

@@ -118,11 +118,10 @@ fn add_places(
 ) {
     let (mut functions, mut modules) = (Numbering::new(), Numbering::<Arc<ModuleInfo>>::new());
     // pprof takes the first mapping for the program.
-    let of_program = recording.frames.iter().filter(|frame| frame.name().contains("::"));
-    of_program
-        .filter_map(|frame| frame.data().code.as_ref())
-        .take(1)
-        .for_each(|code| _ = modules.index(code.module.clone()));
+    let mut of_program = recording.frames.iter().filter(|frame| frame.name().contains("::"));
+    if let Some(code) = of_program.find_map(|frame| frame.data().code.as_ref()) {
+        modules.index(code.module.clone());
+    }
     for (id, frames) in (1..).zip(locations) {
         let line = |&frame: &FrameId| {
             let frame = recording.frame(frame);

@@ -259,10 +259,13 @@ impl Recording {
     /// Takes the standard library's table of threads out of what a process has left alive. It is
     /// never freed, and no leak.
     pub fn forget_thread_table(&mut self) {
+        if self.facts.extent != Extent::Process {
+            return;
+        }
         let makes_table =
             |frame: &StackTraceEntry| frame.name().contains("::thread_info::set_current_info");
         let makes_table: Vec<bool> = self.frames.iter().map(makes_table).collect();
-        for sample in self.samples.iter_mut().filter(|_| self.facts.extent == Extent::Process) {
+        for sample in &mut self.samples {
             if sample.stack.iter().any(|&id| makes_table[id as usize]) {
                 sample.values = sample.values.without(&[Metric::LiveBlocks, Metric::LiveBytes]);
             }

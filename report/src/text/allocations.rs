@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::heading::has_peak;
 use super::table::Detail;
-use super::{Number, Page, Row, Table};
+use super::{Number, Page, Row, Table, owners};
 use crate::internals::MetricInternals;
 use crate::model::{Extent, Facts, Kind, Recording};
 use crate::views::context::{self, Context, Site};
@@ -52,7 +52,7 @@ fn histograms(recording: &Recording, view: View) -> Vec<&'static [Metric]> {
     let (bytes, instances) = (settings.bytes != Some(false), settings.instances != Some(false));
     let choices: &[(bool, &'static [Metric])] = match (recording.facts.kind, view) {
         (Kind::Live, _) => &[
-            (bytes && has_peak(&recording.totals()), &[PeakBytes, PeakBlocks]),
+            (bytes && has_peak(&recording.facts, &recording.totals()), &[PeakBytes, PeakBlocks]),
             (bytes, &[LiveBytes, LiveBlocks]),
             (instances, &[Allocations, Bytes, Temporary]),
         ],
@@ -187,13 +187,12 @@ fn add_users_caller(
     ranking: Metric,
     recording: &Recording,
 ) {
-    let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
-    let callers = callers.map(|(frame, values)| (frame, values.get(ranking)));
-    let known: u64 = callers.clone().map(|(_, weight)| weight).fold(0, u64::saturating_add);
-    let whole = contexts.iter().map(|context| context.value(ranking)).fold(0, u64::saturating_add);
-    let Some(mut detail) = Detail::of_callers("   for ", callers, whole) else { return };
+    let Some((mut detail, is_partial)) = owners::users_caller_of("   for ", contexts, ranking)
+    else {
+        return;
+    };
     // Only a part of such a recording's stacks reaches beyond its contexts.
-    if known < whole && matches!(recording.selection.context_size, Some(Limit::AtMost(_))) {
+    if is_partial && matches!(recording.selection.context_size, Some(Limit::AtMost(_))) {
         detail.tail = "  (where recorded)".to_owned();
     }
     if !details.iter().any(|shown| shown.frame == detail.frame) {

@@ -1,7 +1,7 @@
 //! Lists what changed between two reports, or every site of one, for a failing test.
 
 use super::table::Detail;
-use super::{Number, Page};
+use super::{Number, Page, owners};
 use crate::{Change, Context, Diff, Label, Metric, Site, StackTraceEntry};
 
 const CALLERS_SHOWN: usize = 2;
@@ -17,7 +17,7 @@ fn heading(call: &str, label: Option<Label>) -> String {
 
 /// Lists the sites that changed.
 pub fn write_diff(page: &mut Page, diff: &Diff) {
-    diff.changes().iter().for_each(|change| write_change(page, change));
+    diff.changes().iter().for_each(|change| write_change(page, change, diff.ranking));
     match (diff.changes().len(), diff.unchanged as u64) {
         (0, _) => page.paragraph("  No site has changed."),
         (_, 0) => {}
@@ -28,7 +28,7 @@ pub fn write_diff(page: &mut Page, diff: &Diff) {
     }
 }
 
-fn write_change(page: &mut Page, change: &Change) {
+fn write_change(page: &mut Page, change: &Change, ranking: Metric) {
     let (allocations, bytes) = change.growth();
     let (old, new) = change.allocations();
     page.paragraph(&format!(
@@ -50,16 +50,18 @@ fn write_change(page: &mut Page, change: &Change) {
         page.frame("      from ", caller);
     }
     let shown = &main.frames()[..main.frames().len().min(1 + CALLERS_SHOWN)];
-    write_users_caller(page, change.contexts(), shown);
+    write_users_caller(page, change.contexts(), ranking, shown);
 }
 
-/// For a site in a dependency, names the user's frame that most of its allocations came through.
-fn write_users_caller(page: &mut Page, contexts: &[Context], shown: &[StackTraceEntry]) {
-    let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
-    let callers = callers.map(|(frame, values)| (frame, values.get(Metric::Allocations)));
-    let whole = contexts.iter().map(Context::allocations).sum();
-    if let Some(Detail { lead, frame: Some(frame), tail }) =
-        Detail::of_callers("       for ", callers, whole)
+/// For a site in a dependency, names the user's frame, unless that is among those `shown`.
+fn write_users_caller(
+    page: &mut Page,
+    contexts: &[Context],
+    ranking: Metric,
+    shown: &[StackTraceEntry],
+) {
+    if let Some((Detail { lead, frame: Some(frame), tail }, _)) =
+        owners::users_caller_of("       for ", contexts, ranking)
         && !(tail.is_empty() && shown.contains(&frame))
     {
         page.line(page.describe(&lead, Some(&frame), &tail, page.width));
@@ -77,6 +79,6 @@ pub fn every_site(page: &mut Page, sites: &[Site], [count, bytes]: [Metric; 2], 
         let (count, bytes) = (Number::Count(site.value(count)), Number::Bytes(site.value(bytes)));
         let call = heading(site.call(), site.label());
         page.frame(&format!("  {count:>digits$}  {bytes:>9}  {call} in "), site.frame());
-        write_users_caller(page, site.contexts(), &[]);
+        write_users_caller(page, site.contexts(), ranking, &[]);
     }
 }

@@ -57,8 +57,9 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
 }
 
 /// pprof's files tell what is alive, and no peak.
-pub(super) fn has_peak(totals: &Values) -> bool {
-    totals.get(Metric::PeakBytes) >= totals.get(Metric::LiveBytes)
+pub(super) fn has_peak(facts: &Facts, totals: &Values) -> bool {
+    let is_ours = facts.build.is_some();
+    is_ours || totals.get(Metric::PeakBytes) > 0
 }
 
 pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
@@ -78,7 +79,7 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             None => format!("{counts}, {}", Number::counted(facts.frees, "free")),
         });
     }
-    if facts.kind == Kind::Live && !has_peak(totals) {
+    if facts.kind == Kind::Live && !has_peak(facts, totals) {
         lines.push(format!(
             "{} in {} still alive",
             bytes(Metric::LiveBytes),
@@ -114,17 +115,14 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             rate(1, period.as_secs_f64()),
         ));
     }
+    let has_decimals = totals.get(Metric::Millionths) > 0;
+    let weight = if has_decimals { Metric::Millionths } else { facts.kind.main_metric() };
     match facts.kind {
         Kind::Trace => {
             lines.push(format!("{}, counted exactly", count(Metric::Executions, "execution")))
         }
         Kind::Folded => {
-            let metric = if totals.get(Metric::Millionths) > 0 {
-                Metric::Millionths
-            } else {
-                Metric::Samples
-            };
-            lines.push(format!("total weight {}", Number::of(metric, totals.get(metric))))
+            lines.push(format!("total weight {}", Number::of(weight, totals.get(weight))))
         }
         _ => {}
     }
@@ -134,7 +132,7 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             kind if kind.is_memory() => {
                 format!("{} allocations and {}", each(Metric::Allocations), each(Metric::Bytes))
             }
-            kind => each(kind.main_metric()).to_string(),
+            _ => each(weight).to_string(),
         };
         lines.push(format!(
             "{}, with {each} in each",

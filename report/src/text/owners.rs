@@ -9,12 +9,15 @@ use super::{Number, Page};
 use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::identity::Owner;
 use crate::views::selector::Selector;
-use crate::{ProfileRow, StackTraceEntry};
+use crate::{Context, Metric, ProfileRow, StackTraceEntry};
 
 const DEPENDENCIES_SHOWN: usize = 4;
 
 /// If any stack has a dependency's frame, adds the shares, and has the page mark the user's frames.
 pub(super) fn write(page: &mut Page, selector: &Selector) {
+    if !selector.knows_a_dependency() {
+        return;
+    }
     let metric = selector.recording.metric();
     let (mut sums, mut has_dependency) = (BTreeMap::<&Owner, u64>::new(), false);
     for (sample, frames) in selector.exported() {
@@ -65,4 +68,18 @@ pub fn mark_users_code<'a>(
 pub fn users_caller(row: &ProfileRow) -> Option<Detail> {
     let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
     Detail::of_callers("    for ", callers, row.self_weight())
+}
+
+/// For a site in a dependency, a line with the user's frame that has the most of `ranking`, and
+/// whether some of that has no such frame.
+pub(super) fn users_caller_of(
+    lead: &str,
+    contexts: &[Context],
+    ranking: Metric,
+) -> Option<(Detail, bool)> {
+    let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
+    let callers = callers.map(|(frame, values)| (frame, values.get(ranking)));
+    let known = callers.clone().map(|(_, weight)| weight).fold(0, u64::saturating_add);
+    let whole = contexts.iter().map(|context| context.value(ranking)).fold(0, u64::saturating_add);
+    Some((Detail::of_callers(lead, callers, whole)?, known < whole))
 }

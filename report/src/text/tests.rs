@@ -1,9 +1,10 @@
 //! Reports on a service whose stacks are known.
 
-use super::render;
+use super::{Page, every_site, render};
 use crate::internals::EntryInternals;
 use crate::model::{Facts, FrameTable, Kind, Recording, Sample, path};
-use crate::{FrameData, Metric, Origin, SourceFilter, SourceSection, StackTraceEntry, View};
+use crate::views::context;
+use crate::{FrameData, Metric, Origin, SourceFilter, SourceSection, StackTraceEntry, Tally, View};
 
 const MAIN: &str =
     "std::rt::lang_start app::main tokio::block_on tokio::enter tokio::poll app::serve";
@@ -108,4 +109,56 @@ fn exclusion_focus_and_the_filter_apply_to_samples() {
     let filtered =
         changed(|recording| recording.presentation.filter = SourceFilter::new().root("app::*"));
     assert_eq!(filtered, [("app::hash".into(), 10)]);
+}
+
+/// The dependency allocates often for `app::often`, and much for `app::much`.
+fn two_callers_of_one_site() -> Recording {
+    let mut frames = FrameTable::default();
+    let samples = [("app::often", 9, 90), ("app::much", 1, 910)].map(|(caller, count, bytes)| {
+        let stack = ["json::string", "json::a", "json::b", "json::parse", caller];
+        Sample {
+            stack: stack.map(|name| frames.intern(&frame(name))).to_vec(),
+            values: [(Metric::Allocations, count), (Metric::Bytes, bytes)].into_iter().collect(),
+            ..Sample::default()
+        }
+    });
+    let mut recording =
+        Recording { frames: frames.into_frames(), samples: samples.into(), ..Recording::default() };
+    recording.selection.context_size = Some(3.into());
+    recording
+}
+
+#[test]
+fn a_failure_names_the_users_frame_with_the_most_of_what_broke_the_limit() {
+    let recording = two_callers_of_one_site();
+    let (contexts, _) = context::contexts(&recording);
+    for (ranking, caller) in [(Metric::Allocations, "app::often"), (Metric::Bytes, "app::much")] {
+        let mut page = Page::uncut(&recording.presentation);
+        let metrics = [Metric::Allocations, Metric::Bytes];
+        every_site(&mut page, &context::sites(contexts.clone()), metrics, ranking);
+        let diff =
+            Tally::default().diff_by(&Tally::of(&contexts), &recording.presentation, ranking);
+        for text in [page.finish(), diff.to_string()] {
+            assert!(text.contains(&format!("for {caller}")), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_weight_of_one_iteration_keeps_a_folded_files_decimals() {
+    let mut recording = service(Kind::Folded);
+    recording.samples.truncate(1);
+    recording.samples[0].values = [(Metric::Millionths, 400_000)].into_iter().collect();
+    let text = recording.into_profile().per_iteration(2).to_string();
+    assert!(text.contains("2 iterations, with 0.2 in each"), "{text}");
+}
+
+/// As in the part of a report that no nested scope saw.
+#[test]
+fn a_peak_below_what_is_alive_is_still_printed() {
+    let mut recording = service(Kind::Live);
+    recording.samples[0].values.add(Metric::LiveBytes, 100);
+    assert!(!render(&recording, false).contains("peak"));
+    recording.samples[0].values.add(Metric::PeakBytes, 10);
+    assert!(render(&recording, false).contains("10 B in 0 blocks at the peak"));
 }

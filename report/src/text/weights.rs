@@ -144,8 +144,7 @@ impl Columns<'_> {
         let indent = " ".repeat(lead.len());
         let above = (!chain.is_empty())
             .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
-        let mut details =
-            Vec::from_iter(callees(row, &indent).filter(|_| self.facts.kind.is_time()));
+        let mut details = Vec::from_iter(callees(row, &indent));
         details.extend(owners::users_caller(row).filter(|_| !is_tree));
         let weight = if is_tree { row.total_weight() } else { row.self_weight() };
         Row { lead, frame: Some(row.entry().clone()), numbers, weight, above, details }

@@ -81,7 +81,12 @@ impl Tally {
             })
         });
         let unchanged = keys.len() - changes.len();
-        Diff { changes: changes.into(), unchanged, presentation: presentation.clone().into() }
+        Diff {
+            changes: changes.into(),
+            unchanged,
+            ranking,
+            presentation: presentation.clone().into(),
+        }
     }
 }
 
@@ -140,6 +145,7 @@ impl Change {
 pub struct Diff {
     changes: Unrecorded<Vec<Change>>,
     pub(crate) unchanged: usize,
+    pub(crate) ranking: Metric,
     presentation: Unrecorded<Presentation>,
 }
 

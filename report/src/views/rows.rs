@@ -97,7 +97,10 @@ impl Sum {
         // An interpreter's frames are the guest function's own work.
         let is_native =
             sample.visible.first().is_some_and(|&id| selector.recording.frame(id).is_native());
-        if is_native && let Some(callee) = idiom::callee(frames) {
+        if selector.names_callees
+            && is_native
+            && let Some(callee) = idiom::callee(frames)
+        {
             add(self.callees.entry(callee).or_default());
         }
     }

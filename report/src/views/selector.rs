@@ -20,6 +20,8 @@ pub(crate) struct Selector<'a> {
     verdicts: Vec<Verdict>,
     side: Option<View>,
     pub(crate) excludes_library: bool,
+    /// Whether rows are to say which hidden functions their weight was spent in.
+    pub(crate) names_callees: bool,
 }
 
 impl<'a> Selector<'a> {
@@ -31,7 +33,8 @@ impl<'a> Selector<'a> {
     /// For printed reports, which charge the library's time to its callers too.
     pub(crate) fn for_text(recording: &'a Recording) -> Self {
         let kind = recording.facts.kind;
-        Self::with_default(recording, kind.is_memory() || kind.is_time())
+        let selector = Self::with_default(recording, kind.is_memory() || kind.is_time());
+        Self { names_callees: kind.is_time(), ..selector }
     }
 
     fn with_default(recording: &'a Recording, excludes_library: bool) -> Self {
@@ -62,11 +65,16 @@ impl<'a> Selector<'a> {
             }
         };
         let verdicts = recording.frames.iter().map(judge).collect();
-        Self { recording, verdicts, side, excludes_library }
+        Self { recording, verdicts, side, excludes_library, names_callees: false }
     }
 
     pub(crate) fn owner(&self, id: FrameId) -> &Owner {
         &self.verdicts[id as usize].owner
+    }
+
+    /// Whether any frame is a dependency's, visible or not.
+    pub(crate) fn knows_a_dependency(&self) -> bool {
+        self.verdicts.iter().any(|verdict| matches!(verdict.owner, Owner::Dependency(_)))
     }
 
     /// The user's frame that is nearest to the first of `frames`, if that is a dependency's.

@@ -13,6 +13,9 @@ use crate::internals::EntryInternals;
 use crate::model::{Extent, Facts, FrameId, FrameTable, Kind, Recording, Sample};
 use crate::{Metric, SourceSection, StackTraceEntry};
 
+const NEGATIVE: &str =
+    "it has negative values, as a difference does; give both profiles to `stackspy diff`";
+
 fn damaged(what: &str, id: u64) -> String {
     format!("it is a damaged pprof file: there is no {what} {id}")
 }
@@ -101,14 +104,10 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
                 return Err(format!("a stack has more frames than the limit of {DEEPEST_STACK}"));
             }
         }
-        let value = |&(metric, column): &(Metric, usize)| {
-            match sample.values.get(column) {
+        let value = |&(metric, column): &(Metric, usize)| match sample.values.get(column) {
             None => Err(damaged("value in column", column as u64)),
-            Some(&value) if value > i64::MAX as u64 => {
-                Err("it has negative values, as a difference does; give both profiles to `stackspy diff`".to_owned())
-            }
+            Some(&value) if value > i64::MAX as u64 => Err(NEGATIVE.to_owned()),
             Some(&value) => Ok((metric, value)),
-        }
         };
         let thread = sample.labels.iter().find(|label| profile.text(label.key) == Ok("thread"));
         samples.push(Sample {
