@@ -31,7 +31,8 @@ crate::before_main!(check_standard_library);
 
 #[cfg(target_os = "linux")]
 pub(crate) extern "C" fn check_standard_library() {
-    if os::has_shared_standard_library() {
+    static IS_CHECKED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    if !IS_CHECKED.swap(true, Relaxed) && os::has_shared_standard_library() {
         switch_off();
     }
 }

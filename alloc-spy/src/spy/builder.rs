@@ -79,7 +79,7 @@ impl AllocSpyBuilder {
     /// Starts recording, whatever the environment says. The scope prints nothing.
     pub fn start(self) -> Result<AllocSpy, NotInstalled> {
         let named = if self.settings.name.is_empty() { self.name("scope") } else { self };
-        AllocSpy::start(|| named.settings.consume(Settings::with_environment), false)
+        AllocSpy::start(|| named.settings.consume(Settings::with_environment))
     }
 
     /// Like [`AllocSpy::open`], with these settings.
@@ -91,7 +91,7 @@ impl AllocSpyBuilder {
         let settings = self.name(name).settings.consume(|settings| {
             settings.if_switched_on().filter(|_| environment.selects_scope(name))
         });
-        let started = settings.map(|settings| AllocSpy::start(|| settings, true));
+        let started = settings.map(|settings| AllocSpy::start(|| settings));
         started.and_then(|spy| spy.map_err(NotInstalled::warn).ok()).unwrap_or_else(AllocSpy::inert)
     }
 }

@@ -44,7 +44,6 @@ struct Active {
     /// The scopes around this one, and then this one.
     handle: ScopeHandle,
     open: OpenScope,
-    prints: bool,
 }
 
 impl AllocSpy {
@@ -63,16 +62,12 @@ impl AllocSpy {
         Self { active: None }
     }
 
-    pub(crate) fn start(
-        settings: impl FnOnce() -> Settings,
-        prints: bool,
-    ) -> Result<Self, NotInstalled> {
-        Self::start_hiding(settings, prints, false)
+    pub(crate) fn start(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
+        Self::start_hiding(settings, false)
     }
 
     fn start_hiding(
         settings: impl FnOnce() -> Settings,
-        prints: bool,
         hides_outer: bool,
     ) -> Result<Self, NotInstalled> {
         let open = OpenScope::open(settings)?;
@@ -80,7 +75,7 @@ impl AllocSpy {
         let handle = ScopeHandle::current().and(open.scope());
         let entered =
             if enters { Entered::innermost(&handle, hides_outer) } else { Entered::nothing() };
-        Ok(Self { active: Some(Active { entered, handle, open, prints }) })
+        Ok(Self { active: Some(Active { entered, handle, open }) })
     }
 
     /// Runs `work` in a scope that prints nothing.
@@ -90,7 +85,7 @@ impl AllocSpy {
     ) -> Result<(T, AllocReport), NotInstalled> {
         // Inside `unrecorded`, the work counts for this scope alone.
         let is_hidden = matches!(gate::current(), Gate::Hidden | Gate::Paused);
-        let spy = Self::start_hiding(settings, false, is_hidden)?;
+        let spy = Self::start_hiding(settings, is_hidden)?;
         let result = {
             let _counting = gate::resume();
             work()
@@ -125,9 +120,13 @@ impl AllocSpy {
 }
 
 impl Active {
+    fn is_printed(&self) -> bool {
+        self.open.scope().settings.is_printed
+    }
+
     fn close(self) -> AllocReport {
+        let prints = self.is_printed() && self.open.scope().is_open();
         drop(self.entered);
-        let prints = self.prints && self.open.scope().is_open();
         let report = self.open.report();
         drop(self.open);
         if prints {
@@ -139,7 +138,7 @@ impl Active {
 
 impl Drop for AllocSpy {
     fn drop(&mut self) {
-        self.active.take().filter(|active| active.prints).map(Active::close);
+        self.active.take().filter(Active::is_printed).map(Active::close);
     }
 }
 

@@ -12,7 +12,7 @@ impl AllocationTotals {
     pub fn start() -> Result<Self, NotInstalled> {
         let settings =
             || Settings { is_stackless: true, ..Settings::exact("totals").with_environment() };
-        AllocSpy::start(settings, false).map(Self)
+        AllocSpy::start(settings).map(Self)
     }
 
     /// The allocations and bytes so far. It allocates nothing.
