@@ -130,6 +130,7 @@ impl AllocReport {
             stack: namer.allocation_stack(*stack),
             thread: key.thread.clone(),
             values: values.clone(),
+            ..Sample::default()
         }));
         namer.finish(&mut recording);
         recording.forget_thread_table();

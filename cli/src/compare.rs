@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stackspy_report::internals::{EntryInternals, MetricInternals};
-use stackspy_report::model::Recording;
+use stackspy_report::model::{Kind, Recording};
 use stackspy_report::text::{self, Number, Page, Row, Table};
 use stackspy_report::{Metric, ProfileRow};
 
@@ -39,6 +39,9 @@ impl Comparison {
 pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
     let settings = new.presentation.clone();
     let metrics = match settings.metric {
+        None if new.facts.kind == Kind::Live => {
+            vec![Metric::LiveBytes, Metric::Bytes, Metric::Allocations]
+        }
         None if new.facts.kind.is_memory() => vec![Metric::Bytes, Metric::Allocations],
         None if old.metric() == Metric::Millionths => vec![Metric::Millionths],
         _ => vec![new.metric()],
@@ -72,7 +75,11 @@ pub fn compare(old: Recording, new: Recording, colour: bool) -> Comparison {
         let divisors =
             sides.each_ref().map(|side| side.facts.divisor(metric).map_or(1, |count| count.get()));
         let changes = Changes { metric, divisors, functions: functions.into_values().collect() };
-        totals.push((metric, changes.write(&mut page, settings.rows())));
+        let weights = changes.write(&mut page, settings.rows());
+        // What is alive leads the report, and fails a gate only if it was asked for.
+        if metric != Metric::LiveBytes || settings.metric.is_some() {
+            totals.push((metric, weights));
+        }
     }
     Comparison { text: page.finish(), totals }
 }

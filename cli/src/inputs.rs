@@ -9,33 +9,38 @@ use stackspy_report::model::Recording;
 use stackspy_report::{Loaded, Merger};
 use stackspy_stacks::symbols::SymbolFile;
 
+use crate::options::Options;
+
 struct Symbols {
     path: PathBuf,
     file: SymbolFile,
     is_used: bool,
 }
 
-pub struct Inputs {
+pub struct Inputs<'a> {
+    options: &'a Options,
     symbols: Vec<Symbols>,
     /// The file names and build ids of the profiles' modules.
     modules: BTreeSet<(String, String)>,
 }
 
-impl Inputs {
-    pub fn new(symbol_files: &[PathBuf]) -> Result<Self, Box<dyn Error>> {
+impl<'a> Inputs<'a> {
+    pub fn new(options: &'a Options) -> Result<Self, Box<dyn Error>> {
         let mut symbols = Vec::new();
-        for path in symbol_files {
+        for path in &options.symbols {
             symbols.push(Symbols {
                 path: path.clone(),
                 file: SymbolFile::open(path)?,
                 is_used: false,
             });
         }
-        Ok(Self { symbols, modules: BTreeSet::new() })
+        Ok(Self { options, symbols, modules: BTreeSet::new() })
     }
 
     pub fn load(&mut self, path: &Path) -> Result<Loaded, Box<dyn Error>> {
         let mut loaded = stackspy_report::load(path)?;
+        let selected = self.options.select(&mut loaded.recording);
+        selected.map_err(|cause| format!("cannot cut {}: {cause}", path.display()))?;
         for Symbols { file, is_used, .. } in &mut self.symbols {
             *is_used |= file.name(&mut loaded.recording);
         }

@@ -89,7 +89,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     let colour = std::io::stdout().is_terminal() && !environment.no_colour;
     match command {
         Command::Show { files, output, options } => {
-            let mut inputs = Inputs::new(&options.symbols)?;
+            let mut inputs = Inputs::new(&options)?;
             let Loaded { recording, earlier } = inputs.merge(&files[0], &files[1..])?;
             inputs.finish()?;
             let recording = options.apply(recording, &environment)?;
@@ -106,7 +106,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Diff { old, new, fail_over, options } => {
-            let mut inputs = Inputs::new(&options.symbols)?;
+            let mut inputs = Inputs::new(&options)?;
             let (before, after) = match &new {
                 Some(new) => inputs.pair(&old, new)?,
                 None => {

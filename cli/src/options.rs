@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use stackspy_report::internals::MetricInternals;
 use stackspy_report::model::{Kind, Recording};
@@ -23,7 +24,7 @@ pub struct Options {
     /// Only frames with these path prefixes count: toward the context size, or for time
     #[arg(long, value_name = "PREFIXES")]
     focus: Vec<String>,
-    /// contexts, sites, histogram, calltree, tiers, guest or native; they combine
+    /// contexts, sites, histogram, calltree, timeline, growth or blocked, with tiers, guest or native
     #[arg(long, value_delimiter = ',', value_parser = view)]
     view: Vec<View>,
     /// Rows in each histogram, or `all`
@@ -35,6 +36,18 @@ pub struct Options {
     /// Splits the report by thread
     #[arg(long)]
     by_thread: bool,
+    /// Splits the report by the values of this label
+    #[arg(long, value_name = "KEY")]
+    by_label: Option<String>,
+    /// Keeps only the work that had this label
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Leaves out what happened before this time from the start, such as 90s or 2h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    from: Option<Duration>,
+    /// Leaves out what happened after this time from the start
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    to: Option<Duration>,
     /// Divides the report by this many iterations of a benchmark
     #[arg(long, value_name = "N")]
     iterations: Option<NonZeroU64>,
@@ -49,6 +62,15 @@ fn expecting<T>(parsed: Result<T, String>) -> Result<T, String> {
 
 fn view(text: &str) -> Result<View, String> {
     expecting(environment::views(text))?.pop().ok_or_else(|| "expected a view".to_owned())
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as route=/users")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    expecting(environment::duration(text.trim()))
 }
 
 fn metric(text: &str) -> Result<Metric, String> {
@@ -66,6 +88,19 @@ pub fn percent(text: &str) -> Result<f64, String> {
 }
 
 impl Options {
+    /// Keeps the labels and the range of time that were asked for. Merging must come afterwards.
+    pub fn select(&self, recording: &mut Recording) -> Result<(), String> {
+        for (key, value) in &self.label {
+            recording.retain_labels(|labels| labels.get(key) == Some(value));
+            recording.facts.name += &format!(" with {key}={value}");
+        }
+        let range = self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX);
+        if range.is_empty() {
+            return Err("--from must be earlier than --to".to_owned());
+        }
+        if self.from.or(self.to).is_some() { recording.cut(range) } else { Ok(()) }
+    }
+
     pub fn apply(
         &self,
         mut recording: Recording,
@@ -83,6 +118,7 @@ impl Options {
             metric: self.metric,
             limit: self.limit,
             by_thread: self.by_thread.then_some(true),
+            by_label: self.by_label.as_deref().map(|key| key.trim().to_owned()),
             ..Presentation::default()
         };
         recording.presentation = recording

@@ -21,7 +21,8 @@ fn each_kind_of_version_1_file_prints_and_is_saved_again_whole() {
         let (name, copy) = (format!("{kind}.json"), scratch.path("copy.json"));
         insta::assert_snapshot!(kind, printed(&["show", &name, "--limit", "3"]));
         printed(&["show", &name, "-o", &copy]);
-        assert_eq!(std::fs::read_to_string(copy).unwrap(), fixture(&name));
+        let upgraded = fixture(&name).replace("\"version\":1", "\"version\":2");
+        assert_eq!(std::fs::read_to_string(copy).unwrap(), upgraded);
     }
 }
 
@@ -116,8 +117,8 @@ fn bad_input_gets_a_message_with_the_file_and_the_cause() {
             "no stackspy profile",
         ),
         (
-            scratch.file("newer.json", saved.replace("\"version\":1", "\"version\":2")),
-            "it has version 2",
+            scratch.file("newer.json", saved.replace("\"version\":1", "\"version\":3")),
+            "it has version 3",
         ),
         (
             scratch.file("frames.json", saved.replace("{\"frames\":[", "{\"frames\":[99999,")),

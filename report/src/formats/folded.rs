@@ -40,8 +40,15 @@ pub(super) fn write_with<T: Display>(
     // Numbered in alphabetical order, so that stacks sort and merge as numbers.
     let of_frames: Vec<String> = recording.frames.iter().map(frame_field).collect();
     let by_thread = recording.presentation.by_thread == Some(true);
-    let thread_field = |sample: &Sample| sample.thread.as_deref().filter(|_| by_thread).map(field);
-    let mut fields: Vec<String> = recording.samples.iter().filter_map(thread_field).collect();
+    let roots = |sample: &Sample| {
+        let thread = sample.thread.as_deref().filter(|_| by_thread).map(field);
+        let label =
+            recording.presentation.by_label.as_ref().and_then(|key| {
+                sample.labels.get(key).map(|value| field(&format!("{key}={value}")))
+            });
+        label.into_iter().chain(thread)
+    };
+    let mut fields: Vec<String> = recording.samples.iter().flat_map(roots).collect();
     fields.extend(of_frames.iter().cloned().chain([NO_FRAMES.to_owned()]));
     fields.sort_unstable();
     fields.dedup();
@@ -50,8 +57,7 @@ pub(super) fn write_with<T: Display>(
 
     let metric = recording.metric();
     let line = |(sample, frames): (&Sample, Vec<FrameId>)| {
-        let mut line: Vec<u32> =
-            thread_field(sample).map(|thread| number(&thread)).into_iter().collect();
+        let mut line: Vec<u32> = roots(sample).map(|root| number(&root)).collect();
         line.extend(frames.iter().rev().map(|&id| numbers[id as usize]));
         line.extend(frames.is_empty().then(|| number(NO_FRAMES)));
         (line, sample.values.get(metric))

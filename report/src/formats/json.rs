@@ -1,5 +1,5 @@
 //! The saved form. Its types are apart from the model's, so that the model can change and
-//! version 1 cannot.
+//! a released version cannot. Version 2 only adds keys to version 1.
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::json_services::{Columns, Labels, Timeline};
 use super::json_settings::Settings;
 use super::numbering::Numbering;
 use super::read::DEEPEST_STACK;
@@ -15,6 +16,7 @@ use super::time::{nanoseconds, unix_nanoseconds};
 use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::{
     Build, Extent, Facts, FrameId, Kind, NamingContext, Recording, Sample, Sampling, Ticker,
+    WaitKind,
 };
 use crate::{
     CodeAddress, FrameData, Metric, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
@@ -22,7 +24,7 @@ use crate::{
 };
 
 const FORMAT: &str = "stackspy-profile";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Deserialize)]
 struct Header {
@@ -40,6 +42,8 @@ struct File {
     build: Option<Build>,
     started_unix_ns: Option<u64>,
     duration_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range_ns: Option<(u64, u64)>,
     frees: u64,
     sample_every: Option<u64>,
     sampling: Option<Clock>,
@@ -51,6 +55,10 @@ struct File {
     settings: Settings,
     metrics: Vec<String>,
     threads: Vec<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<Labels>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeline: Option<Timeline>,
     modules: Vec<Module>,
     frames: Vec<Frame>,
     stacks: Vec<Stack>,
@@ -108,14 +116,32 @@ struct Stack {
     frames: Vec<FrameId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thread: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait: Option<WaitKind>,
     values: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    history: Vec<(usize, Vec<u64>)>,
+}
+
+/// The metrics that are not zero throughout.
+fn columns(recording: &Recording) -> Columns {
+    let mut totals = recording.totals();
+    let histories = recording.samples.iter().flat_map(|sample| &sample.history);
+    histories.for_each(|(_, values)| totals += values);
+    recording.steps().iter().for_each(|step| totals += &step.lighter_stacks);
+    let metrics = Metric::NAMES.into_iter().map(|(_, metric)| metric);
+    Columns(metrics.filter(|&metric| totals.get(metric) > 0).collect())
 }
 
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
-    let (facts, totals) = (&recording.facts, recording.totals());
-    let metrics: Vec<_> =
-        Metric::NAMES.into_iter().filter(|&(_, metric)| totals.get(metric) > 0).collect();
-    let (mut modules, mut threads) = (Numbering::new(), Numbering::new());
+    let (facts, columns) = (&recording.facts, columns(recording));
+    let (mut modules, mut threads, mut labels) =
+        (Numbering::new(), Numbering::new(), Numbering::new());
+    for set in recording.label_totals.keys() {
+        labels.index(set.clone());
+    }
     let frame = |data: &FrameData| Frame {
         name: data.name.clone(),
         origin: data.origin,
@@ -137,7 +163,10 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let stack = |sample: &Sample| Stack {
         frames: sample.stack.clone(),
         thread: sample.thread.clone().map(|thread| threads.index(thread)),
-        values: metrics.iter().map(|&(_, metric)| sample.values.get(metric)).collect(),
+        labels: (!sample.labels.is_empty()).then(|| labels.index(sample.labels.clone())),
+        wait: sample.wait,
+        values: columns.list(&sample.values),
+        history: columns.lists(&sample.history),
     };
     let stacks = recording.samples.iter().map(stack).collect();
     let module = |module: &Arc<ModuleInfo>| Module {
@@ -159,6 +188,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         build: facts.build,
         started_unix_ns: unix_nanoseconds(facts),
         duration_ns: nanoseconds(facts.duration),
+        range_ns: facts.range.as_ref().map(|time| (nanoseconds(time.start), nanoseconds(time.end))),
         frees: facts.frees,
         sample_every: facts.sample_every,
         sampling: facts.sampling.map(clock),
@@ -166,8 +196,14 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         iterations: facts.iterations,
         naming: facts.naming.clone(),
         settings: Settings::of(&recording.selection, &recording.presentation),
-        metrics: metrics.iter().map(|&(name, _)| name.to_owned()).collect(),
+        metrics: columns.0.iter().map(|metric| metric.name().to_owned()).collect(),
         threads: threads.0,
+        labels: labels
+            .0
+            .iter()
+            .map(|set| Labels::of(set, recording.label_totals.get(set)))
+            .collect(),
+        timeline: recording.timeline.as_ref().map(|timeline| Timeline::of(timeline, &columns)),
         modules: modules.0.iter().map(module).collect(),
         frames,
         stacks,
@@ -187,9 +223,9 @@ pub(super) fn read(text: &str) -> Result<Recording, String> {
         return Err("it is JSON, but no stackspy profile".to_owned());
     }
     match header.version.and_then(|version| version.as_u64()) {
-        Some(1) => serde_json::from_str::<File>(text).map_err(explain)?.into_recording(),
-        Some(newer @ 2..) => Err(format!(
-            "it has version {newer}, and this stackspy reads {VERSION}; use a newer one"
+        Some(1 | 2) => serde_json::from_str::<File>(text).map_err(explain)?.into_recording(),
+        Some(newer @ 3..) => Err(format!(
+            "it has version {newer}, and this stackspy reads 1 to {VERSION}; use a newer one"
         )),
         _ => Err("it has no valid version".to_owned()),
     }
@@ -234,7 +270,11 @@ impl File {
         let metric = |name: &String| {
             Metric::named(name).ok_or_else(|| format!("it has the unknown metric {name}"))
         };
-        let metrics: Vec<Metric> = self.metrics.iter().map(metric).collect::<Result<_, _>>()?;
+        let columns = Columns(self.metrics.iter().map(metric).collect::<Result<_, _>>()?);
+        let timeline = self.timeline.map(|timeline| timeline.into_model(&columns)).transpose()?;
+        let steps = timeline.as_ref().map_or(0, |timeline| timeline.steps.len());
+        let (sets, totals): (Vec<_>, Vec<_>) =
+            self.labels.into_iter().map(Labels::into_model).unzip();
         let module =
             |Module { path, build_id, code }| Arc::new(ModuleInfo { path, build_id, code });
         let modules: Vec<_> = self.modules.into_iter().map(module).collect();
@@ -243,23 +283,18 @@ impl File {
             .into_iter()
             .map(|frame| frame.into_entry(&modules))
             .collect::<Result<_, _>>()?;
-        let sample = |Stack { frames: stack, thread, values }| {
+        let sample = |Stack { frames: stack, thread, labels, wait, values, history }| {
             if stack.len() > DEEPEST_STACK {
                 return Err(format!(
                     "a stack has {} frames, and the limit is {DEEPEST_STACK}",
                     stack.len()
                 ));
             }
-            if values.len() != metrics.len() {
-                return Err(format!(
-                    "it is damaged: a stack has {} values for {} metrics",
-                    values.len(),
-                    metrics.len()
-                ));
-            }
             stack.iter().max().map(|&id| item(&frames, id as usize, "frame")).transpose()?;
             let thread = thread.map(|at| item(&self.threads, at, "thread")).transpose()?;
-            Ok(Sample { stack, thread, values: metrics.iter().copied().zip(values).collect() })
+            let labels = labels.map(|at| item(&sets, at, "set of labels")).transpose()?;
+            let (values, history) = (columns.values(values)?, columns.history(history, steps)?);
+            Ok(Sample { stack, thread, labels: labels.unwrap_or_default(), wait, values, history })
         };
         let samples = self.stacks.into_iter().map(sample).collect::<Result<_, _>>()?;
         let sampling = |Clock { clock, period_ns, lost }| Sampling {
@@ -276,6 +311,9 @@ impl File {
                 .started_unix_ns
                 .map(|time| SystemTime::UNIX_EPOCH + Duration::from_nanos(time)),
             duration: Duration::from_nanos(self.duration_ns),
+            range: self
+                .range_ns
+                .map(|(start, end)| Duration::from_nanos(start)..Duration::from_nanos(end)),
             frees: self.frees,
             sample_every: self.sample_every,
             sampling: self.sampling.map(sampling),
@@ -284,6 +322,8 @@ impl File {
             naming: self.naming,
         };
         let (selection, presentation) = self.settings.into_parts()?;
-        Ok(Recording { facts, frames, samples, selection, presentation })
+        let label_totals =
+            sets.into_iter().zip(totals).filter_map(|(set, totals)| Some((set, totals?))).collect();
+        Ok(Recording { facts, frames, samples, timeline, label_totals, selection, presentation })
     }
 }

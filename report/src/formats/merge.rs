@@ -2,10 +2,12 @@
 
 use hashbrown::HashMap;
 
-use crate::model::{FrameId, FrameTable, Kind, Recording, Sample};
+use crate::model::labels::LabelSet;
+use crate::model::{FrameId, FrameTable, Kind, Recording, Sample, WaitKind};
 use crate::{Metric, Values};
 
-type StackAndThread = (Vec<FrameId>, Option<std::sync::Arc<str>>);
+/// All that tells two samples apart.
+type SampleKey = (Vec<FrameId>, Option<std::sync::Arc<str>>, LabelSet, Option<WaitKind>);
 
 /// Adds up recordings of one kind, one at a time, so that only distinct stacks take memory.
 pub struct Merger {
@@ -14,12 +16,13 @@ pub struct Merger {
     frames: FrameTable,
     has_decimals: bool,
     /// Each with its position in the result.
-    stacks: HashMap<StackAndThread, (usize, Values)>,
+    stacks: HashMap<SampleKey, (usize, Values)>,
 }
 
 impl Merger {
-    /// The settings of the result are those of `first`.
+    /// The settings of the result are those of `first`. It has no time axis.
     pub fn new(mut first: Recording) -> Self {
+        first.timeline = None;
         let (frames, samples) =
             (std::mem::take(&mut first.frames), std::mem::take(&mut first.samples));
         let (names, facts) = (vec![first.facts.name.clone()], first.facts.clone());
@@ -63,6 +66,9 @@ impl Merger {
                 facts.notes.push(note.clone());
             }
         }
+        for (labels, totals) in &other.label_totals {
+            self.merged.label_totals.entry(labels.clone()).or_default().add(totals);
+        }
         self.names.push(more.name.clone());
         self.add_stacks(other);
         Ok(())
@@ -74,11 +80,13 @@ impl Merger {
             other.add_decimals();
         }
         let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
-        for Sample { mut stack, thread, values } in other.samples {
+        for Sample { mut stack, thread, labels, wait, values, .. } in other.samples {
             stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
             let position = self.stacks.len();
-            self.stacks.entry((stack, thread)).or_insert((position, Values::default())).1 +=
-                &values;
+            self.stacks
+                .entry((stack, thread, labels, wait))
+                .or_insert((position, Values::default()))
+                .1 += &values;
         }
     }
 
@@ -88,10 +96,10 @@ impl Merger {
             self.merged.facts.name = format!("{} and {} more", self.names[0], self.names.len() - 1);
         }
         let mut samples = vec![Sample::default(); self.stacks.len()];
-        for ((stack, thread), (position, values)) in self.stacks {
+        for ((stack, thread, labels, wait), (position, values)) in self.stacks {
             let is_whole = self.merged.facts.kind == Kind::Folded && !self.has_decimals;
             let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
-            samples[position] = Sample { stack, thread, values };
+            samples[position] = Sample { stack, thread, labels, wait, values, history: Vec::new() };
         }
         Recording { frames: self.frames.into_frames(), samples, ..self.merged }
     }

@@ -6,6 +6,8 @@ mod html;
 #[cfg(feature = "json")]
 mod json;
 #[cfg(feature = "json")]
+mod json_services;
+#[cfg(feature = "json")]
 mod json_settings;
 mod merge;
 #[cfg(any(feature = "json", feature = "pprof"))]

@@ -70,7 +70,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         ..Profile::default()
     };
     let last_type = profile.sample_types.last().cloned();
-    profile.default_sample_type = last_type.as_ref().map_or(0, |last| last.name);
+    let chosen =
+        types.iter().position(|&(metric, ..)| Some(metric) == recording.presentation.metric);
+    profile.default_sample_type = profile.sample_types[chosen.unwrap_or(types.len() - 1)].name;
     (profile.period_type, profile.period) = match facts.sampling {
         _ if facts.kind.is_memory() => {
             (Some(strings.value_type("space", "bytes")), facts.sample_every.unwrap_or(1))
@@ -84,12 +86,10 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         inner.inlined == Some(true) && inner.code.is_some() && inner.code == outer.code
     };
     let mut locations = Numbering::new();
-    let scope = Label { key: strings.index("scope"), text: strings.index(&facts.name) };
     for (sample, frames) in Selector::new(recording).exported() {
-        let thread = sample
-            .thread
-            .as_ref()
-            .map(|name| Label { key: strings.index("thread"), text: strings.index(name) });
+        let ours = [("scope", Some(facts.name.as_str())), ("thread", sample.thread.as_deref())];
+        let ours = ours.into_iter().filter(|(key, _)| sample.labels.get(key).is_none());
+        let labels = ours.filter_map(|(key, text)| Some((key, text?))).chain(sample.labels.pairs());
         profile.samples.push(Sample {
             locations: frames
                 .chunk_by(is_one_location)
@@ -99,7 +99,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
                 .iter()
                 .map(|&(metric, ..)| sample.values.get(metric).min(i64::MAX as u64))
                 .collect(),
-            labels: [scope.clone()].into_iter().chain(thread).collect(),
+            labels: labels
+                .map(|(key, text)| Label { key: strings.index(key), text: strings.index(text) })
+                .collect(),
         });
     }
     add_places(&mut profile, recording, &locations.0, &mut strings);

@@ -1,6 +1,7 @@
 //! Every format keeps the totals, and every name stays text.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -8,10 +9,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::*;
 use crate::internals::EntryInternals;
-use crate::model::{Facts, FrameTable, Sample};
+use crate::model::timeline::{Step, Timeline};
+use crate::model::{Facts, FrameTable, Sample, WaitKind};
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
-use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, View};
+use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, Values, View};
 
 const AWKWARD: [&str; 9] = [
     "f::<[u8; 2]>",
@@ -61,26 +63,40 @@ fn frame() -> impl Strategy<Value = StackTraceEntry> {
 fn recording() -> impl Strategy<Value = Recording> {
     let kind =
         prop::sample::select(&[Kind::Alloc, Kind::Live, Kind::Cpu, Kind::Wall, Kind::Trace][..]);
-    let sample = (prop::collection::vec(frame(), 0..6), prop::option::of(name()), 1..1u64 << 40);
-    (kind, name(), prop::collection::vec(sample, 1..12), any::<bool>()).prop_map(
-        |(kind, name, samples, by_thread)| {
+    let wait = prop::option::of(prop::sample::select(&[WaitKind::Lock, WaitKind::Io][..]));
+    let keys = (prop::option::of(name()), prop::option::of(name()), wait);
+    let sample = (prop::collection::vec(frame(), 0..6), keys, 1..1u64 << 40);
+    (kind, name(), prop::collection::vec(sample, 1..12), any::<[bool; 2]>(), 0..9u32).prop_map(
+        |(kind, name, samples, [by_thread, by_label], steps)| {
             let mut frames = FrameTable::default();
-            let sample = |(stack, thread, weight): (Vec<_>, Option<String>, u64)| Sample {
-                stack: stack.iter().map(|frame| frames.intern(frame)).collect(),
-                thread: thread.map(Arc::from),
-                values: [
+            let mut recording = Recording::default();
+            for (stack, (thread, route, wait), weight) in samples {
+                let values: Values = [
                     (kind.main_metric(), weight),
                     (Metric::Allocations, weight % 97),
+                    (Metric::LiveBytes, weight / 3),
                     (Metric::PeakBytes, weight / 2),
                 ]
                 .into_iter()
-                .collect(),
-            };
-            let samples = samples.into_iter().map(sample).collect();
-            let facts = Facts { kind, name, ..Facts::default() };
-            let mut recording =
-                Recording { facts, frames: frames.into_frames(), samples, ..Recording::default() };
+                .collect();
+                let first_step = weight as usize % 4;
+                recording.samples.push(Sample {
+                    stack: stack.iter().map(|frame| frames.intern(frame)).collect(),
+                    thread: thread.map(Arc::from),
+                    labels: route.into_iter().map(|route| ("route".to_owned(), route)).collect(),
+                    wait,
+                    history: (first_step..steps as usize).map(|at| (at, values.clone())).collect(),
+                    values,
+                });
+            }
+            let second = Duration::from_secs(1);
+            let step = |at| Step { time: second * at..second * (at + 1), ..Step::default() };
+            let timeline = Timeline { steps: (0..steps).map(step).collect(), peak_at: None };
+            recording.timeline = (steps > 0).then_some(timeline);
+            recording.facts = Facts { kind, name, ..Facts::default() };
+            recording.frames = frames.into_frames();
             recording.presentation.by_thread = Some(by_thread);
+            recording.presentation.by_label = by_label.then(|| "route".to_owned());
             recording
         },
     )
@@ -115,6 +131,7 @@ proptest! {
         let read = json::read(&text_of(Format::Json, &recording)).unwrap();
         prop_assert!(read.frames.iter().map(StackTraceEntry::data).eq(recording.frames.iter().map(StackTraceEntry::data)));
         prop_assert_eq!((read.facts, read.samples), (recording.facts, recording.samples));
+        prop_assert_eq!(read.timeline, recording.timeline);
         prop_assert_eq!((read.selection, read.presentation), (recording.selection, recording.presentation));
     }
 

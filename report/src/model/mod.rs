@@ -4,16 +4,23 @@
 
 pub(crate) mod frame;
 pub(crate) mod identity;
+pub mod labels;
 pub mod metric;
 pub mod path;
 pub mod source;
 pub(crate) mod tag;
+pub mod time_axis;
+pub mod timeline;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
 
+use self::labels::{LabelSet, LabelTotals};
+use self::timeline::{History, Timeline};
 use crate::internals::EntryInternals;
 use crate::settings::Presentation;
 use crate::settings::selection::Selection;
@@ -162,6 +169,24 @@ pub struct Sampling {
     pub lost: u64,
 }
 
+/// What a blocked thread waited for, as its system call tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum WaitKind {
+    /// A lock, or whatever else another thread gives: a message, a condition, its end.
+    Lock,
+    /// A file, a socket or a pipe.
+    Io,
+    /// Some time to pass.
+    Sleep,
+    /// A child, a signal, or what is not known.
+    Other,
+}
+
 /// An index into [`Recording::frames`].
 pub type FrameId = u32;
 
@@ -172,8 +197,14 @@ pub struct Sample {
     pub stack: Vec<FrameId>,
     /// The thread's name, if the recording tells threads apart.
     pub thread: Option<std::sync::Arc<str>>,
+    /// The labels that the thread had entered.
+    pub labels: LabelSet,
+    /// For the wall time of a blocked thread.
+    pub wait: Option<WaitKind>,
     /// The numbers.
     pub values: Values,
+    /// How they divide over the recording's timeline.
+    pub history: History,
 }
 
 /// What is known of a recording besides its stacks.
@@ -191,6 +222,8 @@ pub struct Facts {
     pub started: Option<SystemTime>,
     /// How long it ran.
     pub duration: Duration,
+    /// The part of the original recording that this one was [cut](Recording::cut) to.
+    pub range: Option<Range<Duration>>,
     /// Calls of `dealloc`.
     pub frees: u64,
     /// The mean bytes between sampled allocations; `None` if exact.
@@ -226,6 +259,10 @@ pub struct Recording {
     pub frames: Vec<StackTraceEntry>,
     /// Every stack.
     pub samples: Vec<Sample>,
+    /// For live heaps and samples that have a time axis.
+    pub timeline: Option<Timeline>,
+    /// For recordings of all threads.
+    pub label_totals: BTreeMap<LabelSet, LabelTotals>,
     /// Which frames make a context.
     pub selection: Selection,
     /// How to print it.

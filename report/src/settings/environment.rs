@@ -1,6 +1,7 @@
 //! Turns the `STACKSPY*` variables into typed settings. No other module looks at them.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -37,6 +38,22 @@ const MODES: [(&str, Mode); 6] = [
     ("compile", Mode::Compile),
 ];
 
+/// A signal that can ask for the outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// `SIGUSR1`.
+    User1,
+    /// `SIGUSR2`.
+    User2,
+    /// `SIGHUP`.
+    Hangup,
+    /// `SIGQUIT`.
+    Quit,
+}
+
+/// More often, the program would do little but write.
+const SHORTEST_WRITE_INTERVAL: Duration = Duration::from_millis(100);
+
 /// All that the environment says.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Environment {
@@ -60,8 +77,14 @@ pub struct Environment {
     pub stack_limit: Option<usize>,
     /// `STACKSPY_PERF_EVENTS`.
     pub perf_events: Option<bool>,
-    /// `STACKSPY_OUTPUT`, with `%p` and `%k` not yet filled in.
+    /// `STACKSPY_OUTPUT`, with `%p`, `%k` and `%n` not yet filled in.
     pub outputs: Vec<PathBuf>,
+    /// `STACKSPY_EVERY`.
+    pub write_every: Option<Duration>,
+    /// `STACKSPY_SIGNAL`.
+    pub write_signal: Option<Signal>,
+    /// `STACKSPY_SERVE`.
+    pub serve_at: Option<SocketAddr>,
     /// `STACKSPY_UPDATE`.
     pub update: bool,
     /// `STACKSPY_FAIL_IF_STALE`.
@@ -73,10 +96,14 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 26] = [
+const VARIABLES: [(&str, Reader); 30] = [
     ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
+    ("STACKSPY_BY_LABEL", |e, v| {
+        e.presentation.by_label = Some(v.to_owned());
+        Ok(())
+    }),
     ("STACKSPY_CONTEXT_SIZE", |e, v| context_size(v).map(|v| e.selection.context_size = Some(v))),
     ("STACKSPY_EXCLUDE", |e, v| {
         exclude(&mut e.selection, v);
@@ -108,6 +135,9 @@ const VARIABLES: [(&str, Reader); 26] = [
     ("STACKSPY_STACK_LIMIT", |e, v| positive(v).map(|v| e.stack_limit = Some(v))),
     ("STACKSPY_PERF_EVENTS", |e, v| switch(v).map(|v| e.perf_events = Some(v))),
     ("STACKSPY_OUTPUT", |e, v| outputs(v).map(|v| e.outputs = v)),
+    ("STACKSPY_EVERY", |e, v| write_interval(v).map(|v| e.write_every = Some(v))),
+    ("STACKSPY_SIGNAL", |e, v| signal(v).map(|v| e.write_signal = Some(v))),
+    ("STACKSPY_SERVE", |e, v| address(v).map(|v| e.serve_at = Some(v))),
     ("STACKSPY_UPDATE", |e, v| switch(v).map(|v| e.update = v)),
     ("STACKSPY_FAIL_IF_STALE", |e, v| switch(v).map(|v| e.fail_if_stale = v)),
 ];
@@ -154,9 +184,10 @@ impl Environment {
         self.scopes.as_ref().is_none_or(|patterns| patterns.accepts(name))
     }
 
-    /// Whether some output file holds stacks, which should then be whole.
+    /// Whether some output holds stacks, which should then be whole.
     pub fn wants_whole_stacks(&self) -> bool {
-        self.outputs.iter().any(|path| Format::of(path).is_some_and(|f| f != Format::Text))
+        self.serve_at.is_some()
+            || self.outputs.iter().any(|path| Format::of(path).is_some_and(|f| f != Format::Text))
     }
 }
 
@@ -249,7 +280,8 @@ fn sample_every(value: &str) -> Result<Option<u64>, String> {
     Ok(Some(size.as_u64()).filter(|&bytes| bytes > 0))
 }
 
-fn duration(value: &str) -> Result<Duration, String> {
+/// Reads a time with its unit.
+pub fn duration(value: &str) -> Result<Duration, String> {
     humantime::parse_duration(&value.to_lowercase())
         .map_err(|_| "a time with its unit, such as 500us, 1ms or 2s".to_owned())
 }
@@ -257,6 +289,31 @@ fn duration(value: &str) -> Result<Duration, String> {
 fn period(value: &str) -> Result<Duration, String> {
     let period = duration(value)?;
     if period.is_zero() { Err("a time above 0, such as 1ms".to_owned()) } else { Ok(period) }
+}
+
+fn write_interval(value: &str) -> Result<Duration, String> {
+    let interval = duration(value).ok().filter(|&time| time >= SHORTEST_WRITE_INTERVAL);
+    interval.ok_or_else(|| "a time of 100ms or more with its unit, such as 30s or 5m".to_owned())
+}
+
+fn signal(value: &str) -> Result<Signal, String> {
+    let name = value.to_ascii_uppercase();
+    match name.strip_prefix("SIG").unwrap_or(&name) {
+        "USR1" => Ok(Signal::User1),
+        "USR2" => Ok(Signal::User2),
+        "HUP" => Ok(Signal::Hangup),
+        "QUIT" => Ok(Signal::Quit),
+        _ => Err("USR1, USR2, HUP or QUIT".to_owned()),
+    }
+}
+
+/// Only an address that is spelt out opens the port to other machines.
+fn address(value: &str) -> Result<SocketAddr, String> {
+    let value = value.to_ascii_lowercase();
+    let value = value.trim_start_matches("http://").trim_end_matches('/');
+    let port = value.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| value.parse());
+    address.map_err(|_| "a port, or an IP address and a port such as 0.0.0.0:6060".to_owned())
 }
 
 fn outputs(value: &str) -> Result<Vec<PathBuf>, String> {
@@ -292,6 +349,27 @@ mod tests {
         assert_eq!(environment.period, Some(Duration::from_micros(500)));
         assert_eq!(environment.selection.exclude_library, Some(false));
         assert_eq!(environment.selection.exclude, ["regex_syntax"]);
+    }
+
+    #[test]
+    fn a_signal_may_be_spelt_in_three_ways() {
+        for name in ["USR2", "SIGUSR2", " usr2"] {
+            assert_eq!(parse(&[("STACKSPY_SIGNAL", name)]).0.write_signal, Some(Signal::User2));
+        }
+        assert_eq!(parse(&[("STACKSPY_SIGNAL", "KILL"), ("STACKSPY_EVERY", "1ms")]).1.len(), 2);
+    }
+
+    #[test]
+    fn a_port_without_an_address_is_for_loopback() {
+        let served =
+            |value| parse(&[("STACKSPY_SERVE", value)]).0.serve_at.map(|at| at.to_string());
+        for value in ["6060", ":6060", "Localhost:6060", "http://127.0.0.1:6060/"] {
+            assert_eq!(served(value).unwrap(), "127.0.0.1:6060");
+        }
+        for value in ["0.0.0.0:80", "[::1]:80"] {
+            assert_eq!(served(value).unwrap(), value);
+        }
+        assert_eq!(["70000", "example:80", "on"].map(served), [None, None, None]);
     }
 
     #[test]

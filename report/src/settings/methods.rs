@@ -31,6 +31,12 @@ macro_rules! presentation_methods {
             self
         }
 
+        /// Splits the report by the values of the label with this key (`STACKSPY_BY_LABEL`).
+        pub fn by_label(mut self, key: &str) -> Self {
+            self.$field.update(|own| own.presentation.by_label = Some(key.to_owned()));
+            self
+        }
+
         /// Sets the width of a line. The default is `COLUMNS`, else the terminal's, else 100.
         pub fn width(mut self, columns: usize) -> Self {
             self.$field.update(|own| own.presentation.width = Some(columns));

@@ -52,10 +52,16 @@ pub enum View {
     Guest,
     /// Native frames only, the interpreter's included.
     Native,
+    /// A live heap or samples over time, with the heaviest sites or functions.
+    Timeline,
+    /// The sites of a live heap that keep growing, above those that grew once.
+    Growth,
+    /// Wall time off the processor, by the user's frame and the kind of wait.
+    Blocked,
 }
 
 impl View {
-    pub(crate) const NAMES: [(&str, Self); 7] = [
+    pub(crate) const NAMES: [(&str, Self); 10] = [
         ("contexts", Self::Contexts),
         ("sites", Self::Sites),
         ("histogram", Self::Histogram),
@@ -63,6 +69,9 @@ impl View {
         ("tiers", Self::Tiers),
         ("guest", Self::Guest),
         ("native", Self::Native),
+        ("timeline", Self::Timeline),
+        ("growth", Self::Growth),
+        ("blocked", Self::Blocked),
     ];
 }
 
@@ -81,6 +90,8 @@ pub struct Presentation {
     pub instances: Option<bool>,
     /// Whether to print each thread apart.
     pub by_thread: Option<bool>,
+    /// The key of the label whose values are printed apart.
+    pub by_label: Option<String>,
     /// The width of a line.
     pub width: Option<usize>,
     /// The width of the name column.
@@ -104,6 +115,7 @@ impl Presentation {
             bytes: other.bytes.or(self.bytes),
             instances: other.instances.or(self.instances),
             by_thread: other.by_thread.or(self.by_thread),
+            by_label: other.by_label.clone().or_else(|| self.by_label.clone()),
             // A width from the environment is the terminal's, and code may ask for another.
             width: self.width.or(other.width),
             name_size: other.name_size.or(self.name_size),

@@ -54,7 +54,9 @@ fn histograms(recording: &Recording, view: View) -> Vec<&'static [Metric]> {
         (Kind::Live, _) => &[
             (bytes && has_peak(&recording.facts, &recording.totals()), &[PeakBytes, PeakBlocks]),
             (bytes, &[LiveBytes, LiveBlocks]),
-            (instances, &[Allocations, Bytes, Temporary]),
+            // A time axis has no temporaries or sizes.
+            (instances && recording.facts.range.is_some(), &[Allocations, Bytes]),
+            (instances && recording.facts.range.is_none(), &[Allocations, Bytes, Temporary]),
         ],
         (_, View::Sites) => &[(bytes, &[Bytes, Allocations]), (instances, &[Allocations, Bytes])],
         _ => &[(bytes, &[Bytes]), (instances, &[Allocations])],
@@ -132,8 +134,7 @@ impl Histogram<'_> {
             rows.push(Row { weight: values.get(ranking), ..row });
         }
         if !cut.is_empty() {
-            let more = Number::counted(cut.len() as u64, &format!("more {}", self.noun));
-            let row = Row { lead: format!("{more} (STACKSPY_LIMIT=all)"), ..Row::default() };
+            let row = Row::of_more(cut.len(), self.noun, Vec::new());
             rows.push(self.fill(row, &cut.iter().map(|(values, _)| *values).sum()));
         }
         let mut columns: Vec<_> = self.metrics.iter().map(|&m| column_name(m).to_owned()).collect();
@@ -170,7 +171,7 @@ fn context_row(context: &Context, ranking: Metric, recording: &Recording) -> Row
     Row { lead: context.heading(), details, ..Row::default() }
 }
 
-fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> Row {
+pub(super) fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> Row {
     let callers = site.contexts().iter();
     let callers =
         callers.filter_map(|context| Some((context.frames().get(1)?, context.value(ranking))));

@@ -9,9 +9,13 @@ use crate::{Metric, Values};
 impl Facts {
     /// The name, with whose work it holds if that is known.
     pub fn title(&self) -> String {
-        match self.kind {
-            Kind::Folded => self.name.clone(),
-            _ => format!("{}, {}", self.name, self.circumstances()),
+        match (self.kind, &self.range) {
+            (Kind::Folded, _) => self.name.clone(),
+            (_, None) => format!("{}, {}", self.name, self.circumstances()),
+            (_, Some(range)) => {
+                let [start, end] = [range.start, range.end].map(Number::of_time);
+                format!("{}, {}, from {start} to {end}", self.name, self.circumstances())
+            }
         }
     }
 
@@ -67,15 +71,15 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
     let bytes = |metric| Number::Bytes(totals.get(metric));
     let mut lines = Vec::new();
     if facts.kind.is_memory() {
-        let counts = format!(
-            "{} ({}), {} requested",
-            count(Metric::Allocations, "allocation"),
-            count(Metric::Reallocations, "reallocation"),
-            bytes(Metric::Bytes)
-        );
+        let mut counts = count(Metric::Allocations, "allocation");
+        if facts.range.is_none() {
+            counts += &format!(" ({})", count(Metric::Reallocations, "reallocation"));
+        }
+        counts += &format!(", {} requested", bytes(Metric::Bytes));
+        let has_frees = facts.frees > 0 || (facts.build.is_some() && facts.range.is_none());
         lines.push(match facts.sample_every.map(Number::Bytes) {
             Some(interval) => format!("Estimates, from one sample in about {interval}: {counts}"),
-            None if facts.build.is_none() && facts.frees == 0 => counts,
+            None if !has_frees => counts,
             None => format!("{counts}, {}", Number::counted(facts.frees, "free")),
         });
     }
@@ -86,13 +90,14 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             count(Metric::LiveBlocks, "block")
         ));
     } else if facts.kind == Kind::Live {
+        let temporary = format!(", {} temporary", Number::Count(totals.get(Metric::Temporary)));
         lines.push(format!(
-            "{} in {} at the peak, {} in {} still alive, {} temporary",
+            "{} in {} at the peak, {} in {} still alive{}",
             bytes(Metric::PeakBytes),
             count(Metric::PeakBlocks, "block"),
             bytes(Metric::LiveBytes),
             count(Metric::LiveBlocks, "block"),
-            Number::Count(totals.get(Metric::Temporary))
+            if facts.range.is_none() { &temporary } else { "" }
         ));
     }
     if let Some(Sampling { ticker, period, lost }) = facts.sampling {

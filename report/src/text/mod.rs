@@ -1,19 +1,24 @@
 //! Prints recordings as reports that fit the terminal. Rows are computed first, then laid out.
 
 mod allocations;
+mod blocked;
 mod chains;
 mod changes;
+mod chart;
 mod fit;
+mod growth;
 mod heading;
+mod labels;
 mod number;
 mod owners;
 mod page;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod weights;
 
-use crate::model::Recording;
+use crate::model::{Kind, Recording};
 use crate::views::rows;
 use crate::views::selector::Selector;
 use crate::{ProfileRow, View};
@@ -36,15 +41,12 @@ pub fn render(recording: &Recording, colour: bool) -> String {
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
         let selector = Selector::for_text(recording);
         owners::write(&mut page, &selector);
-        let by_function = [View::Histogram, View::CallTree, View::Tiers];
-        let view = recording
-            .presentation
-            .chosen(&[&by_function[..], &[View::Contexts, View::Sites]].concat());
-        if recording.facts.kind.is_memory() && view.is_none_or(|view| !by_function.contains(&view))
-        {
-            allocations::write(&mut page, recording);
-        } else {
-            weights::write(&mut page, &selector);
+        let key = recording.presentation.by_label.as_ref();
+        match key.and_then(|key| labels::write(&mut page, recording, key)) {
+            Some(parts) => {
+                parts.iter().for_each(|part| write_view(&mut page, &Selector::for_text(part)))
+            }
+            None => write_view(&mut page, &selector),
         }
         for note in &recording.facts.notes {
             page.blank();
@@ -52,6 +54,56 @@ pub fn render(recording: &Recording, colour: bool) -> String {
         }
     }
     page.finish()
+}
+
+/// The views of which a report shows one.
+const MAIN_VIEWS: [View; 8] = [
+    View::Contexts,
+    View::Sites,
+    View::Histogram,
+    View::CallTree,
+    View::Tiers,
+    View::Timeline,
+    View::Growth,
+    View::Blocked,
+];
+
+/// What a view needs, if the recording lacks that.
+fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
+    let (kind, has_axis) = (recording.facts.kind, !recording.steps().is_empty());
+    let has_waits = || recording.samples.iter().any(|sample| sample.wait.is_some());
+    match view {
+        View::Timeline if !has_axis => {
+            Some("The timeline view needs one run of `live`, `cpu` or `wall`.")
+        }
+        View::Growth if kind != Kind::Live || !has_axis => {
+            Some("The growth view needs one run of `live`.")
+        }
+        View::Blocked if !has_waits() => {
+            Some("The blocked view needs a run of `wall` in which a thread waited.")
+        }
+        _ => None,
+    }
+}
+
+fn write_view(page: &mut Page, selector: &Selector) {
+    let recording = selector.recording;
+    let asked = recording.presentation.views.iter().rev().copied();
+    let mut asked = asked.filter(|view| MAIN_VIEWS.contains(view)).peekable();
+    let need = asked.peek().and_then(|&view| unmet_need(view, recording));
+    let view = asked.find(|&view| unmet_need(view, recording).is_none());
+    if let (None, Some(need)) = (view, need) {
+        page.paragraph(need);
+    }
+    match view {
+        Some(View::Timeline) => timeline::write(page, selector),
+        Some(View::Growth) => growth::write(page, recording),
+        Some(View::Blocked) => blocked::write(page, selector),
+        None | Some(View::Contexts | View::Sites) if recording.facts.kind.is_memory() => {
+            allocations::write(page, recording)
+        }
+        _ => weights::write(page, selector),
+    }
 }
 
 /// The functions that the printed histogram lists.

@@ -33,6 +33,11 @@ impl Number {
         }
     }
 
+    /// A time.
+    pub fn of_time(time: std::time::Duration) -> Self {
+        Self::Nanoseconds(time.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
+
     /// A decimal as it is printed while it is below 1,000, or else the whole number that stands for it.
     fn small_or_whole(metric: Metric, value: f64, gap: &str) -> Result<String, Self> {
         let (metric, value, unit) = match metric.unit() {

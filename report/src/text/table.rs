@@ -1,5 +1,6 @@
 //! Lays out rows of name, numbers and bar within the page's width.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use unicode_width::UnicodeWidthStr;
@@ -7,6 +8,8 @@ use unicode_width::UnicodeWidthStr;
 use super::page::{BAR, FAINT, PLAIN, Span};
 use super::{Number, Page, fit};
 use crate::StackTraceEntry;
+
+const CALLEES_SHOWN: usize = 3;
 
 /// A line beneath a row, which may use the whole width.
 #[derive(Debug, Default)]
@@ -19,6 +22,25 @@ pub struct Detail {
 impl Detail {
     pub(super) fn of_frame(lead: &str, frame: &StackTraceEntry) -> Self {
         Self { lead: lead.to_owned(), frame: Some(frame.clone()), tail: String::new() }
+    }
+
+    /// The heaviest of some callees, each with its share of `whole`.
+    pub(super) fn of_callees(
+        indent: &str,
+        callees: &BTreeMap<String, u64>,
+        whole: u64,
+    ) -> Option<Self> {
+        let mut callees: Vec<_> = callees.iter().collect();
+        callees.sort_by_key(|&(_, weight)| Reverse(weight));
+        let share = |weight: u64| Number::Share(weight, whole).within(4);
+        let shown = callees.iter().take(CALLEES_SHOWN);
+        let mut parts: Vec<_> =
+            shown.map(|&(name, &weight)| format!("{name} {}", share(weight))).collect();
+        if let Some(more @ 1..) = callees.len().checked_sub(CALLEES_SHOWN) {
+            parts.push(format!("+{more} more"));
+        }
+        let lead = format!("{indent}  calls {}", parts.join(", "));
+        (!parts.is_empty()).then(|| Self { lead, ..Self::default() })
     }
 
     /// The heaviest of some callers, with its share of `whole` unless it is the only one.
@@ -60,6 +82,14 @@ pub struct Row {
     pub details: Vec<Detail>,
 }
 
+impl Row {
+    /// The row for all those beyond the limit.
+    pub(super) fn of_more(count: usize, noun: &str, numbers: Vec<Number>) -> Self {
+        let more = Number::counted(count as u64, &format!("more {noun}"));
+        Self { lead: format!("{more} (STACKSPY_LIMIT=all)"), numbers, ..Self::default() }
+    }
+}
+
 /// A histogram.
 #[derive(Debug, Default)]
 pub struct Table {
@@ -82,6 +112,18 @@ struct Layout {
 }
 
 impl Table {
+    pub(super) fn without_blank_columns(mut self) -> Self {
+        for column in (0..self.columns.len()).rev() {
+            if self.rows.iter().all(|row| row.numbers[column] == Number::Blank) {
+                self.columns.remove(column);
+                for row in &mut self.rows {
+                    row.numbers.remove(column);
+                }
+            }
+        }
+        self
+    }
+
     fn layout(&self, page: &Page) -> Layout {
         let settings = page.presentation;
         let natural = |column: usize| {
@@ -92,7 +134,9 @@ impl Table {
         let mut numbers: Vec<usize> =
             (0..self.columns.len()).map(|column| size(column).min(page.width / 2)).collect();
         let taken = |numbers: &[usize]| numbers.iter().map(|size| size + GAP).sum::<usize>();
-        let narrowest = settings.name_size.unwrap_or(usize::MAX).min(NARROWEST_NAME);
+        let whole = |row: &Row| row.frame.as_ref().map_or(row.lead.width(), |_| usize::MAX);
+        let longest = self.rows.iter().map(whole).chain([self.subject.width()]).max();
+        let narrowest = settings.name_size.or(longest).unwrap_or(0).min(NARROWEST_NAME);
         while numbers.len() > 1 && taken(&numbers) + narrowest > page.width {
             numbers.pop();
         }

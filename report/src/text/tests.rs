@@ -51,10 +51,10 @@ fn service(kind: Kind) -> Recording {
             .rev()
             .map(|name| frames.intern(&frame(name)))
             .collect(),
-        thread: None,
         values: [(kind.main_metric(), weight * 1_000_000), (Metric::Allocations, weight)]
             .into_iter()
             .collect(),
+        ..Sample::default()
     };
     let samples = samples.map(sample).to_vec();
     let facts = Facts { kind, name: "app".into(), ..Facts::default() };

@@ -12,8 +12,6 @@ use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
 use crate::{Metric, ProfileRow, View};
 
-const CALLEES_SHOWN: usize = 3;
-
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;
     let (settings, metric) = (&recording.presentation, recording.metric());
@@ -65,12 +63,10 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         table
             .rows
             .extend(chains::fold(&shown).iter().map(|row| columns.row(row, is_tree, page.width)));
-        if let cut @ 1.. = hidden().count() as u64 {
-            let lead =
-                format!("{} (STACKSPY_LIMIT=all)", Number::counted(cut, &format!("more {noun}")));
+        if let cut @ 1.. = hidden().count() {
             let mut numbers = columns.own(self_weight(hidden())).to_vec();
             numbers.resize(table.columns.len(), Number::Blank);
-            table.rows.push(Row { lead, numbers, ..Row::default() });
+            table.rows.push(Row::of_more(cut, noun, numbers));
         }
         table.write(page);
     }
@@ -144,24 +140,10 @@ impl Columns<'_> {
         let indent = " ".repeat(lead.len());
         let above = (!chain.is_empty())
             .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
-        let mut details = Vec::from_iter(callees(row, &indent));
+        let mut details =
+            Vec::from_iter(Detail::of_callees(&indent, &row.callees, row.self_weight()));
         details.extend(owners::users_caller(row).filter(|_| !is_tree));
         let weight = if is_tree { row.total_weight() } else { row.self_weight() };
         Row { lead, frame: Some(row.entry().clone()), numbers, weight, above, details }
     }
-}
-
-/// What the row's self weight was spent on in hidden frames.
-fn callees(row: &ProfileRow, indent: &str) -> Option<Detail> {
-    let mut callees: Vec<_> = row.callees.iter().collect();
-    callees.sort_by_key(|&(_, weight)| Reverse(weight));
-    let share = |weight: u64| Number::Share(weight, row.self_weight()).within(4);
-    let shown = callees.iter().take(CALLEES_SHOWN);
-    let mut parts: Vec<_> =
-        shown.map(|&(name, &weight)| format!("{name} {}", share(weight))).collect();
-    if let Some(more @ 1..) = callees.len().checked_sub(CALLEES_SHOWN) {
-        parts.push(format!("+{more} more"));
-    }
-    let lead = format!("{indent}  calls {}", parts.join(", "));
-    (!parts.is_empty()).then(|| Detail { lead, ..Detail::default() })
 }

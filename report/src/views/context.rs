@@ -23,12 +23,14 @@ pub struct Context {
     pub(crate) values: Unrecorded<Values>,
     /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
+    /// The indices of those of its samples that have a history.
+    timed_samples: Unrecorded<Vec<usize>>,
 }
 
 /// Contexts are equal however far beyond them their stacks were recorded.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
-        let Self { call, label, frames, thread, values, users_callers: _ } = self;
+        let Self { call, label, frames, thread, values, users_callers: _, timed_samples: _ } = self;
         (call, label, frames, thread, values)
             == (&other.call, &other.label, &other.frames, &other.thread, &other.values)
     }
@@ -120,6 +122,12 @@ impl Site {
         &self.contexts
     }
 
+    /// A metric in each step of the recording that the site is from.
+    pub(crate) fn series(&self, recording: &Recording, metric: Metric) -> Vec<u64> {
+        let indices = self.contexts.iter().flat_map(|context| context.timed_samples.iter());
+        recording.series(indices.map(|&index| &recording.samples[index]), metric)
+    }
+
     /// The call and label, with the element type if it is the same in all contexts.
     pub(crate) fn heading(&self) -> String {
         let first = &self.contexts[0];
@@ -140,8 +148,8 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let by_thread = recording.presentation.by_thread == Some(true);
 
     let mut calls: HashMap<&[FrameId], Call> = HashMap::new();
-    let mut sums: HashMap<_, (Values, BTreeMap<FrameId, Values>)> = HashMap::new();
-    for sample in &recording.samples {
+    let mut sums: HashMap<_, (Values, BTreeMap<FrameId, Values>, Vec<usize>)> = HashMap::new();
+    for (index, sample) in recording.samples.iter().enumerate() {
         let is_library = |&&id: &&FrameId| recording.frame(id).origin() == Origin::Library;
         let library = &sample.stack[..sample.stack.iter().take_while(is_library).count()];
         let call = calls.entry(library).or_insert_with(|| {
@@ -161,8 +169,12 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);
-        let (values, callers) = sums.entry((call.clone(), label, frames, thread)).or_default();
+        let (values, callers, timed) =
+            sums.entry((call.clone(), label, frames, thread)).or_default();
         *values += &sample.values;
+        if !sample.history.is_empty() {
+            timed.push(index);
+        }
         if let Some(caller) = users_caller {
             *callers.entry(same_entry[caller as usize]).or_default() += &sample.values;
         }
@@ -171,7 +183,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let mut hidden = Values::default();
     let mut contexts = Vec::with_capacity(sums.len());
     let mut passes = HashMap::new();
-    for ((call, label, ids, thread), (values, callers)) in sums {
+    for ((call, label, ids, thread), (values, callers, timed)) in sums {
         let mut frames: Vec<_> = ids.iter().map(|&id| recording.frame(id).clone()).collect();
         if frames.is_empty() {
             frames.push(StackTraceEntry::marker("no frames"));
@@ -182,7 +194,16 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             let callers =
                 callers.into_iter().map(|(id, values)| (recording.frame(id).clone(), values));
             let users_callers = callers.collect::<Vec<_>>().into();
-            contexts.push(Context { call, label, frames, thread, values, users_callers });
+            let timed_samples = timed.into();
+            contexts.push(Context {
+                call,
+                label,
+                frames,
+                thread,
+                values,
+                users_callers,
+                timed_samples,
+            });
         } else {
             hidden += &values;
         }

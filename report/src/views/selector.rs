@@ -139,7 +139,7 @@ impl<'a> Selector<'a> {
     /// Each sample with its visible frames, unless the filter hides the first of those.
     /// Allocations are cut to their context if a size was chosen.
     pub(crate) fn exported(&self) -> impl Iterator<Item = (&'a Sample, Vec<FrameId>)> {
-        let Recording { facts, selection, presentation, samples, frames } = self.recording;
+        let Recording { facts, selection, presentation, samples, frames, .. } = self.recording;
         let (kind, filter) = (facts.kind, &presentation.filter);
         let passes = |frame| match kind {
             _ if kind.is_memory() => filter.matches(frame),

@@ -115,6 +115,7 @@ impl Unnamed {
                 stack: namer.sampled_stack(bucket.stack, self.stack_limit),
                 thread: Some(bucket.key),
                 values: values.into_iter().collect(),
+                ..Sample::default()
             }
         }));
         namer.finish(&mut recording);

@@ -106,7 +106,7 @@ fn recording<'a>(
         if keeps_decimals {
             values.add(Metric::Millionths, millionths as u64);
         }
-        samples.push(Sample { stack, thread: None, values });
+        samples.push(Sample { stack, values, ..Sample::default() });
     }
     Ok(Recording {
         facts: Facts { kind: Kind::Folded, name: name.to_owned(), ..Facts::default() },

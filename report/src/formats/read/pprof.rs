@@ -109,11 +109,21 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
             Some(&value) if value > i64::MAX as u64 => Err(NEGATIVE.to_owned()),
             Some(&value) => Ok((metric, value)),
         };
-        let thread = sample.labels.iter().find(|label| profile.text(label.key) == Ok("thread"));
+        let (mut thread, mut labels) = (None, Vec::new());
+        for label in &sample.labels {
+            match (profile.text(label.key)?, profile.text(label.text)?) {
+                ("thread", name) => thread = Some(Arc::from(name)),
+                // The second has a number in place of a text.
+                ("scope", _) | (_, "") => {}
+                pair => labels.push(pair),
+            }
+        }
         samples.push(Sample {
             stack,
-            thread: thread.map(|label| profile.text(label.text).map(Arc::from)).transpose()?,
+            thread,
+            labels: labels.into_iter().collect(),
             values: columns.iter().map(value).collect::<Result<_, _>>()?,
+            ..Sample::default()
         });
     }
     let since_epoch = Some(Duration::from_nanos(profile.time_nanos)).filter(|time| !time.is_zero());

@@ -1,0 +1,62 @@
+//! The `blocked` view.
+
+use super::table::Detail;
+use super::{Number, Page, Row, Table};
+use crate::model::WaitKind;
+use crate::views::blocked::{self, Blocked};
+use crate::views::selector::Selector;
+
+fn name(kind: WaitKind) -> &'static str {
+    match kind {
+        WaitKind::Lock => "lock",
+        WaitKind::Io => "I/O",
+        WaitKind::Sleep => "sleep",
+        WaitKind::Other => "other",
+    }
+}
+
+pub(super) fn write(page: &mut Page, selector: &Selector) {
+    let Blocked { places, idle } = blocked::of(selector);
+    let times = places.iter().map(|(_, _, place)| place.nanoseconds);
+    let whole = times.clone().fold(0, u64::saturating_add);
+    page.blank();
+    page.title(&format!(
+        "Blocked in {}: {}, {} in all",
+        selector.recording.facts.name,
+        Number::counted(places.len() as u64, "place"),
+        Number::Nanoseconds(whole)
+    ));
+    let numbers = |time| vec![Number::Nanoseconds(time), Number::Share(time, whole)];
+    let limit = selector.recording.presentation.rows();
+    let mut rows = Vec::new();
+    for (kind, frame, place) in places.iter().take(limit) {
+        let time = place.nanoseconds;
+        let callees = Detail::of_callees("      ", &place.callees, time);
+        let caller = Detail::of_callers("         from ", place.callers.iter().copied(), time);
+        rows.push(Row {
+            lead: format!("{:6}", name(*kind)),
+            frame: Some((*frame).clone()),
+            numbers: numbers(time),
+            weight: time,
+            details: callees.into_iter().chain(caller).collect(),
+            above: None,
+        });
+    }
+    if let Some(more @ 1..) = places.len().checked_sub(limit) {
+        rows.push(Row::of_more(
+            more,
+            "place",
+            numbers(times.skip(limit).fold(0, u64::saturating_add)),
+        ));
+    }
+    if !rows.is_empty() {
+        let columns = ["time", "share"].map(str::to_owned).to_vec();
+        Table { subject: "wait  place".to_owned(), columns, rows }.write(page);
+    }
+    if idle > 0 {
+        page.paragraph(&format!(
+            "Idle threads waited {} for work; the histogram view has them.",
+            Number::Nanoseconds(idle)
+        ));
+    }
+}

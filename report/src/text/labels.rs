@@ -1,0 +1,112 @@
+//! The table of a label's values.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Number, Page, Row, Table};
+use crate::model::labels::LabelTotals;
+use crate::model::{Kind, Recording};
+use crate::{Metric, Values};
+
+/// How many of the heaviest values get a report of their own.
+const VALUES_IN_DETAIL: usize = 3;
+
+/// All that is known of one value.
+#[derive(Default)]
+struct Sums {
+    totals: LabelTotals,
+    values: Values,
+}
+
+impl Sums {
+    fn numbers(&self, kind: Kind) -> [(&'static str, Option<Number>); 8] {
+        let LabelTotals { entries, cpu_nanoseconds, bytes } = &self.totals;
+        let known = |amount: u64, number: fn(u64) -> Number| (amount > 0).then(|| number(amount));
+        let wall = if kind == Kind::Wall { self.values.get(Metric::Nanoseconds) } else { 0 };
+        [
+            ("entries", known(entries.count(), Number::Count)),
+            ("CPU", known(*cpu_nanoseconds, Number::Nanoseconds)),
+            ("wall", known(wall, Number::Nanoseconds)),
+            ("median", entries.percentile(50).map(Number::Nanoseconds)),
+            ("99th", entries.percentile(99).map(Number::Nanoseconds)),
+            ("suspended", known(entries.suspended, Number::Nanoseconds)),
+            ("bytes", known(*bytes, Number::Bytes)),
+            ("alive", known(self.values.get(Metric::LiveBytes), Number::Bytes)),
+        ]
+    }
+}
+
+/// Writes the table, and returns the parts of the recording that get a report of their own. If
+/// nothing has the label, it says so and returns `None`.
+pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option<Vec<Recording>> {
+    let (kind, metric) = (recording.facts.kind, recording.metric());
+    let mut by_value: BTreeMap<Option<&str>, Sums> = BTreeMap::new();
+    for sample in &recording.samples {
+        let sums = by_value.entry(sample.labels.get(key)).or_default();
+        sums.values += &sample.values;
+        sums.totals.add(&LabelTotals::of(kind, &sample.values));
+    }
+    for (labels, totals) in &recording.label_totals {
+        by_value.entry(labels.get(key)).or_default().totals.add(totals);
+    }
+    let mut without = by_value.remove(&None).unwrap_or_default();
+    // Those are entries of other labels.
+    without.totals.entries = Default::default();
+    page.blank();
+    if by_value.is_empty() {
+        page.paragraph(&absence(recording, key));
+        return None;
+    }
+    let mut values: Vec<_> =
+        by_value.into_iter().filter_map(|(value, sums)| Some((value?, sums))).collect();
+    values.sort_by_key(|(_, sums)| Reverse((sums.values.get(metric), sums.totals.entries.count())));
+    page.title(&format!(
+        "By {key} in {}: {}",
+        recording.facts.name,
+        Number::counted(values.len() as u64, "value")
+    ));
+
+    let (shown, cut) = values.split_at(recording.presentation.rows().min(values.len()));
+    let mut more = Sums::default();
+    for (_, sums) in cut {
+        more.totals.add(&sums.totals);
+        more.values += &sums.values;
+    }
+    let numbers = |sums: &Sums| {
+        sums.numbers(kind).map(|(_, number)| number.unwrap_or(Number::Blank)).to_vec()
+    };
+    let row = |name: &str, sums: &Sums| Row {
+        lead: name.to_owned(),
+        numbers: numbers(sums),
+        weight: sums.values.get(metric),
+        ..Row::default()
+    };
+    let mut rows: Vec<Row> = shown.iter().map(|(value, sums)| row(value, sums)).collect();
+    if !cut.is_empty() {
+        rows.push(Row::of_more(cut.len(), "value", numbers(&more)));
+    }
+    if !without.values.is_zero() {
+        rows.push(row(&format!("[no {key}]"), &without));
+    }
+    let columns = more.numbers(kind).map(|(name, _)| name.to_owned()).to_vec();
+    Table { subject: key.to_owned(), columns, rows }.without_blank_columns().write(page);
+
+    let heaviest = shown.iter().filter(|(_, sums)| !sums.values.is_zero()).take(VALUES_IN_DETAIL);
+    let part = |(value, _): &(&str, Sums)| {
+        let mut part = recording.clone();
+        part.retain_labels(|labels| labels.get(key) == Some(value));
+        part.facts.name = format!("{key}={value}");
+        part
+    };
+    Some(heaviest.map(part).collect())
+}
+
+fn absence(recording: &Recording, key: &str) -> String {
+    let sets =
+        recording.samples.iter().map(|sample| &sample.labels).chain(recording.label_totals.keys());
+    let keys: BTreeSet<&str> = sets.flat_map(|labels| labels.pairs().map(|(key, _)| key)).collect();
+    match Vec::from_iter(keys).join(", ").as_str() {
+        "" => format!("Nothing has the label {key}, nor any other."),
+        keys => format!("Nothing has the label {key}. There are: {keys}."),
+    }
+}

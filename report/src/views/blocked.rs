@@ -1,0 +1,96 @@
+//! Sums the time that threads were blocked, by the user's frame and the kind of wait.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::idiom;
+use super::selector::Selector;
+use crate::model::identity::Owner;
+use crate::model::{FrameId, Sample, WaitKind, path};
+use crate::{Metric, StackTraceEntry};
+
+/// The functions in which a thread waits until there is something for it to do.
+const WAITS_FOR_WORK: [&str; 9] = [
+    "accept",
+    "epoll_wait",
+    "join",
+    "park",
+    "park_timeout",
+    "recv",
+    "recv_timeout",
+    "wait_timeout",
+    "wait_while",
+];
+
+/// The waits of one kind at one place.
+#[derive(Default)]
+pub(crate) struct Place<'a> {
+    pub(crate) nanoseconds: u64,
+    /// The same by what was called there.
+    pub(crate) callees: BTreeMap<String, u64>,
+    /// And by the user's next frame.
+    pub(crate) callers: Vec<(&'a StackTraceEntry, u64)>,
+}
+
+pub(crate) struct Blocked<'a> {
+    /// Most time first.
+    pub(crate) places: Vec<(WaitKind, &'a StackTraceEntry, Place<'a>)>,
+    /// The nanoseconds of threads that waited for work.
+    pub(crate) idle: u64,
+}
+
+pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
+    let recording = selector.recording;
+    let is_users = |id: FrameId| *selector.owner(id) == Owner::User;
+    let knows_users_code = (0..recording.frames.len() as FrameId).any(is_users);
+    let same_entry = recording.classes(|frame| frame);
+    let (mut places, mut idle) = (BTreeMap::<_, Place>::new(), 0u64);
+    for (sample, visible) in selector.exported() {
+        let (Some(kind), Some(&innermost)) = (sample.wait, visible.first()) else { continue };
+        let time = sample.values.get(Metric::Nanoseconds);
+        if knows_users_code && is_idle(sample, selector) {
+            idle = idle.saturating_add(time);
+            continue;
+        }
+        let mut users = visible.iter().copied().filter(|&id| is_users(id));
+        let site = users.next().unwrap_or(innermost);
+        let place = places.entry((kind, same_entry[site as usize])).or_default();
+        place.nanoseconds = place.nanoseconds.saturating_add(time);
+        place.callers.extend(users.next().map(|caller| (recording.frame(caller), time)));
+        let inside = &sample.stack[..sample.stack.iter().position(|&id| id == site).unwrap_or(0)];
+        if let Some(callee) =
+            idiom::callee(inside.iter().map(|&id| (recording.frame(id), selector.path(id))))
+        {
+            let sum = place.callees.entry(callee).or_default();
+            *sum = sum.saturating_add(time);
+        }
+    }
+    let places =
+        places.into_iter().map(|((kind, site), place)| (kind, recording.frame(site), place));
+    let mut places: Vec<_> = places.collect();
+    places.sort_by_key(|(_, _, place)| Reverse(place.nanoseconds));
+    Blocked { places, idle }
+}
+
+/// Whether the thread runs none of the user's code, or waits for work in its outermost function.
+fn is_idle(sample: &Sample, selector: &Selector) -> bool {
+    let is_users = |id: &FrameId| *selector.owner(*id) == Owner::User;
+    if !sample.labels.is_empty() {
+        return false;
+    }
+    let Some(innermost) = sample.stack.iter().position(is_users) else { return true };
+    let mut called = sample.stack[..innermost].iter().map(|&id| selector.path(id));
+    if sample.thread.as_deref() == Some("main")
+        && called.clone().any(|path| path::last_segment(path) == "block_on")
+    {
+        return true;
+    }
+    let users = sample.stack.iter().copied().filter(is_users).map(|id| selector.path(id));
+    let functions: BTreeSet<_> = users.filter(|path| !path::is_closure(path)).collect();
+    let waits_for_work = |path: &str| {
+        path.ends_with("Condvar::wait")
+            // Not the system call of that name, which reads a socket.
+            || (WAITS_FOR_WORK.contains(&path::last_segment(path)) && path != "recv")
+    };
+    functions.len() <= 1 && called.any(waits_for_work)
+}
