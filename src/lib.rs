@@ -13,6 +13,8 @@
 //! | see where a stretch of code allocates | [`AllocSpy`], [`measure`] |
 //! | fail a test that allocates too much | [`Budget`] |
 //! | see where time goes | [`CpuSampler`] |
+//! | read a service's profile while it runs | [`process`], [`SharedAllocSpy`] |
+//! | tell its routes or tenants apart | [`Labels`] |
 //! | show the functions of a language that you implement | [`guest`] |
 //! | count its executions, or get coverage | [`probe`](mod@probe), [`CpuTracer`] |
 //! | tell which benchmark repetitions met a JIT compilation | [`RepetitionRecorder`] |
@@ -20,9 +22,20 @@
 //! Every instrument starts in one of two ways. `open(name)` obeys the environment and prints its
 //! report. `builder()…start()` always records, prints nothing, and returns an error if it cannot.
 //! `close` ends either.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `serve` | `STACKSPY_SERVE` and the module `serve`: the page and Go's `/debug/pprof` routes |
+//! | `tracing` | `LabelLayer`, which turns spans into labels |
+//! | `svg` | flame graphs in SVG |
 
+#[cfg(feature = "tracing")]
+mod label_layer;
+pub mod process;
 mod repetitions;
 mod run;
+#[cfg(feature = "serve")]
+pub mod serve;
 
 /// Puts the frames of a guest language into samples and allocation contexts.
 ///
@@ -52,10 +65,12 @@ pub mod probe {
     };
 }
 
+#[cfg(feature = "tracing")]
+pub use label_layer::LabelLayer;
 pub use repetitions::{Repetition, RepetitionRecorder};
 pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
-    ScopeHandle, diff, measure, measure_future,
+    ScopeHandle, SharedAllocSpy, diff, measure, measure_future,
 };
 pub use stackspy_probe::{CpuTracer, Payload, StillCollecting, probe};
 pub use stackspy_process::unrecorded;
@@ -64,4 +79,5 @@ pub use stackspy_report::{
     SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
+pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels};
 pub use stackspy_stacks::release_symbols;

@@ -42,6 +42,7 @@ pub use report::{AllocReport, diff};
 pub use spy::builder::AllocSpyBuilder;
 pub use spy::handle::{Entered, ScopeHandle, measure_future};
 pub use spy::open_scope::NotInstalled;
+pub use spy::shared::SharedAllocSpy;
 pub use spy::{AllocSpy, measure};
 #[doc(inline)]
 pub use stackspy_process::unrecorded;
@@ -51,11 +52,13 @@ pub use stackspy_report::{
     SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
 };
 #[doc(inline)]
+pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels};
+#[doc(inline)]
 pub use stackspy_stacks::release_symbols;
 
 /// For the crate `stackspy`, and no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::spy::process_run::{at_exit, finish_process_run, start_process_run};
+    pub use crate::spy::process_run;
     pub use crate::spy::totals::AllocationTotals;
 }

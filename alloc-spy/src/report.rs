@@ -123,15 +123,19 @@ impl AllocReport {
         self.profile().save(path)
     }
 
-    fn named(&self) -> Profile {
+    pub(crate) fn named(&self) -> Profile {
         let Snapshot { blank, stacks, counts, .. } = &self.0.snapshot;
         let (mut recording, mut namer) = (blank.clone(), Namer::new(stacks));
-        recording.samples.extend(counts.iter().map(|StackCounts { stack, key, values }| Sample {
-            stack: namer.allocation_stack(*stack),
-            thread: key.thread.clone(),
-            values: values.clone(),
-            ..Sample::default()
-        }));
+        recording.samples.extend(counts.iter().map(
+            |StackCounts { stack, key, values, history }| Sample {
+                stack: namer.allocation_stack(*stack),
+                thread: key.thread.clone(),
+                labels: key.labels.labels(),
+                wait: None,
+                values: values.clone(),
+                history: history.clone(),
+            },
+        ));
         namer.finish(&mut recording);
         recording.forget_thread_table();
         recording.into_profile()

@@ -21,8 +21,10 @@ fn each_kind_of_version_1_file_prints_and_is_saved_again_whole() {
         let (name, copy) = (format!("{kind}.json"), scratch.path("copy.json"));
         insta::assert_snapshot!(kind, printed(&["show", &name, "--limit", "3"]));
         printed(&["show", &name, "-o", &copy]);
-        let upgraded = fixture(&name).replace("\"version\":1", "\"version\":2");
-        assert_eq!(std::fs::read_to_string(copy).unwrap(), upgraded);
+        let upgraded = fixture(&name)
+            .replace(r#""version":1"#, r#""version":2"#)
+            .replace(r#""name_size":"#, r#""by_label":null,"name_size":"#);
+        assert!(std::fs::read_to_string(copy).unwrap() == upgraded, "{name} has changed");
     }
 }
 

@@ -5,14 +5,18 @@
 
 #[cfg(target_os = "linux")]
 pub mod alternate_stack;
+pub mod end;
 mod fork;
 pub mod gate;
 mod inherited_lock;
 pub mod inline;
+mod latch;
 pub mod lifecycle;
 mod names;
 pub mod os;
 pub mod own_heap;
+#[cfg(all(target_os = "linux", feature = "requests"))]
+pub mod requests;
 pub mod spare_stack;
 #[cfg(target_os = "linux")]
 pub mod threads;
@@ -20,5 +24,6 @@ mod unrecorded;
 
 pub use fork::{Generation, ProcessLock};
 pub use inherited_lock::{InheritedLock, PostponedForks, wait_until};
+pub use latch::Latch;
 pub use names::{prepare_thread_names, program_name, program_path, thread_name};
 pub use unrecorded::{Locked, Unrecorded, lock, own_work, unrecorded, write_unrecorded};

@@ -62,6 +62,30 @@ pub fn remove_own(threads: &mut Vec<ThreadId>) {
     threads.retain(|thread| !registry.running.contains_key(thread));
 }
 
+/// The threads that are not ours. Call it only with descriptors of our own.
+pub fn of_host() -> io::Result<Vec<ThreadId>> {
+    let entries = std::fs::read_dir("/proc/self/task")?;
+    let mut threads =
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    remove_own(&mut threads);
+    Ok(threads)
+}
+
+/// The main thread stays listed after it has ended. Call it only with descriptors of our own.
+pub fn is_ended_main(thread: ThreadId) -> bool {
+    // The state follows the name, which may hold anything.
+    let is_zombie = |stat: Vec<u8>| {
+        stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
+    };
+    thread as u32 == std::process::id()
+        && std::fs::read(format!("/proc/self/task/{thread}/stat")).is_ok_and(is_zombie)
+}
+
+/// Where that cannot be told, no thread of ours must be what keeps the process alive.
+fn host_has_threads() -> bool {
+    of_host().is_ok_and(|threads| !threads.into_iter().all(is_ended_main))
+}
+
 /// The nanoseconds that all our threads have run for, given a way to read those of one.
 pub fn own_cpu_time(cpu_time: impl Fn(ThreadId) -> u64) -> u64 {
     let registry = REGISTRY.lock();
@@ -93,6 +117,26 @@ pub unsafe fn leave_hosts_descriptors() -> io::Result<()> {
     Ok(())
 }
 
+/// Runs `work` on a thread with descriptors of its own, and waits for it. The host can neither see
+/// nor close what that opens. `None` if there is no thread to be had, or if the work panics.
+///
+/// # Safety
+/// `work` must use no descriptor but those that it opens, and pass none on.
+pub unsafe fn with_own_descriptors<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let result = Arc::new(Mutex::new(None));
+    let slot = result.clone();
+    let thread = OwnThread::start(Box::new(move |_| {
+        // SAFETY: The caller vouches for the work.
+        let _ = unsafe { leave_hosts_descriptors() };
+        let value = work();
+        *lock(&slot) = Some(value);
+    }));
+    thread.ok()?.join();
+    lock(&result).take()
+}
+
 /// A thread that takes none of the host's signals and whose allocations never count. It is no
 /// `std::thread`, because those allocate before their closure runs.
 #[derive(Clone)]
@@ -102,14 +146,15 @@ struct Shared {
     /// `None` once it has been joined.
     handle: Mutex<Option<usize>>,
     starter: ThreadId,
+    /// Until this is so, the host has a thread left.
     has_outlived_starter: AtomicBool,
 }
 
 type Work = Box<dyn FnOnce(&OwnThread) + Send>;
 
 impl OwnThread {
-    /// Runs `work` on a new thread. Once that has [outlived its starter](Self::has_outlived_starter),
-    /// the work must end soon after the host's last thread.
+    /// Runs `work` on a new thread. It has to ask now and then whether it
+    /// [must end](Self::must_end).
     pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
         os::stay_loaded();
         let thread = Self::start(Box::new(work))?;
@@ -152,9 +197,16 @@ impl OwnThread {
         Ok(thread)
     }
 
-    /// Until this is so, the host has a thread left.
-    pub fn has_outlived_starter(&self) -> bool {
+    /// Whether the host's last thread has ended. Call it only with descriptors of our own.
+    pub fn must_end(&self) -> bool {
+        self.0.has_outlived_starter.load(Relaxed) && !host_has_threads()
+    }
+
+    /// The same, for a thread that shares the host's descriptors.
+    pub fn must_end_among_hosts_descriptors(&self) -> bool {
         self.0.has_outlived_starter.load(Relaxed)
+            // SAFETY: It only reads files in `/proc`.
+            && unsafe { with_own_descriptors(host_has_threads) } != Some(true)
     }
 
     /// Waits until the thread has ended.

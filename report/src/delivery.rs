@@ -1,14 +1,17 @@
 //! Sends reports where the environment says: to files, or else to stderr.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::{ProcessLock, gate, os, own_work};
 
 use crate::model::{Extent, Recording};
 use crate::settings::startup::{self, environment};
-use crate::{Format, text, write_unclaimed};
+use crate::{Format, text, write_unclaimed, write_whole};
 
 /// Writes to stderr in one piece, past libtest's capture and without std's lock, which the host
 /// may hold for good.
@@ -29,45 +32,91 @@ pub fn wants_colour() -> bool {
     io::stderr().is_terminal() && !environment().no_colour
 }
 
+/// What came of writing the output files of one report.
+#[derive(Default)]
+pub struct Saved {
+    /// Whether any was written.
+    pub is_written: bool,
+    /// A line for the user about each.
+    pub messages: Vec<String>,
+}
+
+/// The number of the present write of the process's outputs, for `%n`.
+static WRITE_NUMBER: AtomicU64 = AtomicU64::new(1);
+/// For each name that the process's outputs have asked for, the file that they got.
+static CLAIMED: ProcessLock<HashMap<PathBuf, PathBuf>> = ProcessLock::new();
+
+/// Ends one write of all the process's outputs.
+pub fn count_write() {
+    WRITE_NUMBER.fetch_add(1, Relaxed);
+}
+
 /// Writes the recording to every output file that suits it, or prints it if none was written.
 pub fn deliver(recording: &Recording) {
-    let facts = &recording.facts;
-    let scope = (facts.extent != Extent::Process).then_some(facts.name.as_str());
-    let write = |format: Format, out: &mut dyn Write| format.write(recording, out);
     own_work(|| {
-        if !write_outputs(facts.kind.name(), scope, |format| format.suits(facts.kind), write) {
-            print(&(text::render(recording, wants_colour()) + "\n"));
+        let saved = save(recording);
+        saved.messages.iter().for_each(warn);
+        if !saved.is_written {
+            print_report(recording);
         }
     });
 }
 
-/// Writes each output file whose format `suits`, and says where. Returns whether any was written.
-pub fn write_outputs(
+/// Prints the recording.
+pub fn print_report(recording: &Recording) {
+    print(&(text::render(recording, wants_colour()) + "\n"));
+}
+
+/// Writes the recording to every output file that suits it, and prints nothing.
+pub fn save(recording: &Recording) -> Saved {
+    let facts = &recording.facts;
+    let scope = (facts.extent != Extent::Process).then_some(facts.name.as_str());
+    let write = |format: Format, out: &mut dyn Write| format.write(recording, out);
+    save_outputs(facts.kind.name(), scope, |format| format.suits(facts.kind), write)
+}
+
+/// Writes each output file whose format `suits`, and prints nothing. A report of the whole process
+/// has no scope, and replaces its own earlier file.
+pub fn save_outputs(
     kind: &str,
     scope: Option<&str>,
     suits: impl Fn(Format) -> bool,
     write: impl Fn(Format, &mut dyn Write) -> io::Result<()>,
-) -> bool {
-    let mut any_written = false;
+) -> Saved {
+    let mut saved = Saved::default();
     for pattern in &environment().outputs {
         let Some(format) = Format::of(pattern).filter(|&format| suits(format)) else { continue };
-        let run_began = os::run_began().unwrap_or_else(startup::started);
-        let path = startup::folder().join(file_name(pattern, kind, scope));
-        match write_unclaimed(&path, run_began, |out| write(format, out)) {
-            Ok(path) => {
-                warn(format_args!("wrote {}", path.display()));
-                any_written = true;
+        let wanted = startup::folder().join(file_name(pattern, kind, scope));
+        let is_replaced = scope.is_none() && !pattern.to_string_lossy().contains("%n");
+        let claimed = is_replaced.then(|| CLAIMED.lock().get(&wanted).cloned()).flatten();
+        let fill = |out: &mut dyn Write| write(format, out);
+        let written = match claimed {
+            Some(path) => write_whole(&path, fill).map(|()| path),
+            None => {
+                write_unclaimed(&wanted, os::run_began().unwrap_or_else(startup::started), fill)
             }
-            Err(error) => warn(error),
+        };
+        match written {
+            Ok(path) => {
+                saved.is_written = true;
+                saved.messages.push(format!("wrote {}", path.display()));
+                if is_replaced {
+                    CLAIMED.lock().insert(wanted, path);
+                }
+            }
+            Err(error) => saved.messages.push(error.to_string()),
         }
     }
-    any_written
+    saved
 }
 
-/// Fills in `%p` and `%k`, and adds what else is needed to tell this run's reports apart.
+/// Fills in `%p`, `%k` and `%n`, and adds what else is needed to tell this run's reports apart.
 fn file_name(pattern: &Path, kind: &str, scope: Option<&str>) -> PathBuf {
     let pattern = pattern.to_string_lossy();
-    let filled = pattern.replace("%p", &std::process::id().to_string()).replace("%k", kind);
+    let filled = pattern
+        .replace("%p", &std::process::id().to_string())
+        .replace("%k", kind)
+        .replace("%n", &WRITE_NUMBER.load(Relaxed).to_string());
     let path = PathBuf::from(filled);
     let Some((stem, extension, _)) = Format::split(&path) else { return path };
     let mut name = stem.to_owned();

@@ -182,10 +182,10 @@ impl CpuSamplerBuilder {
 }
 
 /// Starts the sampler over the whole process that `STACKSPY` asks for.
-pub fn sample_process(clock: Clock) -> CpuSampler {
+pub fn sample_process(clock: Clock) -> Result<CpuSampler, SamplerError> {
     let mut builder = CpuSampler::builder().clock(clock);
     builder.settings.update(|settings| settings.extent = Some(Extent::Process));
-    builder.start_printing()
+    builder.start()
 }
 
 impl Settings {

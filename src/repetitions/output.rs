@@ -50,7 +50,9 @@ pub(super) fn save(recorder: &RepetitionRecorder, path: &Path) -> Result<(), Fil
 
 pub(super) fn deliver(recorder: &RepetitionRecorder) {
     let write = |format, out: &mut dyn Write| write(recorder, format, out);
-    if !delivery::write_outputs("repetitions", Some(&recorder.name), suits, write) {
+    let saved = delivery::save_outputs("repetitions", Some(&recorder.name), suits, write);
+    saved.messages.iter().for_each(delivery::warn);
+    if !saved.is_written {
         delivery::print(&(summary(recorder) + "\n"));
     }
 }

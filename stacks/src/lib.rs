@@ -20,6 +20,7 @@ macro_rules! if_ported {
 
 mod fingerprint;
 pub mod guest;
+pub mod labels;
 mod raw_frame;
 pub mod store;
 pub mod symbols;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{Room, with_room};
+use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
 use stackspy_stacks::unwind::Capturer;
 use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
@@ -36,6 +37,8 @@ pub(crate) struct Binding {
     ledger: ManuallyDrop<Lease<Ledger>>,
     /// Stands for `key` and `is_deferred` in the keys of rows.
     key_fingerprint: Fingerprint,
+    /// The same without the labels.
+    unlabelled_fingerprint: Fingerprint,
     /// The index of the scope's live heap among the recorder's.
     pub(crate) heap: Option<usize>,
     pub(crate) scope: Arc<Scope>,
@@ -58,9 +61,10 @@ impl Binding {
         Self {
             ledger: ManuallyDrop::new(scope.ledgers.lease(Ledger::new)),
             key_fingerprint: Fingerprint::NONE,
+            unlabelled_fingerprint: Fingerprint::NONE,
             heap: None,
             scope: scope.clone(),
-            key: BucketKey { thread, is_nested: false },
+            key: BucketKey { thread, ..BucketKey::default() },
             is_deferred: false,
             entries: 0,
             hides_outer: false,
@@ -70,15 +74,21 @@ impl Binding {
         }
     }
 
-    /// Tells it of its surroundings on the thread.
+    /// Tells it of its surroundings on the thread. [`label`](Self::label) must follow.
     pub(crate) fn place(&mut self, is_nested: bool, is_deferred: bool, heaps: &[HeapWriter]) {
         (self.key.is_nested, self.is_deferred) = (is_nested, is_deferred);
         let name = self.key.thread.iter().flat_map(|name| name.bytes().map(u64::from));
         let words = [is_nested.into(), is_deferred.into()].into_iter().chain(name);
-        self.key_fingerprint = Fingerprinter::of_process().of(Sequence::Key, words);
+        self.unlabelled_fingerprint = Fingerprinter::of_process().of(Sequence::Key, words);
         let own = self.scope.live.as_ref();
         self.heap =
             own.and_then(|own| heaps.iter().position(|writer| Arc::ptr_eq(writer.heap(), own)));
+    }
+
+    pub(crate) fn label(&mut self, labels: LabelId) {
+        self.key.labels = labels;
+        self.key_fingerprint =
+            Fingerprinter::of_process().extend(self.unlabelled_fingerprint, labels.0.into());
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ use stackspy_process::gate::{self, Exclusive, Gate};
 use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_process::spare_stack::{Room, with_room};
-use stackspy_process::{ProcessLock, lifecycle};
+use stackspy_process::{ProcessLock, end, lifecycle};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::Registers;
 
@@ -112,7 +112,7 @@ pub(crate) fn follows(block: *mut u8, call: Call) -> bool {
 #[inline(always)]
 pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, request: Request) {
     if address == 0 {
-        return;
+        return end::expect_abort();
     }
     let Some(exclusive) = Exclusive::claim_if_open() else { return };
     let local = local();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{Room, with_room};
+use stackspy_stacks::labels::{self, LabelId};
 use stackspy_stacks::store::NEVER_SUPPLIED;
 use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
 use stackspy_stacks::{Fingerprint, RawFrame, guest};
@@ -41,6 +42,8 @@ pub(crate) struct Recorder {
     captures_first_stacks: bool,
     /// Marks the memos that are addresses of rows in that binding's ledger, as it is now.
     stamp: u64,
+    /// Those that the bindings count under.
+    labels: LabelId,
     ledger_capacity: usize,
     /// Whether the bindings are placed for a thread with a deferred runtime.
     is_deferred: bool,
@@ -65,10 +68,22 @@ impl Recorder {
         self.thread_name = None;
     }
 
+    /// A memo holds only under the labels that it was made under.
+    #[inline(always)]
+    fn stamp_for(&self, labels: LabelId) -> u64 {
+        self.stamp | (labels.0 as u64) << 48
+    }
+
+    #[inline(never)]
+    fn relabel(&mut self) {
+        self.labels = labels::current();
+        self.bindings.iter_mut().for_each(|binding| binding.label(self.labels));
+    }
+
     /// Counts an allocation whose row is known from the shape of its stack. Says whether it was.
     #[inline(always)]
     pub(crate) fn count_known(&mut self, registers: &Registers, size: usize) -> bool {
-        if let Some(row) = self.capturer.recognise(registers, self.stamp) {
+        if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current())) {
             // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
             unsafe { &*(row as *const Row) }.add(Weight { count: 1, bytes: size as u64 });
             return true;
@@ -83,6 +98,9 @@ impl Recorder {
         allocation: Allocation,
         skip: &Cell<usize>,
     ) {
+        if self.labels.0 != labels::current().0 {
+            self.relabel();
+        }
         if !self.is_simple || guest::is_deferred() {
             return self.allocated_for_all(registers, allocation, skip);
         }
@@ -97,7 +115,7 @@ impl Recorder {
         // A live heap needs more than the row, and must know of the thread's latest block.
         if heaps.is_empty() {
             let value = only.ledger().row(row) as *const Row as usize;
-            self.capturer.remember(Memo { stamp: self.stamp, value });
+            self.capturer.remember(Memo { stamp: self.stamp_for(self.labels), value });
         }
     }
 
@@ -335,6 +353,7 @@ impl Recorder {
         for (at, binding) in self.bindings.iter_mut().enumerate() {
             let waits = self.is_deferred && !binding.scope.settings.is_stackless;
             binding.place(at + 1 < count, waits, &self.heaps);
+            binding.label(self.labels);
         }
         let scopes = self.bindings[self.first_active..].iter().map(|binding| &binding.scope);
         self.captures_first_stacks = scopes.clone().any(|scope| scope.wants_first_stacks());

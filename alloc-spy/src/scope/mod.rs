@@ -1,6 +1,7 @@
 //! What the threads of one scope share. Its ledgers and buckets are used in the allocator hook.
 
 pub(crate) mod ledger;
+pub(crate) mod readings;
 pub(crate) mod registry;
 mod settings;
 mod snapshot;
@@ -14,6 +15,7 @@ use stackspy_process::Generation;
 use stackspy_report::model::Extent;
 use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View};
+use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::Buckets;
 use stackspy_stacks::unwind::Depth;
 
@@ -37,6 +39,7 @@ pub(crate) struct BucketKey {
     pub(crate) thread: Option<Arc<str>>,
     /// Whether another scope was open inside this one.
     pub(crate) is_nested: bool,
+    pub(crate) labels: LabelId,
 }
 
 pub(crate) struct Scope {

@@ -20,10 +20,16 @@ struct Switches {
     /// Changes whenever [`SHARED`] does. A thread that learns of a block or a scope from another
     /// also sees that thread's changes, so relaxed loads are enough.
     epoch: AtomicUsize,
+    /// 1 if the program's `malloc` is ours.
+    tracks_malloc: AtomicUsize,
 }
 
-static SWITCHES: Switches =
-    Switches { armed: AtomicUsize::new(0), exact: AtomicUsize::new(0), epoch: AtomicUsize::new(1) };
+static SWITCHES: Switches = Switches {
+    armed: AtomicUsize::new(0),
+    exact: AtomicUsize::new(0),
+    epoch: AtomicUsize::new(1),
+    tracks_malloc: AtomicUsize::new(0),
+};
 
 /// The open scopes that watch all threads or have a live heap. Lock it with the gate shut.
 static SHARED: ProcessLock<Vec<Arc<Scope>>> = ProcessLock::new();
@@ -36,6 +42,11 @@ pub(crate) fn is_armed() -> bool {
 #[inline(always)]
 pub(crate) fn has_exact_scope() -> bool {
     SWITCHES.exact.load_inline(Relaxed) != 0
+}
+
+#[inline(always)]
+pub(crate) fn tracks_malloc() -> bool {
+    SWITCHES.tracks_malloc.load_inline(Relaxed) != 0
 }
 
 /// Never 0.
@@ -91,9 +102,11 @@ pub(crate) fn open(scope: &Arc<Scope>) {
     arm(scope.sample_every.is_none());
 }
 
-/// Call this with the gate shut.
+/// Call this with the gate shut. A second call does nothing.
 pub(crate) fn close(scope: &Arc<Scope>) {
-    scope.is_closed.store(true, Relaxed);
+    if scope.is_closed.swap(true, Relaxed) {
+        return;
+    }
     disarm(scope.sample_every.is_none());
     if scope.is_shared() && scope.generation.is_current() {
         SHARED.lock().retain(|shared| !Arc::ptr_eq(shared, scope));

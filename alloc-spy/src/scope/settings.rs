@@ -1,5 +1,6 @@
 //! The settings of an allocation scope.
 
+use stackspy_report::View;
 use stackspy_report::model::Extent;
 use stackspy_report::settings::Presentation;
 use stackspy_report::settings::environment::Mode;
@@ -49,6 +50,13 @@ impl Settings {
             self.whole_stacks |= self.sample_every.is_some_and(|mean| mean > 0);
         }
         self
+    }
+
+    /// Whether a report or file would show a time axis. Keeping one takes a thread.
+    pub(crate) fn wants_time_axis(&self) -> bool {
+        let shows_time = |view: &View| matches!(view, View::Timeline | View::Growth);
+        self.presentation.views.iter().any(shows_time)
+            || self.is_printed && environment().wants_time_axis()
     }
 
     /// The settings of a scope that the environment switches on, if it does.

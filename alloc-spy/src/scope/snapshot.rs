@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use stackspy_process::{gate, lock};
+use stackspy_process::{gate, lock, os};
 use stackspy_report::internals::MetricInternals;
-use stackspy_report::model::{Build, Facts, Kind, Recording};
+use stackspy_report::model::timeline::History;
+use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
 use stackspy_report::text::Number;
 use stackspy_report::{Metric, Values};
-use stackspy_stacks::store::{StackId, Stacks};
+use stackspy_stacks::store::{Bucket, StackId, Stacks};
 
-use super::{BucketKey, LIBRARY_UNSEEN, Scope};
+use super::readings::{Reading, Readings};
+use super::{BucketKey, LIBRARY_UNSEEN, Scope, registry};
 use crate::live::LiveSnapshot;
 use crate::sampling::{FRACTIONS, Weight};
 
@@ -28,6 +30,7 @@ pub(crate) struct StackCounts {
     pub(crate) stack: StackId,
     pub(crate) key: BucketKey,
     pub(crate) values: Values,
+    pub(crate) history: History,
 }
 
 /// One bucket's rows in all ledgers.
@@ -51,7 +54,7 @@ impl Scope {
     }
 
     /// What has been recorded so far. In a forked child, nothing: the locks are the parent's.
-    pub(crate) fn snapshot(&self) -> Snapshot {
+    pub(crate) fn snapshot(&self, readings: Option<Readings>) -> Snapshot {
         let _shut = gate::shut();
         let mut snapshot = Snapshot { blank: self.blank(), ..Snapshot::default() };
         if self.settings.misses_library {
@@ -67,11 +70,20 @@ impl Scope {
             let buckets = lock(&self.buckets);
             (buckets.stacks().clone(), buckets.all().to_vec())
         };
-        for (at, bucket) in buckets.into_iter().enumerate() {
-            let allocated = allocated.get(at).cloned().unwrap_or_default();
-            let values = self.values(&allocated, live.as_ref(), at);
+        let values_of = |bucket: usize| {
+            self.values(&allocated.get(bucket).cloned().unwrap_or_default(), live.as_ref(), bucket)
+        };
+        let mut histories = Vec::new().into_iter();
+        if let Some(mut readings) = readings {
+            let last = (0..buckets.len()).map(|bucket| Reading::of(&values_of(bucket)));
+            readings.add(self.started.1.elapsed(), 0, last.collect());
+            let (timeline, by_bucket) = readings.timeline();
+            (snapshot.blank.timeline, histories) = (Some(timeline), by_bucket.into_iter());
+        }
+        for (at, Bucket { stack, key, .. }) in buckets.into_iter().enumerate() {
+            let (values, history) = (values_of(at), histories.next().unwrap_or_default());
             if !values.is_zero() {
-                snapshot.counts.push(StackCounts { stack: bucket.stack, key: bucket.key, values });
+                snapshot.counts.push(StackCounts { stack, key, values, history });
             }
         }
         snapshot.stacks = Arc::new(stacks);
@@ -80,7 +92,27 @@ impl Scope {
             snapshot.nested_frees = nested_frees;
         }
         snapshot.blank.facts.notes.extend(live.iter().flat_map(caveats));
+        if self.settings.extent == Extent::Process {
+            snapshot.blank.facts.notes.extend(live.as_ref().and_then(unseen_memory));
+        }
         snapshot
+    }
+
+    /// Each bucket's numbers, without the allocations that are yet to move to another. Call this
+    /// with the gate shut.
+    #[cfg(target_os = "linux")]
+    pub(super) fn settled_reading(&self) -> Vec<Reading> {
+        let live = self.live.as_ref().map(|heap| heap.snapshot());
+        let (allocated, _) = self.read_ledgers();
+        let waiting: Vec<bool> = {
+            let buckets = lock(&self.buckets);
+            buckets.all().iter().map(|bucket| buckets.stacks().is_waiting(bucket.stack)).collect()
+        };
+        let read = |(bucket, is_waiting): (usize, bool)| {
+            let allocated = allocated.get(bucket).filter(|_| !is_waiting).cloned();
+            Reading::of(&self.values(&allocated.unwrap_or_default(), live.as_ref(), bucket))
+        };
+        waiting.into_iter().enumerate().map(read).collect()
     }
 
     fn blank(&self) -> Recording {
@@ -158,4 +190,20 @@ fn caveats(live: &LiveSnapshot) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// Says so if the process has had far more in memory than the heap explains.
+fn unseen_memory(live: &LiveSnapshot) -> Option<String> {
+    /// For stacks, stackspy's own tables, and what an allocator keeps in reserve.
+    const USUAL_BYTES: u64 = 64 << 20;
+    const USUAL_FACTOR: u64 = 4;
+    let peak: u64 = live.counts.iter().map(|counts| counts.at_peak.bytes).sum();
+    let resident = (!registry::tracks_malloc()).then(os::peak_private_bytes)??;
+    (resident > USUAL_BYTES + USUAL_FACTOR * peak).then(|| {
+        format!(
+            "the process has had {} in memory, far more than this heap. To see what C code \
+             allocates, add `stackspy::track_malloc!();` beside the allocator line.",
+            Number::Bytes(resident)
+        )
+    })
 }

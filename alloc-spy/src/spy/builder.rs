@@ -6,7 +6,7 @@ use stackspy_report::settings::startup::environment;
 use stackspy_report::{presentation_methods, selection_methods};
 
 use crate::scope::Settings;
-use crate::{AllocSpy, NotInstalled};
+use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 
 /// Sets up an [`AllocSpy`].
 ///
@@ -78,8 +78,20 @@ impl AllocSpyBuilder {
 
     /// Starts recording, whatever the environment says. The scope prints nothing.
     pub fn start(self) -> Result<AllocSpy, NotInstalled> {
+        AllocSpy::start(|| self.into_settings())
+    }
+
+    /// Like [`start`](Self::start), for a scope that any thread can read and close. It watches all
+    /// threads, unless it is [`entered_only`](Self::entered_only).
+    pub fn start_shared(self) -> Result<SharedAllocSpy, NotInstalled> {
+        let is_entered_only = self.settings.extent == Extent::EnteredThreads;
+        let builder = if is_entered_only { self } else { self.all_threads(true) };
+        SharedAllocSpy::start(|| builder.into_settings())
+    }
+
+    fn into_settings(self) -> Settings {
         let named = if self.settings.name.is_empty() { self.name("scope") } else { self };
-        AllocSpy::start(|| named.settings.consume(Settings::with_environment))
+        named.settings.consume(Settings::with_environment)
     }
 
     /// Like [`AllocSpy::open`], with these settings.

@@ -3,7 +3,8 @@
 pub(crate) mod builder;
 pub(crate) mod handle;
 pub(crate) mod open_scope;
-pub(crate) mod process_run;
+pub mod process_run;
+pub(crate) mod shared;
 pub(crate) mod totals;
 
 use std::fmt;

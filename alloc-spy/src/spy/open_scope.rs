@@ -1,14 +1,18 @@
 //! Opens a scope, if stackspy is the global allocator, and closes it again.
 
 use std::fmt;
-use std::sync::Arc;
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex};
 
-use stackspy_process::{gate, os, own_work, prepare_thread_names};
+use once_cell::race::OnceBox;
+use stackspy_process::{gate, lock, os, own_work, prepare_thread_names};
 use stackspy_report::delivery;
 use stackspy_stacks::guest;
+use stackspy_stacks::labels::EntryLog;
 
 use crate::AllocReport;
 use crate::hook::{self, reach};
+use crate::scope::readings::Reader;
 use crate::scope::{LIBRARY_UNSEEN, Scope, Settings, registry};
 
 /// The global allocator is not stackspy's, so nothing could be recorded. Or it is not for the
@@ -44,7 +48,17 @@ impl NotInstalled {
 }
 
 /// Owns a scope, and closes it when dropped.
-pub(crate) struct OpenScope(Option<Arc<Scope>>);
+pub(crate) struct OpenScope {
+    /// Dropped with the gate shut.
+    parts: ManuallyDrop<Parts>,
+}
+
+struct Parts {
+    scope: Arc<Scope>,
+    reader: OnceBox<Option<Reader>>,
+    /// If it watches all threads, and until it is closed.
+    entries: Mutex<Option<EntryLog>>,
+}
 
 impl OpenScope {
     pub(crate) fn open(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
@@ -66,25 +80,61 @@ impl OpenScope {
                 prepare_thread_names();
             }
             registry::open(&scope);
-            Ok(Self(Some(scope)))
+            let entries = Mutex::new(scope.watches_all_threads().then(EntryLog::start));
+            let parts = ManuallyDrop::new(Parts { scope, reader: OnceBox::new(), entries });
+            let open = Self { parts };
+            if open.scope().settings.wants_time_axis() {
+                open.keep_time_axis();
+            }
+            Ok(open)
         })
     }
 
     pub(crate) fn scope(&self) -> &Arc<Scope> {
-        self.0.as_ref().expect("only `drop` takes the scope")
+        &self.parts.scope
+    }
+
+    /// Gives a live heap a time axis from now on.
+    pub(crate) fn keep_time_axis(&self) {
+        let Parts { scope, reader, .. } = &*self.parts;
+        if scope.live.is_some() && scope.is_open() {
+            own_work(|| reader.get_or_init(|| Box::new(Reader::start(scope))));
+        }
+    }
+
+    fn reader(&self) -> Option<&Reader> {
+        self.parts.reader.get()?.as_ref()
     }
 
     /// What has been recorded so far.
     pub(crate) fn report(&self) -> AllocReport {
-        own_work(|| AllocReport::new(self.scope().snapshot()))
+        own_work(|| {
+            let mut snapshot = self.scope().snapshot(self.reader().and_then(Reader::readings));
+            if self.scope().is_open()
+                && let Some(entries) = &*lock(&self.parts.entries)
+            {
+                entries.add_to(&mut snapshot.blank.label_totals);
+            }
+            AllocReport::new(snapshot)
+        })
+    }
+
+    /// Stops recording, and gives back the memory that follows blocks.
+    pub(crate) fn close(&self) {
+        let _shut = gate::shut();
+        if self.scope().is_open() {
+            *lock(&self.parts.entries) = None;
+        }
+        self.reader().into_iter().for_each(Reader::stop);
+        registry::close(self.scope());
     }
 }
 
 impl Drop for OpenScope {
     fn drop(&mut self) {
         let _shut = gate::shut();
-        if let Some(scope) = self.0.take() {
-            registry::close(&scope);
-        }
+        self.close();
+        // SAFETY: Nothing uses the parts after this.
+        unsafe { ManuallyDrop::drop(&mut self.parts) };
     }
 }

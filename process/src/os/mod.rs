@@ -26,6 +26,17 @@ pub use ancestry::run_began;
 mod program;
 #[cfg(target_os = "linux")]
 pub use program::*;
+#[cfg(target_os = "linux")]
+mod handlers;
+#[cfg(target_os = "linux")]
+pub use handlers::{handler_of, set_handler, unblock_signals};
+#[cfg(target_os = "linux")]
+mod resident;
+#[cfg(target_os = "linux")]
+pub use resident::{peak_private_bytes, resident_bytes};
+
+mod ticks;
+pub use ticks::{TickRate, ticks};
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn program_path() -> Option<std::path::PathBuf> {
@@ -35,6 +46,12 @@ pub(crate) fn program_path() -> Option<std::path::PathBuf> {
 /// Not known here.
 #[cfg(not(target_os = "linux"))]
 pub fn run_began() -> Option<std::time::SystemTime> {
+    None
+}
+
+/// Not known here.
+#[cfg(not(target_os = "linux"))]
+pub fn peak_private_bytes() -> Option<u64> {
     None
 }
 

@@ -27,6 +27,7 @@ struct Span<const N: usize> {
 }
 
 /// The time axis of an instrument that has `N` metrics for each bucket.
+#[derive(Clone)]
 pub struct TimeAxis<const N: usize> {
     metrics: [Metric; N],
     /// By bucket, the highest reading so far.

@@ -184,6 +184,18 @@ impl Environment {
         self.scopes.as_ref().is_none_or(|patterns| patterns.accepts(name))
     }
 
+    /// Whether a timer or a signal asks for the outputs.
+    pub fn writes_while_running(&self) -> bool {
+        self.write_every.is_some() || self.write_signal.is_some()
+    }
+
+    /// Whether some output has room for a time axis.
+    pub fn wants_time_axis(&self) -> bool {
+        let has_room =
+            |path: &PathBuf| matches!(Format::of(path), Some(Format::Json | Format::Html));
+        self.serve_at.is_some() || self.outputs.iter().any(has_room)
+    }
+
     /// Whether some output holds stacks, which should then be whole.
     pub fn wants_whole_stacks(&self) -> bool {
         self.serve_at.is_some()

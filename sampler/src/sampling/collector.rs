@@ -1,11 +1,15 @@
 //! One sampler's data: it turns records and looks into sums.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
+use stackspy_process::os;
+use stackspy_report::model::labels::{LabelSet, LabelTotals};
 use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
 use stackspy_stacks::guest;
+use stackspy_stacks::labels::EntryLog;
 
 use super::answers::Taken;
 use super::inbox::Inbox;
@@ -13,7 +17,7 @@ use super::linux::handler;
 use super::notes::Notes;
 use super::routes::{Route, Source};
 use super::samples::Samples;
-use super::sums::{Amount, Unnamed};
+use super::sums::{Amount, Axis, Key, METRICS, Unnamed};
 use super::threads::{self, ThreadId};
 use super::waits::{Found, Look, Waits};
 use super::weights::{Accounts, Opening};
@@ -39,6 +43,8 @@ struct StretchStart {
     began: Instant,
     /// What [`Collector::cpu_time`] read then.
     cpu_time: u64,
+    /// If all threads are sampled.
+    entries: Option<EntryLog>,
 }
 
 /// All that `clear_data` forgets.
@@ -50,6 +56,10 @@ struct Data {
     /// Of the stretches that have ended.
     duration: Duration,
     cpu_time: u64,
+    label_totals: BTreeMap<LabelSet, LabelTotals>,
+    /// Its time is that of the stretches, without the pauses between them.
+    axis: Option<Axis>,
+    next_reading: Duration,
 }
 
 pub(super) struct Collector {
@@ -111,7 +121,9 @@ impl Collector {
 
     pub(super) fn begin_stretch(&mut self) {
         self.data.started.get_or_insert_with(SystemTime::now);
-        self.stretch = Some(StretchStart { began: Instant::now(), cpu_time: self.cpu_time() });
+        let entries = (!self.plan.is_for_one_thread()).then(EntryLog::start);
+        let (began, cpu_time) = (Instant::now(), self.cpu_time());
+        self.stretch = Some(StretchStart { began, cpu_time, entries });
     }
 
     /// Call this once the signals have stopped.
@@ -120,7 +132,10 @@ impl Collector {
         self.charge_open_waits();
         self.data.waits.forget_threads();
         (self.data.duration, self.data.cpu_time) = self.elapsed();
-        (self.stretch, self.accounts) = (None, Accounts::default());
+        if let Some(entries) = self.stretch.take().and_then(|stretch| stretch.entries) {
+            entries.add_to(&mut self.data.label_totals);
+        }
+        self.accounts = Accounts::default();
     }
 
     /// The duration and CPU time of all stretches so far.
@@ -165,7 +180,8 @@ impl Collector {
                 if let Some(nanoseconds) = accounts.weigh(&header, *period) {
                     let name = samples.name(header.thread, header.name, main_thread);
                     let amount = Amount { samples: 1, nanoseconds };
-                    samples.add(&name, stack, (header.thread, header.ticket), amount);
+                    let key = Key { thread: name, labels: header.labels, wait: None };
+                    samples.add(key, stack, (header.thread, header.ticket), amount);
                 }
             }
         });
@@ -197,6 +213,20 @@ impl Collector {
         waits.open().for_each(|(thread, open)| samples.charge(thread, open, self.period));
     }
 
+    /// Adds a reading to the time axis, if one is due. Call it only with descriptors of our own.
+    pub(super) fn tend_axis(&mut self) {
+        let began = Instant::now();
+        let Some(stretch) = &self.stretch else { return };
+        let at = self.data.duration + (began - stretch.began);
+        if at < self.data.next_reading {
+            return;
+        }
+        self.charge_open_waits();
+        let axis = self.data.axis.get_or_insert_with(|| Axis::new(METRICS));
+        self.data.samples.sums.read_into(axis, at, os::resident_bytes().unwrap_or(0));
+        self.data.next_reading = at + axis.pause_after(began.elapsed());
+    }
+
     pub(super) fn snapshot(&mut self) -> Unnamed {
         self.drain();
         self.charge_open_waits();
@@ -209,6 +239,11 @@ impl Collector {
         facts.sampling = Some(Sampling { ticker: self.ticker, period: self.plan.period, lost });
         (facts.started, facts.duration) = (self.data.started, duration);
         facts.notes.extend(self.notes.texts());
-        sums.unnamed(blank, unplaced, self.plan.stack_limit)
+        blank.label_totals = self.data.label_totals.clone();
+        if let Some(entries) = self.stretch.as_ref().and_then(|stretch| stretch.entries.as_ref()) {
+            entries.add_to(&mut blank.label_totals);
+        }
+        let axis = self.data.axis.clone().map(|axis| (axis, duration));
+        sums.unnamed(blank, unplaced, axis, self.plan.stack_limit)
     }
 }

@@ -22,8 +22,9 @@ mod weights;
 
 use std::sync::{Arc, Mutex};
 
+use stackspy_process::requests::{Reply, channel};
 use stackspy_process::threads::OwnThread;
-use stackspy_process::{Generation, lock, own_work};
+use stackspy_process::{Generation, lifecycle, lock, own_work};
 use stackspy_report::model::Recording;
 
 use self::collector::Collector;
@@ -43,26 +44,24 @@ pub(crate) struct Sampling {
     requests: Requests,
     thread: OwnThread,
     generation: Generation,
-    is_wall: bool,
 }
 
 impl Sampling {
     pub(crate) fn start(plan: Plan) -> Result<Self, SamplerError> {
-        let is_wall = plan.is_wall();
         let collector = Arc::new(Mutex::new(Collector::new(plan)?));
-        let (requests, queue) = requests::channel();
+        let (requests, queue) = channel();
         let driver = Driver::new(collector.clone(), requests.clone())
             .map_err(system("install its signal handler"))?;
         let thread = OwnThread::spawn(move |thread| driver.run(thread, queue))
             .map_err(system("start its thread"))?;
         let generation = Generation::current();
-        let sampling = Self { collector, requests, thread, generation, is_wall };
+        let sampling = Self { collector, requests, thread, generation };
         let unanswered = || Err(system("start its thread")(std::io::ErrorKind::TimedOut.into()));
         sampling.ask(Request::Begin).unwrap_or_else(unanswered)?;
         Ok(sampling)
     }
 
-    fn ask<T>(&self, request: impl FnOnce(requests::Reply<T>) -> Request) -> Option<T> {
+    fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Option<T> {
         self.generation.is_current().then(|| self.requests.ask(request))?
     }
 
@@ -79,15 +78,14 @@ impl Sampling {
     }
 
     pub(crate) fn snapshot(&self) -> Option<Recording> {
-        if self.is_wall {
-            self.ask(Request::Look);
+        if !self.generation.is_current() {
+            return None;
         }
-        self.generation.is_current().then(|| {
-            own_work(|| {
-                // Naming takes long, so the collector is released first.
-                let unnamed = lock(&self.collector).snapshot();
-                unnamed.named()
-            })
+        // At exit, only this thread allocates where running out of memory does no harm.
+        let answer = (!lifecycle::works_at_exit()).then(|| self.ask(Request::Snapshot)).flatten();
+        own_work(|| {
+            let unnamed = answer.unwrap_or_else(|| Box::new(lock(&self.collector).snapshot()));
+            Some(unnamed.named())
         })
     }
 

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 
 use super::linux::long_names;
-use super::sums::{Amount, Sums};
+use super::sums::{Amount, Key, Sums};
 use super::threads::{self, ThreadId, ThreadName};
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
@@ -54,17 +54,11 @@ impl Samples {
         self.long_names.remove(&thread);
     }
 
-    pub(super) fn add(
-        &mut self,
-        name: &Arc<str>,
-        stack: &[RawFrame],
-        ticket: Ticket,
-        amount: Amount,
-    ) {
+    pub(super) fn add(&mut self, key: Key, stack: &[RawFrame], ticket: Ticket, amount: Amount) {
         if ticket.1 == 0 {
-            self.sums.add(name, stack, amount);
+            self.sums.add(key, stack, amount);
         } else {
-            let bucket = self.sums.add_waiting(name, stack, amount);
+            let bucket = self.sums.add_waiting(key, stack, amount);
             self.tickets.wait(ticket, bucket, amount);
         }
     }
@@ -79,12 +73,13 @@ impl Samples {
         self.part_of_period = uncounted % period;
         let amount = Amount { samples: uncounted / period, nanoseconds };
         let name = self.name(thread, open.wait.name, threads::main_thread());
+        let key = Key { thread: name, labels: open.wait.labels, wait: open.wait.kind };
         match &open.supplied {
             Some(guest) => {
-                let bucket = self.sums.add_waiting(&name, &open.wait.stack, amount);
+                let bucket = self.sums.add_waiting(key, &open.wait.stack, amount);
                 self.sums.complete(bucket, amount, guest);
             }
-            None => self.add(&name, &open.wait.stack, (thread, open.wait.ticket), amount),
+            None => self.add(key, &open.wait.stack, (thread, open.wait.ticket), amount),
         }
     }
 }

@@ -1,10 +1,14 @@
-//! Sums samples per thread name and stack, and names them for a profile.
+//! Sums samples per key and stack, and names them for a profile.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
+use std::time::Duration;
 
-use stackspy_report::model::{FrameId, Recording, Sample, path};
+use stackspy_report::model::time_axis::TimeAxis;
+use stackspy_report::model::timeline::History;
+use stackspy_report::model::{FrameId, Recording, Sample, WaitKind, path};
 use stackspy_report::{Metric, StackTraceEntry};
+use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{Bucket, BucketId, Buckets, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
@@ -18,6 +22,13 @@ pub(super) struct Amount {
     pub(super) nanoseconds: u64,
 }
 
+impl Amount {
+    /// In the order of [`METRICS`].
+    fn numbers(self) -> [u64; 2] {
+        [self.samples, self.nanoseconds]
+    }
+}
+
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         self.samples += other.samples;
@@ -25,30 +36,42 @@ impl AddAssign for Amount {
     }
 }
 
-/// Further pairs of a thread name and a stack share a row.
+/// What samples are told apart by, besides their stack.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    /// Its name.
+    pub(super) thread: Arc<str>,
+    pub(super) labels: LabelId,
+    pub(super) wait: Option<WaitKind>,
+}
+
+impl Key {
+    pub(super) fn of_thread(name: &str) -> Self {
+        Self { thread: name.into(), labels: LabelId::NONE, wait: None }
+    }
+}
+
+pub(super) type Axis = TimeAxis<2>;
+pub(super) const METRICS: [Metric; 2] = [Metric::Samples, Metric::Nanoseconds];
+
+/// Further pairs of a key and a stack share a row.
 const MOST_BUCKETS: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Sums {
-    /// The key is the thread's name.
-    buckets: Buckets<Arc<str>>,
+    buckets: Buckets<Key>,
     amounts: Vec<Amount>,
 }
 
 impl Sums {
-    pub(super) fn add(&mut self, thread: &Arc<str>, stack: &[RawFrame], amount: Amount) {
-        self.add_to(amount, |buckets| buckets.intern(stack, thread.clone()));
+    pub(super) fn add(&mut self, key: Key, stack: &[RawFrame], amount: Amount) {
+        self.add_to(amount, |buckets| buckets.intern(stack, key));
     }
 
     /// Adds a sample whose guest frames are yet to come, and says where.
-    pub(super) fn add_waiting(
-        &mut self,
-        thread: &Arc<str>,
-        stack: &[RawFrame],
-        amount: Amount,
-    ) -> BucketId {
+    pub(super) fn add_waiting(&mut self, key: Key, stack: &[RawFrame], amount: Amount) -> BucketId {
         // Amounts are moved one by one, so threads can share their waiting buckets.
-        self.add_to(amount, |buckets| buckets.intern_waiting(stack, thread.clone(), 0))
+        self.add_to(amount, |buckets| buckets.intern_waiting(stack, key, 0))
     }
 
     /// Moves an amount that has waited to the stack that `supplied` completes.
@@ -62,12 +85,12 @@ impl Sums {
     fn add_to(
         &mut self,
         amount: Amount,
-        intern: impl FnOnce(&mut Buckets<Arc<str>>) -> BucketId,
+        intern: impl FnOnce(&mut Buckets<Key>) -> BucketId,
     ) -> BucketId {
         let bucket = if self.amounts.len() < MOST_BUCKETS {
             intern(&mut self.buckets)
         } else {
-            self.buckets.overflow("other threads".into())
+            self.buckets.overflow(Key::of_thread("other threads"))
         };
         self.amounts.resize(self.buckets.all().len(), Amount::default());
         self.amounts[bucket.0 as usize] += amount;
@@ -78,21 +101,44 @@ impl Sums {
         self.amounts.iter().map(|amount| amount.nanoseconds).sum()
     }
 
-    /// A copy of the sums, with a row for the time that no sample could place.
+    /// Each bucket's amount, with the time that no sample could place in a bucket of its own.
+    fn with_unplaced(&mut self, unplaced: u64) -> Vec<Amount> {
+        let (stack, key) = ([RawFrame::mark(Mark::NotSampled)], Key::of_thread("unknown"));
+        let bucket = self.add_to(Amount::default(), |buckets| buckets.intern(&stack, key));
+        let mut amounts = self.amounts.clone();
+        amounts[bucket.0 as usize].nanoseconds += unplaced;
+        amounts
+    }
+
+    /// Adds a reading to the time axis. What is yet to move, or to be placed, is left for later.
+    pub(super) fn read_into(&self, axis: &mut Axis, at: Duration, resident: u64) {
+        let stacks = self.buckets.stacks();
+        let settled = self.buckets.all().iter().zip(&self.amounts).map(|(bucket, amount)| {
+            if stacks.is_waiting(bucket.stack) { [0; 2] } else { amount.numbers() }
+        });
+        axis.add(at, resident, settled);
+    }
+
+    /// A copy of the sums. They are the last reading of the time axis, if that has any.
     pub(super) fn unnamed(
         &mut self,
-        blank: Recording,
+        mut blank: Recording,
         unplaced: u64,
+        axis: Option<(Axis, Duration)>,
         stack_limit: usize,
     ) -> Unnamed {
-        let not_sampled = [RawFrame::mark(Mark::NotSampled)];
-        let unplaced_bucket = self
-            .add_to(Amount::default(), |buckets| buckets.intern(&not_sampled, "unknown".into()));
-        let mut rows: Vec<_> =
-            self.buckets.all().iter().cloned().zip(self.amounts.clone()).collect();
-        rows[unplaced_bucket.0 as usize].1.nanoseconds += unplaced;
-        rows.retain(|(_, amount)| amount.samples > 0 || amount.nanoseconds > 0);
-        Unnamed { blank, stacks: self.buckets.stacks().clone(), rows, stack_limit }
+        let mut histories = Vec::new();
+        if let Some((mut axis, now)) = axis {
+            axis.add(now, 0, self.amounts.iter().map(|amount| amount.numbers()));
+            let (timeline, by_bucket) = axis.timeline();
+            (blank.timeline, histories) = (Some(timeline), by_bucket);
+        }
+        let amounts = self.with_unplaced(unplaced);
+        histories.resize(amounts.len(), History::new());
+        let rows = self.buckets.all().iter().zip(amounts).zip(histories);
+        let rows = rows.filter(|((_, amount), _)| amount.numbers() != [0; 2]);
+        let rows = rows.map(|((bucket, amount), history)| (bucket.clone(), amount, history));
+        Unnamed { blank, stacks: self.buckets.stacks().clone(), rows: rows.collect(), stack_limit }
     }
 }
 
@@ -100,7 +146,7 @@ impl Sums {
 pub(super) struct Unnamed {
     blank: Recording,
     stacks: Stacks,
-    rows: Vec<(Bucket<Arc<str>>, Amount)>,
+    rows: Vec<(Bucket<Key>, Amount, History)>,
     stack_limit: usize,
 }
 
@@ -108,15 +154,13 @@ impl Unnamed {
     pub(super) fn named(self) -> Recording {
         let mut recording = self.blank;
         let mut namer = Namer::new(&self.stacks);
-        recording.samples.extend(self.rows.into_iter().map(|(bucket, amount)| {
-            let values =
-                [(Metric::Samples, amount.samples), (Metric::Nanoseconds, amount.nanoseconds)];
-            Sample {
-                stack: namer.sampled_stack(bucket.stack, self.stack_limit),
-                thread: Some(bucket.key),
-                values: values.into_iter().collect(),
-                ..Sample::default()
-            }
+        recording.samples.extend(self.rows.into_iter().map(|(bucket, amount, history)| Sample {
+            stack: namer.sampled_stack(bucket.stack, self.stack_limit),
+            thread: Some(bucket.key.thread),
+            labels: bucket.key.labels.labels(),
+            wait: bucket.key.wait,
+            values: METRICS.into_iter().zip(amount.numbers()).collect(),
+            history,
         }));
         namer.finish(&mut recording);
         for sample in &mut recording.samples {

@@ -1,6 +1,6 @@
 //! The names and clocks of threads. Runs in the signal handler.
 
-pub(crate) use stackspy_process::threads::{ThreadId, current};
+pub(crate) use stackspy_process::threads::{ThreadId, current, of_host};
 
 /// The system's name of a thread, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

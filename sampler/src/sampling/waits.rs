@@ -6,7 +6,9 @@
 
 use hashbrown::HashMap;
 use stackspy_process::threads::ThreadId;
+use stackspy_report::model::WaitKind;
 use stackspy_stacks::RawFrame;
+use stackspy_stacks::labels::LabelId;
 
 use super::threads::ThreadName;
 
@@ -21,6 +23,9 @@ pub(super) struct Wait {
     pub(super) stack: Vec<RawFrame>,
     /// Pairs it with the guest stack that a runtime supplies later; 0 if none will come.
     pub(super) ticket: u32,
+    pub(super) labels: LabelId,
+    /// `None` if its system call is not known.
+    pub(super) kind: Option<WaitKind>,
 }
 
 pub(super) enum Found {

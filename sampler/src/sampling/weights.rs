@@ -91,7 +91,8 @@ mod tests {
         accounts.open(1, Opening { cpu_time: 1000, kernel_time: 0, credit });
         let weigh = |&(source, time, kernel_time): &(Source, u64, u64)| {
             let name = Default::default();
-            accounts.weigh(&Header { source, thread: 1, name, time, kernel_time, ticket: 0 }, 100)
+            let (thread, ticket, labels) = (1, 0, Default::default());
+            accounts.weigh(&Header { source, thread, name, time, kernel_time, ticket, labels }, 100)
         };
         records.iter().map(weigh).collect()
     }

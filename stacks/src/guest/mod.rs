@@ -8,7 +8,7 @@ if_ported!({
 } else {});
 pub(crate) mod placement;
 mod pushed;
-mod thread;
+pub(crate) mod thread;
 
 pub use deferred::DeferredStack;
 pub use deferred::{

@@ -11,6 +11,7 @@ use stackspy_process::threads::{self, ThreadId};
 
 use super::thread::{Merger, PushedFrame, Thread, this_thread};
 use crate::RawFrame;
+use crate::labels::LabelId;
 use crate::unwind::cpu::read_word;
 
 /// The address of the thread's state, once it has any. A handler must not use the thread-local:
@@ -74,6 +75,12 @@ pub(crate) unsafe fn interrupted_frames<'a>() -> Merger<'a> {
     Merger(state_for_handler().map_or(&[], Thread::entries))
 }
 
+/// The labels of this thread, for its signal handler.
+#[inline]
+pub fn interrupted_labels() -> LabelId {
+    state_for_handler().map_or(LabelId::NONE, |thread| LabelId(thread.labels.get() as u16))
+}
+
 /// Asks this thread's deferred runtimes for their stack. Returns the ticket that it will be
 /// supplied under, or 0 if there is no such runtime. For the signal handler.
 #[inline]
@@ -95,6 +102,7 @@ pub(crate) struct Copied {
     pub(crate) ticket: u32,
     /// Whether a runtime will learn of the ticket only from its callback.
     pub(crate) needs_wake: bool,
+    pub(crate) labels: LabelId,
 }
 
 /// Copies the innermost pushed frames of a thread, and asks its deferred runtimes for their stack.
@@ -118,6 +126,8 @@ pub(crate) fn copy_from(thread: ThreadId, most_frames: usize) -> Copied {
             0 => (0, false),
             _ => issue(&(*state).ticket),
         };
-        Copied { pushed, ticket, needs_wake: is_new && (*state).callback_count.load(Relaxed) > 0 }
+        let needs_wake = is_new && (*state).callback_count.load(Relaxed) > 0;
+        let labels = LabelId(read_word((&raw const (*state).labels).addr()) as u16);
+        Copied { pushed, ticket, needs_wake, labels }
     }
 }

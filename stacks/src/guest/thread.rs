@@ -1,11 +1,11 @@
-//! One thread's guest state. Runs in the signal handler and the allocator hook.
+//! One thread's guest state and labels. Runs in the signal handler and the allocator hook.
 //!
 //! Only the thread itself and its signal handlers change the entries. So compiler fences order the
 //! stores: an entry is written before `top` moves past it, and a handler never sees half a frame.
 
 use std::ptr;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, compiler_fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use stackspy_process::gate;
 use stackspy_process::inline::Cell;
@@ -22,7 +22,7 @@ pub(crate) struct PushedFrame {
     pub(crate) anchor: usize,
 }
 
-pub(super) struct Thread {
+pub(crate) struct Thread {
     /// `base..top` are the entries, in a boxed slice that ends at `limit`; all null at first.
     pub(super) top: Cell<*mut PushedFrame>,
     pub(super) limit: Cell<*mut PushedFrame>,
@@ -39,6 +39,9 @@ pub(super) struct Thread {
     has_exited: Cell<bool>,
     /// How many frames the allocator wants from the next supply.
     pub(super) for_allocator: Cell<usize>,
+    /// The low 16 bits are a [`LabelId`](crate::labels::LabelId).
+    pub(crate) labels: Cell<usize>,
+    shard: Cell<usize>,
 }
 
 thread_local! {
@@ -54,6 +57,8 @@ thread_local! {
             callback_count: AtomicU32::new(0),
             has_exited: Cell::new(false),
             for_allocator: Cell::new(0),
+            labels: Cell::new(0),
+            shard: Cell::new(0),
         }
     };
 }
@@ -77,7 +82,7 @@ if_ported!({
 });
 
 #[inline(always)]
-pub(super) fn this_thread<'a>() -> &'a Thread {
+pub(crate) fn this_thread<'a>() -> &'a Thread {
     // SAFETY: The value has no destructor, so it lives as long as the thread, and the reference
     // cannot leave the thread, as `Thread` is not `Sync`.
     unsafe { &*THREAD.with(|thread| thread as *const Thread) }
@@ -88,6 +93,20 @@ impl Thread {
         os::stay_loaded();
         THREAD_EXIT.arm();
         outside::announce(self, !self.has_exited.get());
+    }
+
+    /// Tells it from the last few threads that entered labels; 0 until it has entered any.
+    #[inline(always)]
+    pub(crate) fn shard(&self) -> usize {
+        self.shard.get()
+    }
+
+    #[cold]
+    pub(crate) fn announce_labels(&self) {
+        static LABELLED_THREADS: AtomicUsize = AtomicUsize::new(1);
+        let _shut = gate::shut();
+        self.shard.set(LABELLED_THREADS.fetch_add(1, Relaxed));
+        self.announce();
     }
 
     /// The entries, outermost first. Do not keep them across a change of the stack.

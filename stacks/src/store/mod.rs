@@ -50,6 +50,11 @@ impl Stacks {
             .map(|stack| self.innermost(stack))
     }
 
+    /// Whether what is counted for a stack is yet to move to one with a deferred runtime's frames.
+    pub fn is_waiting(&self, stack: StackId) -> bool {
+        self.innermost(stack) == RawFrame::mark(Mark::GuestWaiting)
+    }
+
     #[inline]
     fn innermost(&self, stack: StackId) -> RawFrame {
         self.0[stack.0 as usize]
@@ -91,9 +96,8 @@ impl StackStore {
     /// The id of a waiting stack together with what the runtime supplied: a mark, and then its
     /// frames, innermost first.
     pub fn complete(&mut self, waiting: StackId, supplied: &[RawFrame]) -> StackId {
-        let is_waiting = self.stacks.innermost(waiting) == RawFrame::mark(Mark::GuestWaiting);
         match supplied.split_first() {
-            Some((&mark, guest)) if is_waiting => {
+            Some((&mark, guest)) if self.stacks.is_waiting(waiting) => {
                 let frames = [mark].into_iter().chain(guest.iter().rev().copied());
                 self.intern_inside(self.stacks.caller(waiting), frames)
             }

@@ -35,7 +35,7 @@ impl Drop for BlockedSignals {
     }
 }
 
-fn set_of(signals: &[c_int]) -> libc::sigset_t {
+pub(crate) fn set_of(signals: &[c_int]) -> libc::sigset_t {
     // SAFETY: The set is plain bits, and is emptied before anything is added.
     unsafe {
         let mut set = zeroed();

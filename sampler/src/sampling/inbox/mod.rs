@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use stackspy_process::lock;
 use stackspy_stacks::RawFrame;
+use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
 use super::routes::Source;
@@ -28,6 +29,7 @@ pub(crate) struct Header {
     pub(super) kernel_time: u64,
     /// Pairs a record with the guest stack that a runtime supplies later; 0 if none will come.
     pub(super) ticket: u32,
+    pub(super) labels: LabelId,
 }
 
 const HEADER_WORDS: usize = 6;
@@ -140,14 +142,16 @@ impl Inbox {
                 let [counts, ids, time, kernel_time, name @ ..]: [u64; HEADER_WORDS] =
                     std::array::from_fn(|offset| word(at + offset));
                 let first = at + HEADER_WORDS;
-                at = first + (counts >> 8) as usize;
+                at = first + (counts >> 32) as usize;
                 frames.clear();
                 // SAFETY: `RecordWriter::push` stored these words from frames.
                 frames.extend((first..at).map(|at| unsafe { RawFrame::from_word(word(at)) }));
                 if let Some(source) = Source::from_byte(counts as u8) {
                     let (thread, ticket, name) =
                         (ids as ThreadId, (ids >> 32) as u32, ThreadName(name));
-                    receive(Header { source, thread, name, time, kernel_time, ticket }, &frames);
+                    let labels = LabelId((counts >> 8) as u16);
+                    let header = Header { source, thread, name, time, kernel_time, ticket, labels };
+                    receive(header, &frames);
                 }
             }
             buffer.read.store(at, Release);
@@ -212,7 +216,8 @@ impl<'a> RecordWriter<'a> {
 
     /// Publishes the record.
     pub(super) fn finish(&mut self, header: Header) {
-        let counts = (self.frames as u64) << 8 | header.source as u64;
+        let counts =
+            (self.frames as u64) << 32 | u64::from(header.labels.0) << 8 | header.source as u64;
         let ids = u64::from(header.ticket) << 32 | u64::from(header.thread as u32);
         let ThreadName([first, second]) = header.name;
         let words: [u64; HEADER_WORDS] =

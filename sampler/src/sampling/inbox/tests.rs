@@ -24,21 +24,25 @@ fn write(inbox: &Inbox, thread: ThreadId, number: u64) -> bool {
     frames_of(thread, number).into_iter().all(|frame| writer.push(frame));
     assert_eq!(std::hint::black_box(last_thread).thread, thread, "two writers had one buffer");
     let (source, name, ticket) = (Source::CpuTimer, ThreadName([number, !number]), number as u32);
-    writer.finish(Header { source, thread, name, time: number, kernel_time: !number, ticket });
+    let (time, kernel_time, labels) = (number, !number, LabelId(!number as u16));
+    writer.finish(Header { source, thread, name, time, kernel_time, ticket, labels });
     true
 }
 
 /// The thread and number of each record, which must be whole.
 fn read(inbox: &Inbox, into: &mut Vec<(ThreadId, u64)>) {
-    inbox.drain(|Header { thread, name, time: number, kernel_time, ticket, .. }, frames| {
-        let mut expected = frames_of(thread, number);
-        if expected.len() > STACK_LIMIT {
-            expected.splice(STACK_LIMIT.., [RawFrame::mark(Mark::Cut)]);
-        }
-        assert_eq!(frames, expected);
-        assert_eq!((name.0, kernel_time, ticket), ([number, !number], !number, number as u32));
-        into.push((thread, number));
-    });
+    inbox.drain(
+        |Header { thread, name, time: number, kernel_time, ticket, labels, .. }, frames| {
+            let mut expected = frames_of(thread, number);
+            if expected.len() > STACK_LIMIT {
+                expected.splice(STACK_LIMIT.., [RawFrame::mark(Mark::Cut)]);
+            }
+            assert_eq!(frames, expected);
+            assert_eq!((name.0, kernel_time, ticket), ([number, !number], !number, number as u32));
+            assert_eq!(labels, LabelId(!number as u16));
+            into.push((thread, number));
+        },
+    );
 }
 
 #[test]

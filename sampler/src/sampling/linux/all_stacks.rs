@@ -54,7 +54,7 @@ pub(super) fn take(
         collector.taken.clear();
         collector.route.token(Source::Request)
     };
-    let mut threads = procfs::list().unwrap_or_else(|_| vec![caller]);
+    let mut threads = threads::of_host().unwrap_or_else(|_| vec![caller]);
     let (began, mut pause, mut asked) =
         (Instant::now(), Duration::from_micros(100), HashMap::new());
     loop {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stackspy_stacks::unwind::blocked::BlockedWalker;
+use stackspy_stacks::unwind::blocked::{BlockedStack, BlockedWalker};
 
 use super::procfs::{self, Activity, ProcessMemory};
 use super::signals;
@@ -32,10 +32,10 @@ impl BlockedReader {
     }
 
     fn try_read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
-        let stopped = match procfs::activity(thread)? {
+        let (stopped, kind) = match procfs::activity(thread)? {
             Activity::Running => return Ok(Found::Running),
             Activity::Ended => return Ok(Found::Ended),
-            Activity::Blocked(stopped) => stopped,
+            Activity::Blocked(stopped, call) => (stopped, call.wait_kind()),
         };
         let stack = self.walker.walk(thread, stopped, &mut ProcessMemory::open()?);
         let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);
@@ -47,6 +47,7 @@ impl BlockedReader {
             return Ok(Found::Running);
         }
         let name = procfs::name(thread)?;
-        Ok(Found::Waiting(Wait { name, stack: stack.frames, ticket: stack.ticket }))
+        let BlockedStack { frames: stack, ticket, labels, .. } = stack;
+        Ok(Found::Waiting(Wait { name, stack, ticket, labels, kind: Some(kind) }))
     }
 }

@@ -211,5 +211,5 @@ impl Clocks {
 
 /// A thread that is exiting still has a clock for a moment, but takes no event and no timer.
 fn has_ended(thread: ThreadId) -> bool {
-    threads::cpu_time(thread).is_none() || procfs::is_zombie(thread)
+    threads::cpu_time(thread).is_none() || stackspy_process::threads::is_ended_main(thread)
 }

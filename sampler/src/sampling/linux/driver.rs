@@ -12,7 +12,7 @@ use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 use super::blocked::BlockedReader;
 use super::observer::Occasion;
 use super::stretch::{LONGEST_INTERVAL, Stretch};
-use super::{all_stacks, long_names, procfs, signals};
+use super::{all_stacks, long_names, signals};
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::requests::{Queue, Request, Requests};
@@ -60,7 +60,7 @@ impl Driver {
             // Early, so that it needs no wake-up of its own.
             if next_check <= now + LONGEST_INTERVAL / 2 {
                 next_check = now + LONGEST_INTERVAL;
-                if thread.has_outlived_starter() && !host_has_threads() {
+                if thread.must_end() {
                     return self.pause(threads::current());
                 }
             }
@@ -83,9 +83,10 @@ impl Driver {
                     self.clear(reply.caller);
                     reply.send(());
                 }
-                Some(Request::Look(reply)) => {
+                Some(Request::Snapshot(reply)) => {
                     self.look(reply.caller);
-                    reply.send(());
+                    let unnamed = lock(&self.collector).snapshot();
+                    reply.send(Box::new(unnamed));
                 }
                 Some(Request::TakeSample(reply)) => {
                     let _ = signals::install();
@@ -172,11 +173,4 @@ impl Driver {
             stretch.look(&mut self.reader, Occasion::AskedBy(caller));
         }
     }
-}
-
-/// Where that cannot be told, the sampler must not be what keeps the process alive.
-fn host_has_threads() -> bool {
-    let is_alive =
-        |&thread: &ThreadId| thread != threads::main_thread() || !procfs::is_zombie(thread);
-    procfs::list().is_ok_and(|threads| threads.iter().any(is_alive))
 }

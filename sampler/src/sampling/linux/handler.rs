@@ -10,8 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackspy_process::alternate_stack;
 use stackspy_process::os::KeepErrno;
 use stackspy_stacks::RawFrame;
+use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::unwind::call_on_stack;
-use stackspy_stacks::unwind::interrupted::{ask_for_guest_stack, stack_pointer_of};
+use stackspy_stacks::unwind::interrupted::{
+    ask_for_guest_stack, interrupted_labels, stack_pointer_of,
+};
 
 use crate::sampling::inbox::{Caches, Header, Inbox, LastThread, RecordWriter};
 use crate::sampling::routes::{self, Source, Token};
@@ -101,7 +104,8 @@ fn record(job: &mut Job) {
     unsafe { walker.walk(job.context, |frame| writer.push(frame)) };
     let (name, kernel_time, ticket) =
         (last_thread.name, last_thread.kernel_time, ask_for_guest_stack());
-    writer.finish(Header { source, thread, name, time, kernel_time, ticket });
+    let labels = interrupted_labels();
+    writer.finish(Header { source, thread, name, time, kernel_time, ticket, labels });
 
     // The lesser of two, because one slow sample may only have been preempted.
     let ended = threads::wall_time();
@@ -118,8 +122,8 @@ pub(crate) fn receive_guest_stack(ticket: u32, frames: &[RawFrame]) {
     for visit in routes::visit_all() {
         if let Some(mut writer) = visit.inbox().begin_record(thread) {
             frames.iter().all(|&frame| writer.push(frame));
-            let (source, name) = (Source::GuestStack, ThreadName::default());
-            writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket });
+            let (source, name, labels) = (Source::GuestStack, ThreadName::default(), LabelId::NONE);
+            writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
         }
     }
 }

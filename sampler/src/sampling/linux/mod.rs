@@ -15,6 +15,7 @@ mod perf;
 mod procfs;
 mod signals;
 mod stretch;
+mod system_call;
 mod timer;
 
 use std::io;

@@ -133,5 +133,5 @@ impl Watched {
 
 fn unknown_wait(thread: ThreadId) -> Found {
     let name = procfs::name(thread).unwrap_or_default();
-    Found::Waiting(Wait { name, stack: vec![RawFrame::mark(Mark::WaitUnknown)], ticket: 0 })
+    Found::Waiting(Wait { name, stack: vec![RawFrame::mark(Mark::WaitUnknown)], ..Wait::default() })
 }

@@ -7,17 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use stackspy_stacks::unwind::blocked::{Memory, Stopped};
 
+use super::system_call::SystemCall;
 use crate::sampling::run_queue::Stays;
 use crate::sampling::threads::{ThreadId, ThreadName};
-
-/// The host's threads.
-pub(super) fn list() -> io::Result<Vec<ThreadId>> {
-    let entries = std::fs::read_dir("/proc/self/task")?;
-    let mut threads =
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    stackspy_process::threads::remove_own(&mut threads);
-    Ok(threads)
-}
 
 /// Lends the content of a thread's short file to `parse`. One read takes all of it.
 fn read<T>(thread: ThreadId, file: &str, parse: impl FnOnce(&[u8]) -> Option<T>) -> io::Result<T> {
@@ -37,11 +29,6 @@ fn stat_field(text: &[u8], number: usize) -> Option<&str> {
 
 pub(super) fn name(thread: ThreadId) -> io::Result<ThreadName> {
     read(thread, "comm", |line| line.strip_suffix(b"\n").map(ThreadName::new))
-}
-
-/// The main thread stays listed after it has ended.
-pub(super) fn is_zombie(thread: ThreadId) -> bool {
-    read(thread, "stat", |text| Some(stat_field(text, 3)? == "Z")).unwrap_or(false)
 }
 
 const PENDING_SIGNALS: usize = 31;
@@ -88,7 +75,7 @@ pub(super) fn preemptions(thread: ThreadId) -> Option<u64> {
 pub(super) enum Activity {
     /// It has a processor, or is ready for one.
     Running,
-    Blocked(Stopped),
+    Blocked(Stopped, SystemCall),
     Ended,
 }
 
@@ -97,10 +84,13 @@ pub(super) fn activity(thread: ThreadId) -> io::Result<Activity> {
         if text.starts_with(b"running") {
             return Some(Activity::Running);
         }
-        let mut from_end = words(text).rev();
-        let mut address = || usize::from_str_radix(from_end.next()?.strip_prefix("0x")?, 16).ok();
-        let (pc, sp) = (address()?, address()?);
-        Some(if sp == 0 { Activity::Ended } else { Activity::Blocked(Stopped { pc, sp }) })
+        let hexadecimal = |word: &str| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let mut words = words(text);
+        let (pc, sp) = (hexadecimal(words.next_back()?)?, hexadecimal(words.next_back()?)?);
+        let number = words.next()?.parse().ok()?;
+        let arguments = [(); 2].map(|()| words.next().and_then(hexadecimal).unwrap_or(0));
+        let call = SystemCall { number, arguments };
+        Some(if sp == 0 { Activity::Ended } else { Activity::Blocked(Stopped { pc, sp }, call) })
     })
 }
 

@@ -9,7 +9,7 @@ use super::births::Births;
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
 use super::observer::{Observer, Occasion};
-use super::{procfs, signals};
+use super::signals;
 use crate::SamplerError;
 use crate::sampling::collector::Collector;
 use crate::sampling::notes::Note;
@@ -161,6 +161,7 @@ impl Stretch {
         let sampled_time = {
             let mut collector = lock(&self.collector.0);
             collector.drain();
+            collector.tend_axis();
             collector.cpu_time()
         };
         if sampled_time.abs_diff(self.tended_at) < LEAST_ACTIVITY {
@@ -176,7 +177,7 @@ impl Stretch {
         self.tended_at = sampled_time;
         let cpu_time = threads::current_cpu_time();
         // A single thread has its clock from the start. Once it has ended, another may get its id.
-        let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { procfs::list() };
+        let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { threads::of_host() };
         let threads = listed.unwrap_or_else(|cause| {
             lock(&self.collector.0).notes.add(Note::ThreadsUnlisted(cause));
             Vec::new()
@@ -199,5 +200,5 @@ impl Stretch {
 }
 
 fn sampled(only_thread: Option<ThreadId>) -> io::Result<Vec<ThreadId>> {
-    only_thread.map_or_else(procfs::list, |thread| Ok(vec![thread]))
+    only_thread.map_or_else(threads::of_host, |thread| Ok(vec![thread]))
 }

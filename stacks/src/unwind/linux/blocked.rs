@@ -12,6 +12,7 @@ use super::rules::{self, Code, Rule, Rules};
 use super::walk::{self, End, Registers, Walker};
 use super::{cpu, modules};
 use crate::guest::{Merger, outside};
+use crate::labels::LabelId;
 use crate::{Mark, RawFrame};
 
 const WORD: usize = size_of::<usize>();
@@ -45,6 +46,8 @@ pub struct BlockedStack {
     /// Whether that happens only once the thread itself has
     /// [asked](super::interrupted::ask_for_guest_stack).
     pub needs_wake: bool,
+    /// Those that the thread is inside.
+    pub labels: LabelId,
 }
 
 /// Walks blocked threads. Only for our own threads, since it may take the loader's lock.
@@ -94,7 +97,12 @@ impl BlockedWalker {
             frames.truncate(self.limit);
             frames.push(RawFrame::mark(Mark::Cut));
         }
-        BlockedStack { frames, ticket: guest.ticket, needs_wake: guest.needs_wake }
+        BlockedStack {
+            frames,
+            ticket: guest.ticket,
+            needs_wake: guest.needs_wake,
+            labels: guest.labels,
+        }
     }
 
     fn native(&mut self, at: Stopped, memory: &mut dyn Memory) -> Try {

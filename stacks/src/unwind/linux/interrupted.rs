@@ -6,6 +6,7 @@
 use super::rules::{Code, Rules};
 use super::walk::{self, End, KnownStack, Walker};
 use super::{cpu, modules, own_stack};
+pub use crate::guest::outside::interrupted_labels;
 use crate::guest::{Merger, outside};
 use crate::{Mark, RawFrame};
 

@@ -1,0 +1,128 @@
+//! A live heap's time axis, and the thread that reads the heap for it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use stackspy_process::{Generation, Latch, lock};
+use stackspy_report::model::time_axis::TimeAxis;
+use stackspy_report::model::timeline::{History, Timeline};
+use stackspy_report::{Metric, Values};
+
+use super::Scope;
+
+const METRICS: [Metric; 6] = [
+    Metric::Allocations,
+    Metric::Bytes,
+    Metric::LiveBlocks,
+    Metric::LiveBytes,
+    Metric::PeakBlocks,
+    Metric::PeakBytes,
+];
+
+/// The numbers of one bucket at one time, in the order of [`METRICS`].
+#[derive(Clone, Copy)]
+pub(super) struct Reading(pub(super) [u64; 6]);
+
+impl Reading {
+    pub(super) fn of(values: &Values) -> Self {
+        Self(METRICS.map(|metric| values.get(metric)))
+    }
+
+    fn peak_bytes(&self) -> u64 {
+        self.0[5]
+    }
+
+    /// With what is alive now in the place of the peak.
+    fn without_peak(self) -> Self {
+        let [allocations, bytes, blocks, live_bytes, ..] = self.0;
+        Self([allocations, bytes, blocks, live_bytes, blocks, live_bytes])
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Readings {
+    axis: TimeAxis<6>,
+    peak_bytes: u64,
+    peak_at: Option<Duration>,
+}
+
+impl Readings {
+    pub(super) fn add(&mut self, at: Duration, resident: u64, buckets: Vec<Reading>) {
+        let peak_bytes = buckets.iter().map(Reading::peak_bytes).sum();
+        let has_new_peak = peak_bytes > self.peak_bytes;
+        if has_new_peak {
+            (self.peak_bytes, self.peak_at) = (peak_bytes, Some(at));
+        }
+        let since_last = |now: Reading| if has_new_peak { now.0 } else { now.without_peak().0 };
+        self.axis.add(at, resident, buckets.into_iter().map(since_last));
+    }
+
+    pub(super) fn timeline(&self) -> (Timeline, Vec<History>) {
+        let (timeline, histories) = self.axis.timeline();
+        (Timeline { peak_at: self.peak_at, ..timeline }, histories)
+    }
+}
+
+/// Has a thread take readings until it is stopped.
+pub(crate) struct Reader {
+    readings: Arc<Mutex<Readings>>,
+    stop: Arc<Latch<()>>,
+    generation: Generation,
+}
+
+impl Reader {
+    /// `None` if there is no thread to be had.
+    pub(crate) fn start(scope: &Arc<Scope>) -> Option<Self> {
+        let readings = Readings { axis: TimeAxis::new(METRICS), peak_bytes: 0, peak_at: None };
+        let (readings, stop) = (Arc::new(Mutex::new(readings)), Latch::new());
+        spawn(scope.clone(), readings.clone(), stop.clone())?;
+        Some(Self { readings, stop, generation: Generation::current() })
+    }
+
+    /// A copy of the readings so far. In a forked child there are none.
+    pub(crate) fn readings(&self) -> Option<Readings> {
+        self.generation.is_current().then(|| lock(&self.readings).clone())
+    }
+
+    pub(crate) fn stop(&self) {
+        if self.generation.is_current() {
+            self.stop.put(());
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn spawn(_: Arc<Scope>, _: Arc<Mutex<Readings>>, _: Arc<Latch<()>>) -> Option<()> {
+    None
+}
+
+#[cfg(target_os = "linux")]
+fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>) -> Option<()> {
+    use std::time::Instant;
+
+    use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+    use stackspy_process::{gate, os};
+
+    const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+    let work = move |thread: &OwnThread| {
+        let _shut = gate::shut();
+        // SAFETY: The thread uses only files in `/proc` that it opens itself.
+        let _ = unsafe { leave_hosts_descriptors() };
+        let mut due = Instant::now() + lock(&readings).axis.pause_after(Duration::ZERO);
+        loop {
+            let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
+            if stop.take_within(sleep).is_some() || !scope.is_open() || thread.must_end() {
+                return;
+            }
+            if Instant::now() >= due {
+                let cpu_time = || os::thread_cpu_time().unwrap_or_default();
+                let (before, buckets) = (cpu_time(), scope.settled_reading());
+                let resident = os::resident_bytes().unwrap_or(0);
+                let mut readings = lock(&readings);
+                readings.add(scope.started.1.elapsed(), resident, buckets);
+                due = Instant::now() + readings.axis.pause_after(cpu_time() - before);
+            }
+        }
+    };
+    OwnThread::spawn(work).ok().map(drop)
+}

@@ -1,0 +1,187 @@
+//! Reports in the handler of a signal that would have ended the process, and then dies of it.
+//! Runs in the signal handler.
+//!
+//! Hazard: the signal may interrupt code that holds a lock which the report needs. The handler
+//! then has a timer send the signal again a moment later. The same timer ends a report that hangs.
+
+use std::ffi::{c_int, c_void};
+use std::mem::zeroed;
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::Duration;
+
+use super::{BEGUN, STAGE, interrupted, is_report_owed, report_once};
+use crate::os::{self, KeepErrno};
+use crate::{gate, lifecycle};
+
+const ENDING_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+const RETRY_AFTER: Duration = Duration::from_micros(500);
+/// Code that stays in the C library for so long is hardly in its allocator.
+const LONGEST_WAIT_FOR_C_LIBRARY: Duration = Duration::from_millis(20);
+/// A shell and a supervisor often pass on the same signal. A later one means that the user insists.
+const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
+/// Service managers commonly wait 30 seconds before they kill.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
+/// The microseconds at which the first signal came, above its number in the low byte; else 0.
+static FIRST: AtomicU64 = AtomicU64::new(0);
+/// The kernel's number for the timer, or -1.
+static TIMER: AtomicI32 = AtomicI32::new(-1);
+
+/// Takes over those of `SIGINT`, `SIGTERM` and `SIGHUP` that are at their default.
+pub fn catch_fatal_signals() {
+    os::stay_loaded();
+    interrupted::prepare();
+    ARE_CAUGHT.store(true, Relaxed);
+    ENDING_SIGNALS.into_iter().for_each(catch);
+}
+
+/// Takes over `SIGABRT` too, since an allocation has failed. Runs in the allocator hook.
+#[cold]
+#[inline(never)]
+pub fn expect_abort() {
+    if ARE_CAUGHT.load(Relaxed) && !gate::is_own_work() {
+        let _errno = KeepErrno::now();
+        catch(libc::SIGABRT);
+    }
+}
+
+fn catch(signal: c_int) {
+    if os::handler_of(signal) == libc::SIG_DFL {
+        // SAFETY: The handler has the type of one that takes a signal's information.
+        unsafe { os::set_handler(signal, on_signal as *const () as usize) };
+    }
+}
+
+/// Whether the handler of a signal is the one that reports and dies.
+pub fn is_caught(signal: c_int) -> bool {
+    os::handler_of(signal) == on_signal as *const () as usize
+}
+
+extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *const c_void) {
+    let _errno = KeepErrno::now();
+    // The host's own handler may call the one that it has replaced, and with any arguments.
+    if !is_caught(signal) {
+        return;
+    }
+    if !is_report_owed() {
+        return die_of(signal);
+    }
+    // SAFETY: The kernel has called this, and passes both.
+    let (info, context) = unsafe { (&*info, &*context.cast::<libc::ucontext_t>()) };
+    let now = microseconds();
+    let earlier = FIRST.compare_exchange(0, now << 8 | signal as u64, SeqCst, SeqCst).err();
+    let waited = Duration::from_micros(earlier.map_or(0, |first| now.saturating_sub(first >> 8)));
+    let must_not_return = is_sent_by_this_process(info);
+    match earlier {
+        None => create_timer(signal),
+        Some(_) if is_from_timer(info) && waited >= DEADLINE => {
+            return give_up(b"stackspy: no report: it took more than 20 seconds\n", signal);
+        }
+        Some(_) if is_from_timer(info) => {}
+        Some(_) if waited > DUPLICATES_WITHIN => return die_of(signal),
+        // `abort` would go on to end the process.
+        Some(_) if signal == libc::SIGABRT => return die_if_signalled(),
+        Some(_) => return,
+    }
+
+    let is_in_c_library = !must_not_return
+        && waited < LONGEST_WAIT_FOR_C_LIBRARY
+        && interrupted::was_in_c_library(context);
+    let must_retry = STAGE.load(SeqCst) != BEGUN && (gate::is_own_work() || is_in_c_library);
+    if !set_timer(if must_retry { RETRY_AFTER } else { DEADLINE.saturating_sub(waited) }) {
+        return give_up(b"stackspy: no report: the system refused a timer\n", signal);
+    }
+    // If the report has begun elsewhere, the process dies when that is done.
+    if !must_retry && report_once(let_signals_in) || STAGE.load(SeqCst) == super::DONE {
+        die_of(signal);
+    }
+}
+
+/// If a signal has come, waits for the report and dies of the signal.
+pub(super) fn die_if_signalled() {
+    let first = FIRST.load(SeqCst);
+    if first != 0 && super::OWNER.get().is_some_and(|&(owner, _)| owner == std::process::id()) {
+        let has_time = || microseconds().saturating_sub(first >> 8) < DEADLINE.as_micros() as u64;
+        while is_report_owed() && !lifecycle::works_at_exit() && has_time() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        die_of(c_int::from(first as u8));
+    }
+}
+
+fn give_up(message: &[u8], signal: c_int) {
+    // Standard error may be what the report hangs on.
+    let mut stderr = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: It is one valid entry.
+    if unsafe { libc::poll(&mut stderr, 1, 0) } == 1 {
+        os::write_stderr(message);
+    }
+    die_of(signal);
+}
+
+/// It returns only in process 1, which the kernel spares signals that are at their default.
+fn die_of(signal: c_int) {
+    // SAFETY: The default is no function of ours, and `raise` takes no pointer.
+    unsafe {
+        os::set_handler(signal, libc::SIG_DFL);
+        os::unblock_signals(&[signal]);
+        libc::raise(signal);
+    }
+}
+
+/// On our own stack, lets the timer, a second signal and an abort reach this thread.
+fn let_signals_in() {
+    let none = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    // SAFETY: Our own handler's frames lie on the alternate stack, so no other must use it. The
+    // kernel puts it back when that handler returns.
+    unsafe { libc::sigaltstack(&none, ptr::null_mut()) };
+    os::unblock_signals(&ENDING_SIGNALS);
+    os::unblock_signals(&[libc::SIGABRT]);
+}
+
+fn microseconds() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+}
+
+fn is_sent_by_this_process(info: &libc::siginfo_t) -> bool {
+    // SAFETY: These two kinds of signal have a sender.
+    matches!(info.si_code, libc::SI_USER | libc::SI_TKILL)
+        && unsafe { info.si_pid() } as u32 == std::process::id()
+}
+
+fn timer_mark() -> *mut c_void {
+    TIMER.as_ptr().cast()
+}
+
+fn is_from_timer(info: &libc::siginfo_t) -> bool {
+    // SAFETY: A timer's signal has a value.
+    info.si_code == libc::SI_TIMER && unsafe { info.si_value() }.sival_ptr == timer_mark()
+}
+
+/// By the system call, since the C library's wrapper may allocate.
+fn create_timer(signal: c_int) {
+    // SAFETY: All zeros is a valid event, and the kernel fills an `int` with the timer's number.
+    unsafe {
+        let mut event: libc::sigevent = zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
+        event.sigev_value.sival_ptr = timer_mark();
+        libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, TIMER.as_ptr());
+    }
+}
+
+fn set_timer(after: Duration) -> bool {
+    let time = |time: Duration| libc::timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos().into(),
+    };
+    let once = libc::itimerspec { it_interval: time(Duration::ZERO), it_value: time(after) };
+    let no_old = ptr::null_mut::<libc::itimerspec>();
+    // SAFETY: The setting is valid, and a wrong number is an error.
+    unsafe { libc::syscall(libc::SYS_timer_settime, TIMER.load(Relaxed), 0, &once, no_old) == 0 }
+}

@@ -1,0 +1,35 @@
+//! Reads and sets the handlers of signals, on Linux. Runs in the signal handler.
+
+use std::ffi::c_int;
+use std::mem::zeroed;
+use std::ptr;
+
+/// The address of a signal's handler, or `SIG_DFL` or `SIG_IGN`.
+pub fn handler_of(signal: c_int) -> usize {
+    // SAFETY: All zeros is a valid action, and nothing is changed.
+    unsafe {
+        let mut present: libc::sigaction = zeroed();
+        libc::sigaction(signal, ptr::null(), &mut present);
+        present.sa_sigaction
+    }
+}
+
+/// Sets a handler that runs on the alternate stack, and after which calls restart.
+///
+/// # Safety
+/// `handler` must be `SIG_DFL`, or a function that takes a signal, its information and a context.
+pub unsafe fn set_handler(signal: c_int, handler: usize) {
+    // SAFETY: All zeros is a valid action, and the caller vouches for the handler.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        action.sa_sigaction = handler;
+        action.sa_flags = libc::SA_ONSTACK | libc::SA_RESTART | libc::SA_SIGINFO;
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
+/// Lets these signals reach this thread.
+pub fn unblock_signals(signals: &[c_int]) {
+    // SAFETY: The set is valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &super::set_of(signals), ptr::null_mut()) };
+}

@@ -1,0 +1,20 @@
+//! How much of the process is in memory, as Linux tells it.
+
+/// The resident bytes now.
+pub fn resident_bytes() -> Option<u64> {
+    let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: The call takes no pointer.
+    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+}
+
+/// The most bytes that have been resident, less those that are mapped files or shared now.
+pub fn peak_private_bytes() -> Option<u64> {
+    let status = std::fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let bytes = |field: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    };
+    Some(bytes("VmHWM:")?.saturating_sub(bytes("RssFile:")? + bytes("RssShmem:")?))
+}

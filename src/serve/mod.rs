@@ -1,0 +1,73 @@
+//! The page and Go's `/debug/pprof` routes, for a host's own router.
+//!
+//! ```
+//! # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+//! # fn main() {
+//! let response = stackspy::serve::respond("/debug/pprof/heap");
+//! assert_eq!((response.status, response.content_type), (200, "application/octet-stream"));
+//! # }
+//! ```
+//!
+//! `STACKSPY_SERVE` serves the same routes from a thread of stackspy's.
+
+mod routes;
+#[cfg(target_os = "linux")]
+mod server;
+
+use std::net::SocketAddr;
+
+use stackspy_process::own_work;
+use stackspy_report::delivery;
+
+/// The answer to a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Response {
+    /// The HTTP status. Unless it is 200, the body is text that names the cause.
+    pub status: u16,
+    /// For the header `Content-Type`.
+    pub content_type: &'static str,
+    /// The body.
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    fn refusal(status: u16, cause: impl std::fmt::Display) -> Self {
+        let body = format!("{cause}\n").into_bytes();
+        Self { status, content_type: "text/plain; charset=utf-8", body }
+    }
+}
+
+/// Answers a `GET` of a path with its query.
+///
+/// | Path | Answer |
+/// |---|---|
+/// | `/`, `/heap` | the page of the heap |
+/// | `/cpu`, `/wall` | the page of that sampler, if `STACKSPY` names it |
+/// | `/debug/pprof/heap` | the heap for pprof, by bytes alive |
+/// | `/debug/pprof/allocs` | the same, by bytes allocated |
+/// | `/debug/pprof/profile?seconds=30` | that many seconds of CPU samples, from 1 to 300 |
+///
+/// The heap is that of `STACKSPY=live`. Without that, the first request for it starts one that is
+/// sampled every 512 KiB.
+///
+/// It blocks while it samples and names frames, so an async host calls it on a blocking thread.
+/// Two requests can sample at once, and a third gets the status 503.
+pub fn respond(path_and_query: &str) -> Response {
+    own_work(|| routes::respond(path_and_query, &|| false))
+}
+
+/// Serves the routes for the rest of the run, and says where.
+pub(crate) fn start(address: SocketAddr) {
+    #[cfg(target_os = "linux")]
+    let started = server::start(address);
+    #[cfg(not(target_os = "linux"))]
+    let started: Result<SocketAddr, _> = Err("STACKSPY_SERVE works only on Linux");
+    match started {
+        Ok(address) => {
+            routes::prepare_heap();
+            delivery::warn(format_args!("serving http://{address}/"));
+        }
+        Err(cause) => delivery::warn(format_args!("cannot serve {address}: {cause}")),
+    }
+}

@@ -1,0 +1,165 @@
+//! A small HTTP server on threads of ours, with descriptors that the host cannot see.
+//!
+//! It answers one `GET` on each connection, and bounds all that a client can make it hold.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, TrySendError};
+use stackspy_process::Latch;
+use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+
+use super::{Response, routes};
+
+const WORKERS: usize = 4;
+const MOST_WAITING: usize = 8;
+const MOST_HEAD_BYTES: usize = 16 << 10;
+const TIME_TO_ASK: Duration = Duration::from_secs(5);
+const TIME_TO_RECEIVE: Duration = Duration::from_secs(30);
+/// How soon the server notices that the host's last thread has ended.
+const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+
+/// Returns the address that it listens at.
+pub(super) fn start(address: SocketAddr) -> io::Result<SocketAddr> {
+    let outcome = Latch::new();
+    let reply = outcome.clone();
+    OwnThread::spawn(move |thread| match listen(address) {
+        Ok((listener, address)) => {
+            reply.put(Ok(address));
+            accept(thread, &listener, address.ip().is_loopback());
+        }
+        Err(cause) => reply.put(Err(cause)),
+    })?;
+    outcome.take_within(Duration::from_secs(10)).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+}
+
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    // SAFETY: This thread and those that it starts use only descriptors that they open.
+    unsafe { leave_hosts_descriptors() }?;
+    // `accept` obeys the timeout for reading, which the standard library offers only for streams.
+    let socket = TcpStream::from(OwnedFd::from(TcpListener::bind(address)?));
+    socket.set_read_timeout(Some(LONGEST_SLEEP))?;
+    let address = socket.local_addr()?;
+    Ok((TcpListener::from(OwnedFd::from(socket)), address))
+}
+
+fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
+    let (connections, waiting) = crossbeam_channel::bounded(MOST_WAITING);
+    let is_ending = Arc::new(AtomicBool::new(false));
+    let mut workers = Vec::new();
+    while !thread.must_end() {
+        let stream = match listener.accept() {
+            Ok((stream, _)) => stream,
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
+            // It may lack descriptors or memory for a while.
+            Err(_) => {
+                std::thread::sleep(LONGEST_SLEEP);
+                continue;
+            }
+        };
+        if workers.len() < WORKERS {
+            let (waiting, is_ending) = (waiting.clone(), is_ending.clone());
+            workers.extend(OwnThread::spawn(move |_| work(&waiting, is_loopback, &is_ending)));
+        }
+        if let Err(TrySendError::Full(stream)) = connections.try_send(stream) {
+            // It fits the socket's buffer, so it is sent at once.
+            let _ = send(&stream, &Response::refusal(503, "too many requests are waiting"));
+        }
+    }
+    is_ending.store(true, Relaxed);
+    drop(connections);
+    // None of them must be the last thread, since they lack the host's descriptors.
+    workers.iter().for_each(OwnThread::join);
+}
+
+fn work(waiting: &Receiver<TcpStream>, is_loopback: bool, is_ending: &AtomicBool) {
+    for stream in waiting.iter().take_while(|_| !is_ending.load(Relaxed)) {
+        let must_stop = || is_ending.load(Relaxed) || is_reset(&stream);
+        let response = match read_request(&stream, is_loopback) {
+            Ok(path) => routes::respond(&path, &must_stop),
+            Err(refusal) => refusal,
+        };
+        // A client that has gone needs no answer.
+        let _ = send(&stream, &response);
+    }
+}
+
+/// Whether the client has given up. One that has only closed its sending side may still wait.
+fn is_reset(stream: &TcpStream) -> bool {
+    !matches!(stream.take_error(), Ok(None))
+}
+
+fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
+    let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+    left.map(Some).ok_or(io::ErrorKind::TimedOut.into())
+}
+
+/// The path with its query.
+fn read_request(mut stream: &TcpStream, is_loopback: bool) -> Result<String, Response> {
+    let deadline = Instant::now() + TIME_TO_ASK;
+    let (mut head, mut length) = (vec![0; MOST_HEAD_BYTES], 0);
+    while length < head.len() {
+        let limited = time_left(deadline).and_then(|left| stream.set_read_timeout(left));
+        match limited.and_then(|()| stream.read(&mut head[length..])) {
+            Ok(count @ 1..) => length += count,
+            _ => return Err(Response::refusal(408, "the request did not come whole in time")),
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 100];
+        let mut request = httparse::Request::new(&mut headers);
+        let parsed = request.parse(&head[..length]);
+        if parsed.map_err(|cause| Response::refusal(400, cause))?.is_complete() {
+            return check(&request, is_loopback);
+        }
+    }
+    Err(Response::refusal(431, "the request is longer than 16 KiB"))
+}
+
+fn check(request: &httparse::Request<'_, '_>, is_loopback: bool) -> Result<String, Response> {
+    if request.method != Some("GET") {
+        return Err(Response::refusal(405, "only GET is served"));
+    }
+    let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
+    if is_loopback && host.is_some_and(|host| !is_own_name(&String::from_utf8_lossy(host.value))) {
+        return Err(Response::refusal(403, "on loopback, ask for localhost or for an IP address"));
+    }
+    Ok(request.path.unwrap_or_default().to_owned())
+}
+
+/// Any other name may be that of a web site, which has pointed it here to read the profile.
+fn is_own_name(host: &str) -> bool {
+    let name = match host.strip_prefix('[') {
+        Some(bracketed) => bracketed.split(']').next(),
+        None => host.split(':').next(),
+    };
+    name.is_some_and(|name| {
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+    })
+}
+
+fn send(mut stream: &TcpStream, response: &Response) -> io::Result<()> {
+    let Response { status, content_type, body } = response;
+    let reason = if *status == 200 { "OK" } else { "Refused" };
+    // With the last header, `go tool pprof` shows the cause of a refusal.
+    let head = format!(
+        "HTTP/1.1 {status} {reason}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
+         Connection: close\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
+         X-Go-Pprof: 1\r\n\r\n",
+        body.len()
+    );
+    let deadline = Instant::now() + TIME_TO_RECEIVE;
+    for mut rest in [head.as_bytes(), body] {
+        while !rest.is_empty() {
+            stream.set_write_timeout(time_left(deadline)?)?;
+            rest = &rest[stream.write(rest)?..];
+        }
+    }
+    stream.shutdown(Shutdown::Write)?;
+    // Closing with unread input would reset the connection, and the client might lose the answer.
+    stream.set_nonblocking(true)?;
+    io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(drop)
+}

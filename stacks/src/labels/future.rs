@@ -1,0 +1,119 @@
+//! Labels for work that is suspended and resumed, perhaps on another thread.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::{Labels, Place, entries};
+
+/// One entry of labels that is made of several stays. It is counted when it is dropped.
+#[derive(Debug)]
+pub struct Resumable {
+    labels: Labels,
+    /// When the first stay began, in ticks; 0 if nothing recorded entries then.
+    began: Option<u64>,
+    /// When the last stay ended.
+    left: u64,
+    /// The ticks of all stays.
+    busy: u64,
+}
+
+/// Labels its thread until it is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Stay {
+    outer: Place,
+    began: u64,
+}
+
+impl Resumable {
+    /// One that has not begun.
+    #[inline]
+    pub fn new(labels: Labels) -> Self {
+        Self { labels, began: None, left: 0, busy: 0 }
+    }
+
+    /// Adds a label for later stays, and for the entry.
+    pub fn add(&mut self, key: &str, value: &str) {
+        self.labels = self.labels.with(key, value);
+    }
+
+    /// Labels this thread.
+    #[inline]
+    pub fn resume(&mut self) -> Stay {
+        let stay = Stay { outer: Place::enter(self.labels.all), began: entries::now() };
+        self.began.get_or_insert(stay.began);
+        stay
+    }
+
+    /// Ends a stay.
+    #[inline]
+    pub fn suspend(&mut self, stay: Stay) {
+        if stay.began != 0 {
+            self.left = entries::now();
+            self.busy += self.left.saturating_sub(stay.began);
+        }
+    }
+
+    /// Counts the entry as having ended with its last stay.
+    #[inline]
+    pub fn finish(&mut self) {
+        if let Some(began @ 1..) = self.began.replace(0) {
+            let elapsed = self.left.saturating_sub(began);
+            entries::count(self.labels.own, elapsed, elapsed.saturating_sub(self.busy));
+        }
+    }
+}
+
+impl Drop for Resumable {
+    /// Work that is given up has waited until now.
+    #[inline]
+    fn drop(&mut self) {
+        if matches!(self.began, Some(1..)) {
+            self.left = entries::now();
+            self.finish();
+        }
+    }
+}
+
+impl Drop for Stay {
+    #[inline]
+    fn drop(&mut self) {
+        self.outer.restore();
+    }
+}
+
+/// A future that runs inside labels. See [`Labels::wrap`].
+///
+/// It is one entry, from its first poll until it completes or is dropped.
+#[derive(Debug)]
+#[must_use = "a future does nothing unless it is polled"]
+pub struct Labelled<F> {
+    future: F,
+    entry: Resumable,
+}
+
+impl<F> Labelled<F> {
+    pub(super) fn new(labels: Labels, future: F) -> Self {
+        Self { future, entry: Resumable::new(labels) }
+    }
+}
+
+impl<F: Future> Future for Labelled<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        // SAFETY: Nothing moves the future out of this type, which is `Unpin` only if that is.
+        let (future, entry) = unsafe {
+            let Self { future, entry } = self.get_unchecked_mut();
+            (Pin::new_unchecked(future), entry)
+        };
+        let stay = entry.resume();
+        let result = future.poll(context);
+        entry.suspend(stay);
+        if result.is_ready() {
+            entry.finish();
+        }
+        result
+    }
+}

@@ -1,0 +1,36 @@
+//! A hash table that is read without a lock, and from which nothing is removed.
+
+use once_cell::race::OnceBox;
+
+const CHAINS: usize = 4096;
+
+struct Node<T> {
+    item: T,
+    next: OnceBox<Node<T>>,
+}
+
+pub(super) struct Table<T>([OnceBox<Node<T>>; CHAINS]);
+
+impl<T> Table<T> {
+    pub(super) const fn new() -> Self {
+        Self([const { OnceBox::new() }; CHAINS])
+    }
+
+    #[inline]
+    pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(&T) -> bool) -> Option<&T> {
+        let mut node = self.0[hash as usize % CHAINS].get()?;
+        while !is_wanted(&node.item) {
+            node = node.next.get()?;
+        }
+        Some(&node.item)
+    }
+
+    /// Only one thread at a time may call it, or an item may be lost.
+    pub(super) fn insert(&self, hash: u64, item: T) {
+        let mut link = &self.0[hash as usize % CHAINS];
+        while let Some(node) = link.get() {
+            link = &node.next;
+        }
+        let _ = link.set(Box::new(Node { item, next: OnceBox::new() }));
+    }
+}
