@@ -15,6 +15,7 @@
 //! | see where time goes | [`CpuSampler`] |
 //! | read a service's profile while it runs | [`process`], [`SharedAllocSpy`] |
 //! | tell its routes or tenants apart | [`Labels`] |
+//! | see what C libraries allocate | [`track_malloc!`] |
 //! | show the functions of a language that you implement | [`guest`] |
 //! | count its executions, or get coverage | [`probe`](mod@probe), [`CpuTracer`] |
 //! | tell which benchmark repetitions met a JIT compilation | [`RepetitionRecorder`] |
@@ -70,7 +71,7 @@ pub use label_layer::LabelLayer;
 pub use repetitions::{Repetition, RepetitionRecorder};
 pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
-    ScopeHandle, SharedAllocSpy, diff, measure, measure_future,
+    ScopeHandle, SharedAllocSpy, diff, measure, measure_future, track_malloc,
 };
 pub use stackspy_probe::{CpuTracer, Payload, StillCollecting, probe};
 pub use stackspy_process::unrecorded;

@@ -35,6 +35,7 @@ mod sampling;
 mod scope;
 mod single_writer;
 mod spy;
+mod track_malloc;
 
 pub use budget::{Budget, BudgetError};
 pub use hook::allocator::Allocator;
@@ -59,6 +60,8 @@ pub use stackspy_stacks::release_symbols;
 /// For the crate `stackspy`, and no part of the API.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    pub use crate::hook::malloc;
     pub use crate::spy::process_run;
     pub use crate::spy::totals::AllocationTotals;
 }

@@ -9,6 +9,24 @@ use crate::hook::{self, Call};
 use crate::scope::ledger::Request;
 use crate::scope::registry;
 
+/// Calls the inner allocator, whose own calls of a tracked `malloc` must not count again.
+macro_rules! counted_once {
+    ($call:expr) => {
+        if registry::tracks_malloc() { hidden_from_malloc(|| $call) } else { $call }
+    };
+}
+
+/// Runs `work` with a tracked `malloc` passing all its calls through.
+#[cold]
+#[inline(never)]
+pub(super) fn hidden_from_malloc<T>(work: impl FnOnce() -> T) -> T {
+    let is_hidden = &super::local().is_hidden_from_malloc;
+    let was_hidden = is_hidden.replace(true);
+    let result = work();
+    is_hidden.set(was_hidden);
+    result
+}
+
 /// A global allocator that forwards to another one, and records while a scope is open.
 ///
 /// ```
@@ -57,8 +75,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
-            if registry::is_armed() && !hook::skips(layout.size()) {
-                return self.alloc_recorded(layout);
+            if registry::is_armed() {
+                if !hook::skips(layout.size()) {
+                    return self.alloc_recorded(layout);
+                }
+                return counted_once!(self.inner.alloc(layout));
             }
             self.inner.alloc(layout)
         }
@@ -71,8 +92,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
-            if registry::is_armed() && !hook::skips(layout.size()) {
-                return self.alloc_zeroed_recorded(layout);
+            if registry::is_armed() {
+                if !hook::skips(layout.size()) {
+                    return self.alloc_zeroed_recorded(layout);
+                }
+                return counted_once!(self.inner.alloc_zeroed(layout));
             }
             self.inner.alloc_zeroed(layout)
         }
@@ -85,10 +109,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && own_heap::owns(block) {
                 return own_heap::resize(block, layout, new_size);
             }
-            if registry::is_armed()
-                && (hook::follows(block, Call::Realloc) || !hook::skips(new_size))
-            {
-                return self.realloc_recorded(block, layout, new_size);
+            if registry::is_armed() {
+                if hook::follows(block, Call::Realloc) || !hook::skips(new_size) {
+                    return self.realloc_recorded(block, layout, new_size);
+                }
+                return counted_once!(self.inner.realloc(block, layout, new_size));
             }
             self.inner.realloc(block, layout, new_size)
         }
@@ -101,8 +126,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && own_heap::owns(block) {
                 return own_heap::free(block, layout);
             }
-            if registry::is_armed() && hook::follows(block, Call::Dealloc) {
-                return self.dealloc_recorded(block, layout);
+            if registry::is_armed() {
+                if hook::follows(block, Call::Dealloc) {
+                    return self.dealloc_recorded(block, layout);
+                }
+                return counted_once!(self.inner.dealloc(block, layout));
             }
             self.inner.dealloc(block, layout);
         }
@@ -122,7 +150,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { self.inner.alloc(layout) };
+        let block = unsafe { counted_once!(self.inner.alloc(layout)) };
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
         block
     }
@@ -134,7 +162,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { self.inner.alloc_zeroed(layout) };
+        let block = unsafe { counted_once!(self.inner.alloc_zeroed(layout)) };
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
         block
     }
@@ -158,7 +186,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             hook::resizing(old as usize, layout.size());
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { self.inner.realloc(old, layout, new_size) };
+        let block = unsafe { counted_once!(self.inner.realloc(old, layout, new_size)) };
         if is_followed {
             hook::resized(old as usize, layout.size(), block.is_null());
         }
@@ -179,6 +207,6 @@ impl<A: GlobalAlloc> Allocator<A> {
         }
         hook::freeing(block as usize, layout.size());
         // SAFETY: The caller's promises are passed on.
-        unsafe { self.inner.dealloc(block, layout) }
+        unsafe { counted_once!(self.inner.dealloc(block, layout)) }
     }
 }

@@ -7,6 +7,8 @@
 
 pub(crate) mod allocator;
 mod binding;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub mod malloc;
 pub(crate) mod reach;
 pub(crate) mod recorder;
 
@@ -42,6 +44,7 @@ struct Local {
     recorder: Cell<*mut Recorder>,
     /// Set once the exit hook has run. From then on, the recorder is borrowed call by call.
     is_exiting: Cell<bool>,
+    is_hidden_from_malloc: Cell<bool>,
 }
 
 thread_local! {
@@ -52,6 +55,7 @@ thread_local! {
             frees: Cell::new(Frees::Record),
             recorder: Cell::new(ptr::null_mut()),
             is_exiting: Cell::new(false),
+            is_hidden_from_malloc: Cell::new(false),
         }
     };
 }

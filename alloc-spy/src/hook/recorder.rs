@@ -219,6 +219,12 @@ impl Recorder {
         }
     }
 
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[inline(always)]
+    pub(super) fn heaps(&self) -> &[HeapWriter] {
+        &self.heaps
+    }
+
     pub(crate) fn begin_resize(&mut self, address: usize, size: usize) {
         self.heaps.iter_mut().for_each(|heap| heap.begin_resize(address, size));
     }

@@ -62,6 +62,8 @@ pub(super) struct Published(pub(super) AtomicU64);
 
 pub(crate) struct LiveHeap {
     pub(super) blocks: Blocks,
+    /// For blocks of a tracked `malloc`, the size plus one, since `free` is not told it.
+    sizes: ShadowMap,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,
     /// How many threads have begun to change it.
@@ -94,6 +96,7 @@ impl LiveHeap {
                 None => Blocks::All(ShadowMap::default()),
                 Some(_) => Blocks::Sampled(SampledBlocks::default()),
             },
+            sizes: ShadowMap::default(),
             sample_every,
             // Samples are too rare to contend for the lock.
             may_batch: !has_exact_peak && sample_every.is_none(),
@@ -162,10 +165,30 @@ impl LiveHeap {
 
     /// Gives back the memory that follows blocks. Call this with the gate shut.
     pub(crate) fn release_memory(&self) {
+        self.sizes.release_memory();
         match &self.blocks {
             Blocks::All(map) => map.release_memory(),
             Blocks::Sampled(blocks) => blocks.clear(),
         }
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+impl LiveHeap {
+    pub(crate) const LARGEST_KEPT_SIZE: usize = (1 << 31) - 2;
+
+    /// Keeps the size of a block that has just been recorded, unless it is too large.
+    #[inline(always)]
+    pub(crate) fn keep_size(&self, address: usize, size: usize) {
+        let may_have_block = !self.is_sampled() || super::may_be_sampled(address);
+        if may_have_block && size <= Self::LARGEST_KEPT_SIZE {
+            self.sizes.set(address, size as u32 + 1);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_size(&self, address: usize) -> Option<usize> {
+        (self.sizes.take_unless(address, 0) as usize).checked_sub(1)
     }
 }
 

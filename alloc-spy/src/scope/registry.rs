@@ -49,6 +49,11 @@ pub(crate) fn tracks_malloc() -> bool {
     SWITCHES.tracks_malloc.load_inline(Relaxed) != 0
 }
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub(crate) fn note_tracked_malloc() {
+    SWITCHES.tracks_malloc.store(1, Relaxed);
+}
+
 /// Never 0.
 #[inline(always)]
 pub(crate) fn epoch() -> usize {
