@@ -17,6 +17,7 @@ mod counting;
 mod environment;
 #[cfg(unix)]
 mod files;
+mod labels;
 #[cfg(unix)]
 mod lifetime;
 mod live;

@@ -1,0 +1,1 @@
+//! The commands of docs/services.md find the faults of `examples/service`.

@@ -1,0 +1,97 @@
+//! Samples carry labels, and spans of `tracing` become them.
+
+use std::hint::black_box;
+
+use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric, measure};
+use tracing::{Instrument, field, info_span};
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::support::labels::{entries, total};
+use crate::support::time::{assert_near, burn, placed, time_for_a_split};
+use crate::support::{alone, assert_has};
+use crate::{MS, leak};
+
+#[test]
+fn cpu_time_is_split_by_label() {
+    let sampler = CpuSampler::builder().all_threads(false).start().unwrap();
+    for (value, parts) in [("heavy", 3), ("light", 1)].repeat(5) {
+        let _entered = Labels::new().with("load", value).enter();
+        burn(time_for_a_split() * parts / 20);
+    }
+    let profile = sampler.close();
+    let heavy = total(&profile, "load", Some("heavy"), Metric::Nanoseconds) as f64;
+    let samples = profile.total(Metric::Samples);
+    assert_near(heavy / placed(&profile).as_nanos() as f64, 0.75, samples, &profile);
+    assert_eq!(entries(&profile, "load", "light").count(), 5);
+}
+
+#[test]
+fn a_blocked_thread_has_its_label_on_the_wall_clock() {
+    alone(|| {
+        let sampler = CpuSampler::builder().clock(Clock::Wall).start().unwrap();
+        let sleep = || {
+            let _entered = Labels::new().with("state", "asleep").enter();
+            std::thread::sleep(1000 * MS);
+        };
+        std::thread::spawn(sleep).join().unwrap();
+        let profile = sampler.close();
+        let asleep = total(&profile, "state", Some("asleep"), Metric::Nanoseconds);
+        assert!(asleep > 500_000_000, "{}", profile.by_label("state"));
+    });
+}
+
+#[test]
+fn the_table_of_a_run_has_what_each_instrument_measured() {
+    let mut service = crate::leaking_service(&[
+        ("STACKSPY", "live,cpu"),
+        ("STACKSPY_BY_LABEL", "route"),
+        ("STACKSPY_EVERY", "200ms"),
+    ]);
+    let columns = ["route", "entries", "CPU", "median", "99th", "bytes", "alive"];
+    service.wait_until(|| service.stderr().lines().any(|line| line.split_whitespace().eq(columns)));
+    service.end_with(libc::SIGTERM);
+    assert_has(&service.stderr(), "route=/leak");
+}
+
+#[test]
+fn chosen_spans_and_fields_become_labels_and_no_others() {
+    let layer = LabelLayer::new().span("query").field("url").field("status");
+    let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+    let serve = || {
+        let request =
+            info_span!("request", url = "/a", secret = 1, status = field::Empty).entered();
+        leak(1);
+        info_span!("query").in_scope(|| leak(20));
+        info_span!("other").in_scope(|| leak(300));
+        request.record("status", 404);
+        leak(4000);
+        drop(request);
+        leak(50_000);
+    };
+    // The registry allocates for its first spans.
+    serve();
+    let ((), report) = measure(serve);
+    let bytes = |key, value| total(report.profile(), key, Some(value), Metric::Bytes);
+    assert_eq!([bytes("url", "/a"), bytes("span", "query")], [4321, 20]);
+    assert_eq!([bytes("status", "404"), bytes("secret", "1")], [4000, 0]);
+    assert_eq!(entries(report.profile(), "url", "/a").count(), 1);
+}
+
+#[test]
+fn a_span_around_a_future_is_one_entry() {
+    let layer = LabelLayer::new().field("job");
+    let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let job = async {
+        for _ in 0..10 {
+            black_box(Box::new([0u8; 1000]));
+            tokio::task::yield_now().await;
+        }
+    };
+    let ((), report) = measure(|| runtime.block_on(job.instrument(info_span!("job", job = 7))));
+    let bytes = total(report.profile(), "job", Some("7"), Metric::Bytes);
+    // The runtime keeps a list of the tasks that have yielded.
+    assert!((10_000..10_200).contains(&bytes), "{report}");
+    let found = entries(report.profile(), "job", "7");
+    assert!(found.count() == 1 && found.suspended > 0, "{found:?}");
+}

@@ -1,0 +1,116 @@
+//! `STACKSPY_SERVE`, and the same routes as a function.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use stackspy::serve::respond;
+use stackspy::{Metric, Profile};
+
+use crate::support::labels::total;
+use crate::support::time::weight;
+use crate::support::{alone, assert_has, in_child, is_child};
+use crate::{leak, leaking_service};
+
+fn send(address: &str, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
+}
+
+fn receive(mut stream: TcpStream) -> (u16, Vec<u8>) {
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer).unwrap();
+    let body = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+    (str::from_utf8(&answer[9..12]).unwrap().parse().unwrap(), answer.split_off(body))
+}
+
+fn ask(address: &str, path: &str) -> TcpStream {
+    send(address, &format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n"))
+}
+
+fn profile(bytes: &[u8]) -> Profile {
+    let file = tempfile::NamedTempFile::with_suffix(".pb.gz").unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Profile::load(&file).unwrap()
+}
+
+#[test]
+fn a_bare_port_serves_each_route_on_loopback() {
+    let mut service = leaking_service(&[("STACKSPY", "live,wall"), ("STACKSPY_SERVE", "0")]);
+    let address = service.address();
+    assert!(address.starts_with("127.0.0.1:"), "{address}");
+    let get = |path| {
+        let (status, body) = receive(ask(&address, path));
+        assert_eq!(status, 200, "{path}: {}", String::from_utf8_lossy(&body));
+        body
+    };
+    let cpu = profile(&get("/debug/pprof/profile?seconds=2"));
+    assert!(total(&cpu, "route", Some("/leak"), Metric::Nanoseconds) > 0, "{cpu}");
+    for path in ["/debug/pprof/heap?gc=1", "/debug/pprof/allocs"] {
+        let leaked = total(&profile(&get(path)), "route", Some("/leak"), Metric::LiveBytes);
+        assert!(leaked > 0 && leaked.is_multiple_of(1024), "{leaked}");
+    }
+    for (path, function) in [("/", "leak"), ("/heap", "leak"), ("/wall/", "burn")] {
+        assert_has(&String::from_utf8(get(path)).unwrap(), function);
+    }
+    service.end_with(libc::SIGTERM);
+    assert_has(&service.stderr(), "services::leak");
+}
+
+#[test]
+fn a_bad_request_is_refused_with_its_cause() {
+    let service = leaking_service(&[("STACKSPY_SERVE", ":0")]);
+    let address = service.address();
+    let long = format!("GET /{} HTTP/1.1\r\n\r\n", "a".repeat(20_000));
+    for (request, expected, cause) in [
+        ("GET /metrics HTTP/1.0\r\n\r\n", 404, "/debug/pprof/heap"),
+        ("GET /cpu HTTP/1.0\r\n\r\n", 404, "STACKSPY does not name cpu"),
+        ("GET /debug/pprof/profile?seconds=301 HTTP/1.0\r\n\r\n", 400, "from 1 to 300"),
+        ("GET /debug/pprof/profile?seconds=-1 HTTP/1.0\r\n\r\n", 400, "from 1 to 300"),
+        ("GET /debug/pprof/heap?seconds=1 HTTP/1.0\r\n\r\n", 400, "-diff_base"),
+        ("POST / HTTP/1.1\r\n\r\n", 405, "only GET"),
+        ("GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", 403, "localhost"),
+        ("\0\0\0\r\n\r\n", 400, "invalid"),
+        (&long, 431, "16 KiB"),
+        ("GET / HTT", 408, "in time"),
+    ] {
+        let (status, body) = receive(send(&address, request));
+        assert_eq!(status, expected, "{request:.50}");
+        assert_has(&String::from_utf8(body).unwrap(), cause);
+    }
+}
+
+#[test]
+fn requests_beyond_the_limits_are_turned_away_and_the_server_recovers() {
+    let service = leaking_service(&[("STACKSPY_SERVE", "localhost:0")]);
+    let address = service.address();
+    let statuses = |streams: Vec<TcpStream>| streams.into_iter().map(|stream| receive(stream).0);
+    let profiles = (0..3).map(|_| ask(&address, "/debug/pprof/profile?seconds=5")).collect();
+    assert_eq!(statuses(profiles).filter(|&status| status == 200).count(), 2);
+
+    let silent: Vec<_> = (0..30).map(|_| send(&address, "")).collect();
+    assert_eq!(receive(ask(&address, "/")).0, 503);
+    drop(silent);
+    service.wait_until(|| receive(ask(&address, "/debug/pprof/heap")).0 == 200);
+}
+
+#[test]
+fn a_port_that_is_taken_gets_a_message_and_the_program_runs() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    let Some(outcome) = in_child(&[("STACKSPY_SERVE", &port)], || assert!(is_child())) else {
+        return;
+    };
+    assert_has(&outcome.succeeded().stderr, "Address already in use");
+}
+
+#[test]
+fn the_function_starts_a_sampled_heap_at_its_first_request() {
+    alone(|| {
+        assert_eq!(respond("/debug/pprof/heap").status, 200);
+        leak(64 << 20);
+        let heap = profile(&respond("/debug/pprof/heap").body).metric(Metric::LiveBytes);
+        assert_eq!(weight(&heap, "services::leak"), 64 << 20);
+        assert_eq!(respond("/").content_type, "text/html; charset=utf-8");
+    });
+}

@@ -1,0 +1,21 @@
+//! Reads what a profile knows of a label.
+
+use stackspy::{Metric, Profile};
+use stackspy_report::model::Recording;
+use stackspy_report::model::labels::Entries;
+
+/// The sum over the stacks whose label has this value, or that lack the label.
+pub fn total(profile: &Profile, key: &str, value: Option<&str>, metric: Metric) -> u64 {
+    let samples = Recording::of(profile).samples.iter();
+    samples.filter(|one| one.labels.get(key) == value).map(|one| one.values.get(metric)).sum()
+}
+
+pub fn entries(profile: &Profile, key: &str, value: &str) -> Entries {
+    let mut entries = Entries::default();
+    for (labels, totals) in &Recording::of(profile).label_totals {
+        if labels.get(key) == Some(value) {
+            entries.add(&totals.entries);
+        }
+    }
+    entries
+}

@@ -1,0 +1,87 @@
+//! A child that runs until the test ends it.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::{NamedTempFile, TempDir};
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// It is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    folder: TempDir,
+    stderr: NamedTempFile,
+}
+
+impl Running {
+    /// Starts it in a folder of its own.
+    pub fn start(command: &mut Command) -> Self {
+        let (folder, stderr) = (tempfile::tempdir().unwrap(), NamedTempFile::new().unwrap());
+        command.current_dir(&folder).stdout(Stdio::null()).stderr(stderr.reopen().unwrap());
+        Self { child: command.spawn().unwrap(), folder, stderr }
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    /// Asks until there is an answer.
+    #[track_caller]
+    pub fn wait_for<T>(&self, mut answer: impl FnMut() -> Option<T>) -> T {
+        let began = Instant::now();
+        while began.elapsed() < TIME_LIMIT {
+            if let Some(answer) = answer() {
+                return answer;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        panic!("waited in vain. It has printed:\n{}", self.stderr());
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, is_so: impl Fn() -> bool) {
+        self.wait_for(|| is_so().then_some(()));
+    }
+
+    /// Where `STACKSPY_SERVE` has it listen.
+    pub fn address(&self) -> String {
+        self.wait_for(|| {
+            Some(self.stderr().split_once("serving http://")?.1.split_once('/')?.0.to_owned())
+        })
+    }
+
+    /// Waits until it handles the signal, as it does before `main`.
+    pub fn wait_for_handler(&self, signal: i32) {
+        self.wait_until(|| {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
+            let status = status.unwrap();
+            let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+            u64::from_str_radix(caught.trim(), 16).unwrap() & 1 << (signal - 1) != 0
+        });
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: The call takes no pointer, and nothing has waited for the child yet.
+        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
+
+    /// Sends the signal, which it must die of.
+    #[track_caller]
+    pub fn end_with(&mut self, signal: i32) {
+        self.signal(signal);
+        assert_eq!(self.child.wait().unwrap().signal(), Some(signal), "{}", self.stderr());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}
