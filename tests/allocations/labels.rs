@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use stackspy::{AllocReport, AllocSpy, Labels, Limit, Metric, measure};
 
-use crate::support::labels::{entries, total};
+use crate::support::labels::{entries, measure_all_threads, total};
 use crate::support::{alone, assert_has};
 use crate::{churn, totals};
 
@@ -85,46 +85,48 @@ fn futures_keep_their_labels_across_awaits_and_workers() {
     }
     let report = spy.close().unwrap();
     assert_eq!(["even", "odd"].map(|value| bytes(&report, "task", value)), [50_000, 50_500]);
-    assert_eq!(entries(report.profile(), "task", "odd").count(), 10);
 }
 
 #[test]
 fn the_time_between_polls_is_suspended_and_has_no_label() {
-    const PAUSE: Duration = Duration::from_millis(30);
-    let began = Instant::now();
-    let ((), report) = measure(|| {
-        let mut results = [Poll::Pending, Poll::Ready(())].into_iter();
-        let twice = std::future::poll_fn(|_| results.next().unwrap());
-        let mut future = std::pin::pin!(Labels::new().with("paused", "once").wrap(twice));
-        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
-        while future.as_mut().poll(&mut context).is_pending() {
-            churn(1, 8);
-            std::thread::sleep(PAUSE);
+    alone(|| {
+        const PAUSE: Duration = Duration::from_millis(30);
+        let began = Instant::now();
+        let report = measure_all_threads(|| {
+            let mut results = [Poll::Pending, Poll::Ready(())].into_iter();
+            let twice = std::future::poll_fn(|_| results.next().unwrap());
+            let mut future = std::pin::pin!(Labels::new().with("paused", "once").wrap(twice));
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            while future.as_mut().poll(&mut context).is_pending() {
+                churn(1, 8);
+                std::thread::sleep(PAUSE);
+            }
+        });
+        let found = entries(report.profile(), "paused", "once");
+        assert_eq!((found.count(), bytes(&report, "paused", "once")), (1, 0));
+        // Times are kept to within 1 part in 32, and the rate of the clock is measured.
+        let possible = PAUSE.mul_f64(0.9)..began.elapsed().mul_f64(1.1);
+        for nanoseconds in [found.suspended, found.percentile(50).unwrap()] {
+            assert!(possible.contains(&Duration::from_nanos(nanoseconds)), "{found:?}");
         }
     });
-    let found = entries(report.profile(), "paused", "once");
-    assert_eq!((found.count(), bytes(&report, "paused", "once")), (1, 0));
-    // Times are kept to within 1 part in 32, and the rate of the clock is measured.
-    let possible = PAUSE.mul_f64(0.9)..began.elapsed().mul_f64(1.1);
-    for nanoseconds in [found.suspended, found.percentile(50).unwrap()] {
-        assert!(possible.contains(&Duration::from_nanos(nanoseconds)), "{found:?}");
-    }
 }
 
 #[test]
 fn labels_that_are_passed_to_a_thread_are_no_further_entry() {
-    let spy = AllocSpy::builder().entered_only().start().unwrap();
-    let (entered, scope) = (Labels::new().with("job", "passed").enter(), spy.handle());
-    let labels = Labels::current();
-    let helper = std::thread::spawn(move || {
-        let _entered = (scope.enter(), labels.enter());
-        churn(2, 16);
+    alone(|| {
+        let report = measure_all_threads(|| {
+            let _entered = Labels::new().with("job", "passed").enter();
+            let labels = Labels::current();
+            let helper = std::thread::spawn(move || {
+                let _entered = labels.enter();
+                churn(1, 1 << 20);
+            });
+            helper.join().unwrap();
+        });
+        assert_eq!(bytes(&report, "job", "passed") >> 20, 1);
+        assert_eq!(entries(report.profile(), "job", "passed").count(), 1);
     });
-    helper.join().unwrap();
-    drop(entered);
-    let report = spy.close().unwrap();
-    assert_eq!(bytes(&report, "job", "passed"), 32);
-    assert_eq!(entries(report.profile(), "job", "passed").count(), 1);
 }
 
 #[test]

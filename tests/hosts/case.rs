@@ -26,11 +26,13 @@ pub enum Instrument {
     Wall,
     /// At the highest rate, with whole stacks, into files.
     Everything,
+    /// With timed writes and the server, in a program that tracks `malloc`.
+    Service,
 }
 
 use Instrument::*;
 
-pub const ALL: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall, Everything];
+pub const ALL: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall, Everything, Service];
 pub const SAMPLERS: &[Instrument] = &[Cpu, CpuTimers, Wall];
 pub const PRINTING: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall];
 
@@ -45,6 +47,11 @@ impl Instrument {
             Everything => command
                 .env("STACKSPY", "live,cpu,wall,trace")
                 .env("STACKSPY_PERIOD", "100us")
+                .env("STACKSPY_OUTPUT", reports.join("%k.json")),
+            Service => command
+                .env("STACKSPY", "live")
+                .env("STACKSPY_EVERY", "100ms")
+                .env("STACKSPY_SERVE", "0")
                 .env("STACKSPY_OUTPUT", reports.join("%k.json")),
         };
         command.env("STACKSPY_LIMIT", "all");
@@ -117,17 +124,20 @@ impl Case {
 
     pub fn check(mut self) {
         let copies = open_folder();
-        let mut host = PathBuf::from(env!("CARGO_BIN_EXE_host"));
+        let mut hosts =
+            [env!("CARGO_BIN_EXE_host"), env!("CARGO_BIN_EXE_malloc_host")].map(PathBuf::from);
         if std::env::var_os(USER).is_some() {
             let library = self.argument.as_mut().filter(|argument| argument.is_file());
-            [&mut host].into_iter().chain(library).for_each(|file| copy_into(&copies, file));
+            hosts.iter_mut().chain(library).for_each(|file| copy_into(&copies, file));
         }
-        let (expected, printed) = self.run(&host, None);
+        let [host, malloc_host] = &hosts;
+        let (expected, printed) = self.run(host, None);
         assert_eq!(expected.status, self.status, "unprofiled:\n{}\n{printed}", expected.stdout);
         assert_has(&expected.stdout, self.stdout);
         let repeats = self.repeats.iter().flat_map(|&(one, times)| std::iter::repeat_n(one, times));
         for instrument in ALL.iter().copied().chain(repeats) {
-            let (results, printed) = self.run(&host, Some(instrument));
+            let host = if instrument == Service { malloc_host } else { host };
+            let (results, printed) = self.run(host, Some(instrument));
             assert_eq!(results, expected, "under {instrument:?}:\n{printed}");
             for (_, text) in self.reports.iter().filter(|(by, _)| by.contains(&instrument)) {
                 assert_has(&format!("under {instrument:?}:\n{printed}"), text);
@@ -144,6 +154,14 @@ impl Case {
         if let Ok(user) = std::env::var(USER) {
             command.uid(user.parse().unwrap()).gid(user.parse().unwrap());
         }
+        // SAFETY: `signal` may be called after a fork. A shell's background jobs ignore these.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
         for name in files_in(&reports).keys() {
             assert!(Path::new(name).extension() == Some("json".as_ref()), "{name:?} is left");

@@ -9,7 +9,7 @@ mod case;
 use std::path::Path;
 use std::process::Command;
 
-use case::Instrument::{Alloc, Cpu, Everything, Wall};
+use case::Instrument::{Alloc, Cpu, Everything, Live, Wall};
 use case::{Case, PRINTING, SAMPLERS};
 use support::plugin::Plugin;
 
@@ -43,9 +43,27 @@ mod signals {
         profiles_itself_with_sigprof.stays_sampled();
         has_an_alarm_end_a_read;
         reports_an_abort_of_a_worker_during_exit.exits_with(9);
-        dies_of_sigterm.dies_of(libc::SIGTERM);
         dies_of_sigpipe.dies_of(libc::SIGPIPE);
         is_stopped_and_continued.stays_sampled();
+    }
+}
+
+mod endings {
+    use super::*;
+
+    cases! {
+        dies_of_sigterm.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
+        dies_of_sigint_that_it_raises.dies_of(libc::SIGINT).reports(PRINTING, ANY_REPORT);
+        dies_of_sighup_amid_allocations
+            .dies_of(libc::SIGHUP).reports(PRINTING, ANY_REPORT).repeated(Live, 50);
+        dies_of_a_signal_that_comes_twice.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
+        dies_of_a_signal_while_it_holds_stderr.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
+        dies_of_a_signal_on_a_small_thread.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
+        lives_through_an_ignored_sighup.after("trap '' HUP").stays_sampled();
+        shuts_down_in_a_handler_that_calls_the_old_one.prints("shut down").stays_sampled();
+        has_a_child_that_dies_of_sigterm.prints("15").stays_sampled();
+        fails_to_allocate.dies_of(libc::SIGABRT).reports(&[Alloc, Live], ANY_REPORT);
+        recovers_from_a_failed_allocation.prints("true").stays_sampled();
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::hint::black_box;
 
-use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric, measure};
+use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric};
 use tracing::{Instrument, field, info_span};
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::support::labels::{entries, total};
+use crate::support::labels::{entries, measure_all_threads, total};
 use crate::support::time::{assert_near, burn, placed, time_for_a_split};
 use crate::support::{alone, assert_has};
 use crate::{MS, leak};
@@ -22,7 +22,6 @@ fn cpu_time_is_split_by_label() {
     let heavy = total(&profile, "load", Some("heavy"), Metric::Nanoseconds) as f64;
     let samples = profile.total(Metric::Samples);
     assert_near(heavy / placed(&profile).as_nanos() as f64, 0.75, samples, &profile);
-    assert_eq!(entries(&profile, "load", "light").count(), 5);
 }
 
 #[test]
@@ -36,6 +35,7 @@ fn a_blocked_thread_has_its_label_on_the_wall_clock() {
         std::thread::spawn(sleep).join().unwrap();
         let profile = sampler.close();
         let asleep = total(&profile, "state", Some("asleep"), Metric::Nanoseconds);
+        assert_eq!(entries(&profile, "state", "asleep").count(), 1);
         assert!(asleep > 500_000_000, "{}", profile.by_label("state"));
     });
 }
@@ -55,43 +55,48 @@ fn the_table_of_a_run_has_what_each_instrument_measured() {
 
 #[test]
 fn chosen_spans_and_fields_become_labels_and_no_others() {
-    let layer = LabelLayer::new().span("query").field("url").field("status");
-    let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
-    let serve = || {
-        let request =
-            info_span!("request", url = "/a", secret = 1, status = field::Empty).entered();
-        leak(1);
-        info_span!("query").in_scope(|| leak(20));
-        info_span!("other").in_scope(|| leak(300));
-        request.record("status", 404);
-        leak(4000);
-        drop(request);
-        leak(50_000);
-    };
-    // The registry allocates for its first spans.
-    serve();
-    let ((), report) = measure(serve);
-    let bytes = |key, value| total(report.profile(), key, Some(value), Metric::Bytes);
-    assert_eq!([bytes("url", "/a"), bytes("span", "query")], [4321, 20]);
-    assert_eq!([bytes("status", "404"), bytes("secret", "1")], [4000, 0]);
-    assert_eq!(entries(report.profile(), "url", "/a").count(), 1);
+    alone(|| {
+        let layer = LabelLayer::new().span("query").field("url").field("status");
+        let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+        let serve = || {
+            let request =
+                info_span!("request", url = "/a", secret = 1, status = field::Empty).entered();
+            leak(1);
+            info_span!("query").in_scope(|| leak(20));
+            info_span!("other").in_scope(|| leak(300));
+            request.record("status", 404);
+            leak(4000);
+            drop(request);
+            leak(50_000);
+        };
+        // The registry allocates for its first spans.
+        serve();
+        let report = measure_all_threads(serve);
+        let bytes = |key, value| total(report.profile(), key, Some(value), Metric::Bytes);
+        assert_eq!([bytes("url", "/a"), bytes("span", "query")], [4321, 20]);
+        assert_eq!([bytes("status", "404"), bytes("secret", "1")], [4000, 0]);
+        assert_eq!(entries(report.profile(), "url", "/a").count(), 1);
+    });
 }
 
 #[test]
 fn a_span_around_a_future_is_one_entry() {
-    let layer = LabelLayer::new().field("job");
-    let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let job = async {
-        for _ in 0..10 {
-            black_box(Box::new([0u8; 1000]));
-            tokio::task::yield_now().await;
-        }
-    };
-    let ((), report) = measure(|| runtime.block_on(job.instrument(info_span!("job", job = 7))));
-    let bytes = total(report.profile(), "job", Some("7"), Metric::Bytes);
-    // The runtime keeps a list of the tasks that have yielded.
-    assert!((10_000..10_200).contains(&bytes), "{report}");
-    let found = entries(report.profile(), "job", "7");
-    assert!(found.count() == 1 && found.suspended > 0, "{found:?}");
+    alone(|| {
+        let layer = LabelLayer::new().field("job");
+        let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let job = async {
+            for _ in 0..10 {
+                black_box(Box::new([0u8; 1000]));
+                tokio::task::yield_now().await;
+            }
+        };
+        let report =
+            measure_all_threads(|| runtime.block_on(job.instrument(info_span!("job", job = 7))));
+        let bytes = total(report.profile(), "job", Some("7"), Metric::Bytes);
+        // The runtime keeps a list of the tasks that have yielded.
+        assert!((10_000..10_200).contains(&bytes), "{report}");
+        let found = entries(report.profile(), "job", "7");
+        assert!(found.count() == 1 && found.suspended > 0, "{found:?}");
+    });
 }

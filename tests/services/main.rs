@@ -4,7 +4,6 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
-mod example;
 mod labels;
 mod server;
 mod snapshots;

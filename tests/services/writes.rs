@@ -16,7 +16,7 @@ fn live_bytes(service: &Running, name: &str) -> Option<u64> {
 fn a_timed_file_is_whole_at_any_moment_and_after_sigkill() {
     let mut service = leaking_service(&[
         ("STACKSPY", "live"),
-        ("STACKSPY_EVERY", "50ms"),
+        ("STACKSPY_EVERY", "100ms"),
         ("STACKSPY_OUTPUT", "p.json"),
     ]);
     let mut seen = 0;
@@ -65,7 +65,7 @@ fn without_a_file_the_signal_prints_the_report_and_the_program_goes_on() {
 fn a_file_that_cannot_be_written_is_named_once_and_the_last_report_is_printed() {
     let mut service = leaking_service(&[
         ("STACKSPY", "alloc"),
-        ("STACKSPY_EVERY", "50ms"),
+        ("STACKSPY_EVERY", "100ms"),
         ("STACKSPY_OUTPUT", "/dev/null/p.json"),
     ]);
     service.wait_until(|| service.stderr().contains("/dev/null/p.json"));

@@ -1,6 +1,6 @@
 //! Reads what a profile knows of a label.
 
-use stackspy::{Metric, Profile};
+use stackspy::{AllocReport, AllocSpy, Metric, Profile};
 use stackspy_report::model::Recording;
 use stackspy_report::model::labels::Entries;
 
@@ -8,6 +8,13 @@ use stackspy_report::model::labels::Entries;
 pub fn total(profile: &Profile, key: &str, value: Option<&str>, metric: Metric) -> u64 {
     let samples = Recording::of(profile).samples.iter();
     samples.filter(|one| one.labels.get(key) == value).map(|one| one.values.get(metric)).sum()
+}
+
+/// Runs `work` in a scope of all threads, since only such a one counts entries.
+pub fn measure_all_threads(work: impl FnOnce()) -> AllocReport {
+    let spy = AllocSpy::builder().all_threads(true).start().unwrap();
+    work();
+    spy.close().unwrap()
 }
 
 pub fn entries(profile: &Profile, key: &str, value: &str) -> Entries {

@@ -26,10 +26,10 @@ macro_rules! modules {
 }
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod common;
-modules!(descriptors libraries limits processes signals stacks threads waits);
+pub(crate) mod common;
+modules!(descriptors endings libraries limits processes signals stacks threads waits);
 
-fn main() {
+pub(crate) fn main() {
     let wanted = std::env::args().nth(1).expect("the name of a program");
     let found = ALL.iter().copied().flatten().find(|(name, _)| *name == wanted);
     found.expect("a program of that name").1();

@@ -25,7 +25,6 @@ programs! {
     profiles_itself_with_sigprof,
     has_an_alarm_end_a_read,
     reports_an_abort_of_a_worker_during_exit,
-    dies_of_sigterm,
     dies_of_sigpipe,
     is_stopped_and_continued,
 }
@@ -278,13 +277,6 @@ fn reports_an_abort_of_a_worker_during_exit() {
         std::process::abort();
     });
     work(20 * MS);
-}
-
-fn dies_of_sigterm() {
-    work(50 * MS);
-    // SAFETY: The calls take no pointer.
-    unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
-    std::thread::sleep(60_000 * MS);
 }
 
 fn dies_of_sigpipe() {

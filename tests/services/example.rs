@@ -1,1 +1,0 @@
-//! The commands of docs/services.md find the faults of `examples/service`.
