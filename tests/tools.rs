@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use mini::{Machine, Options, Program};
 use stackspy::probe::Engine;
 use stackspy::{AllocSpy, CpuSampler, CpuTracer, Limit, Metric, Profile, SourceFilter, Tag};
+use support::running::Running;
 use support::{assert_has, run};
 
 #[global_allocator]
@@ -141,6 +142,24 @@ fn pprof_reads_the_example_servers_endpoints_with_our_totals() {
         assert!(total > 0);
         assert_eq!(total.to_string(), last_word());
     }
+}
+
+#[test]
+fn pprof_scrapes_a_program_that_has_only_the_variable_set() {
+    if support::is_child() {
+        let _entered = stackspy::Labels::new().with("route", "/big").enter();
+        let _kept = inlined_allocation(64 << 20);
+        drop(inlined_allocation(128 << 20));
+        support::time::burn(Duration::from_secs(300));
+    }
+    let service = Running::start(support::this_test().env("STACKSPY_SERVE", "0"));
+    let url = |route: &str| format!("http://{}/debug/pprof/{route}", service.address());
+    let labelled = |route| pprof(&["-top", "-tagfocus=route=/big", "-unit=MB"], &url(route));
+    let cpu = labelled("profile?seconds=2");
+    assert!(cpu.contains("Type: cpu") && cpu.contains("support::time::burn"), "{cpu}");
+    assert_has(&labelled("heap"), "accounting for 64MB");
+    assert_has(&labelled("allocs"), "accounting for 192MB");
+    assert_has(&pprof(&["-tags"], &url("heap")), "/big");
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub enum Instrument {
     Cpu,
     CpuTimers,
     Wall,
-    /// At the highest rate, with whole stacks, into files.
+    /// At the highest rate, with a sampled heap and whole stacks, into files.
     Everything,
     /// With timed writes and the server, in a program that tracks `malloc`.
     Service,
@@ -47,6 +47,7 @@ impl Instrument {
             Everything => command
                 .env("STACKSPY", "live,cpu,wall,trace")
                 .env("STACKSPY_PERIOD", "100us")
+                .env("STACKSPY_SAMPLE_EVERY", "16")
                 .env("STACKSPY_OUTPUT", reports.join("%k.json")),
             Service => command
                 .env("STACKSPY", "live")

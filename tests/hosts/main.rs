@@ -105,7 +105,7 @@ mod threads {
         returns_from_main_while_workers_are_busy.reports(PRINTING, ANY_REPORT).repeated(Wall, 100);
         ends_main_before_its_last_worker.reports(PRINTING, "work_afterwards");
         lets_detached_named_threads_end.repeated(Alloc, 20);
-        first_allocates_in_a_key_destructor;
+        first_allocates_in_a_key_destructor.prints("20 allocations");
         keeps_a_sampler_in_a_thread_local.reports(SAMPLERS, "until the thread ends");
         starts_thousands_of_short_threads;
         changes_its_user_while_others_run.repeated(Everything, 5);

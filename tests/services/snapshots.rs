@@ -25,7 +25,8 @@ fn the_process_is_read_while_it_runs_and_still_reports_at_its_end() {
         let alive = || process::allocations().unwrap().live_bytes().unwrap();
         let before = alive();
         leak(3 << 20);
-        assert_eq!(alive() - before, 3 << 20);
+        // libtest allocates a little meanwhile.
+        assert_eq!((alive() - before + (1 << 19)) >> 20, 3);
         burn(200 * MS);
         let others = std::thread::spawn(|| [process::cpu(), process::wall()]).join().unwrap();
         assert!(others.iter().all(|profile| weight(profile.as_ref().unwrap(), "burn") > 0));

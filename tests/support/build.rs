@@ -33,10 +33,21 @@ pub struct Program {
     _dependency: Option<tempfile::TempDir>,
 }
 
+fn stackspy() -> &'static Path {
+    static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
+    LIBRARY.get_or_init(|| build_library("stackspy"))
+}
+
+/// What the compiler says of a program that it must refuse.
+pub fn refusal(name: &str, flags: &[&str]) -> String {
+    let outcome = run(rustc(stackspy(), name, flags).args(["--emit=metadata", "-o", "-"]));
+    assert!(!outcome.status.success());
+    outcome.stderr
+}
+
 /// Compiles `tests/programs/NAME.rs`.
 pub fn rust(name: &str, flags: &[&str]) -> Program {
-    static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
-    compile(LIBRARY.get_or_init(|| build_library("stackspy")), name, flags)
+    compile(stackspy(), name, flags)
 }
 
 /// The same, with `stackspy-alloc-spy` and none of its features under the name `stackspy`.
@@ -80,12 +91,17 @@ pub fn command() -> &'static Path {
     })
 }
 
-fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
-    let folder = tempfile::tempdir_in(scratch()).unwrap();
-    let path = folder.path().join(name);
+fn rustc(library: &Path, name: &str, flags: &[&str]) -> Command {
     let mut rustc = Command::new("rustc");
     rustc.args(["--edition=2024", "-Dwarnings"]).args(flags).arg(source(&format!("{name}.rs")));
     rustc.arg(format!("--extern=stackspy={}", library.display()));
-    run(rustc.arg("-L").arg(library.with_file_name("deps")).arg("-o").arg(&path)).succeeded();
+    rustc.arg("-L").arg(library.with_file_name("deps"));
+    rustc
+}
+
+fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
+    let folder = tempfile::tempdir_in(scratch()).unwrap();
+    let path = folder.path().join(name);
+    run(rustc(library, name, flags).arg("-o").arg(&path)).succeeded();
     Program { path, folder, _dependency: None }
 }

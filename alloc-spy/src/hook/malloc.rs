@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::gate::Exclusive;
+use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::unwind::Registers;
 
 use super::allocator::hidden_from_malloc;
@@ -85,6 +86,13 @@ fn is_watched() -> bool {
     registry::is_armed() && !local().is_hidden_from_malloc.get()
 }
 
+/// Unoptimised, even the hook's usual path takes more stack than C code may have left, as when a
+/// signal handler calls `exit`.
+#[inline(always)]
+fn with_room_if_unoptimised(work: impl FnOnce()) {
+    if cfg!(debug_assertions) { with_room(Room::HOOK, work) } else { work() }
+}
+
 /// Records the block that `call` allocates.
 #[inline(always)]
 fn allocate(size: usize, call: impl FnOnce(&Next) -> Block) -> Block {
@@ -104,8 +112,11 @@ fn recorded(size: usize, request: Request, call: impl FnOnce() -> Block) -> Bloc
     let is_too_large = size > LiveHeap::LARGEST_KEPT_SIZE;
     // SAFETY: The block is null or alive.
     let size = if is_too_large { unsafe { libc::malloc_usable_size(block) } } else { size };
-    hook::allocated(&Registers::here(), block.addr(), size, request);
-    keep_size(block, size);
+    let registers = Registers::here();
+    with_room_if_unoptimised(|| {
+        hook::allocated(&registers, block.addr(), size, request);
+        keep_size(block, size);
+    });
     block
 }
 
@@ -227,7 +238,7 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
 unsafe fn note_free(block: Block) {
     if hook::follows(block.cast(), Call::Dealloc) {
         // SAFETY: The caller vouches for the block.
-        hook::freeing(block.addr(), unsafe { take_size(block) });
+        with_room_if_unoptimised(|| hook::freeing(block.addr(), unsafe { take_size(block) }));
     }
 }
 

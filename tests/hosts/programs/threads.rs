@@ -69,8 +69,10 @@ fn lets_detached_named_threads_end() {
 }
 
 fn first_allocates_in_a_key_destructor() {
+    /// Far more than the C library allocates for all the threads.
+    const BYTES: usize = 64 << 10;
     unsafe extern "C" fn allocate(_: *mut c_void) {
-        drop(black_box(Box::new(0u64)));
+        drop(black_box(Vec::<u8>::with_capacity(BYTES)));
     }
     extern "C" fn set_key(_: *mut c_void) -> *mut c_void {
         // The standard library drops this handle in a destructor that runs before ours.
@@ -85,7 +87,7 @@ fn first_allocates_in_a_key_destructor() {
     }
     let spy = AllocSpy::builder().all_threads(true).by_thread(true).start().unwrap();
     (0..20).for_each(|_| common::on_foreign_thread(1 << 20, set_key));
-    println!("{} allocations", spy.close().unwrap().allocations());
+    println!("{} allocations", spy.close().unwrap().bytes() / BYTES as u64);
 }
 
 fn keeps_a_sampler_in_a_thread_local() {
