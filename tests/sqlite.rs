@@ -57,7 +57,10 @@ fn check(library: &str) {
     };
     let rooted: u64 = paths.iter().filter(|(path, _)| is_whole(path)).map(|(_, bytes)| bytes).sum();
     assert!(rooted as f64 > 0.99 * ours[1], "{rooted}");
-    assert_has(&profile.limit(Limit::All).width(200).to_string(), "sqlite::use_database");
+    assert_has(
+        &profile.limit(Limit::All).width(200).to_string().replace('*', ""),
+        "for sqlite::use_database",
+    );
 }
 
 #[test]

@@ -77,9 +77,19 @@ impl<'a> Selector<'a> {
         self.verdicts.iter().any(|verdict| matches!(verdict.owner, Owner::Dependency(_)))
     }
 
-    /// The user's frame that is nearest to the first of `frames`, if that is a dependency's.
+    /// Whether a frame is a dependency's, or nobody's in the program, as that of a static C
+    /// library without debug info is.
+    fn is_foreign(&self, id: FrameId) -> bool {
+        match self.owner(id) {
+            Owner::User => false,
+            Owner::Dependency(_) => true,
+            Owner::Nobody => self.recording.frame(id).origin() == Origin::Program,
+        }
+    }
+
+    /// The user's frame that is nearest to the first of `frames`, if that is foreign.
     pub(crate) fn users_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
-        let Owner::Dependency(_) = self.owner(*frames.first()?) else { return None };
+        frames.first().filter(|&&first| self.is_foreign(first))?;
         frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
     }
 
