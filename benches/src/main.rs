@@ -7,6 +7,7 @@ mod guests;
 mod pairs;
 mod program;
 mod sampler;
+mod services;
 
 use clap::{Parser, ValueEnum};
 
@@ -26,6 +27,10 @@ enum Section {
     Build,
     /// The sampler, beside pprof-rs and rpprof
     Sampler,
+    /// Labels, C's heap beside heaptrack, and the example service's throughput
+    Services,
+    /// That service's memory over ten minutes
+    Soak,
     /// Guest frames and probes, on the example language
     Guests,
     /// Lua 5.4 and LuaJIT
@@ -57,6 +62,8 @@ fn main() {
             Section::Threads => allocations::threads(timer),
             Section::Build => dependency::run(),
             Section::Sampler => sampler::run(timer),
+            Section::Services => services::run(timer),
+            Section::Soak => services::soak(),
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),
             Section::Formats => formats::run(),

@@ -44,7 +44,7 @@ fn use_database() {
     }
 }
 
-fn main() {
+pub fn main() {
     for _ in std::io::stdin().lines() {
         let began = std::time::Instant::now();
         use_database();

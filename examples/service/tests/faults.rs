@@ -27,7 +27,7 @@ fn each_fault_leads_its_view() {
     assert_in_order(&timeline, &["routes::export", "routes::build_index"]);
     let blocked = load("wall.json").view(View::Blocked).limit(Limit::from(2)).to_string();
     assert_in_order(&blocked, &["lock", "routes::check_out"]);
-    assert_in_order(&blocked, &["sleep", "routes::charge_card"]);
+    assert_in_order(&blocked, &["sleep", "routes::charge_card", "thread::sleep"]);
     let by_route = load("wall.json").by_label("route").to_string();
     assert_in_order(&by_route, &["suspended", "/checkout", "/export"]);
 }

@@ -105,6 +105,8 @@ impl<'a> Step<'a> {
         match (self.idiom(), self.owner) {
             (Some(idiom), _) => idiom.to_owned(),
             (None, "" | "alloc") => self.method.to_owned(),
+            // The private module in which `std::thread` keeps `sleep` and `park`.
+            (None, "functions") => format!("thread::{}", self.method),
             (None, owner) => format!("{owner}::{}", self.method),
         }
     }
