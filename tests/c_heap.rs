@@ -128,6 +128,15 @@ fn a_rust_allocation_counts_once_whichever_allocator_is_inside() {
 }
 
 #[test]
+fn without_the_live_heap_each_free_counts_once_too() {
+    let ((), report) = measure(|| {
+        free(malloc(5));
+        drop(black_box(Box::new(0u8)));
+    });
+    assert_eq!((report.allocations(), report.bytes(), report.frees()), (2, 6, 2));
+}
+
+#[test]
 fn sampled_mode_estimates_both_heaps_once() {
     const EVERY: u64 = 4096;
     let spy = AllocSpy::builder().live(true).sample_every(EVERY).start().unwrap();

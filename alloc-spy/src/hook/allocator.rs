@@ -12,7 +12,7 @@ use crate::scope::registry;
 /// Calls the inner allocator, whose own calls of a tracked `malloc` must not count again.
 macro_rules! counted_once {
     ($call:expr) => {
-        if registry::tracks_malloc() { hidden_from_malloc(|| $call) } else { $call }
+        if registry::tracks_malloc() { hidden_from_malloc(move || $call) } else { $call }
     };
 }
 
@@ -126,11 +126,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && own_heap::owns(block) {
                 return own_heap::free(block, layout);
             }
-            if registry::is_armed() {
-                if hook::follows(block, Call::Dealloc) {
-                    return self.dealloc_recorded(block, layout);
-                }
-                return counted_once!(self.inner.dealloc(block, layout));
+            // A tracked `free` follows just the blocks that we do, so it needs no hiding here.
+            if registry::is_armed() && hook::follows(block, Call::Dealloc) {
+                return self.dealloc_recorded(block, layout);
             }
             self.inner.dealloc(block, layout);
         }

@@ -266,7 +266,13 @@ impl Local {
     }
 
     fn set_frees(&self, frees: Frees) {
-        self.frees.set(if lifecycle::has_exit_begun() { Frees::Record } else { frees });
+        // A tracked `free` would count Rust's frees a second time.
+        let counts_twice = registry::tracks_malloc() && matches!(frees, Frees::Count(_));
+        self.frees.set(if lifecycle::has_exit_begun() || counts_twice {
+            Frees::Record
+        } else {
+            frees
+        });
     }
 
     fn adopt_recorder(&self) {
