@@ -30,10 +30,31 @@ impl Worker {
         let result = self.lines.find_map(|line| line.unwrap().strip_prefix(RESULT)?.parse().ok());
         result.expect("a worker has died")
     }
+
+    /// A round after which the process is stopped, so that its threads take nothing from another.
+    pub fn round_and_stop(&mut self) -> f64 {
+        self.signal(libc::SIGCONT);
+        let time = self.round();
+        self.signal(libc::SIGSTOP);
+        time
+    }
+
+    pub fn resident_kib(&self) -> u64 {
+        let path = format!("/proc/{}/smaps_rollup", self.child.id());
+        let memory = std::fs::read_to_string(path).unwrap();
+        let line = memory.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse().unwrap()
+    }
+
+    fn signal(&self, signal: i32) {
+        // SAFETY: The call takes no pointer, and nothing has waited for the child yet.
+        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        self.signal(libc::SIGCONT);
         // Closes its input, which ends it.
         self.child.wait().unwrap();
     }

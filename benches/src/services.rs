@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use stackspy_workloads::serve::PAIRS;
 
-use crate::pairs::{Median, Timer};
+use crate::pairs::{Median, Timer, Worker};
 use crate::program::{Build, Program};
 
 /// The sampled live heap and CPU time at 100 Hz, each with labels and a time axis.
@@ -55,21 +55,34 @@ fn sqlite(timer: Timer) {
     println!("SQLite, heaptrack: {ratio}");
 }
 
-/// One process at a time, since a waiting one's sampler would take from the other's turn.
+/// Each pair of processes gives one ratio, since they differ more than their rounds do.
 fn throughput(timer: Timer) {
-    let plain = worker("plain_service").with(&["1", "500"]);
-    let profiled = worker("spied_service").with(&["1", "500"]).under(&PROFILED);
+    const TURNS: usize = 10;
+    let programs = [worker("plain_service"), worker("spied_service").under(&PROFILED)];
     let (began, mut ratios) = (Instant::now(), Vec::new());
     while began.elapsed().as_secs_f64() < timer.seconds * 60.0 {
-        let rate = |program: &Program| program.results()[0];
-        let [a, b, c, d] = [&plain, &profiled, &profiled, &plain].map(rate);
-        ratios.extend([b / a, c / d]);
+        let (mut workers, mut times) = (programs.each_ref().map(Worker::start), [0.0; 2]);
+        // The sampler finds the threads, and the walker learns their rules.
+        for at in [0, 1, 1, 0] {
+            workers[at].round_and_stop();
+        }
+        for at in [0, 1, 1, 0].repeat(TURNS / 2) {
+            times[at] += workers[at].round_and_stop();
+        }
+        ratios.push(times[0] / times[1]);
     }
     println!("throughput of the service, profiled over plain: {}", Median::of(ratios));
 }
 
 pub fn soak() {
-    let results = worker("spied_service").with(&["10", "60000"]).under(&PROFILED).results();
-    let resident: Vec<f64> = results.chunks(2).map(|minute| minute[1]).collect();
+    let mut service = Worker::start(&worker("spied_service").under(&PROFILED));
+    let after_a_minute = |_| {
+        let began = Instant::now();
+        while began.elapsed().as_secs() < 60 {
+            service.round();
+        }
+        service.resident_kib()
+    };
+    let resident: Vec<u64> = (0..10).map(after_a_minute).collect();
     println!("\nresident KiB of the profiled service after each minute: {resident:?}");
 }
