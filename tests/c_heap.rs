@@ -45,8 +45,9 @@ fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 
 #[test]
 fn each_function_of_the_family_counts_what_it_was_asked_for() {
+    type Allocate = fn() -> *mut c_void;
     // SAFETY: The alignments are powers of two, and the string is a C string.
-    let family: [(&str, fn() -> *mut c_void); 10] = unsafe {
+    let family: [(&str, Allocate); 10] = unsafe {
         [
             ("malloc", || malloc(6)),
             ("calloc", || libc::calloc(2, 3)),
@@ -196,7 +197,8 @@ fn the_report_of_the_process_holds_cs_heap_and_has_no_note_on_it() {
     #[inline(never)]
     fn fill_a_cache() {
         // SAFETY: The block has that size.
-        unsafe { black_box(malloc(100 << 20).write_bytes(1, 100 << 20)) };
+        unsafe { malloc(100 << 20).write_bytes(1, 100 << 20) };
+        black_box(());
     }
     let Some(outcome) = in_child(&[("STACKSPY", "live")], fill_a_cache) else { return };
     let printed = outcome.succeeded().stderr;

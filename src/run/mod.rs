@@ -106,6 +106,17 @@ pub(crate) fn profile(clock: Clock) -> Option<Profile> {
     samplers().iter().find(|(its, _)| *its == clock).map(|(_, sampler)| sampler.snapshot())
 }
 
+/// Refuses a report while the program runs if its memory might be refused, which would abort.
+#[cfg(target_os = "linux")]
+pub(crate) fn check_room_for_report() -> Result<(), &'static str> {
+    match stackspy_process::os::address_space_left() {
+        Some(bytes) if bytes < 256 << 20 => {
+            Err("no report for now: `ulimit -v` leaves less than 256 MiB of address space")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The allocations and the samples so far. Each knows what the others measured for its labels.
 pub(crate) fn recordings(allocations: Option<Recording>) -> Vec<Recording> {
     let samples = samplers().iter().map(|(_, sampler)| Recording::from_profile(sampler.snapshot()));

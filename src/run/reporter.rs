@@ -95,12 +95,15 @@ fn run(thread: &OwnThread, queue: &Queue<Stop>) {
 fn write() -> Vec<String> {
     let of_engine: Vec<Report> = Report::of_engine().collect();
     let save_all = move || {
+        super::check_room_for_report()?;
         let with_stacks = super::recordings(process_run::recording()).into_iter().map(Report::of);
-        with_stacks.chain(of_engine).map(|report| (report.save(), report)).collect::<Vec<_>>()
+        Ok(with_stacks.chain(of_engine).map(|report| (report.save(), report)).collect::<Vec<_>>())
     };
     // SAFETY: Naming and saving close the files that they open, and use no other.
-    let Some(outcomes) = (unsafe { with_own_descriptors(save_all) }) else {
-        return vec!["cannot start the thread that writes reports".to_owned()];
+    let outcomes = unsafe { with_own_descriptors(save_all) };
+    let outcomes = match outcomes.unwrap_or(Err("cannot start the thread that writes reports")) {
+        Ok(outcomes) => outcomes,
+        Err(cause) => return vec![cause.to_owned()],
     };
     delivery::count_write();
     let mut messages = Vec::new();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use stackspy::{AllocReport, AllocSpy, Labels, Limit, Metric, measure};
 
-use crate::support::labels::{entries, measure_all_threads, total};
+use crate::by_label::{entries, measure_all_threads, total};
 use crate::support::{alone, assert_has};
 use crate::{churn, totals};
 

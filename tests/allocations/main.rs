@@ -4,6 +4,8 @@
     allow(unused_imports, dead_code, reason = "the tests that need Unix use them")
 )]
 
+#[path = "../support/by_label.rs"]
+pub mod by_label;
 #[path = "../support/mod.rs"]
 pub mod support;
 

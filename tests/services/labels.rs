@@ -6,7 +6,7 @@ use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric};
 use tracing::{Instrument, field, info_span};
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::support::labels::{entries, measure_all_threads, total};
+use crate::by_label::{entries, measure_all_threads, total};
 use crate::support::time::{assert_near, burn, placed, time_for_a_split};
 use crate::support::{alone, assert_has};
 use crate::{MS, leak};

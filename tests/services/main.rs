@@ -1,6 +1,8 @@
 //! Programs that are profiled while they run. Run it with `cargo test --test services`.
 #![cfg(all(target_os = "linux", not(feature = "__portable")))]
 
+#[path = "../support/by_label.rs"]
+pub mod by_label;
 #[path = "../support/mod.rs"]
 pub mod support;
 

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use stackspy::serve::respond;
 use stackspy::{Metric, Profile};
 
-use crate::support::labels::total;
+use crate::by_label::total;
 use crate::support::time::weight;
 use crate::support::{alone, assert_has, in_child, is_child};
 use crate::{leak, leaking_service};

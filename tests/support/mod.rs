@@ -2,7 +2,6 @@
 #![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 pub mod build;
-pub mod labels;
 #[cfg(unix)]
 pub mod plugin;
 #[cfg(unix)]

@@ -33,7 +33,7 @@ pub use handlers::{handler_of, set_handler, unblock_signals};
 #[cfg(target_os = "linux")]
 mod resident;
 #[cfg(target_os = "linux")]
-pub use resident::{peak_private_bytes, resident_bytes};
+pub use resident::{address_space_left, peak_private_bytes, resident_bytes};
 
 mod ticks;
 pub use ticks::{TickRate, ticks};

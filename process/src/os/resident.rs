@@ -1,11 +1,27 @@
 //! How much of the process is in memory, as Linux tells it.
 
-/// The resident bytes now.
-pub fn resident_bytes() -> Option<u64> {
+/// A field of `statm`, in bytes.
+fn size(field: usize) -> Option<u64> {
     let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
+    let pages: u64 = statm.split(' ').nth(field)?.parse().ok()?;
     // SAFETY: The call takes no pointer.
     Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+}
+
+/// The resident bytes now.
+pub fn resident_bytes() -> Option<u64> {
+    size(1)
+}
+
+/// The bytes that `ulimit -v` still allows. `None` without such a limit.
+pub fn address_space_left() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is a valid place.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    if limit.rlim_cur == libc::RLIM_INFINITY {
+        return None;
+    }
+    Some(limit.rlim_cur.saturating_sub(size(0)?))
 }
 
 /// The most bytes that have been resident, less those that are mapped files or shared now.

@@ -11,6 +11,7 @@ programs! {
     works_afterwards,
     puts_such_a_filter_on_all_its_threads,
     exits_with_no_address_space_left,
+    runs_with_little_address_space_left,
     exits_with_a_limit_on_file_sizes,
     exits_with_no_descriptor_left,
     allows_itself_no_pending_signals,
@@ -60,14 +61,22 @@ fn puts_such_a_filter_on_all_its_threads() {
     works_afterwards();
 }
 
+fn leave_address_space(kibibytes: u64) {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+    set_limit(libc::RLIMIT_AS, pages * 4096 + kibibytes * 1024);
+}
+
 /// The second argument is the KiB that are left.
 fn exits_with_no_address_space_left() {
     work(50 * MS);
-    let left: u64 = std::env::args().nth(2).unwrap().parse().unwrap();
-    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
-    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
-    set_limit(libc::RLIMIT_AS, pages * 4096 + left * 1024);
+    leave_address_space(std::env::args().nth(2).unwrap().parse().unwrap());
     std::process::exit(3);
+}
+
+fn runs_with_little_address_space_left() {
+    leave_address_space(20_000);
+    std::thread::sleep(1000 * MS);
 }
 
 fn exits_with_a_limit_on_file_sizes() {

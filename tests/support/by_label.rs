@@ -1,4 +1,5 @@
-//! Reads what a profile knows of a label.
+//! Reads what a profile knows of a label. It is apart from `support`, which other packages use.
+#![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 use stackspy::{AllocReport, AllocSpy, Metric, Profile};
 use stackspy_report::model::Recording;
