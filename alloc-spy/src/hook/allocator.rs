@@ -75,11 +75,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
-            if registry::is_armed() {
-                if !hook::skips(layout.size()) {
-                    return self.alloc_recorded(layout);
-                }
-                return counted_once!(self.inner.alloc(layout));
+            if registry::is_armed() && !hook::skips_quickly(layout.size()) {
+                return self.alloc_recorded(layout);
             }
             self.inner.alloc(layout)
         }
@@ -92,11 +89,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
                 return own_heap::allocate(layout);
             }
-            if registry::is_armed() {
-                if !hook::skips(layout.size()) {
-                    return self.alloc_zeroed_recorded(layout);
-                }
-                return counted_once!(self.inner.alloc_zeroed(layout));
+            if registry::is_armed() && !hook::skips_quickly(layout.size()) {
+                return self.alloc_zeroed_recorded(layout);
             }
             self.inner.alloc_zeroed(layout)
         }
@@ -109,11 +103,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && own_heap::owns(block) {
                 return own_heap::resize(block, layout, new_size);
             }
-            if registry::is_armed() {
-                if hook::follows(block, Call::Realloc) || !hook::skips(new_size) {
-                    return self.realloc_recorded(block, layout, new_size);
-                }
-                return counted_once!(self.inner.realloc(block, layout, new_size));
+            if registry::is_armed()
+                && (hook::follows(block, Call::Realloc) || !hook::skips_quickly(new_size))
+            {
+                return self.realloc_recorded(block, layout, new_size);
             }
             self.inner.realloc(block, layout, new_size)
         }
@@ -148,7 +141,17 @@ impl<A: GlobalAlloc> Allocator<A> {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { counted_once!(self.inner.alloc(layout)) };
+        let block = unsafe {
+            if registry::tracks_malloc() {
+                let block = hidden_from_malloc(move || self.inner.alloc(layout));
+                if block as usize != 0 && hook::skips(layout.size()) {
+                    return block;
+                }
+                block
+            } else {
+                self.inner.alloc(layout)
+            }
+        };
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
         block
     }

@@ -70,11 +70,21 @@ fn local<'a>() -> &'a Local {
 /// Whether an allocation of this size can pass unseen. If so, it is counted off.
 #[inline(always)]
 pub(crate) fn skips(size: usize) -> bool {
+    skips_in(registry::epoch, size)
+}
+
+/// The same, but never while `malloc` is tracked.
+#[inline(always)]
+pub(crate) fn skips_quickly(size: usize) -> bool {
+    skips_in(registry::quick_epoch, size)
+}
+
+#[inline(always)]
+fn skips_in(epoch: impl FnOnce() -> usize, size: usize) -> bool {
     let local = local();
     let skip = local.skip.get();
-    let skips = skip > size
-        && local.epoch.get() == registry::epoch()
-        && matches!(gate::current(), Gate::Open);
+    let skips =
+        skip > size && local.epoch.get() == epoch() && matches!(gate::current(), Gate::Open);
     if skips {
         local.skip.set(skip - size);
     }

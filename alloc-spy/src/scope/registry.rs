@@ -20,6 +20,9 @@ struct Switches {
     /// Changes whenever [`SHARED`] does. A thread that learns of a block or a scope from another
     /// also sees that thread's changes, so relaxed loads are enough.
     epoch: AtomicUsize,
+    /// The same, unless `malloc` is tracked. Then no thread has it, so Rust's allocations leave their
+    /// quickest path, which does not hide them from `malloc`.
+    quick_epoch: AtomicUsize,
     /// 1 if the program's `malloc` is ours.
     tracks_malloc: AtomicUsize,
 }
@@ -28,6 +31,7 @@ static SWITCHES: Switches = Switches {
     armed: AtomicUsize::new(0),
     exact: AtomicUsize::new(0),
     epoch: AtomicUsize::new(1),
+    quick_epoch: AtomicUsize::new(1),
     tracks_malloc: AtomicUsize::new(0),
 };
 
@@ -52,12 +56,18 @@ pub(crate) fn tracks_malloc() -> bool {
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub(crate) fn note_tracked_malloc() {
     SWITCHES.tracks_malloc.store(1, Relaxed);
+    SWITCHES.quick_epoch.fetch_add(1 << (usize::BITS - 1), Relaxed);
 }
 
 /// Never 0.
 #[inline(always)]
 pub(crate) fn epoch() -> usize {
     SWITCHES.epoch.load_inline(Relaxed)
+}
+
+#[inline(always)]
+pub(crate) fn quick_epoch() -> usize {
+    SWITCHES.quick_epoch.load_inline(Relaxed)
 }
 
 pub(crate) fn shared() -> Vec<Arc<Scope>> {
@@ -90,6 +100,7 @@ fn disarm(is_exact: bool) {
 /// Makes every thread look at the shared scopes again.
 extern "C" fn announce() {
     SWITCHES.epoch.fetch_add(1, Relaxed);
+    SWITCHES.quick_epoch.fetch_add(1, Relaxed);
 }
 
 pub(crate) fn open(scope: &Arc<Scope>) {

@@ -28,6 +28,9 @@ use crate::builder::Plan;
 /// period asked for is sampled at every phase in turn.
 const DETUNING: f64 = 0.961_803_398_875;
 
+/// Asking the kernel costs more than all the rest of an idle round.
+const RESIDENT_EVERY: Duration = Duration::from_secs(1);
+
 impl Plan {
     pub(super) fn is_wall(&self) -> bool {
         self.blank.facts.kind == Kind::Wall
@@ -60,6 +63,8 @@ struct Data {
     /// Its time is that of the stretches, without the pauses between them.
     axis: Option<Axis>,
     next_reading: Duration,
+    resident: u64,
+    resident_is_due: Duration,
 }
 
 pub(super) struct Collector {
@@ -215,16 +220,21 @@ impl Collector {
 
     /// Adds a reading to the time axis, if one is due. Call it only with descriptors of our own.
     pub(super) fn tend_axis(&mut self) {
-        let began = Instant::now();
         let Some(stretch) = &self.stretch else { return };
-        let at = self.data.duration + (began - stretch.began);
+        let at = self.data.duration + stretch.began.elapsed();
         if at < self.data.next_reading {
             return;
         }
+        let cpu_time = || os::thread_cpu_time().unwrap_or_default();
+        let before = cpu_time();
         self.charge_open_waits();
+        if at >= self.data.resident_is_due {
+            self.data.resident = os::resident_bytes().unwrap_or(0);
+            self.data.resident_is_due = at + RESIDENT_EVERY;
+        }
         let axis = self.data.axis.get_or_insert_with(|| Axis::new(METRICS));
-        self.data.samples.sums.read_into(axis, at, os::resident_bytes().unwrap_or(0));
-        self.data.next_reading = at + axis.pause_after(began.elapsed());
+        self.data.samples.sums.read_into(axis, at, self.data.resident);
+        self.data.next_reading = at + axis.pause_after(cpu_time() - before);
     }
 
     pub(super) fn snapshot(&mut self) -> Unnamed {

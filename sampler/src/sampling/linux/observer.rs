@@ -49,7 +49,7 @@ pub(super) struct Observer {
 
 impl Observer {
     pub(super) fn new(period: u64) -> Self {
-        let throttle = Throttle::new(4, 5_000_000);
+        let throttle = Throttle::new(3, 5_000_000);
         Self { period, watched: HashMap::new(), next_look: NEVER, throttle, refusal: None }
     }
 
