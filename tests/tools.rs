@@ -1,4 +1,4 @@
-//! Other programs read our files: `go tool pprof`, `genhtml` and Chromium. It needs them
+//! Other programs read our files: `go tool pprof` and `genhtml`. It needs them
 //! installed, so it runs only on request: `cargo test --test tools`.
 
 #[path = "../examples/language/mini/mod.rs"]
@@ -179,84 +179,4 @@ fn genhtml_accepts_our_coverage() {
     let lines = tracer.coverage().sources()[0].lines().count();
     assert_has(&outcome.stdout, &format!("({} of {lines} lines)", lines - 1));
     assert_has(&outcome.stdout, "(8 of 8 functions)");
-}
-
-/// Opens the page, runs `script` in it, and returns what that left in the title.
-fn in_chromium(profile: &Profile, script: &str) -> String {
-    let folder = tempfile::tempdir().unwrap();
-    let page = folder.path().join("page.html");
-    profile.save(&page).unwrap();
-    let harness = format!(
-        "<script>try {{ {script} }} catch (error) {{ document.title = error.stack; }}</script>"
-    );
-    std::fs::write(&page, std::fs::read_to_string(&page).unwrap() + &harness).unwrap();
-    let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    chromium.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--window-size=1200,800",
-    ]);
-    // SAFETY: Takes nothing and cannot fail.
-    chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", folder.path().join("user").display()));
-    let dom = run(chromium.arg("--dump-dom").arg(format!("file://{}", page.display())))
-        .succeeded()
-        .stdout;
-    dom.split_once("<title>")
-        .and_then(|(_, rest)| rest.split_once("</title>"))
-        .expect(&dom)
-        .0
-        .to_owned()
-}
-
-#[test]
-fn the_page_zooms_searches_inverts_sorts_and_keeps_names_as_text() {
-    let folder = tempfile::tempdir().unwrap();
-    let stacks =
-        "main;parse;token 60\nmain;print;token 30\nmain;</script><img src=x onerror=hacked()> 10\n";
-    std::fs::write(folder.path().join("a.folded"), stacks).unwrap();
-    let profile = Profile::load(folder.path().join("a.folded")).unwrap();
-    let seen = in_chromium(&profile, include_str!("programs/drive_page.js"));
-    let expected = "rows: token 90 | row 2: parse print &lt;/scr | zoomed: print | reset: all | matched: 30.0% matched, 1 row \
-        | inverted: token &lt;/scr | sorted: &lt;/scr | theme changed: true | painted: true | images: 0 | fetched: 0";
-    assert_eq!(seen, expected);
-}
-
-#[test]
-fn the_page_switches_metric_and_thread_and_colours_tiers_apart() {
-    let spy = AllocSpy::builder().entered_only().by_thread(true).start().unwrap();
-    for (tier, size) in [(0, 1000), (1, 24)] {
-        let handle = spy.handle();
-        let work = move || {
-            let _frame = stackspy::guest::GuestFrame::new("f", None).with_tier(tier).enter();
-            let _entered = handle.enter();
-            drop(inlined_allocation(size));
-        };
-        std::thread::Builder::new()
-            .name(format!("tier {tier}"))
-            .spawn(work)
-            .unwrap()
-            .join()
-            .unwrap();
-    }
-    let script = r#"
-        const choose = (id, text) => {
-            byId(id).value = [...byId(id).options].find(option => option.text === text).value;
-            byId(id).dispatchEvent(new Event("change"));
-            return state.tree.root.weight;
-        };
-        const colours = new Set([...byId("legend").querySelectorAll(".swatch")].map(s => s.style.background));
-        document.title = [state.tree.root.weight, choose("thread", "tier 1"), choose("metric", "Instances"),
-            colours.size, byId("legend").textContent].join(" ");"#;
-    assert_eq!(
-        in_chromium(spy.close().unwrap().profile(), script),
-        "1024 24 1 3 guest, tier 0guest, tier 1native"
-    );
 }

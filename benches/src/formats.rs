@@ -1,4 +1,4 @@
-//! How the command's time and memory grow, and how soon a large page opens.
+//! How the command's time and memory grow, and how soon a large page opens and is redrawn.
 
 use std::io::Write;
 use std::path::Path;
@@ -40,25 +40,14 @@ pub fn run() {
             print!("{count} stacks, {from} to {to}: {}", String::from_utf8_lossy(&output.stderr));
         }
     }
-    let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    chromium.args(["--disable-background-networking", "--disable-component-update", "--dump-dom"]);
-    let is_root = std::os::unix::fs::MetadataExt::uid(&folder.path().metadata().unwrap()) == 0;
-    chromium
-        .args(is_root.then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", path("user")));
-    let page = chromium
-        .arg(format!("file://{}", path("a.html")))
-        .output()
-        .expect("Chromium is needed")
-        .stdout;
-    let page = String::from_utf8_lossy(&page);
-    let (_, ready) = page.split_once("data-ready-after-ms=\"").expect("the page has failed");
-    println!("the page with 100000 stacks is ready after {} ms", ready.split('"').next().unwrap());
+    time_page(&command);
+}
+
+fn time_page(command: &Program) {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/page");
+    let installed = Command::new("npm").args(["ci", "--silent"]).current_dir(&tests).status();
+    assert!(installed.expect("Node is needed").success());
+    let mut node = Command::new("node");
+    node.arg(tests.join("timing.js")).env("TEST_COMMAND", command.command().get_program());
+    assert!(node.status().unwrap().success());
 }

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use stackspy_report::model::Recording;
 use stackspy_report::settings::environment::Environment;
-use stackspy_report::{Loaded, text};
+use stackspy_report::{Loaded, save_difference, text};
 
 use crate::inputs::Inputs;
 use crate::options::Options;
@@ -51,6 +51,9 @@ enum Command {
         /// Fails if a total has grown by more than this, such as 5%
         #[arg(long, value_name = "PERCENT", value_parser = options::percent)]
         fail_over: Option<f64>,
+        /// Also writes this .html page, coloured by what grew and what shrank
+        #[arg(short, long, value_name = "PAGE", value_parser = options::page)]
+        output: Option<PathBuf>,
         #[command(flatten)]
         options: Options,
     },
@@ -105,7 +108,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             output.iter().try_for_each(|path| profile.save(path))?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::Diff { old, new, fail_over, options } => {
+        Command::Diff { old, new, fail_over, output, options } => {
             let mut inputs = Inputs::new(&options)?;
             let (before, after) = match &new {
                 Some(new) => inputs.pair(&old, new)?,
@@ -121,12 +124,10 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
                 }
             };
             inputs.finish()?;
-            diff(
-                options.apply(before, &environment)?,
-                options.apply(after, &environment)?,
-                fail_over,
-                colour,
-            )
+            let before = options.apply(before, &environment)?;
+            let after = options.apply(after, &environment)?;
+            output.iter().try_for_each(|page| save_difference(&before, &after, page))?;
+            diff(before, after, fail_over, colour)
         }
     }
 }

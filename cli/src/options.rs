@@ -10,7 +10,7 @@ use stackspy_report::model::{Kind, Recording};
 use stackspy_report::settings::Presentation;
 use stackspy_report::settings::environment::{self, Environment};
 use stackspy_report::settings::selection::Selection;
-use stackspy_report::{Limit, Metric, View};
+use stackspy_report::{Format, Limit, Metric, View};
 
 /// They win over the `STACKSPY_*` variables, and those over the settings in the file.
 #[derive(clap::Args)]
@@ -48,6 +48,9 @@ pub struct Options {
     /// Leaves out what happened after this time from the start
     #[arg(long, value_name = "TIME", value_parser = time)]
     to: Option<Duration>,
+    /// Leaves source code out of an .html page
+    #[arg(long)]
+    no_source: bool,
     /// Divides the report by this many iterations of a benchmark
     #[arg(long, value_name = "N")]
     iterations: Option<NonZeroU64>,
@@ -77,6 +80,12 @@ fn metric(text: &str) -> Result<Metric, String> {
     let names = || Metric::NAMES.map(|(name, _)| name).join(", ");
     Metric::named(&text.trim().to_lowercase().replace('-', "_"))
         .ok_or_else(|| format!("expected one of {}", names()))
+}
+
+pub fn page(text: &str) -> Result<PathBuf, String> {
+    let path = PathBuf::from(text);
+    let is_page = Format::of(&path) == Some(Format::Html);
+    is_page.then_some(path).ok_or_else(|| "expected a name that ends in .html".to_owned())
 }
 
 pub fn percent(text: &str) -> Result<f64, String> {
@@ -119,6 +128,7 @@ impl Options {
             limit: self.limit,
             by_thread: self.by_thread.then_some(true),
             by_label: self.by_label.as_deref().map(|key| key.trim().to_owned()),
+            source: self.no_source.then_some(false),
             ..Presentation::default()
         };
         recording.presentation = recording

@@ -20,6 +20,8 @@ pub mod internals {
     pub use crate::settings::presentation::LimitInternals;
 }
 
+#[cfg(feature = "html")]
+pub use formats::save_difference;
 pub use formats::{FileError, Format, Loaded, Merger, load, write_unclaimed, write_whole};
 pub use model::frame::{
     CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,

@@ -52,19 +52,21 @@ fn pprof(recording: Recording, metric: Metric) -> Response {
     Response { status: 200, content_type: "application/octet-stream", body }
 }
 
-fn page(recording: &Recording) -> Result<Response, Response> {
+fn page(mut recording: Recording) -> Result<Response, Response> {
+    // Whoever can reach the port gets source code only if that was asked for.
+    recording.presentation.source = environment().presentation.source.or(Some(false));
     let mut body = Vec::new();
-    Format::Html.write(recording, &mut body).map_err(|cause| Response::refusal(500, cause))?;
+    Format::Html.write(&recording, &mut body).map_err(|cause| Response::refusal(500, cause))?;
     Ok(Response { status: 200, content_type: "text/html; charset=utf-8", body })
 }
 
 fn heap_page() -> Result<Response, Response> {
-    page(&run::recordings(Some(heap()?))[0])
+    page(run::recordings(Some(heap()?)).swap_remove(0))
 }
 
 fn sampler_page(kind: Kind) -> Result<Response, Response> {
     let recordings = run::recordings(process_run::recording());
-    let recording = recordings.iter().find(|recording| recording.facts.kind == kind);
+    let recording = recordings.into_iter().find(|recording| recording.facts.kind == kind);
     let absent = || Response::refusal(404, format_args!("STACKSPY does not name {}", kind.name()));
     page(recording.ok_or_else(absent)?)
 }

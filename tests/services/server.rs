@@ -8,7 +8,7 @@ use stackspy::{Metric, Profile};
 
 use crate::by_label::total;
 use crate::support::time::weight;
-use crate::support::{alone, assert_has, in_child, is_child};
+use crate::support::{alone, assert_has, assert_lacks, in_child, is_child};
 use crate::{leak, leaking_service};
 
 fn send(address: &str, request: &str) -> TcpStream {
@@ -53,6 +53,7 @@ fn a_bare_port_serves_each_route_on_loopback() {
     for (path, function) in [("/", "leak"), ("/heap", "leak"), ("/wall/", "burn")] {
         assert_has(&String::from_utf8(get(path)).unwrap(), function);
     }
+    assert_lacks(&String::from_utf8(get("/")).unwrap(), "contains source code");
     service.end_with(libc::SIGTERM);
     assert_has(&service.stderr(), "services::leak");
 }

@@ -51,7 +51,7 @@ pub enum Format {
     Json,
     /// pprof's protocol buffer.
     Pprof,
-    /// A page with a flame graph.
+    /// A page with a flame graph, tables and source.
     Html,
     /// A flame graph.
     Svg,
@@ -111,7 +111,7 @@ impl Format {
             #[cfg(not(feature = "pprof"))]
             Self::Pprof => Err(needs_feature("pprof", "pprof")),
             #[cfg(feature = "html")]
-            Self::Html => html::write(recording, out),
+            Self::Html => html::write(recording, None, out),
             #[cfg(not(feature = "html"))]
             Self::Html => Err(needs_feature("HTML", "html")),
             #[cfg(feature = "svg")]
@@ -194,6 +194,12 @@ pub(crate) fn save(recording: &Recording, path: &Path) -> Result<(), FileError> 
         None => format!("the name must end in one of {}", Format::extensions()),
     };
     Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)))
+}
+
+/// Writes a page of what has changed between two recordings of one kind.
+#[cfg(feature = "html")]
+pub fn save_difference(old: &Recording, new: &Recording, path: &Path) -> Result<(), FileError> {
+    write_whole(path, |out| html::write(new, Some(old), out))
 }
 
 /// What a file holds.

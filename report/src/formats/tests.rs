@@ -115,9 +115,9 @@ fn html_total(page: &str) -> u64 {
     let (_, rest) = page.split_once("type=\"application/json\">").unwrap();
     let data: serde_json::Value = serde_json::from_str(rest.split_once('<').unwrap().0).unwrap();
     let numbers: Vec<u64> = serde_json::from_value(data["stacks"].clone()).unwrap();
-    let (head, mut at, mut total) = (3 + data["metrics"].as_array().unwrap().len(), 0, 0);
+    let (head, mut at, mut total) = (5 + data["metrics"].as_array().unwrap().len(), 0, 0);
     while at < numbers.len() {
-        total += numbers[at + 3];
+        total += numbers[at + 5 + data["firstMetric"].as_u64().unwrap() as usize];
         at += head + numbers[at + 1] as usize;
     }
     total

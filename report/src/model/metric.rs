@@ -50,7 +50,6 @@ pub enum Metric {
 
 /// How a metric's numbers are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "html", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub(crate) enum Unit {
     Count,
     Bytes,

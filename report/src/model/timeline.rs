@@ -33,7 +33,8 @@ pub struct Step {
 
 /// How a metric's values in two steps make the value for both.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Joining {
+#[cfg_attr(feature = "html", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+pub(crate) enum Joining {
     Sum,
     Later,
     /// That of the step with the higher total of [`Metric::PeakBytes`].
@@ -41,7 +42,7 @@ pub(super) enum Joining {
 }
 
 impl Metric {
-    pub(super) fn joining(self) -> Joining {
+    pub(crate) fn joining(self) -> Joining {
         match self {
             Self::LiveBlocks | Self::LiveBytes => Joining::Later,
             Self::PeakBlocks | Self::PeakBytes => Joining::AtPeak,

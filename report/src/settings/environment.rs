@@ -96,7 +96,7 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 30] = [
+const VARIABLES: [(&str, Reader); 31] = [
     ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
@@ -127,6 +127,7 @@ const VARIABLES: [(&str, Reader); 30] = [
     ("STACKSPY_EXACT_PEAK", |e, v| switch(v).map(|v| e.exact_peak = Some(v))),
     ("STACKSPY_VIEW", |e, v| views(v).map(|v| e.presentation.views = v)),
     ("STACKSPY_LIMIT", |e, v| limit(v).map(|v| e.presentation.limit = Some(v))),
+    ("STACKSPY_SOURCE", |e, v| switch(v).map(|v| e.presentation.source = Some(v))),
     ("STACKSPY_NAME_SIZE", |e, v| positive(v).map(|v| e.presentation.name_size = Some(v))),
     ("STACKSPY_NUMBER_SIZE", |e, v| positive(v).map(|v| e.presentation.number_size = Some(v))),
     ("STACKSPY_BAR_SIZE", |e, v| number(v).map(|v| e.presentation.bar_size = Some(v))),

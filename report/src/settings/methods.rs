@@ -37,6 +37,13 @@ macro_rules! presentation_methods {
             self
         }
 
+        /// Sets whether an `.html` page holds the lines of source around its hot frames
+        /// (`STACKSPY_SOURCE`, default on).
+        pub fn show_source(mut self, show: bool) -> Self {
+            self.$field.update(|own| own.presentation.source = Some(show));
+            self
+        }
+
         /// Sets the width of a line. The default is `COLUMNS`, else the terminal's, else 100.
         pub fn width(mut self, columns: usize) -> Self {
             self.$field.update(|own| own.presentation.width = Some(columns));

@@ -92,6 +92,8 @@ pub struct Presentation {
     pub by_thread: Option<bool>,
     /// The key of the label whose values are printed apart.
     pub by_label: Option<String>,
+    /// Whether a page holds the lines of source around its hot frames.
+    pub source: Option<bool>,
     /// The width of a line.
     pub width: Option<usize>,
     /// The width of the name column.
@@ -116,6 +118,7 @@ impl Presentation {
             instances: other.instances.or(self.instances),
             by_thread: other.by_thread.or(self.by_thread),
             by_label: other.by_label.clone().or_else(|| self.by_label.clone()),
+            source: other.source.or(self.source),
             // A width from the environment is the terminal's, and code may ask for another.
             width: self.width.or(other.width),
             name_size: other.name_size.or(self.name_size),

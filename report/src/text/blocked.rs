@@ -6,7 +6,7 @@ use crate::model::WaitKind;
 use crate::views::blocked::{self, Blocked};
 use crate::views::selector::Selector;
 
-fn name(kind: WaitKind) -> &'static str {
+pub(crate) fn wait_name(kind: WaitKind) -> &'static str {
     match kind {
         WaitKind::Lock => "lock",
         WaitKind::Io => "I/O",
@@ -34,7 +34,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         let callees = Detail::of_callees("      ", &place.callees, time);
         let caller = Detail::of_callers("         from ", place.callers.iter().copied(), time);
         rows.push(Row {
-            lead: format!("{:6}", name(*kind)),
+            lead: format!("{:6}", wait_name(*kind)),
             frame: Some((*frame).clone()),
             numbers: numbers(time),
             weight: time,

@@ -41,7 +41,7 @@ fn keep_end(text: &str, width: usize) -> String {
 }
 
 /// Ever shorter forms of a function's name: without generics, then without leading modules.
-fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
+pub(crate) fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
     let name = escape(frame.name());
     if !frame.data().has_rust_name() {
         return vec![name];
@@ -54,15 +54,6 @@ fn name_forms(frame: &StackTraceEntry) -> Vec<String> {
     // Qualified paths and generics are noise even where they would fit, except `f::<u8>`.
     let whole = Some(name.clone()).filter(|name| !name.starts_with('<') && name.ends_with('>'));
     whole.into_iter().chain(tails).collect()
-}
-
-/// Where a whole function is: a guest's `file:line`, or a native one's file.
-#[cfg(feature = "html")]
-pub(crate) fn function_place(frame: &StackTraceEntry) -> String {
-    match frame.to_plain() {
-        (_, Some(file), Some(line)) if frame.is_guest() => escape(&format!("{file}:{line}")),
-        (_, file, _) => escape(source::without_store(file.unwrap_or_default())),
-    }
 }
 
 /// Ever shorter forms of `file:line:column`, without leading folders.
@@ -94,8 +85,12 @@ pub(super) fn frame(frame: &StackTraceEntry, width: usize) -> (String, String) {
 
 /// The function's whole path, and its place from which no folder is missing.
 pub(super) fn uncut_frame(frame: &StackTraceEntry) -> (String, String) {
-    let first = |forms: Vec<String>| forms.into_iter().next().unwrap_or_default();
-    (first(name_forms(frame)), first(place_forms(frame)))
+    (name_forms(frame).into_iter().next().unwrap_or_default(), whole_place(frame))
+}
+
+/// Its `file:line:column`, from which no folder is missing.
+pub(crate) fn whole_place(frame: &StackTraceEntry) -> String {
+    place_forms(frame).into_iter().next().unwrap_or_default()
 }
 
 /// The shortest form of a function's name.

@@ -6,6 +6,16 @@ use super::{Number, Page};
 use crate::model::{Extent, Facts, Kind, Recording, Sampling, Ticker};
 use crate::{Metric, Values};
 
+impl Extent {
+    pub(crate) fn description(self) -> &'static str {
+        match self {
+            Self::ThisThread => "this thread only",
+            Self::EnteredThreads => "the threads that entered it",
+            Self::AllThreads | Self::Process => "all threads",
+        }
+    }
+}
+
 impl Facts {
     /// The name, with whose work it holds if that is known.
     pub fn title(&self) -> String {
@@ -40,11 +50,7 @@ impl Facts {
 
     /// Such as `this thread only, debug build`.
     pub fn circumstances(&self) -> String {
-        let extent = match self.extent {
-            Extent::ThisThread => "this thread only",
-            Extent::EnteredThreads => "the threads that entered it",
-            Extent::AllThreads | Extent::Process => "all threads",
-        };
+        let extent = self.extent.description();
         match self.build {
             Some(build) => format!("{extent}, {} build", build.name()),
             None => extent.to_owned(),
@@ -61,7 +67,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
 }
 
 /// pprof's files tell what is alive, and no peak.
-pub(super) fn has_peak(facts: &Facts, totals: &Values) -> bool {
+pub(crate) fn has_peak(facts: &Facts, totals: &Values) -> bool {
     let is_ours = facts.build.is_some();
     is_ours || totals.get(Metric::PeakBytes) > 0
 }

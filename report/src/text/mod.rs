@@ -25,14 +25,17 @@ use crate::{ProfileRow, View};
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
-#[cfg(feature = "html")]
-pub(crate) use fit::function_place;
-#[cfg(feature = "html")]
-pub(crate) use heading::summary;
 pub use number::Number;
 pub use owners::{mark_users_code, users_caller};
 pub use page::Page;
 pub use table::{Row, Table};
+#[cfg(feature = "html")]
+pub(crate) use {
+    blocked::wait_name,
+    fit::{name_forms, whole_place},
+    heading::{has_peak, summary},
+    number::Scale,
+};
 
 /// The whole report.
 pub fn render(recording: &Recording, colour: bool) -> String {

@@ -22,6 +22,45 @@ pub enum Number {
     Blank,
 }
 
+const BYTE_UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+const TIME_UNITS: [&str; 4] = ["ns", "µs", "ms", "s"];
+
+/// The decimals of a number that has room, in the unit with this index and name.
+fn usual_decimals(index: usize, unit: &str) -> usize {
+    match (index, unit) {
+        (0, _) => 0,
+        // Most of a profile's rows are near its total, and a tenth of a second hides them.
+        (_, "s") => 2,
+        _ => 1,
+    }
+}
+
+/// How numbers of one unit are written, for a page that has to write sums of its own.
+#[cfg(feature = "html")]
+#[derive(serde::Serialize)]
+pub(crate) struct Scale {
+    /// From one unit to the next; `None` for a count.
+    step: Option<u32>,
+    /// Each one's suffix and decimals.
+    units: Vec<(String, usize)>,
+}
+
+#[cfg(feature = "html")]
+impl Scale {
+    pub(crate) fn of(unit: Unit) -> Self {
+        let (step, names): (u32, &[&str]) = match unit {
+            Unit::Count | Unit::Millionths => {
+                return Self { step: None, units: vec![(String::new(), 0)] };
+            }
+            Unit::Bytes => (1024, &BYTE_UNITS),
+            Unit::Nanoseconds => (1000, &TIME_UNITS),
+        };
+        let units = names.iter().enumerate();
+        let units = units.map(|(index, name)| (format!(" {name}"), usual_decimals(index, name)));
+        Self { step: Some(step), units: units.collect() }
+    }
+}
+
 impl Number {
     /// A value in its metric's unit.
     pub fn of(metric: Metric, value: u64) -> Self {
@@ -72,8 +111,8 @@ impl Number {
             Self::Bytes(bytes) if gap.is_empty() => {
                 (bytes, 1024.0, &["B", "K", "M", "G", "T", "P", "E"])
             }
-            Self::Bytes(bytes) => (bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]),
-            Self::Nanoseconds(time) => (time, 1000.0, &["ns", "µs", "ms", "s"]),
+            Self::Bytes(bytes) => (bytes, 1024.0, &BYTE_UNITS),
+            Self::Nanoseconds(time) => (time, 1000.0, &TIME_UNITS),
             Self::Share(part, whole) => {
                 return format!("{:.decimals$}%", part as f64 * 100.0 / whole.max(1) as f64);
             }
@@ -88,12 +127,8 @@ impl Number {
             value /= step;
             unit += 1;
         }
-        let decimals = match (unit, units[unit]) {
-            (0, _) => 0,
-            // Most of a profile's rows are near its total, and a tenth of a second hides them.
-            (_, "s") if !gap.is_empty() => 2,
-            _ => decimals,
-        };
+        let usual = usual_decimals(unit, units[unit]);
+        let decimals = if gap.is_empty() { usual.min(decimals) } else { usual };
         format!("{value:.decimals$}{gap}{}", units[unit])
     }
 }

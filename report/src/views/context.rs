@@ -23,14 +23,14 @@ pub struct Context {
     pub(crate) values: Unrecorded<Values>,
     /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
-    /// The indices of those of its samples that have a history.
-    timed_samples: Unrecorded<Vec<usize>>,
+    /// The indices of its samples.
+    samples: Unrecorded<Vec<usize>>,
 }
 
 /// Contexts are equal however far beyond them their stacks were recorded.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
-        let Self { call, label, frames, thread, values, users_callers: _, timed_samples: _ } = self;
+        let Self { call, label, frames, thread, values, users_callers: _, samples: _ } = self;
         (call, label, frames, thread, values)
             == (&other.call, &other.label, &other.frames, &other.thread, &other.values)
     }
@@ -122,10 +122,14 @@ impl Site {
         &self.contexts
     }
 
-    /// A metric in each step of the recording that the site is from.
+    /// The indices of its samples in the recording that it is from.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = usize> {
+        self.contexts.iter().flat_map(|context| context.samples.iter().copied())
+    }
+
+    /// A metric in each step of that recording.
     pub(crate) fn series(&self, recording: &Recording, metric: Metric) -> Vec<u64> {
-        let indices = self.contexts.iter().flat_map(|context| context.timed_samples.iter());
-        recording.series(indices.map(|&index| &recording.samples[index]), metric)
+        recording.series(self.samples().map(|index| &recording.samples[index]), metric)
     }
 
     /// The call and label, with the element type if it is the same in all contexts.
@@ -169,12 +173,10 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);
-        let (values, callers, timed) =
+        let (values, callers, indices) =
             sums.entry((call.clone(), label, frames, thread)).or_default();
         *values += &sample.values;
-        if !sample.history.is_empty() {
-            timed.push(index);
-        }
+        indices.push(index);
         if let Some(caller) = users_caller {
             *callers.entry(same_entry[caller as usize]).or_default() += &sample.values;
         }
@@ -183,7 +185,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let mut hidden = Values::default();
     let mut contexts = Vec::with_capacity(sums.len());
     let mut passes = HashMap::new();
-    for ((call, label, ids, thread), (values, callers, timed)) in sums {
+    for ((call, label, ids, thread), (values, callers, indices)) in sums {
         let mut frames: Vec<_> = ids.iter().map(|&id| recording.frame(id).clone()).collect();
         if frames.is_empty() {
             frames.push(StackTraceEntry::marker("no frames"));
@@ -194,16 +196,8 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             let callers =
                 callers.into_iter().map(|(id, values)| (recording.frame(id).clone(), values));
             let users_callers = callers.collect::<Vec<_>>().into();
-            let timed_samples = timed.into();
-            contexts.push(Context {
-                call,
-                label,
-                frames,
-                thread,
-                values,
-                users_callers,
-                timed_samples,
-            });
+            let samples = indices.into();
+            contexts.push(Context { call, label, frames, thread, values, users_callers, samples });
         } else {
             hidden += &values;
         }

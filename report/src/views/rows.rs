@@ -10,7 +10,6 @@ use stackspy_process::Unrecorded;
 use crate::internals::EntryInternals;
 use crate::model::identity::Owner;
 use crate::model::{FrameId, Recording, path};
-use crate::views::idiom;
 use crate::views::selector::Selector;
 use crate::{Origin, SourceSection, StackTraceEntry};
 
@@ -80,8 +79,7 @@ struct Weighted<'a> {
     /// `None` unless threads are told apart.
     thread: Option<Arc<str>>,
     visible: Vec<FrameId>,
-    /// The frames inside the first visible one.
-    hidden: &'a [FrameId],
+    stack: &'a [FrameId],
     weight: u64,
 }
 
@@ -92,15 +90,7 @@ impl Sum {
         if let Some(caller) = selector.users_caller(&sample.visible) {
             add(self.users_callers.entry(caller).or_default());
         }
-        let frames =
-            sample.hidden.iter().map(|&id| (selector.recording.frame(id), selector.path(id)));
-        // An interpreter's frames are the guest function's own work.
-        let is_native =
-            sample.visible.first().is_some_and(|&id| selector.recording.frame(id).is_native());
-        if selector.names_callees
-            && is_native
-            && let Some(callee) = idiom::callee(frames)
-        {
+        if let Some(callee) = selector.hidden_callee(sample.stack, &sample.visible) {
             add(self.callees.entry(callee).or_default());
         }
     }
@@ -141,7 +131,7 @@ impl Sum {
     }
 }
 
-const NO_FRAMES: &str = "no frames shown";
+pub(crate) const NO_FRAMES: &str = "no frames shown";
 
 /// For each frame, an id that all frames of its function share.
 pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
@@ -156,14 +146,11 @@ pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
 fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted<'a>> {
     let by_thread = selector.recording.presentation.by_thread == Some(true);
     let metric = selector.recording.metric();
-    let weighted = selector.exported().map(move |(sample, visible)| {
-        let innermost = sample.stack.iter().position(|id| Some(id) == visible.first());
-        Weighted {
-            thread: sample.thread.clone().filter(|_| by_thread),
-            visible,
-            hidden: &sample.stack[..innermost.unwrap_or(0)],
-            weight: sample.values.get(metric),
-        }
+    let weighted = selector.exported().map(move |(sample, visible)| Weighted {
+        thread: sample.thread.clone().filter(|_| by_thread),
+        visible,
+        stack: &sample.stack,
+        weight: sample.values.get(metric),
     });
     weighted.filter(|sample| sample.weight > 0)
 }

@@ -1,5 +1,6 @@
 //! Decides which frames of a stack are visible, and which of those make its context.
 
+use super::idiom;
 use crate::internals::{EntryInternals, FilterInternals};
 use crate::model::identity::Owner;
 use crate::model::{FrameId, Kind, Recording, Sample, path};
@@ -21,26 +22,34 @@ pub(crate) struct Selector<'a> {
     side: Option<View>,
     pub(crate) excludes_library: bool,
     /// Whether rows are to say which hidden functions their weight was spent in.
-    pub(crate) names_callees: bool,
+    names_callees: bool,
 }
 
 impl<'a> Selector<'a> {
     /// For the API and for files.
     pub(crate) fn new(recording: &'a Recording) -> Self {
-        Self::with_default(recording, recording.facts.kind.is_memory())
+        let by_default = recording.facts.kind.is_memory();
+        Self::with(recording, recording.selection.exclude_library.unwrap_or(by_default))
     }
 
     /// For printed reports, which charge the library's time to its callers too.
     pub(crate) fn for_text(recording: &'a Recording) -> Self {
         let kind = recording.facts.kind;
-        let selector = Self::with_default(recording, kind.is_memory() || kind.is_time());
+        let by_default = kind.is_memory() || kind.is_time();
+        let selector =
+            Self::with(recording, recording.selection.exclude_library.unwrap_or(by_default));
         Self { names_callees: kind.is_time(), ..selector }
     }
 
-    fn with_default(recording: &'a Recording, excludes_library: bool) -> Self {
+    /// For a page, which can unfold the library whatever the settings say.
+    #[cfg(feature = "html")]
+    pub(crate) fn with_library(recording: &'a Recording) -> Self {
+        Self::with(recording, false)
+    }
+
+    fn with(recording: &'a Recording, excludes_library: bool) -> Self {
         let Recording { selection, presentation, facts, .. } = recording;
         let side = presentation.chosen(&[View::Guest, View::Native]);
-        let excludes_library = selection.exclude_library.unwrap_or(excludes_library);
         let judge = |frame: &StackTraceEntry| {
             let path = path_of(frame.data());
             let hidden = match frame.origin() {
@@ -91,6 +100,16 @@ impl<'a> Selector<'a> {
     pub(crate) fn users_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
         frames.first().filter(|&&first| self.is_foreign(first))?;
         frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
+    }
+
+    /// The hidden function that the first visible frame called to spend the stack's time.
+    pub(crate) fn hidden_callee(&self, stack: &[FrameId], visible: &[FrameId]) -> Option<String> {
+        // An interpreter's frames are the guest function's own work.
+        let first = visible
+            .first()
+            .filter(|&&id| self.names_callees && self.recording.frame(id).is_native())?;
+        let hidden = &stack[..stack.iter().position(|id| id == first)?];
+        idiom::callee(hidden.iter().map(|&id| (self.recording.frame(id), self.path(id))))
     }
 
     /// The plain path of a frame.
@@ -149,6 +168,12 @@ impl<'a> Selector<'a> {
     /// Each sample with its visible frames, unless the filter hides the first of those.
     /// Allocations are cut to their context if a size was chosen.
     pub(crate) fn exported(&self) -> impl Iterator<Item = (&'a Sample, Vec<FrameId>)> {
+        let samples = &self.recording.samples;
+        self.exported_indices().map(|(index, visible)| (&samples[index], visible))
+    }
+
+    /// The same, with each sample's index.
+    pub(crate) fn exported_indices(&self) -> impl Iterator<Item = (usize, Vec<FrameId>)> {
         let Recording { facts, selection, presentation, samples, frames, .. } = self.recording;
         let (kind, filter) = (facts.kind, &presentation.filter);
         let passes = |frame| match kind {
@@ -157,7 +182,7 @@ impl<'a> Selector<'a> {
             _ => !filter.has_roots_or_files() || filter.matches_sampled(frame),
         };
         let is_shown: Vec<bool> = frames.iter().map(passes).collect();
-        samples.iter().filter_map(move |sample| {
+        samples.iter().enumerate().filter_map(move |(index, sample)| {
             let mut visible = self.visible(&sample.stack);
             match kind {
                 Kind::Alloc | Kind::Live if selection.context_size.is_some() => {
@@ -172,7 +197,7 @@ impl<'a> Selector<'a> {
             };
             let is_shown =
                 visible.first().is_none_or(|&site| is_shown[site as usize] || is_guests());
-            is_shown.then_some((sample, visible))
+            is_shown.then_some((index, visible))
         })
     }
 

@@ -1,0 +1,113 @@
+//! Numbers the functions and frames of a page, and says what they are called.
+
+use serde::Serialize;
+
+use super::stacks::Stack;
+use crate::formats::numbering::Numbering;
+use crate::internals::EntryInternals;
+use crate::model::identity::Owner;
+use crate::model::{FrameId, Recording, source};
+use crate::text::{self, escape};
+use crate::views::rows;
+use crate::{Origin, StackTraceEntry};
+
+/// What gives a function its colour.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Family {
+    User,
+    Dependency,
+    Library,
+    Interpreter,
+    Guest,
+    Other,
+    Note,
+}
+
+impl Family {
+    fn of(entry: &StackTraceEntry) -> Self {
+        match (entry.data().origin, entry.data().owner()) {
+            (Origin::Guest, _) => Self::Guest,
+            (Origin::Interpreter, _) => Self::Interpreter,
+            (Origin::Library, _) => Self::Library,
+            (Origin::Marker, _) => Self::Note,
+            (Origin::Program, Owner::User) => Self::User,
+            (Origin::Program, Owner::Dependency(_)) => Self::Dependency,
+            (Origin::Program, Owner::Nobody) => Self::Other,
+        }
+    }
+}
+
+/// Names from long to short, a Rust function's name without its owner, the file, and the family.
+pub(super) type Function = (Vec<String>, Option<String>, String, Family);
+
+fn describe(entry: &StackTraceEntry) -> Function {
+    let names = text::name_forms(entry);
+    let own_name = names.last().and_then(|short| short.split_once("::"));
+    let own_name =
+        own_name.filter(|(_, own)| entry.data().has_rust_name() && !own.starts_with('{'));
+    let own_name = own_name.map(|(_, own)| own.to_owned());
+    let file = source::without_store(entry.to_plain().1.unwrap_or_default());
+    (names, own_name, escape(file), Family::of(entry))
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum FunctionKey<'a> {
+    InRecording(FrameId),
+    /// Across two builds: the name, and a guest's file.
+    ByName(String, Option<&'a str>),
+}
+
+/// Both lists are sorted as the text report sorts rows of equal weight.
+pub(super) struct Catalog<'a> {
+    pub(super) functions: Vec<Function>,
+    /// Each with the index of its function.
+    pub(super) frames: Vec<(usize, &'a StackTraceEntry)>,
+    /// By side and id.
+    indices: Vec<Vec<usize>>,
+}
+
+impl<'a> Catalog<'a> {
+    /// It has only the frames that the stacks use.
+    pub(super) fn new(
+        sides: &[&'a Recording],
+        stacks: &[Stack],
+        no_frame: &'a StackTraceEntry,
+    ) -> Self {
+        let mut is_used: Vec<_> =
+            sides.iter().map(|side| vec![false; side.frames.len() + 1]).collect();
+        for stack in stacks {
+            stack.frames.iter().for_each(|&(id, _)| is_used[stack.side][id as usize] = true);
+        }
+        let mut catalog = Self { functions: Vec::new(), frames: Vec::new(), indices: Vec::new() };
+        let mut functions = Numbering::new();
+        for (recording, is_used) in sides.iter().zip(is_used) {
+            let mut classes = rows::functions(recording);
+            classes.push(classes.len() as FrameId);
+            let entries = recording.frames.iter().chain([no_frame]).enumerate();
+            let mut entries: Vec<_> = entries.filter(|&(id, _)| is_used[id]).collect();
+            entries.sort_by_key(|(_, entry)| entry.sort_key());
+            let mut indices = vec![0; is_used.len()];
+            for (id, entry) in entries {
+                let function = functions.index(if sides.len() == 1 {
+                    FunctionKey::InRecording(classes[id])
+                } else {
+                    let file = entry.to_plain().1.filter(|_| entry.is_guest());
+                    FunctionKey::ByName(entry.data().function_key(), file)
+                });
+                if function == catalog.functions.len() {
+                    catalog.functions.push(describe(entry));
+                }
+                indices[id] = catalog.frames.len();
+                catalog.frames.push((function, entry));
+            }
+            catalog.indices.push(indices);
+        }
+        catalog
+    }
+
+    /// The index of a frame that some stack uses.
+    pub(super) fn index(&self, side: usize, id: FrameId) -> usize {
+        self.indices[side][id as usize]
+    }
+}

@@ -1,0 +1,169 @@
+//! All that a page knows. `script/data.js` reads it.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use super::catalog::{Catalog, Function};
+use super::facets::{Facet, Facets};
+use super::metrics::{self, Description, Metrics};
+use super::source::{self, Excerpt};
+use super::stacks::{self, Stack};
+use crate::formats::time::nanoseconds;
+use crate::internals::EntryInternals;
+use crate::model::metric::Unit;
+use crate::model::{FrameId, Kind, Recording, Sample};
+use crate::text::{self, Number, Scale, escape};
+use crate::views::rows::NO_FRAMES;
+use crate::{Metric, StackTraceEntry};
+
+/// Function, tier, place, excerpt, first line and last line.
+type Frame = (usize, Option<u8>, String, Option<usize>, u32, u32);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Data {
+    title: String,
+    extent: &'static str,
+    summary: Vec<String>,
+    is_diff: bool,
+    has_sites: bool,
+    has_callers: bool,
+    metrics: Vec<Description>,
+    first_metric: usize,
+    facets: Vec<Facet>,
+    groups: Vec<Vec<usize>>,
+    functions: Vec<Function>,
+    frames: Vec<Frame>,
+    calls: Vec<(String, Option<usize>)>,
+    /// For each stack: how many frames it shares with the one before, how many more it has, its
+    /// group, its call plus one, its side, a value for each metric, and those further frames. Each
+    /// is four times its index, plus its fold.
+    stacks: Vec<u64>,
+    time: Option<Time>,
+    sources: Vec<Excerpt>,
+}
+
+#[derive(Serialize)]
+struct Time {
+    borders: Vec<u64>,
+    resident: Vec<u64>,
+    peaks: Vec<u64>,
+    history: Vec<u64>,
+    scale: Scale,
+}
+
+pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
+    let (recording, is_diff) = (with_lighter_stacks(recording), old.is_some());
+    let sides: Vec<&Recording> = [&*recording].into_iter().chain(old).collect();
+    let (mut stacks, calls) = stacks::of(&recording, 0, !is_diff);
+    stacks.extend(old.into_iter().flat_map(|old| stacks::of(old, 1, false).0));
+    stacks.sort_unstable_by(|a, b| (a.side, &a.frames).cmp(&(b.side, &b.frames)));
+
+    let no_frame = StackTraceEntry::marker(NO_FRAMES);
+    let catalog = Catalog::new(&sides, &stacks, &no_frame);
+    let (metrics, facets) = (Metrics::new(&sides), Facets::new(&recording, &stacks));
+    let excerpts = source::excerpts(&recording, &catalog, &stacks, &metrics.all);
+    let files: Vec<&str> = excerpts.keys().copied().collect();
+    let frame = |&(function, entry): &(usize, &StackTraceEntry)| {
+        let section = entry.section();
+        let excerpt = section.and_then(|section| files.binary_search(&section.source()).ok());
+        let (first, last) = section.map_or((0, 0), |it| (it.line(), source::last_line(it)));
+        (function, entry.tier(), text::whole_place(entry), excerpt, first, last)
+    };
+    let call = |call: &stacks::Call| (escape(&call.name), call.site.map(|id| catalog.index(0, id)));
+    let facts = &recording.facts;
+    let title = match old {
+        Some(old) => format!("From {} to {}", old.facts.title(), facts.title()),
+        None => facts.title(),
+    };
+    Data {
+        title: escape(&title),
+        extent: facts.extent.description(),
+        summary: summary(&sides, files.len()),
+        is_diff,
+        has_sites: facts.kind.is_memory() && !is_diff,
+        has_callers: facts.kind != Kind::Trace,
+        metrics: metrics.describe(&sides),
+        first_metric: metrics.first,
+        frames: catalog.frames.iter().map(frame).collect(),
+        calls: calls.iter().map(call).collect(),
+        stacks: pack(&stacks, &catalog, &facets, &metrics.all),
+        time: time(&recording, &stacks, &metrics.all).filter(|_| !is_diff),
+        sources: excerpts.into_values().collect(),
+        facets: facets.facets,
+        groups: facets.groups,
+        functions: catalog.functions,
+    }
+}
+
+/// With a stack for what the time axis has only as a sum. It weighs nothing outside a range.
+fn with_lighter_stacks(recording: &Recording) -> Cow<'_, Recording> {
+    let lighter = recording.steps().iter().map(|step| step.lighter_stacks.clone()).enumerate();
+    let history: Vec<_> = lighter.filter(|(_, values)| !values.is_zero()).collect();
+    if history.is_empty() {
+        return Cow::Borrowed(recording);
+    }
+    let mut copy = recording.clone();
+    copy.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps).for_each(|step| {
+        step.lighter_stacks = Default::default();
+    });
+    let stack = vec![copy.frames.len() as FrameId];
+    copy.frames.push(StackTraceEntry::marker("lighter stacks"));
+    copy.samples.push(Sample { stack, history, ..Sample::default() });
+    Cow::Owned(copy)
+}
+
+fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
+    let of_side = |side: &Recording| text::summary(&side.facts, &side.totals());
+    let mut lines = match sides {
+        [new, old] => [("Old", old), ("New", new)]
+            .map(|(name, side)| format!("{name}: {}", of_side(side).join("; ")))
+            .to_vec(),
+        _ => of_side(sides[0]),
+    };
+    lines.extend(sides[0].facts.notes.iter().map(|note| format!("Note: {note}")));
+    if source_files > 0 {
+        lines.push(format!(
+            "This page contains source code from {}. STACKSPY_SOURCE=0 or --no-source leaves it out.",
+            Number::counted(source_files as u64, "file")
+        ));
+    }
+    lines.iter().map(|line| escape(line)).collect()
+}
+
+fn pack(stacks: &[Stack], catalog: &Catalog, facets: &Facets, metrics: &[Metric]) -> Vec<u64> {
+    let (mut packed, mut previous) = (Vec::new(), Vec::new());
+    for (stack, &group) in stacks.iter().zip(&facets.group_of_stack) {
+        let item = |&(id, fold)| catalog.index(stack.side, id) as u64 * 4 + fold as u64;
+        let items: Vec<u64> = stack.frames.iter().map(item).collect();
+        let shared = items.iter().zip(&previous).take_while(|(a, b)| a == b).count();
+        let call = stack.call.map_or(0, |call| call + 1);
+        packed.extend([shared, items.len() - shared, group, call, stack.side].map(|n| n as u64));
+        packed.extend(metrics.iter().map(|&metric| stack.sample.values.get(metric)));
+        packed.extend(&items[shared..]);
+        previous = items;
+    }
+    packed
+}
+
+fn time(recording: &Recording, stacks: &[Stack], metrics: &[Metric]) -> Option<Time> {
+    let steps = recording.steps();
+    let ends = steps.iter().map(|step| step.time.end);
+    let borders = [steps.first()?.time.start].into_iter().chain(ends).map(nanoseconds).collect();
+    let mut history = Vec::new();
+    for (index, stack) in stacks.iter().enumerate() {
+        for (step, values) in &stack.sample.history {
+            history.extend([index as u64, *step as u64]);
+            let timed = metrics.iter().filter(|&&metric| metrics::is_on_time_axis(metric));
+            history.extend(timed.map(|&metric| values.get(metric)));
+        }
+    }
+    Some(Time {
+        borders,
+        resident: steps.iter().map(|step| step.resident).collect(),
+        peaks: recording.total_series(Metric::PeakBytes),
+        history,
+        scale: Scale::of(Unit::Nanoseconds),
+    })
+}

@@ -1,0 +1,96 @@
+//! What a page can filter by: the thread, each key of a label, and the kind of wait.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::stacks::Stack;
+use crate::formats::numbering::Numbering;
+use crate::model::labels::{Entries, LabelSet};
+use crate::model::{Recording, WaitKind};
+use crate::text::{self, Number, escape};
+
+#[derive(Serialize)]
+pub(super) struct Facet {
+    /// Its name in the address.
+    key: String,
+    title: String,
+    values: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct Value {
+    name: String,
+    /// What else is known of it.
+    note: String,
+}
+
+/// All that the facets tell apart.
+type Group<'a> = (Option<&'a str>, &'a LabelSet, Option<WaitKind>);
+
+pub(super) struct Facets {
+    pub(super) facets: Vec<Facet>,
+    /// For each group, the index of its value in each facet.
+    pub(super) groups: Vec<Vec<usize>>,
+    pub(super) group_of_stack: Vec<usize>,
+}
+
+impl Facets {
+    pub(super) fn new(recording: &Recording, stacks: &[Stack]) -> Self {
+        let mut groups = Numbering::<Group>::new();
+        let group_of_stack = stacks.iter().map(|Stack { sample, .. }| {
+            groups.index((sample.thread.as_deref(), &sample.labels, sample.wait))
+        });
+        let group_of_stack = group_of_stack.collect();
+        let groups = groups.0;
+        let mut all =
+            Self { facets: Vec::new(), groups: vec![Vec::new(); groups.len()], group_of_stack };
+        let no_note = |_: &str| String::new();
+        all.add("thread", "thread", groups.iter().map(|group| group.0).collect(), no_note);
+        let keys = groups.iter().flat_map(|group| group.1.pairs().map(|(key, _)| key));
+        for key in keys.collect::<BTreeSet<_>>() {
+            let values = groups.iter().map(|group| group.1.get(key)).collect();
+            all.add(&format!("label.{key}"), key, values, |value| entries(recording, key, value));
+        }
+        let waits = groups.iter().map(|group| group.2.map(text::wait_name)).collect();
+        all.add("wait", "wait", waits, no_note);
+        all
+    }
+
+    /// Takes each group's value. If none has one, there is no such facet.
+    fn add(
+        &mut self,
+        key: &str,
+        title: &str,
+        of_groups: Vec<Option<&str>>,
+        note: impl Fn(&str) -> String,
+    ) {
+        if of_groups.iter().all(Option::is_none) {
+            return;
+        }
+        let values = Vec::from_iter(of_groups.iter().copied().collect::<BTreeSet<_>>());
+        for (group, value) in self.groups.iter_mut().zip(of_groups) {
+            group.push(values.partition_point(|other| *other < value));
+        }
+        let describe = |value: Option<&str>| match value {
+            Some(name) => Value { name: escape(name), note: note(name) },
+            None => Value { name: escape(&format!("[no {title}]")), note: String::new() },
+        };
+        let values = values.into_iter().map(describe).collect();
+        self.facets.push(Facet { key: escape(key), title: escape(title), values });
+    }
+}
+
+fn entries(recording: &Recording, key: &str, value: &str) -> String {
+    let mut entries = Entries::default();
+    let totals = recording.label_totals.iter().filter(|(labels, _)| labels.get(key) == Some(value));
+    totals.for_each(|(_, totals)| entries.add(&totals.entries));
+    let Some((median, high)) = entries.percentile(50).zip(entries.percentile(99)) else {
+        return String::new();
+    };
+    let [median, high, suspended] = [median, high, entries.suspended].map(Number::Nanoseconds);
+    let count = Number::Count(entries.count());
+    format!(
+        "Entries in the whole run: {count}, median {median}, 99th {high}, suspended {suspended}"
+    )
+}

@@ -1,0 +1,98 @@
+//! The metrics that a page offers, and how it writes and joins their numbers.
+
+use serde::Serialize;
+
+use crate::Metric::{self, *};
+use crate::internals::MetricInternals;
+use crate::model::metric::Unit;
+use crate::model::timeline::Joining;
+use crate::model::{Kind, Recording};
+use crate::text::{self, Scale};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Description {
+    name: &'static str,
+    title: &'static str,
+    scale: Scale,
+    /// For each side.
+    divisors: Vec<u64>,
+    is_decimal: bool,
+    is_per_iteration: bool,
+    /// `None` if no time axis has it.
+    joining: Option<Joining>,
+    /// The indices of the metrics beside it in a table of sites.
+    companions: Vec<usize>,
+    is_size_class: bool,
+}
+
+pub(super) struct Metrics {
+    /// Those that a time axis has come first.
+    pub(super) all: Vec<Metric>,
+    /// The index of the one that the text report begins with.
+    pub(super) first: usize,
+}
+
+pub(super) fn is_on_time_axis(metric: Metric) -> bool {
+    metric.is_level() || matches!(metric, Bytes | Allocations | Nanoseconds | Samples)
+}
+
+impl Metrics {
+    /// The first side is the new one.
+    pub(super) fn new(sides: &[&Recording]) -> Self {
+        let (facts, totals) = (&sides[0].facts, sides[0].totals());
+        let has_peak = text::has_peak(facts, &totals);
+        let mut all = match facts.kind {
+            Kind::Alloc => vec![Bytes, Allocations],
+            Kind::Live if has_peak => {
+                vec![PeakBytes, PeakBlocks, LiveBytes, LiveBlocks, Bytes, Allocations]
+            }
+            Kind::Live => vec![LiveBytes, LiveBlocks, Bytes, Allocations],
+            Kind::Cpu | Kind::Wall => vec![Nanoseconds, Samples],
+            Kind::Trace | Kind::Folded => vec![sides[0].metric()],
+        };
+        if facts.kind == Kind::Live {
+            let details =
+                [Temporary].into_iter().chain(Metric::SIZE_CLASSES.map(|(class, _)| class));
+            all.extend(details.filter(|&metric| totals.get(metric) > 0));
+        }
+        let usual = if facts.kind == Kind::Live && sides.len() > 1 { LiveBytes } else { all[0] };
+        let first = sides[0].presentation.metric.unwrap_or(usual);
+        let first = all.iter().position(|&metric| metric == first).unwrap_or_else(|| {
+            all.push(first);
+            all.len() - 1
+        });
+        Self { all, first }
+    }
+
+    pub(super) fn describe(&self, sides: &[&Recording]) -> Vec<Description> {
+        let describe = |&metric: &Metric| {
+            let companions: &[Metric] = match metric {
+                PeakBytes => &[PeakBlocks],
+                PeakBlocks => &[PeakBytes],
+                LiveBytes => &[LiveBlocks],
+                LiveBlocks => &[LiveBytes],
+                Allocations => &[Bytes, Temporary],
+                _ => &[Allocations],
+            };
+            let index = |wanted| self.all.iter().position(|metric| metric == wanted);
+            let in_unit = if metric.unit() == Unit::Millionths { 1_000_000 } else { 1u64 };
+            let divisor = |side: &&Recording| {
+                in_unit.saturating_mul(side.facts.divisor(metric).map_or(1, |count| count.get()))
+            };
+            let is_per_iteration = sides[0].facts.divisor(metric).is_some();
+            Description {
+                name: metric.name(),
+                title: metric.title(),
+                scale: Scale::of(metric.unit()),
+                divisors: sides.iter().map(divisor).collect(),
+                is_decimal: is_per_iteration || in_unit > 1,
+                is_per_iteration,
+                joining: is_on_time_axis(metric).then(|| metric.joining()),
+                companions: companions.iter().filter_map(index).collect(),
+                is_size_class: Metric::SIZE_CLASSES.iter().any(|&(class, _)| class == metric),
+            }
+        };
+        self.all.iter().map(describe).collect()
+    }
+}

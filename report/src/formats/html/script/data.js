@@ -1,0 +1,132 @@
+// The profile, unpacked. `data.rs` writes it.
+
+import { byId } from "./dom.js";
+
+/**
+ * @typedef {object} Scale
+ * @property {number | null} step
+ * @property {[string, number][]} units Each one's suffix and decimals.
+ *
+ * @typedef {object} Metric
+ * @property {string} name
+ * @property {string} title
+ * @property {Scale} scale
+ * @property {number[]} divisors For each side.
+ * @property {boolean} isDecimal
+ * @property {boolean} isPerIteration
+ * @property {"sum" | "later" | "at_peak" | null} joining How steps add up; null without a history.
+ * @property {number[]} companions The metrics beside it in the table of sites.
+ * @property {boolean} isSizeClass
+ *
+ * @typedef {{ key: string, title: string, values: { name: string, note: string }[] }} Facet
+ * @typedef {{ path: string, isChanged: boolean, lines: [number, string][] }} Source
+ *
+ * @typedef {object} Time
+ * @property {number[]} borders The nanoseconds at which each step begins, and the last one ends.
+ * @property {number[]} resident
+ * @property {number[]} peaks
+ * @property {number[]} history Rows of a stack, a step and a value for each metric that has a joining.
+ * @property {Scale} scale
+ *
+ * @typedef {object} Data
+ * @property {string} title
+ * @property {string} extent The part of the title that says whose work it holds.
+ * @property {string[]} summary
+ * @property {boolean} isDiff
+ * @property {boolean} hasSites
+ * @property {boolean} hasCallers
+ * @property {Metric[]} metrics
+ * @property {number} firstMetric
+ * @property {Facet[]} facets
+ * @property {number[][]} groups For each, the index of its value in each facet.
+ * @property {[string[], string | null, string, string][]} functions Names from long to short, own name, file and owner.
+ * @property {[number, number | null, string, number | null, number, number][]} frames
+ *   Function, tier, place, source, first line and last line.
+ * @property {[string, number | null][]} calls A name, and for a site its frame.
+ * @property {number[]} stacks
+ * @property {Time | null} time
+ * @property {Source[]} sources
+ */
+
+export const data = /** @type {Data} */ (JSON.parse(byId("data").textContent ?? ""));
+
+/** How far a frame of a stack is folded. */
+export const Fold = { SHOWN: 0, START_UP: 1, LIBRARY: 2 };
+
+/** @type {Set<string>} */
+const takenIds = new Set();
+
+/**
+ * A short word for the address, which a later profile of the same program knows too.
+ * @param {string} text
+ */
+function stableId(text) {
+  let hash = 0x811c9dc5;
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
+  while (takenIds.has((hash >>> 0).toString(36))) hash += 1;
+  const id = (hash >>> 0).toString(36);
+  takenIds.add(id);
+  return id;
+}
+
+export const functions = data.functions.map(([names, ownName, file, owner], index) => {
+  const searched = `${names.join(" ")} ${file}`.toLowerCase();
+  return { index, id: stableId(`${names[0]} ${file}`), names, ownName, file, owner, searched };
+});
+/** @typedef {typeof functions[number]} Func */
+
+/**
+ * What a box of the graph stands for: a function in one tier.
+ * @typedef {{ index: number, id: string, func: Func, tier: number | null }} Subject
+ * @type {Map<string, Subject>}
+ */
+export const subjectsById = new Map();
+
+export const frames = data.frames.map(([index, tier, place, source, line, lastLine]) => {
+  const func = functions[index];
+  const id = tier === null ? func.id : `${func.id}-${tier}`;
+  const subject = subjectsById.get(id) ?? { index: subjectsById.size, id, func, tier };
+  subjectsById.set(id, subject);
+  return { func, subject, tier, place, source, line, lastLine };
+});
+/** @typedef {typeof frames[number]} Frame */
+
+export const subjects = [...subjectsById.values()];
+export const functionOfFrame = Int32Array.from(frames, frame => frame.func.index);
+
+/** Stack `i` has the items from `starts[i]` up to `starts[i + 1]`, outermost first. */
+export const stacks = unpackStacks(data.stacks, data.metrics.length);
+
+/**
+ * @param {number[]} packed
+ * @param {number} metricCount
+ */
+function unpackStacks(packed, metricCount) {
+  const head = 5 + metricCount;
+  let count = 0, length = 0;
+  for (let at = 0; at < packed.length; at += head + packed[at + 1]) {
+    count += 1;
+    length += packed[at] + packed[at + 1];
+  }
+  const starts = new Int32Array(count + 1), frameAt = new Int32Array(length), foldAt = new Uint8Array(length);
+  const groups = new Int32Array(count), calls = new Int32Array(count), sides = new Uint8Array(count);
+  const values = Array.from({ length: metricCount }, () => new Float64Array(count));
+  for (let stack = 0, at = 0, end = 0; stack < count; stack++) {
+    const shared = packed[at], own = packed[at + 1];
+    groups[stack] = packed[at + 2];
+    calls[stack] = packed[at + 3] - 1;
+    sides[stack] = packed[at + 4];
+    for (let metric = 0; metric < metricCount; metric++) values[metric][stack] = packed[at + 5 + metric];
+    at += head;
+    for (let depth = 0; depth < shared; depth++, end++) {
+      frameAt[end] = frameAt[starts[stack - 1] + depth];
+      foldAt[end] = foldAt[starts[stack - 1] + depth];
+    }
+    for (let depth = 0; depth < own; depth++, end++, at++) {
+      frameAt[end] = packed[at] >> 2;
+      foldAt[end] = packed[at] & 3;
+    }
+    starts[stack + 1] = end;
+  }
+  return { count, starts, frameAt, foldAt, groups, calls, sides, values };
+}

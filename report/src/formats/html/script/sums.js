@@ -1,0 +1,206 @@
+// Sums the stacks of a view by function, site, neighbour and line.
+
+import { Fold, data, frames, functionOfFrame, functions, stacks } from "./data.js";
+/** @import { Frame, Func } from "./data.js" */
+/** @import { View, Weight } from "./view.js" */
+
+/** A sum for each index, on each side. */
+class Tally {
+  /**
+   * @param {View} view
+   * @param {number} size
+   */
+  constructor(view, size) {
+    this.view = view;
+    this.sums = new Float64Array(2 * size);
+    this.lastStack = new Int32Array(size).fill(-1);
+  }
+
+  /**
+   * Counts a stack once for an index, however often it recurs, and says whether it was new there.
+   * @param {number} index
+   * @param {number} stack
+   */
+  add(index, stack) {
+    if (this.lastStack[index] === stack) return false;
+    this.lastStack[index] = stack;
+    this.sums[2 * index + stacks.sides[stack]] += this.view.values[stack];
+    return true;
+  }
+
+  /** @param {number} index */
+  has(index) {
+    return this.lastStack[index] >= 0;
+  }
+
+  /** @param {number} index */
+  get(index) {
+    return this.view.weight(this.sums[2 * index], this.sums[2 * index + 1]);
+  }
+}
+
+/**
+ * The tables count start-up frames, as the text report does.
+ * @param {View} view
+ */
+function deepestFold({ state }) {
+  return state.isUnfolded ? Fold.LIBRARY : Fold.START_UP;
+}
+
+/**
+ * @typedef {object} FunctionRow
+ * @property {Func} func
+ * @property {Frame} frame Its heaviest line.
+ * @property {Weight} self
+ * @property {Weight} total
+ * @property {Map<number, number>} tiers
+ */
+
+/** @param {View} view */
+export function functionRows(view) {
+  const { starts, frameAt, foldAt } = stacks, deepest = deepestFold(view);
+  const self = new Tally(view, functions.length), total = new Tally(view, functions.length);
+  const byFrame = new Float64Array(frames.length);
+  for (const stack of view.members) {
+    let isInnermost = true;
+    for (let item = starts[stack + 1] - 1; item >= starts[stack]; item--) {
+      if (foldAt[item] > deepest) continue;
+      const func = functionOfFrame[frameAt[item]];
+      if (total.add(func, stack)) byFrame[frameAt[item]] += view.values[stack];
+      if (isInnermost) self.add(func, stack);
+      isInnermost = false;
+    }
+  }
+  /** @type {Map<Func, FunctionRow>} */
+  const rows = new Map();
+  const heaviest = new Float64Array(functions.length);
+  frames.forEach((frame, index) => {
+    const { func, tier } = frame, sum = byFrame[index];
+    if (sum === 0) return;
+    const row = rows.get(func) ?? { func, frame, self: self.get(func.index), total: total.get(func.index), tiers: new Map() };
+    rows.set(func, row);
+    if (sum > heaviest[func.index]) {
+      heaviest[func.index] = sum;
+      row.frame = frame;
+    }
+    if (tier !== null) row.tiers.set(tier, (row.tiers.get(tier) ?? 0) + view.weight(sum, 0).now);
+  });
+  return [...rows.values()];
+}
+
+/**
+ * Each call's sum of some values.
+ * @param {Int32Array} members
+ * @param {Float64Array} values
+ */
+export function sumsByCall(members, values) {
+  const sums = new Float64Array(data.calls.length);
+  for (const stack of members) {
+    if (stacks.calls[stack] >= 0) sums[stacks.calls[stack]] += values[stack];
+  }
+  return sums;
+}
+
+/**
+ * For each of some sites, the user's nearest frame that has the most of its weight.
+ * @param {View} view
+ * @param {number[]} calls
+ */
+export function usersCallers(view, calls) {
+  const { starts, frameAt } = stacks;
+  const sums = new Map(calls.map(call => [call, /** @type {Map<Frame, number>} */ (new Map())]));
+  for (const stack of view.members) {
+    const ofSite = sums.get(stacks.calls[stack]);
+    for (let item = starts[stack + 1] - 1; ofSite && item >= starts[stack]; item--) {
+      const frame = frames[frameAt[item]];
+      if (frame.func.owner !== "user" && frame.func.owner !== "guest") continue;
+      ofSite.set(frame, (ofSite.get(frame) ?? 0) + view.values[stack]);
+      break;
+    }
+  }
+  return new Map([...sums].map(([call, ofSite]) => [call, [...ofSite].sort((a, b) => b[1] - a[1]).at(0)?.[0]]));
+}
+
+/**
+ * A function's callers and callees over all its occurrences, and the folded calls of its own weight.
+ * @param {View} view
+ * @param {Func} func
+ */
+export function neighbours(view, func) {
+  const { starts, frameAt, foldAt, calls } = stacks, deepest = deepestFold(view);
+  const callers = new Tally(view, functions.length), callees = new Tally(view, functions.length);
+  // The first entry is for the weight without a call.
+  const own = new Tally(view, data.calls.length + 1), total = new Tally(view, 1);
+  for (const stack of view.members) {
+    let outer = -1;
+    for (let item = starts[stack]; item < starts[stack + 1]; item++) {
+      if (foldAt[item] > deepest) continue;
+      const inner = functionOfFrame[frameAt[item]];
+      if (inner === func.index) total.add(0, stack);
+      if (inner === func.index && outer >= 0) callers.add(outer, stack);
+      if (outer === func.index) callees.add(inner, stack);
+      outer = inner;
+    }
+    if (outer === func.index) own.add(view.state.isUnfolded ? 0 : calls[stack] + 1, stack);
+  }
+  const listed = (/** @type {Tally} */ tally) => (
+    functions.filter(it => tally.has(it.index)).map(it => ({ func: it, weight: tally.get(it.index) }))
+  );
+  const ownRows = ["", ...data.calls.map(([name]) => name)].flatMap((call, at) => (
+    own.has(at) ? [{ call, weight: own.get(at) }] : []
+  ));
+  return { total: total.get(0), callers: listed(callers), callees: listed(callees), own: ownRows };
+}
+
+/**
+ * The weight of each line of a function, with its first frame there. A guest's statements are
+ * functions of the same name and file. In a difference, lines are those of the new profile.
+ * @param {View} view
+ * @param {Func} func
+ */
+export function lineWeights(view, func) {
+  const { starts, frameAt, sides } = stacks;
+  const isOwn = (/** @type {Frame} */ frame) => frame.func === func || (
+    func.owner === "guest" && frame.func.names[0] === func.names[0] && frame.func.file === func.file
+  );
+  /** @type {Map<string, number>} */
+  const firstOfLine = new Map();
+  const lineOf = Int32Array.from(frames, (frame, index) => {
+    if (!isOwn(frame) || !frame.place) return -1;
+    const key = `${frame.source} ${frame.line}`;
+    if (!firstOfLine.has(key)) firstOfLine.set(key, index);
+    return firstOfLine.get(key) ?? -1;
+  });
+  const sums = new Tally(view, frames.length);
+  for (const stack of view.members) {
+    for (let item = starts[stack]; sides[stack] === 0 && item < starts[stack + 1]; item++) {
+      if (lineOf[frameAt[item]] >= 0) sums.add(lineOf[frameAt[item]], stack);
+    }
+  }
+  const weighted = [...firstOfLine.values()].filter(index => sums.has(index));
+  return weighted.map(index => ({ frame: frames[index], weight: sums.get(index).now }));
+}
+
+/**
+ * @param {View} view
+ * @param {Frame} frame
+ */
+export function isFound({ searched }, frame) {
+  return frame.func.searched.includes(searched) || frame.place.toLowerCase().includes(searched);
+}
+
+/**
+ * The weight of the stacks in which the search finds a frame or the call.
+ * @param {View} view
+ */
+export function foundWeight(view) {
+  const { starts, frameAt, foldAt, calls } = stacks, deepest = deepestFold(view);
+  const inFrame = frames.map(frame => isFound(view, frame));
+  const inCall = data.calls.map(([name]) => name.toLowerCase().includes(view.searched));
+  return view.sumOf(view.members.filter(stack => {
+    for (let item = starts[stack]; item < starts[stack + 1]; item++) {
+      if (foldAt[item] <= deepest && inFrame[frameAt[item]]) return true;
+    }
+    return calls[stack] >= 0 && inCall[calls[stack]];
+  }));
+}

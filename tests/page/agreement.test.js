@@ -1,0 +1,118 @@
+// The page says what the text report says, for every kind of profile.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+
+import { dragRange, file, finish, fixture, inTab, makePage, stackspy, text, texts } from "./browser.js";
+
+after(finish);
+
+const tidy = line => line.replace(/[█▏▎▍▌▋▊▉]|(?<=^| )\*/g, "").replace(/\s+/g, " ").trim();
+
+/** The report's tables by their titles. A site's row gets the frame from the line beneath it. */
+function textTables(parts) {
+  const blocks = stackspy([...parts, "--limit=all"]).split("\n\n").map(block => block.trimEnd().split("\n"));
+  const isRule = line => line.startsWith("─");
+  return blocks.filter(block => block.some(isRule)).map(block => {
+    const [title] = block, lines = block.slice(block.findIndex(isRule) + 1);
+    const rows = lines.flatMap((line, at) => {
+      if (line.startsWith(" ")) return [];
+      const site = lines[at + 1]?.match(/^ {4}in (.*)/)?.[1];
+      return tidy(site ? line.replace(/ {2}/, () => ` ${site} `) : line);
+    });
+    return { metric: title.split(/ in |:/)[0], rows };
+  });
+}
+
+async function pageRows(tab) {
+  while (await tab.$("#more:not([hidden])")) await tab.click("#more");
+  const rows = await tab.$$eval("#rows tr", all => all.map(row => [
+    row.querySelector(".call")?.textContent,
+    row.querySelector("button").title,
+    row.querySelector(".place").textContent,
+    ...[...row.querySelectorAll(".number")].map(cell => cell.textContent),
+  ].join(" ")));
+  return rows.map(tidy);
+}
+
+/** The page must open on the first table, and have the others under their metrics. */
+async function compare(tab, parts) {
+  const tables = textTables(parts);
+  assert.ok(tables[0].rows.length > 1);
+  assert.equal(await text(tab, "#metric option:checked"), tables[0].metric);
+  for (const { metric, rows } of tables) {
+    await tab.select("#metric", await tab.$$eval("#metric option", (all, title) => all.find(it => it.text === title).value, metric));
+    assert.deepEqual(await pageRows(tab), rows);
+  }
+}
+
+// With weights that lie halfway between two roundings.
+const decimals = file("decimals.folded", "a;b 0.125\na;c 2.675\na 1234.5\nd 0.00042\n");
+
+for (const [name, view, ...parts] of [
+  ["allocations", "sites", fixture("version-1/alloc.json")],
+  ["allocations by function", "histogram,tiers", fixture("version-1/alloc.json")],
+  ["allocations per iteration", "sites", fixture("version-1/alloc.json"), "--iterations=8"],
+  ["native allocations with the library", "sites", fixture("version-1/alloc.json"), "--view=native", "--exclude=none"],
+  ["a live heap with guests", "sites", fixture("version-1/live.json")],
+  ["a service's heap", "sites", fixture("version-2/live.json")],
+  ["CPU time with tiers", "tiers", fixture("version-1/cpu.json")],
+  ["guests alone", "tiers", fixture("version-1/cpu.json"), "--view=guest"],
+  ["wall time", "tiers", fixture("version-1/wall.json")],
+  ["a service's wall time", "tiers", fixture("version-2/wall.json")],
+  ["a trace", "tiers", fixture("version-1/trace.json")],
+  ["folded stacks with decimals", "histogram", decimals],
+]) {
+  test(`${name}: rows, names, figures and order are the text's`, () => inTab(makePage(["show", ...parts]), async tab => {
+    if (view === "histogram,tiers") await tab.click("#functions");
+    await compare(tab, ["show", ...parts, `--view=${view}`]);
+    const heading = stackspy(["show", ...parts]).split("\n");
+    assert.equal(`stackspy: ${await text(tab, "h1")}`, heading[0]);
+    assert.equal((await texts(tab, "#summary div"))[0], heading[1]);
+  }));
+}
+
+for (const name of ["live.json", "wall.json"]) {
+  const saved = fixture(`version-2/${name}`);
+
+  test(`${name}: a dragged range is that of --from and --to`, () => inTab(makePage(["show", saved]), async tab => {
+    await dragRange(tab, 0.8, 0.3);
+    const range = new URLSearchParams(new URL(tab.url()).hash.slice(1));
+    const [from, to] = ["from", "to"].map(end => `--${end}=${Math.round(range.get(end) * 1e9)}ns`);
+    await compare(tab, ["show", saved, from, to]);
+  }));
+
+  test(`${name}: a chosen label is that of --label`, () => inTab(makePage(["show", saved]), async tab => {
+    await tab.select("select[aria-label=route]", "/users");
+    assert.match(await text(tab, "#shown"), /with route \/users\. Entries in the whole run: [\d,]+, median/);
+    const [{ metric, rows }] = textTables(["show", saved, "--label=route=/users"]).slice(-1);
+    if (metric === "Instances") await tab.select("#metric", "allocations");
+    assert.deepEqual(await pageRows(tab), rows);
+  }));
+}
+
+test("sizes are rounded as in the text, ties too", () => {
+  const sizes = [1, 1023, 1024, 1280, 1792, 118_016, 1_048_524, 1_048_525, 5 * 2 ** 28];
+  const profile = {
+    format: "stackspy-profile", version: 1, kind: "alloc", name: "sizes", extent: "process", duration_ns: 1,
+    metrics: ["allocations", "bytes"], threads: [], modules: [], notes: [], frees: 0, settings: {},
+    frames: sizes.map(size => ({ name: `app::takes_${size}`, origin: "program" })),
+    stacks: sizes.map((size, at) => ({ frames: [at], values: [1, size] })),
+  };
+  const saved = file("sizes.json", JSON.stringify(profile));
+  return inTab(makePage(["show", saved]), tab => compare(tab, ["show", saved]));
+});
+
+test("a difference has the text's functions, in its order", () => {
+  const [early, late] = [["early.json", "--to=1500ms"], ["late.json", "--from=3700ms"]].map(([name, range]) => {
+    stackspy(["show", fixture("version-2/live.json"), range, "-o", name]);
+    return name;
+  });
+  return inTab(makePage(["diff", early, late]), async tab => {
+    const [{ metric, rows }] = textTables(["diff", early, late]);
+    assert.equal(await text(tab, "#metric option:checked"), metric);
+    const [first] = await pageRows(tab);
+    assert.equal(first.replace("+", "").split(" ").slice(0, -2).join(" "), rows[0]);
+    assert.match(first, /routes::log_in .* \+[\d.]+ MiB/);
+  });
+});
