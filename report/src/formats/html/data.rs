@@ -73,10 +73,7 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
     };
     let call = |call: &stacks::Call| (escape(&call.name), call.site.map(|id| catalog.index(0, id)));
     let facts = &recording.facts;
-    let title = match old {
-        Some(old) => format!("From {} to {}", old.facts.title(), facts.title()),
-        None => facts.title(),
-    };
+    let title = if is_diff { format!("Changes in {}", facts.name) } else { facts.title() };
     Data {
         title: escape(&title),
         extent: facts.extent.description(),
@@ -118,7 +115,9 @@ fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
     let of_side = |side: &Recording| text::summary(&side.facts, &side.totals());
     let mut lines = match sides {
         [new, old] => [("Old", old), ("New", new)]
-            .map(|(name, side)| format!("{name}: {}", of_side(side).join("; ")))
+            .map(|(name, side)| {
+                format!("{name}: {}; {}", side.facts.title(), of_side(side).join("; "))
+            })
             .to_vec(),
         _ => of_side(sides[0]),
     };

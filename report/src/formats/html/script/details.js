@@ -11,7 +11,7 @@ import { neighbours } from "./sums.js";
 /** @import { Func } from "./data.js" */
 /** @import { View, Weight } from "./view.js" */
 
-const MOST_NEIGHBOURS = 100;
+const MOST_NEIGHBOURS = 50;
 /** The numbers of a row, its padding and the swatch. */
 const BESIDE_NEIGHBOUR = 220;
 
@@ -20,9 +20,9 @@ const BESIDE_NEIGHBOUR = 220;
  * @param {string} title
  * @param {({ func: Func, weight: Weight } | { call: string, weight: Weight })[]} entries
  * @param {Weight} total
+ * @param {number} room For a name.
  */
-function neighbourList(view, title, entries, total) {
-  const room = byId("details").clientWidth - BESIDE_NEIGHBOUR;
+function neighbourList(view, title, entries, total, room) {
   const link = (/** @type {Func} */ func) => button(title + func.id, () => update({ selected: func.id }), fitted(func, room));
   const size = (/** @type {Weight} */ { old, now }) => Math.abs(now - old);
   entries.sort((a, b) => size(b.weight) - size(a.weight));
@@ -51,12 +51,13 @@ export function drawDetails(view) {
   const figures = data.isDiff
     ? transition(total.old, total.now, metric)
     : `${amount(total.now, metric)}, ${share(total.now, view.total.now)} of what is shown`;
+  const room = byId("details").clientWidth - BESIDE_NEIGHBOUR;
   const close = button("close", () => update({ selected: "" }), "Close");
   redraw(byId("details"), [
     element("header", "", element("h2", "", func.names[0]), close),
     element("p", "figures", figures),
-    ...(data.hasCallers ? neighbourList(view, "Callers", callers, total) : []),
-    ...(data.hasCallers ? neighbourList(view, "Callees", [...callees, ...own], total) : []),
+    ...(data.hasCallers ? neighbourList(view, "Callers", callers, total, room) : []),
+    ...(data.hasCallers ? neighbourList(view, "Callees", [...callees, ...own], total, room) : []),
     ...sourceElements(view, func, total.now),
   ]);
 }

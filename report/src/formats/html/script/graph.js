@@ -23,6 +23,7 @@ export class Graph {
   #rows = [];
   /** @type {TreeNode | null} */
   #cursor = null;
+  #showsCursor = false;
 
   constructor() {
     const colours = new Map(subjects.map(({ func, tier }) => ownerColour(func, tier)).map(it => [it.label, it]));
@@ -30,8 +31,9 @@ export class Graph {
     byId("legend").append(...(data.isDiff ? CHANGES : owners).map(legendEntry));
     this.#port.onscroll = () => this.#repaint();
     this.#port.onkeydown = event => this.#press(event);
-    this.#port.onfocus = () => this.#moveCursor(this.#boxOf(this.#cursor) ?? this.#boxOf(this.#shown?.zoomed), false);
-    this.#port.onblur = () => this.#repaint();
+    // Only the keyboard's focus shows the cursor.
+    this.#port.onfocus = () => this.#port.matches(":focus-visible") && this.#moveCursor(this.#cursorBox());
+    this.#port.onblur = () => this.#showsCursor && this.#paint();
     this.#canvas.onclick = event => this.#choose(this.#boxUnder(event)?.node, true);
     this.#canvas.onmousemove = event => this.#describe(this.#boxUnder(event));
     this.#canvas.onmouseleave = () => this.#describe(this.#boxOf(this.#shown?.zoomed));
@@ -46,7 +48,7 @@ export class Graph {
     this.#arrange();
     if (hasMoved) this.#reveal(zoomed);
     this.#paint();
-    this.#describe(this.#boxOf(this.#cursor) ?? this.#boxOf(zoomed));
+    this.#describe(this.#cursorBox());
   }
 
   #arrange() {
@@ -60,7 +62,8 @@ export class Graph {
   #paint() {
     if (!this.#shown) return;
     const { clientWidth: width, clientHeight: height, scrollTop: top } = this.#port;
-    const cursor = this.#port.matches(":focus-visible") ? this.#cursor : null;
+    this.#showsCursor = this.#port.matches(":focus-visible");
+    const cursor = this.#showsCursor ? this.#cursor : null;
     paint(this.#canvas, { rows: this.#rows, view: this.#shown.view, cursor }, { width, height, top });
   }
 
@@ -78,6 +81,10 @@ export class Graph {
   /** @param {TreeNode | null | undefined} node */
   #boxOf(node) {
     return node ? this.#rows.at(node.depth)?.find(box => box.node === node) : undefined;
+  }
+
+  #cursorBox() {
+    return this.#boxOf(this.#cursor) ?? this.#boxOf(this.#shown?.zoomed);
   }
 
   /** @param {MouseEvent} event */
@@ -113,30 +120,27 @@ export class Graph {
     update({ selected: node.subject?.func.id ?? "", ...(zooms ? zoom : {}) });
   }
 
-  /**
-   * @param {Box | undefined} box
-   * @param {boolean} scrolls
-   */
-  #moveCursor(box, scrolls) {
+  /** @param {Box | undefined} box */
+  #moveCursor(box) {
     if (!box) return;
     this.#cursor = box.node;
-    if (scrolls) this.#reveal(box.node);
+    this.#reveal(box.node);
     this.#repaint();
     this.#describe(box);
   }
 
   /** @param {KeyboardEvent} event */
   #press(event) {
-    const box = this.#boxOf(this.#cursor) ?? this.#boxOf(this.#shown?.zoomed);
+    const box = this.#cursorBox();
     // With Alt, the arrows are Back and Forward.
     if (!box || event.altKey || event.ctrlKey || event.metaKey) return;
     const { node } = box, row = this.#rows[node.depth];
     /** @type {Record<string, (() => void) | undefined>} */
     const actions = {
-      ArrowUp: () => this.#moveCursor(this.#boxOf(node.parent), true),
-      ArrowDown: () => this.#moveCursor(this.#rows.at(node.depth + 1)?.find(below => below.node.parent === node), true),
-      ArrowLeft: () => this.#moveCursor(row[row.indexOf(box) - 1], true),
-      ArrowRight: () => this.#moveCursor(row[row.indexOf(box) + 1], true),
+      ArrowUp: () => this.#moveCursor(this.#boxOf(node.parent)),
+      ArrowDown: () => this.#moveCursor(this.#rows.at(node.depth + 1)?.find(below => below.node.parent === node)),
+      ArrowLeft: () => this.#moveCursor(row[row.indexOf(box) - 1]),
+      ArrowRight: () => this.#moveCursor(row[row.indexOf(box) + 1]),
       Enter: () => this.#choose(node, true),
       " ": () => this.#choose(node, false),
     };

@@ -14,7 +14,7 @@ import { functionRows, sumsByCall } from "./sums.js";
  * @property {number[]} values One for each column.
  * @property {() => string} [note]
  *
- * @typedef {{ key: string, title: string, texts: (value: number, row: Row) => string[] }} Column
+ * @typedef {{ key: string, title: string, width?: "wide" | "narrow", texts: (value: number, row: Row) => string[] }} Column
  *
  * The rows are in the order of the text report, which is also that of the first column.
  * @typedef {{ noun: string, columns: Column[], rows: Row[] }} Listing
@@ -27,7 +27,7 @@ import { functionRows, sumsByCall } from "./sums.js";
  * @returns {Column}
  */
 function weightColumn({ metric, total }, key, title) {
-  return { key, title, texts: value => (value ? [amount(value, metric), share(value, total.now)] : []) };
+  return { key, title, width: "wide", texts: value => (value ? [amount(value, metric), share(value, total.now)] : []) };
 }
 
 /**
@@ -75,8 +75,9 @@ export function functionListing(view) {
   const found = functionRows(view);
   found.sort((a, b) => b.self.now - a.self.now || b.total.now - a.total.now || a.func.index - b.func.index);
   const tiers = [...new Set(found.flatMap(row => [...row.tiers.keys()]))].sort((a, b) => a - b);
-  const tierColumn = (/** @type {number} */ tier) => (
-    { key: `tier-${tier}`, title: `Tier ${tier}`, texts: (/** @type {number} */ part) => (part < 0 ? [] : [share(part, 1)]) }
+  /** @type {(tier: number) => Column} */
+  const tierColumn = tier => (
+    { key: `tier-${tier}`, title: `Tier ${tier}`, width: "narrow", texts: part => (part < 0 ? [] : [share(part, 1)]) }
   );
   const weights = data.hasCallers
     ? [weightColumn(view, "self", "Self"), weightColumn(view, "total", "Total")]
@@ -99,10 +100,10 @@ export function changeListing(view) {
   ));
   /** @type {Column[]} */
   const columns = [
-    { key: "self", title: "Self change", texts: (size, { values }) => (size ? [change(values[1], values[2], metric)] : []) },
+    { key: "self", title: "Change", texts: (size, { values }) => (size ? [change(values[1], values[2], metric)] : []) },
     { key: "old", title: "Old", texts: value => [amount(value, metric)] },
     { key: "new", title: "New", texts: value => [amount(value, metric)] },
-    { key: "total", title: "Total change", texts: value => (value ? [change(0, value, metric)] : []) },
+    { key: "total", title: "With calls", texts: value => (value ? [change(0, value, metric)] : []) },
   ];
   return { noun: "Function", columns, rows: rows.sort((a, b) => b.values[0] - a.values[0]) };
 }

@@ -65,7 +65,8 @@ export class Paths {
     const wanted = zoom.map(id => subjectsById.get(id)?.index);
     const kept = new Int32Array(members.length);
     let longest = 0, count = 0;
-    for (const stack of members) {
+    for (let at = 0; at < members.length; at++) {
+      const stack = members[at];
       let depth = 0;
       while (depth < wanted.length && this.subjectAt(stack, depth, isInverted) === wanted[depth]) depth++;
       if (depth > longest) {

@@ -17,15 +17,14 @@ class Tally {
   }
 
   /**
-   * Counts a stack once for an index, however often it recurs, and says whether it was new there.
+   * Counts a stack once for an index, however often it recurs.
    * @param {number} index
    * @param {number} stack
    */
   add(index, stack) {
-    if (this.lastStack[index] === stack) return false;
+    if (this.lastStack[index] === stack) return;
     this.lastStack[index] = stack;
     this.sums[2 * index + stacks.sides[stack]] += this.view.values[stack];
-    return true;
   }
 
   /** @param {number} index */
@@ -56,28 +55,47 @@ function deepestFold({ state }) {
  * @property {Map<number, number>} tiers
  */
 
-/** @param {View} view */
-export function functionRows(view) {
-  const { starts, frameAt, foldAt } = stacks, deepest = deepestFold(view);
-  const self = new Tally(view, functions.length), total = new Tally(view, functions.length);
-  const byFrame = new Float64Array(frames.length);
-  for (const stack of view.members) {
-    let isInnermost = true;
-    for (let item = starts[stack + 1] - 1; item >= starts[stack]; item--) {
-      if (foldAt[item] > deepest) continue;
-      const func = functionOfFrame[frameAt[item]];
-      if (total.add(func, stack)) byFrame[frameAt[item]] += view.values[stack];
-      if (isInnermost) self.add(func, stack);
-      isInnermost = false;
+/**
+ * The page's hottest loop, so it touches only typed arrays. A stack counts for the innermost frame
+ * of each function. Each frame has a sum for the new side and then one for the old.
+ * @param {Int32Array} members
+ * @param {Float64Array} values
+ * @param {number} deepest
+ */
+function sumsByFrame(members, values, deepest) {
+  const { starts, frameAt, foldAt, sides } = stacks, functionOf = functionOfFrame;
+  const self = new Float64Array(2 * frames.length), total = new Float64Array(2 * frames.length);
+  const lastStack = new Int32Array(functions.length).fill(-1);
+  for (let at = 0; at < members.length; at++) {
+    const stack = members[at], value = values[stack], side = sides[stack], start = starts[stack];
+    let item = starts[stack + 1] - 1;
+    while (item > start && foldAt[item] > deepest) item--;
+    self[2 * frameAt[item] + side] += value;
+    for (; item >= start; item--) {
+      const frame = frameAt[item], func = functionOf[frame];
+      if (foldAt[item] > deepest || lastStack[func] === stack) continue;
+      lastStack[func] = stack;
+      total[2 * frame + side] += value;
     }
   }
+  return { self, total };
+}
+
+/** @param {View} view */
+export function functionRows(view) {
+  const byFrame = sumsByFrame(view.members, view.values, deepestFold(view));
+  const [self, total] = [byFrame.self, byFrame.total].map(ofFrames => {
+    const sums = new Float64Array(2 * functions.length);
+    ofFrames.forEach((sum, at) => { sums[2 * functionOfFrame[at >> 1] + at % 2] += sum; });
+    return (/** @type {Func} */ { index }) => view.weight(sums[2 * index], sums[2 * index + 1]);
+  });
   /** @type {Map<Func, FunctionRow>} */
   const rows = new Map();
   const heaviest = new Float64Array(functions.length);
   frames.forEach((frame, index) => {
-    const { func, tier } = frame, sum = byFrame[index];
+    const { func, tier } = frame, sum = byFrame.total[2 * index] + byFrame.total[2 * index + 1];
     if (sum === 0) return;
-    const row = rows.get(func) ?? { func, frame, self: self.get(func.index), total: total.get(func.index), tiers: new Map() };
+    const row = rows.get(func) ?? { func, frame, self: self(func), total: total(func), tiers: new Map() };
     rows.set(func, row);
     if (sum > heaviest[func.index]) {
       heaviest[func.index] = sum;
@@ -109,7 +127,7 @@ export function sumsByCall(members, values) {
 export function usersCallers(view, calls) {
   const { starts, frameAt } = stacks;
   const sums = new Map(calls.map(call => [call, /** @type {Map<Frame, number>} */ (new Map())]));
-  for (const stack of view.members) {
+  for (const stack of calls.length ? view.members : []) {
     const ofSite = sums.get(stacks.calls[stack]);
     for (let item = starts[stack + 1] - 1; ofSite && item >= starts[stack]; item--) {
       const frame = frames[frameAt[item]];
@@ -122,6 +140,24 @@ export function usersCallers(view, calls) {
 }
 
 /**
+ * Those of `members` that have a frame which passes a test.
+ * @param {Int32Array} members
+ * @param {(frame: Frame) => boolean} test
+ */
+function stacksWith(members, test) {
+  const { starts, frameAt } = stacks, passes = Uint8Array.from(frames, frame => Number(test(frame)));
+  const kept = new Int32Array(passes.includes(1) ? members.length : 0);
+  let count = 0;
+  for (let at = 0; at < kept.length; at++) {
+    const end = starts[members[at] + 1];
+    let item = starts[members[at]];
+    while (item < end && passes[frameAt[item]] === 0) item++;
+    if (item < end) kept[count++] = members[at];
+  }
+  return kept.subarray(0, count);
+}
+
+/**
  * A function's callers and callees over all its occurrences, and the folded calls of its own weight.
  * @param {View} view
  * @param {Func} func
@@ -131,7 +167,7 @@ export function neighbours(view, func) {
   const callers = new Tally(view, functions.length), callees = new Tally(view, functions.length);
   // The first entry is for the weight without a call.
   const own = new Tally(view, data.calls.length + 1), total = new Tally(view, 1);
-  for (const stack of view.members) {
+  for (const stack of stacksWith(view.members, frame => frame.func === func)) {
     let outer = -1;
     for (let item = starts[stack]; item < starts[stack + 1]; item++) {
       if (foldAt[item] > deepest) continue;
@@ -172,7 +208,7 @@ export function lineWeights(view, func) {
     return firstOfLine.get(key) ?? -1;
   });
   const sums = new Tally(view, frames.length);
-  for (const stack of view.members) {
+  for (const stack of stacksWith(view.members, frame => isOwn(frame) && frame.place !== "")) {
     for (let item = starts[stack]; sides[stack] === 0 && item < starts[stack + 1]; item++) {
       if (lineOf[frameAt[item]] >= 0) sums.add(lineOf[frameAt[item]], stack);
     }

@@ -12,7 +12,7 @@ import { isFound, usersCallers } from "./sums.js";
 /** @import { Column, Row } from "./listings.js" */
 /** @import { View } from "./view.js" */
 
-const ROWS_AT_FIRST = 50;
+const ROWS_AT_FIRST = 30;
 const MORE_ROWS = 200;
 /** The padding of a cell, and the swatch. */
 const BESIDE_NAME = 48;
@@ -77,9 +77,8 @@ export function drawTable(view) {
   rows.sort((a, b) => (column < 0 ? a.frame.func.names[0].localeCompare(b.frame.func.names[0]) : b.values[column] - a.values[column]));
   if (sort.startsWith("-")) rows.reverse();
 
-  const widthClass = (/** @type {Column} */ { key }) => (!data.isDiff && ["self", "total"].includes(key) ? "number wide" : "number");
   const first = heading({ key: "name", title: noun }, sort, "");
-  redraw(byId("headings"), [first, ...columns.map(it => heading(it, sort, widthClass(it)))]);
+  redraw(byId("headings"), [first, ...columns.map(it => heading(it, sort, `number ${it.width ?? ""}`))]);
   const room = first.clientWidth - BESIDE_NAME, shown = rows.slice(0, rowsShown);
   const isForeign = (/** @type {Row} */ row) => ["dependency", "other"].includes(row.frame.func.owner);
   const callers = usersCallers(view, shown.filter(isForeign).flatMap(({ call }) => call ?? []));

@@ -49,6 +49,8 @@ function seriesOf(time, view, metric) {
 export class Timeline {
   #chart = byId("chart");
   #time;
+  /** The metric and the filters that the chart shows. */
+  #drawn = "";
 
   /** @param {Time} time */
   constructor(time) {
@@ -67,6 +69,15 @@ export class Timeline {
 
   /** @param {View} view */
   draw(view) {
+    const wanted = `${view.metric.name} ${view.chosen}`;
+    if (wanted !== this.#drawn) this.#drawChart(view);
+    this.#drawn = wanted;
+    this.#mark(view.steps ?? { first: 0, last: this.#time.resident.length - 1 });
+    byId("whole-run").setAttribute("aria-disabled", String(!view.steps));
+  }
+
+  /** @param {View} view */
+  #drawChart(view) {
     const { borders, resident } = this.#time;
     // What is alive is drawn at its highest in each step, so that no spike is missed.
     const isLevel = view.metric.joining === "later" || view.metric.joining === "at_peak";
@@ -92,8 +103,6 @@ export class Timeline {
     byId("chart-title").textContent = `${title}, on a scale to ${top}`;
     byId("series").replaceChildren(...series.map(legendEntry));
     if (hasResident) byId("series").append(element("span", "", element("span", "swatch line"), "resident memory"));
-    this.#mark(view.steps ?? { first: 0, last: resident.length - 1 });
-    byId("whole-run").setAttribute("aria-disabled", String(!view.steps));
   }
 
   #length() {

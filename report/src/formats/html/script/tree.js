@@ -75,13 +75,14 @@ export class Tree {
    */
   weigher(view) {
     const isShown = new Uint8Array(stacks.count);
-    for (const stack of view.inGraph) isShown[stack] = 1;
-    const now = new Float64Array(stacks.count + 1), old = new Float64Array(stacks.count + 1);
-    this.order.forEach((stack, at) => {
-      const value = isShown[stack] * view.values[stack];
-      now[at + 1] = now[at] + (stacks.sides[stack] ? 0 : value);
-      old[at + 1] = old[at] + (stacks.sides[stack] ? value : 0);
-    });
+    const { inGraph, values } = view, { order } = this, { sides } = stacks;
+    for (let at = 0; at < inGraph.length; at++) isShown[inGraph[at]] = 1;
+    const now = new Float64Array(order.length + 1), old = new Float64Array(order.length + 1);
+    for (let at = 0; at < order.length; at++) {
+      const stack = order[at], value = isShown[stack] * values[stack];
+      now[at + 1] = now[at] + (1 - sides[stack]) * value;
+      old[at + 1] = old[at] + sides[stack] * value;
+    }
     return (/** @type {TreeNode} */ { start, end }) => view.weight(now[end] - now[start], old[end] - old[start]);
   }
 }

@@ -27,25 +27,35 @@ export class View {
     /** For each facet, the index of its chosen value, or -1. */
     this.chosen = data.facets.map(({ key, values }) => values.findIndex(({ name }) => name === state.filters[key]));
     this.passesFilters = data.groups.map(group => this.chosen.every((value, at) => value < 0 || group[at] === value));
-    const passing = new Int32Array(stacks.count).map((_, stack) => stack).filter(stack => this.passesFilters[stacks.groups[stack]]);
-    /** The stacks that have weight and pass the filters. */
-    this.filtered = passing.filter(stack => this.values[stack] > 0);
-
     // The zoom of either direction stays in force in the other.
     const { isInverted, zoom, invertedZoom } = state;
-    const other = this.paths.follow(this.filtered, isInverted ? zoom : invertedZoom, !isInverted);
+    const other = this.paths.follow(this.#passingStacks(false), isInverted ? zoom : invertedZoom, !isInverted);
     const own = this.paths.follow(other.members, isInverted ? invertedZoom : zoom, isInverted);
     this.inGraph = other.members;
     /** Those that are within both zooms too. */
     this.members = own.members;
     this.zoom = isInverted ? other.zoom : own.zoom;
     this.invertedZoom = isInverted ? own.zoom : other.zoom;
-    /** The same with those that have no weight in this metric. */
-    this.membersOfAnyWeight = () => {
-      const zoomed = this.paths.follow(passing, this.zoom, false).members;
-      return this.paths.follow(zoomed, this.invertedZoom, true).members;
-    };
     this.total = this.sumOf(this.members);
+  }
+
+  /**
+   * Those that pass the filters. A plain loop, since `filter` takes ten times as long.
+   * @param {boolean} ofAnyWeight
+   */
+  #passingStacks(ofAnyWeight) {
+    const { count, groups } = stacks, { passesFilters, values } = this, passing = new Int32Array(count);
+    let length = 0;
+    for (let stack = 0; stack < count; stack++) {
+      if (passesFilters[groups[stack]] && (ofAnyWeight || values[stack] > 0)) passing[length++] = stack;
+    }
+    return passing.subarray(0, length);
+  }
+
+  /** The members, and those stacks that would be if they had weight in this metric. */
+  membersOfAnyWeight() {
+    const zoomed = this.paths.follow(this.#passingStacks(true), this.zoom, false).members;
+    return this.paths.follow(zoomed, this.invertedZoom, true).members;
   }
 
   /**
@@ -61,8 +71,8 @@ export class View {
 
   /** @param {Int32Array} members */
   sumOf(members) {
-    const sums = [0, 0];
-    for (const stack of members) sums[stacks.sides[stack]] += this.values[stack];
+    const sums = new Float64Array(2), { sides } = stacks, { values } = this;
+    for (let at = 0; at < members.length; at++) sums[sides[members[at]]] += values[members[at]];
     return this.weight(sums[0], sums[1]);
   }
 
