@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
-use crate::internals::EntryInternals;
+use crate::internals::{EntryInternals, MetricInternals};
 use crate::model::timeline::{Step, Timeline};
 use crate::model::{Facts, FrameTable, Sample, WaitKind};
 use crate::views::rows::{self, Roots};
@@ -111,13 +111,15 @@ fn text_of(format: Format, recording: &Recording) -> String {
     String::from_utf8(written(format, recording)).unwrap()
 }
 
-fn html_total(page: &str) -> u64 {
+fn html_total(page: &str, metric: Metric) -> u64 {
     let (_, rest) = page.split_once("type=\"application/json\">").unwrap();
     let data: serde_json::Value = serde_json::from_str(rest.split_once('<').unwrap().0).unwrap();
     let numbers: Vec<u64> = serde_json::from_value(data["stacks"].clone()).unwrap();
-    let (head, mut at, mut total) = (5 + data["metrics"].as_array().unwrap().len(), 0, 0);
+    let metrics = data["metrics"].as_array().unwrap();
+    let column = metrics.iter().position(|one| one["name"] == metric.name()).unwrap();
+    let (head, mut at, mut total) = (5 + metrics.len(), 0, 0);
     while at < numbers.len() {
-        total += numbers[at + 5 + data["firstMetric"].as_u64().unwrap() as usize];
+        total += numbers[at + 5 + column];
         at += head + numbers[at + 1] as usize;
     }
     total
@@ -142,7 +144,7 @@ proptest! {
             let read = read::any(&written(format, &recording)[..], "").unwrap().recording;
             prop_assert_eq!(read.totals().get(read.metric()), total);
         }
-        prop_assert_eq!(html_total(&text_of(Format::Html, &recording)), total);
+        prop_assert_eq!(html_total(&text_of(Format::Html, &recording), recording.metric()), total);
         let for_text = Selector::for_text(&recording);
         let profile = recording.clone().into_profile();
         for rows in [profile.histogram(), profile.call_tree(), rows::histogram(&for_text), rows::call_tree(&for_text, Roots::UsersFrames)] {
