@@ -155,14 +155,7 @@ impl Case {
         if let Ok(user) = std::env::var(USER) {
             command.uid(user.parse().unwrap()).gid(user.parse().unwrap());
         }
-        // SAFETY: `signal` may be called after a fork. A shell's background jobs ignore these.
-        unsafe {
-            command.pre_exec(|| {
-                libc::signal(libc::SIGINT, libc::SIG_DFL);
-                libc::signal(libc::SIGHUP, libc::SIG_DFL);
-                Ok(())
-            })
-        };
+        support::reset_ignored_signals(&mut command);
         let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
         for name in files_in(&reports).keys() {
             assert!(Path::new(name).extension() == Some("json".as_ref()), "{name:?} is left");

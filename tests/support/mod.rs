@@ -10,7 +10,7 @@ pub mod running;
 pub mod time;
 
 use std::io::{Read, Seek};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 const IN_CHILD: &str = "TEST_RUNS_IN_CHILD";
@@ -60,6 +60,19 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+/// A shell's background jobs and `nohup` have children ignore these.
+#[cfg(unix)]
+pub fn reset_ignored_signals(command: &mut Command) {
+    // SAFETY: `signal` may be called after a fork.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+}
+
 pub fn run(command: &mut Command) -> Outcome {
     run_within(TIME_LIMIT, command)
 }
@@ -81,15 +94,21 @@ pub fn wait(command: &mut Command) -> ExitStatus {
 }
 
 fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
-    let (mut child, began) = (command.spawn().unwrap(), Instant::now());
+    let status = wait_for_end(limit, &mut command.spawn().unwrap());
+    status.unwrap_or_else(|| panic!("{command:?} hung"))
+}
+
+/// `None` if it had to be killed.
+fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
+    let began = Instant::now();
     while began.elapsed() < limit {
         if let Some(status) = child.try_wait().unwrap() {
-            return status;
+            return Some(status);
         }
         std::thread::sleep(Duration::from_millis(5));
     }
     child.kill().and_then(|()| child.wait()).unwrap();
-    panic!("{command:?} hung");
+    None
 }
 
 pub fn is_child() -> bool {

@@ -21,6 +21,7 @@ impl Running {
     pub fn start(command: &mut Command) -> Self {
         let (folder, stderr) = (tempfile::tempdir().unwrap(), NamedTempFile::new().unwrap());
         command.current_dir(&folder).stdout(Stdio::null()).stderr(stderr.reopen().unwrap());
+        super::reset_ignored_signals(command);
         Self { child: command.spawn().unwrap(), folder, stderr }
     }
 
@@ -76,7 +77,8 @@ impl Running {
     #[track_caller]
     pub fn end_with(&mut self, signal: i32) {
         self.signal(signal);
-        assert_eq!(self.child.wait().unwrap().signal(), Some(signal), "{}", self.stderr());
+        let status = super::wait_for_end(TIME_LIMIT, &mut self.child);
+        assert_eq!(status.and_then(|status| status.signal()), Some(signal), "{}", self.stderr());
     }
 }
 
