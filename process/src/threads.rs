@@ -137,6 +137,13 @@ pub unsafe fn with_own_descriptors<T: Send + 'static>(
     lock(&result).take()
 }
 
+/// Has glibc give this thread an arena, which passes to a later thread when this one ends.
+pub fn reserve_arena() {
+    let mut block = Vec::<u8>::new();
+    let _ = block.try_reserve(1);
+    std::hint::black_box(block);
+}
+
 /// A thread that takes none of the host's signals and whose allocations never count. It is no
 /// `std::thread`, because those allocate before their closure runs.
 #[derive(Clone)]
@@ -159,6 +166,20 @@ impl OwnThread {
         os::stay_loaded();
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
+        Ok(thread)
+    }
+
+    /// The same for a thread that may first allocate much later. It waits until the thread has
+    /// allocated once: glibc then reserves its arena, for which there may be no address space later.
+    pub fn spawn_with_arena(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
+        let has_arena = crate::Latch::new();
+        let reply = has_arena.clone();
+        let thread = Self::spawn(move |thread| {
+            reserve_arena();
+            reply.put(());
+            work(thread);
+        })?;
+        has_arena.take_within(std::time::Duration::from_secs(1));
         Ok(thread)
     }
 

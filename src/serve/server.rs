@@ -28,7 +28,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 pub(super) fn start(address: SocketAddr) -> io::Result<SocketAddr> {
     let outcome = Latch::new();
     let reply = outcome.clone();
-    OwnThread::spawn(move |thread| match listen(address) {
+    OwnThread::spawn_with_arena(move |thread| match listen(address) {
         Ok((listener, address)) => {
             reply.put(Ok(address));
             accept(thread, &listener, address.ip().is_loopback());

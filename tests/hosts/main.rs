@@ -149,7 +149,7 @@ mod limits {
         starts_under_a_filter_that_kills.stays_sampled().reports(&[Cpu], "a seccomp filter");
         puts_such_a_filter_on_all_its_threads.stays_sampled();
         exits_with_a_limit_on_file_sizes.exits_with(3).reports(&[Everything], "File too large");
-        runs_with_little_address_space_left.reports(&[Service], "no report for now");
+        runs_with_no_address_space_left.reports(&[Service], "no report for now");
         exits_with_no_descriptor_left.exits_with(3).reports(PRINTING, ANY_REPORT);
         allows_itself_no_pending_signals.reports(&[case::Instrument::CpuTimers], "got no timer");
         gives_up_its_privileges.stays_sampled().reports(&[Wall], "PR_SET_DUMPABLE");

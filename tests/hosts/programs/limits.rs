@@ -11,7 +11,7 @@ programs! {
     works_afterwards,
     puts_such_a_filter_on_all_its_threads,
     exits_with_no_address_space_left,
-    runs_with_little_address_space_left,
+    runs_with_no_address_space_left,
     exits_with_a_limit_on_file_sizes,
     exits_with_no_descriptor_left,
     allows_itself_no_pending_signals,
@@ -74,8 +74,8 @@ fn exits_with_no_address_space_left() {
     std::process::exit(3);
 }
 
-fn runs_with_little_address_space_left() {
-    leave_address_space(20_000);
+fn runs_with_no_address_space_left() {
+    leave_address_space(0);
     std::thread::sleep(1000 * MS);
 }
 
