@@ -17,8 +17,9 @@ use crate::{gate, lifecycle};
 
 const ENDING_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 const RETRY_AFTER: Duration = Duration::from_micros(500);
-/// Code that stays in the C library for so long is hardly in its allocator.
-const LONGEST_WAIT_FOR_C_LIBRARY: Duration = Duration::from_millis(20);
+/// Code that stays in the C library for so long is hardly in its allocator. On a busy machine, the
+/// thread runs for only a small part of it.
+const LONGEST_WAIT_FOR_C_LIBRARY: Duration = Duration::from_secs(2);
 /// A shell and a supervisor often pass on the same signal. A later one means that the user insists.
 const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
 /// Service managers commonly wait 30 seconds before they kill.
