@@ -10,10 +10,11 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{io, ptr};
 
 use crate::os::{self, BlockedSignals, ThreadExit};
-use crate::{ProcessLock, gate, lock};
+use crate::{Latch, ProcessLock, gate, lock};
 
 /// The kernel's number for a thread.
 pub type ThreadId = libc::pid_t;
@@ -118,7 +119,7 @@ pub unsafe fn leave_hosts_descriptors() -> io::Result<()> {
 }
 
 /// Runs `work` on a thread with descriptors of its own, and waits for it. The host can neither see
-/// nor close what that opens. `None` if there is no thread to be had, or if the work panics.
+/// nor close what that opens. `None` without a thread or memory, or if the work panics.
 ///
 /// # Safety
 /// `work` must use no descriptor but those that it opens, and pass none on.
@@ -137,11 +138,13 @@ pub unsafe fn with_own_descriptors<T: Send + 'static>(
     lock(&result).take()
 }
 
-/// Has glibc give this thread an arena, which passes to a later thread when this one ends.
-pub fn reserve_arena() {
+/// Whether this thread can allocate. With its first block, glibc reserves it an arena, for which
+/// there may be no address space later.
+fn gets_memory() -> bool {
     let mut block = Vec::<u8>::new();
-    let _ = block.try_reserve(1);
+    let is_given = block.try_reserve(1).is_ok();
     std::hint::black_box(block);
+    is_given
 }
 
 /// A thread that takes none of the host's signals and whose allocations never count. It is no
@@ -155,32 +158,23 @@ struct Shared {
     starter: ThreadId,
     /// Until this is so, the host has a thread left.
     has_outlived_starter: AtomicBool,
+    has_memory: Arc<Latch<bool>>,
 }
 
 type Work = Box<dyn FnOnce(&OwnThread) + Send>;
 
 impl OwnThread {
-    /// Runs `work` on a new thread. It has to ask now and then whether it
-    /// [must end](Self::must_end).
+    /// Runs `work` on a new thread, and waits until that has got its first memory. It has to ask now
+    /// and then whether it [must end](Self::must_end).
     pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
         os::stay_loaded();
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
-        Ok(thread)
-    }
-
-    /// The same for a thread that may first allocate much later. It waits until the thread has
-    /// allocated once: glibc then reserves its arena, for which there may be no address space later.
-    pub fn spawn_with_arena(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
-        let has_arena = crate::Latch::new();
-        let reply = has_arena.clone();
-        let thread = Self::spawn(move |thread| {
-            reserve_arena();
-            reply.put(());
-            work(thread);
-        })?;
-        has_arena.take_within(std::time::Duration::from_secs(1));
-        Ok(thread)
+        // It may take longer while a constructor holds the loader's lock.
+        match thread.0.has_memory.take_within(Duration::from_secs(1)) {
+            Some(false) => Err(io::ErrorKind::OutOfMemory.into()),
+            Some(true) | None => Ok(thread),
+        }
     }
 
     fn start(work: Work) -> io::Result<Self> {
@@ -213,6 +207,7 @@ impl OwnThread {
             handle: Mutex::new(Some(handle)),
             starter: current(),
             has_outlived_starter: AtomicBool::new(false),
+            has_memory: Latch::new(),
         }));
         registry.running.insert(id, thread.clone());
         Ok(thread)
@@ -260,8 +255,15 @@ extern "C" fn run(work: *mut c_void) -> *mut c_void {
         Box::from_raw(work.cast::<Work>())
     };
     let this = REGISTRY.lock().running.get(&current()).cloned();
-    // A panic ends the work, and not the program.
-    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| this.as_ref().map(work)));
+    if let Some(this) = this {
+        // Without memory, the work's first allocation would abort the program.
+        let has_memory = gets_memory();
+        this.0.has_memory.put(has_memory);
+        if has_memory {
+            // A panic ends the work, and not the program.
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&this)));
+        }
+    }
     let mut registry = REGISTRY.lock();
     registry.running.remove(&current());
     registry.past_cpu_time += os::thread_cpu_time().unwrap_or_default().as_nanos() as u64;

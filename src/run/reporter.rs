@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use stackspy_alloc_spy::__private::process_run;
 use stackspy_process::requests::{self, Queue, Reply, Requests};
-use stackspy_process::threads::{OwnThread, reserve_arena, with_own_descriptors};
+use stackspy_process::threads::{OwnThread, with_own_descriptors};
 use stackspy_process::{end, os};
 use stackspy_report::delivery;
 use stackspy_report::settings::environment::Signal;
@@ -29,11 +29,9 @@ struct Stop(Reply<()>);
 
 pub(super) fn start() {
     let (requests, queue) = requests::channel();
-    match OwnThread::spawn_with_arena(move |thread| run(thread, &queue)) {
+    match OwnThread::spawn(move |thread| run(thread, &queue)) {
         Ok(_) => {
             REQUESTS.get_or_init(|| requests);
-            // SAFETY: It uses no descriptor. The arena is for the thread of each write.
-            unsafe { with_own_descriptors(reserve_arena) };
             environment().write_signal.into_iter().for_each(listen_for);
         }
         Err(cause) => {
@@ -95,18 +93,18 @@ fn run(thread: &OwnThread, queue: &Queue<Stop>) {
 
 /// Writes or prints each report, and returns what there is to say about the files.
 fn write() -> Vec<String> {
-    // Here, since a new thread may get no memory at all. Only under a limit does it open a file.
-    if let Err(cause) = super::check_room_for_report() {
-        return vec![cause.to_owned()];
-    }
     let of_engine: Vec<Report> = Report::of_engine().collect();
     let save_all = move || {
+        super::check_room_for_report()?;
         let with_stacks = super::recordings(process_run::recording()).into_iter().map(Report::of);
-        with_stacks.chain(of_engine).map(|report| (report.save(), report)).collect::<Vec<_>>()
+        Ok(with_stacks.chain(of_engine).map(|report| (report.save(), report)).collect::<Vec<_>>())
     };
-    // SAFETY: Naming and saving close the files that they open, and use no other.
-    let Some(outcomes) = (unsafe { with_own_descriptors(save_all) }) else {
-        return vec!["cannot start the thread that writes reports".to_owned()];
+    // SAFETY: The check, naming and saving close the files that they open, and use no other.
+    let outcomes = unsafe { with_own_descriptors(save_all) };
+    let outcomes = match outcomes.unwrap_or(Err("no report for now: cannot start a thread for it"))
+    {
+        Ok(outcomes) => outcomes,
+        Err(cause) => return vec![cause.to_owned()],
     };
     delivery::count_write();
     let mut messages = Vec::new();

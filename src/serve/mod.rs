@@ -54,7 +54,13 @@ impl Response {
 /// It blocks while it samples and names frames, so an async host calls it on a blocking thread.
 /// Two requests can sample at once, and a third gets the status 503.
 pub fn respond(path_and_query: &str) -> Response {
-    own_work(|| routes::respond(path_and_query, &|| false))
+    own_work(|| {
+        #[cfg(target_os = "linux")]
+        if let Err(cause) = crate::run::check_room_for_report() {
+            return Response::refusal(503, cause);
+        }
+        routes::respond(path_and_query, &|| false)
+    })
 }
 
 /// Serves the routes for the rest of the run, and says where.

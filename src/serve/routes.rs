@@ -24,10 +24,6 @@ const PATHS: &str =
 
 /// A CPU profile ends early once `must_stop` says so.
 pub(super) fn respond(path_and_query: &str, must_stop: &dyn Fn() -> bool) -> Response {
-    #[cfg(target_os = "linux")]
-    if let Err(cause) = run::check_room_for_report() {
-        return Response::refusal(503, cause);
-    }
     let (path, query) = path_and_query.split_once('?').unwrap_or((path_and_query, ""));
     let seconds = query.split('&').find_map(|pair| pair.strip_prefix("seconds="));
     let answer = match path.trim_end_matches('/') {

@@ -28,7 +28,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 pub(super) fn start(address: SocketAddr) -> io::Result<SocketAddr> {
     let outcome = Latch::new();
     let reply = outcome.clone();
-    OwnThread::spawn_with_arena(move |thread| match listen(address) {
+    OwnThread::spawn(move |thread| match listen(address) {
         Ok((listener, address)) => {
             reply.put(Ok(address));
             accept(thread, &listener, address.ip().is_loopback());
@@ -62,6 +62,11 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
                 continue;
             }
         };
+        // Here, since a new worker might get no memory.
+        if let Err(cause) = crate::run::check_room_for_report() {
+            let _ = send(&stream, &Response::refusal(503, cause));
+            continue;
+        }
         if workers.len() < WORKERS {
             let (waiting, is_ending) = (waiting.clone(), is_ending.clone());
             workers.extend(OwnThread::spawn(move |_| work(&waiting, is_loopback, &is_ending)));

@@ -7,8 +7,9 @@ use stackspy::serve::respond;
 use stackspy::{Metric, Profile};
 
 use crate::by_label::total;
+use crate::support::running::Running;
 use crate::support::time::weight;
-use crate::support::{alone, assert_has, assert_lacks, in_child, is_child};
+use crate::support::{alone, assert_has, assert_lacks, in_child, is_child, this_test};
 use crate::{leak, leaking_service};
 
 fn send(address: &str, request: &str) -> TcpStream {
@@ -93,6 +94,24 @@ fn requests_beyond_the_limits_are_turned_away_and_the_server_recovers() {
     assert_eq!(receive(ask(&address, "/")).0, 503);
     drop(silent);
     service.wait_until(|| receive(ask(&address, "/debug/pprof/heap")).0 == 200);
+}
+
+#[test]
+fn a_request_is_refused_when_no_address_space_is_left() {
+    if is_child() {
+        std::io::stderr().write_all(b"asleep").unwrap();
+        std::thread::sleep(std::time::Duration::MAX);
+    }
+    let variables = [("STACKSPY", "live"), ("STACKSPY_SERVE", "0")];
+    let service = Running::start(this_test().envs(variables));
+    let address = service.address();
+    service.wait_until(|| service.stderr().contains("asleep"));
+    service.take_address_space();
+    for _ in 0..2 {
+        let (status, body) = receive(send(&address, ""));
+        assert_eq!(status, 503);
+        assert_has(&String::from_utf8(body).unwrap(), "ulimit -v");
+    }
 }
 
 #[test]

@@ -68,6 +68,15 @@ impl Running {
         });
     }
 
+    /// Lets it map no more memory.
+    pub fn take_address_space(&self) {
+        let none = libc::rlimit { rlim_cur: 0, rlim_max: libc::RLIM_INFINITY };
+        let child = self.child.id() as i32;
+        // SAFETY: The limit is valid, and nothing has waited for the child yet.
+        let result = unsafe { libc::prlimit(child, libc::RLIMIT_AS, &none, std::ptr::null_mut()) };
+        assert_eq!(result, 0);
+    }
+
     pub fn signal(&self, signal: i32) {
         // SAFETY: The call takes no pointer, and nothing has waited for the child yet.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);

@@ -124,5 +124,5 @@ fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>
             }
         }
     };
-    OwnThread::spawn_with_arena(work).ok().map(drop)
+    OwnThread::spawn(work).ok().map(drop)
 }

@@ -1,9 +1,12 @@
 //! How much of the process is in memory, as Linux tells it.
 
-/// A field of `statm`, in bytes.
+use std::io::Read;
+
+/// A field of `statm`, in bytes. It allocates nothing, since it tells whether there is memory left.
 fn size(field: usize) -> Option<u64> {
-    let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: u64 = statm.split(' ').nth(field)?.parse().ok()?;
+    let mut statm = [0; 256];
+    let length = std::fs::File::open("/proc/self/statm").ok()?.read(&mut statm).ok()?;
+    let pages: u64 = str::from_utf8(&statm[..length]).ok()?.split(' ').nth(field)?.parse().ok()?;
     // SAFETY: The call takes no pointer.
     Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
 }
