@@ -5,6 +5,16 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+/// The allocator makes these with its lock held. None blocks, so a thread at one was about to make it.
+const MEMORY_CALLS: [libc::c_long; 6] = [
+    libc::SYS_brk,
+    libc::SYS_madvise,
+    libc::SYS_mmap,
+    libc::SYS_mprotect,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+];
+
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
 
 /// Finds the library's code. Call it in ordinary code.
@@ -34,14 +44,15 @@ pub(super) fn prepare() {
 /// Whether the thread was running in the library. One that was blocked in a system call was not.
 pub(super) fn was_in_c_library(context: &libc::ucontext_t) -> bool {
     #[cfg(target_arch = "x86_64")]
-    let (system_call, pc, result) = {
+    let (system_call, pc, number, result) = {
         let register = |index: c_int| context.uc_mcontext.gregs[index as usize];
-        ([0x0f_u8, 0x05], register(libc::REG_RIP) as usize, register(libc::REG_RAX))
+        let rax = register(libc::REG_RAX);
+        ([0x0f_u8, 0x05], register(libc::REG_RIP) as usize, rax, rax)
     };
     #[cfg(target_arch = "aarch64")]
-    let (system_call, pc, result) = {
-        let registers = &context.uc_mcontext;
-        ([0x01_u8, 0x00, 0x00, 0xd4], registers.pc as usize, registers.regs[0] as i64)
+    let (system_call, pc, number, result) = {
+        let libc::mcontext_t { pc, regs, .. } = context.uc_mcontext;
+        ([0x01_u8, 0x00, 0x00, 0xd4], pc as usize, regs[8] as i64, regs[0] as i64)
     };
     let is_inside = |code: &Range<usize>| code.start <= pc && pc + system_call.len() <= code.end;
     if !C_LIBRARY.get().is_some_and(is_inside) {
@@ -49,6 +60,6 @@ pub(super) fn was_in_c_library(context: &libc::ucontext_t) -> bool {
     }
     // SAFETY: The bytes lie in a readable segment of a library that is never unloaded.
     let code = unsafe { std::slice::from_raw_parts(pc as *const u8, system_call.len()) };
-    let will_restart = code == system_call;
+    let will_restart = code == system_call && !MEMORY_CALLS.contains(&number);
     !will_restart && result != -i64::from(libc::EINTR)
 }
