@@ -27,6 +27,12 @@ pub(super) fn hidden_from_malloc<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// While `malloc` is tracked, a block that no scope wants is counted off only after it is made.
+#[inline(always)]
+fn is_skipped_late(block: *mut u8, size: usize) -> bool {
+    registry::tracks_malloc() && block as usize != 0 && hook::skips(size)
+}
+
 /// A global allocator that forwards to another one, and records while a scope is open.
 ///
 /// ```
@@ -141,17 +147,10 @@ impl<A: GlobalAlloc> Allocator<A> {
             return own_heap::allocate(layout);
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe {
-            if registry::tracks_malloc() {
-                let block = hidden_from_malloc(move || self.inner.alloc(layout));
-                if block as usize != 0 && hook::skips(layout.size()) {
-                    return block;
-                }
-                block
-            } else {
-                self.inner.alloc(layout)
-            }
-        };
+        let block = unsafe { counted_once!(self.inner.alloc(layout)) };
+        if is_skipped_late(block, layout.size()) {
+            return block;
+        }
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
         block
     }
@@ -164,6 +163,9 @@ impl<A: GlobalAlloc> Allocator<A> {
         }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { counted_once!(self.inner.alloc_zeroed(layout)) };
+        if is_skipped_late(block, layout.size()) {
+            return block;
+        }
         hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
         block
     }
@@ -190,6 +192,8 @@ impl<A: GlobalAlloc> Allocator<A> {
         let block = unsafe { counted_once!(self.inner.realloc(old, layout, new_size)) };
         if is_followed {
             hook::resized(old as usize, layout.size(), block.is_null());
+        } else if is_skipped_late(block, new_size) {
+            return block;
         }
         hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
         block

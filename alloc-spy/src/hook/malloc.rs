@@ -89,7 +89,7 @@ fn is_watched() -> bool {
 /// Unoptimised, even the hook's usual path takes more stack than C code may have left, as when a
 /// signal handler calls `exit`.
 #[inline(always)]
-fn with_room_if_unoptimised(work: impl FnOnce()) {
+fn with_room_if_unoptimised<T>(work: impl FnOnce() -> T) -> T {
     if cfg!(debug_assertions) { with_room(Room::HOOK, work) } else { work() }
 }
 
@@ -218,16 +218,21 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
     if !hook::follows(old.cast(), Call::Realloc) {
         return recorded(size, Request::Resize, call);
     }
-    // SAFETY: The caller vouches for the block.
-    let old_size = unsafe { take_size(old) };
     // Before the call, since another thread may be given the old address right after it.
-    hook::resizing(old.addr(), old_size);
+    let old_size = with_room_if_unoptimised(|| {
+        // SAFETY: The caller vouches for the block.
+        let old_size = unsafe { take_size(old) };
+        hook::resizing(old.addr(), old_size);
+        old_size
+    });
     recorded(size, Request::Resize, || {
         let block = call();
-        hook::resized(old.addr(), old_size, block.is_null());
-        if block.is_null() {
-            keep_size(old, old_size);
-        }
+        with_room_if_unoptimised(|| {
+            hook::resized(old.addr(), old_size, block.is_null());
+            if block.is_null() {
+                keep_size(old, old_size);
+            }
+        });
         block
     })
 }
