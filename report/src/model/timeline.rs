@@ -52,6 +52,13 @@ impl Metric {
 }
 
 impl Recording {
+    /// Adds one stack in the place of those that the time axis has only as a sum.
+    pub(crate) fn add_lighter_stacks(&mut self, sum: Sample) {
+        let stack = vec![self.frames.len() as FrameId];
+        self.frames.push(StackTraceEntry::marker("lighter stacks"));
+        self.samples.push(Sample { stack, ..sum });
+    }
+
     /// For each step, a metric's sum over some of the samples.
     pub(crate) fn series<'a>(
         &self,
@@ -125,9 +132,7 @@ impl Recording {
         let lighter = self.steps().iter().map(|step| step.lighter_stacks.clone());
         let values = join(&lighter.enumerate().collect());
         if !values.is_zero() {
-            let stack = vec![self.frames.len() as FrameId];
-            self.frames.push(StackTraceEntry::marker("lighter stacks"));
-            self.samples.push(Sample { stack, values, ..Sample::default() });
+            self.add_lighter_stacks(Sample { values, ..Sample::default() });
         }
 
         let peak_time = self.steps()[peak].time.clone();

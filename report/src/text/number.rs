@@ -22,6 +22,8 @@ pub enum Number {
     Blank,
 }
 
+const BINARY_STEP: u32 = 1024;
+const DECIMAL_STEP: u32 = 1000;
 const BYTE_UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS: [&str; 4] = ["ns", "µs", "ms", "s"];
 
@@ -52,8 +54,8 @@ impl Scale {
             Unit::Count | Unit::Millionths => {
                 return Self { step: None, units: vec![(String::new(), 0)] };
             }
-            Unit::Bytes => (1024, &BYTE_UNITS),
-            Unit::Nanoseconds => (1000, &TIME_UNITS),
+            Unit::Bytes => (BINARY_STEP, &BYTE_UNITS),
+            Unit::Nanoseconds => (DECIMAL_STEP, &TIME_UNITS),
         };
         let units = names.iter().enumerate();
         let units = units.map(|(index, name)| (format!(" {name}"), usual_decimals(index, name)));
@@ -106,13 +108,13 @@ impl Number {
     }
 
     fn scaled(self, decimals: usize, gap: &str) -> String {
-        let (value, step, units): (u64, f64, &[&str]) = match self {
-            Self::Count(count) => (count, 1000.0, &["", "k", "M", "G", "T", "P", "E"]),
+        let (value, step, units): (u64, u32, &[&str]) = match self {
+            Self::Count(count) => (count, DECIMAL_STEP, &["", "k", "M", "G", "T", "P", "E"]),
             Self::Bytes(bytes) if gap.is_empty() => {
-                (bytes, 1024.0, &["B", "K", "M", "G", "T", "P", "E"])
+                (bytes, BINARY_STEP, &["B", "K", "M", "G", "T", "P", "E"])
             }
-            Self::Bytes(bytes) => (bytes, 1024.0, &BYTE_UNITS),
-            Self::Nanoseconds(time) => (time, 1000.0, &TIME_UNITS),
+            Self::Bytes(bytes) => (bytes, BINARY_STEP, &BYTE_UNITS),
+            Self::Nanoseconds(time) => (time, DECIMAL_STEP, &TIME_UNITS),
             Self::Share(part, whole) => {
                 return format!("{:.decimals$}%", part as f64 * 100.0 / whole.max(1) as f64);
             }
@@ -122,7 +124,7 @@ impl Number {
             }
             Self::Blank => return String::new(),
         };
-        let (mut value, mut unit) = (value as f64, 0);
+        let (mut value, step, mut unit) = (value as f64, f64::from(step), 0);
         while value >= step - 0.05 && unit + 1 < units.len() {
             value /= step;
             unit += 1;

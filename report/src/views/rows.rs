@@ -8,10 +8,9 @@ use hashbrown::HashMap;
 use stackspy_process::Unrecorded;
 
 use crate::internals::EntryInternals;
-use crate::model::identity::Owner;
 use crate::model::{FrameId, Recording, path};
 use crate::views::selector::Selector;
-use crate::{Origin, SourceSection, StackTraceEntry};
+use crate::{SourceSection, StackTraceEntry};
 
 /// A function in a profile's histogram, or a call in its call tree.
 ///
@@ -207,13 +206,8 @@ pub(crate) fn call_tree(selector: &Selector, from: Roots) -> Vec<ProfileRow> {
     };
     for sample in weighted_stacks(selector) {
         let (mut stack, weight) = (&sample.visible[..], sample.weight);
-        let is_users = |&id: &FrameId| *selector.owner(id) == Owner::User;
-        // After a cut or a gap, the user's outermost frame is not known.
-        let is_whole =
-            stack.last().is_some_and(|&id| recording.frame(id).origin() != Origin::Marker);
         if from == Roots::UsersFrames
-            && is_whole
-            && let Some(outermost) = stack.iter().rposition(is_users)
+            && let Some(outermost) = selector.users_outermost(stack)
         {
             stack = &stack[..=outermost];
         }

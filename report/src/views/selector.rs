@@ -102,6 +102,12 @@ impl<'a> Selector<'a> {
         frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
     }
 
+    /// The index of the user's outermost frame. After a cut or a gap, that is not known.
+    pub(crate) fn users_outermost(&self, frames: &[FrameId]) -> Option<usize> {
+        frames.last().filter(|&&id| self.recording.frame(id).origin() != Origin::Marker)?;
+        frames.iter().rposition(|&id| *self.owner(id) == Owner::User)
+    }
+
     /// The hidden function that the first visible frame called to spend the stack's time.
     pub(crate) fn hidden_callee(&self, stack: &[FrameId], visible: &[FrameId]) -> Option<String> {
         // An interpreter's frames are the guest function's own work.

@@ -12,7 +12,7 @@ use super::stacks::{self, Stack};
 use crate::formats::time::nanoseconds;
 use crate::internals::EntryInternals;
 use crate::model::metric::Unit;
-use crate::model::{FrameId, Kind, Recording, Sample};
+use crate::model::{Kind, Recording, Sample};
 use crate::text::{self, Number, Scale, escape};
 use crate::views::rows::NO_FRAMES;
 use crate::{Metric, StackTraceEntry};
@@ -105,9 +105,7 @@ fn with_lighter_stacks(recording: &Recording) -> Cow<'_, Recording> {
     copy.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps).for_each(|step| {
         step.lighter_stacks = Default::default();
     });
-    let stack = vec![copy.frames.len() as FrameId];
-    copy.frames.push(StackTraceEntry::marker("lighter stacks"));
-    copy.samples.push(Sample { stack, history, ..Sample::default() });
+    copy.add_lighter_stacks(Sample { history, ..Sample::default() });
     Cow::Owned(copy)
 }
 

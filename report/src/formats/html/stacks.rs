@@ -1,8 +1,6 @@
 //! The stacks of a page, with all the frames that its switch can bring back.
 
-use crate::Origin;
 use crate::formats::numbering::Numbering;
-use crate::model::identity::Owner;
 use crate::model::{FrameId, Recording, Sample};
 use crate::views::context;
 use crate::views::selector::Selector;
@@ -76,10 +74,7 @@ pub(super) fn of(
 /// Marks those of `all` that are not `visible`. Both come innermost first.
 fn fold(selector: &Selector, visible: &[FrameId], all: Vec<FrameId>) -> Vec<(FrameId, Fold)> {
     let recording = selector.recording;
-    // After a cut or a gap, the user's outermost frame is not known.
-    let is_whole = visible.last().is_some_and(|&id| recording.frame(id).origin() != Origin::Marker);
-    let outermost_own = visible.iter().rposition(|&id| *selector.owner(id) == Owner::User);
-    let last_shown = outermost_own.filter(|_| is_whole && selector.excludes_library);
+    let last_shown = selector.users_outermost(visible).filter(|_| selector.excludes_library);
     let fold_at = |at: usize| match last_shown {
         Some(last) if at > last => Fold::StartUp,
         _ => Fold::Shown,
