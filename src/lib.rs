@@ -40,16 +40,21 @@ pub mod serve;
 
 /// Puts the frames of a guest language into samples and allocation contexts.
 ///
-/// A runtime supplies its stack in one of two ways:
+/// A runtime supplies its stack in one of three ways:
 ///
 /// - **Pushed.** It calls [`GuestFrame::enter`](guest::GuestFrame::enter), or [`push`](guest::push) and
 ///   [`pop`](guest::pop), around each guest call.
 /// - **Deferred.** If its stack cannot be read at an arbitrary instruction, it holds a
 ///   [`DeferredStack`](guest::DeferredStack) and supplies the frames at its next safe point.
+/// - **Generated code.** It registers its machine code as [`GeneratedCode`](guest::GeneratedCode),
+///   which is then walked like Rust's.
+///
+/// If it runs code on stacks of its own, it registers each as a [`Fiber`](guest::Fiber).
 pub mod guest {
     pub use stackspy_stacks::guest::{
-        Coroutine, DeferredStack, FrameGuard, GuestFrame, Resumed, declare_interpreter, depth, pop,
-        push, replace_top, set_tier, truncate,
+        Coroutine, DeferredStack, Fiber, FrameGuard, GeneratedCode, GeneratedCodeBuilder,
+        GuestFrame, Resumed, Unwinding, declare_interpreter, depth, pop, push, replace_top,
+        set_tier, truncate,
     };
 }
 

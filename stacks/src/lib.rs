@@ -18,9 +18,13 @@ macro_rules! if_ported {
     };
 }
 
+#[allow(dead_code, reason = "only the fast walker follows links")]
+mod fiber;
 mod fingerprint;
 pub mod guest;
 pub mod labels;
+#[allow(dead_code, reason = "only the fast walker caches what it finds")]
+mod ranges;
 mod raw_frame;
 pub mod store;
 pub mod symbols;

@@ -2,7 +2,7 @@
 
 use stackspy_report::FrameData;
 
-use crate::guest::Interned;
+use crate::guest::{self, Interned};
 
 /// A note in a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +26,12 @@ pub enum Mark {
     GuestWaiting,
     /// It never did.
     GuestUnknown,
+    /// Generated code without frames. Reports leave it out.
+    Trampoline,
 }
 
 impl Mark {
-    const ALL: [Self; 9] = {
+    const ALL: [Self; 10] = {
         use Mark::*;
         [
             Cut,
@@ -41,6 +43,7 @@ impl Mark {
             SuppliedIfInside,
             GuestWaiting,
             GuestUnknown,
+            Trampoline,
         ]
     };
 
@@ -50,6 +53,7 @@ impl Mark {
             Self::Gap => "callers unknown",
             Self::Overflow => "too many distinct stacks",
             Self::WaitUnknown => "waiting, stack unknown",
+            Self::Trampoline => "trampoline",
             Self::NotSampled => "time not sampled",
             Self::Supplied | Self::SuppliedIfInside | Self::GuestWaiting | Self::GuestUnknown => {
                 "guest stack unknown"
@@ -86,12 +90,15 @@ const ABSOLUTE: u16 = 0;
 /// No frame: the store keeps the index of one in the place.
 const LINK: u16 = 0x7ffe;
 const MARK: u16 = 0x7fff;
-/// With this bit, the place is an address of an [`Interned`], and the low byte is the tier.
+/// With this bit, the low byte is the tier, and the place is a line above the index of an
+/// [`Interned`].
 const GUEST: u16 = 0x8000;
 const HAS_TIER: u16 = 0x100;
 const INLINED: u16 = 0x200;
 const HAS_INLINED: u16 = 0x400;
 const NATIVE_CALL: u16 = 0x800;
+const INDEX_BITS: u32 = 26;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
 impl RawFrame {
     const fn new(kind: u16, place: u64) -> Self {
@@ -123,9 +130,16 @@ impl RawFrame {
         (self.kind() == LINK).then_some(self.0 as u32)
     }
 
-    pub(crate) fn guest(interned: &'static Interned) -> Self {
-        let call = if matches!(interned, Interned::NativeCall(_)) { NATIVE_CALL } else { 0 };
-        Self::new(GUEST | call, std::ptr::from_ref(interned).expose_provenance() as u64)
+    pub(crate) fn guest(index: usize, is_native_call: bool) -> Self {
+        let kind = if is_native_call { GUEST | NATIVE_CALL } else { GUEST };
+        Self::new(kind, (index as u64).min(INDEX_MASK))
+    }
+
+    /// For a guest frame. A line that does not fit is left out.
+    #[inline(always)]
+    pub(crate) fn at_line(self, line: u32) -> Self {
+        let line = if line >> (PLACE_BITS - INDEX_BITS) == 0 { line } else { 0 };
+        Self::new(self.kind(), u64::from(line) << INDEX_BITS | self.0 & INDEX_MASK)
     }
 
     #[inline(always)]
@@ -156,6 +170,11 @@ impl RawFrame {
         self.kind() == ABSOLUTE
     }
 
+    /// For a frame that a walk has found: whether it is code that a runtime has registered.
+    pub fn is_generated(self) -> bool {
+        self.kind() & GUEST != 0 || self == Self::mark(Mark::Trampoline)
+    }
+
     /// The frame as a word.
     #[inline(always)]
     pub fn word(self) -> u64 {
@@ -174,22 +193,20 @@ impl RawFrame {
         (self.kind() == MARK).then(|| Mark::ALL[(self.0 & PLACE_MASK) as usize])
     }
 
+    /// For a guest frame, it takes a lock.
     pub(crate) fn decode(self) -> Decoded {
         let place = self.0 & PLACE_MASK;
         match self.kind() {
             ABSOLUTE => Decoded::Absolute(place as usize),
             MARK => Decoded::Mark(Mark::ALL[place as usize]),
-            kind @ GUEST.. => {
-                // SAFETY: Only `guest` sets that bit, with the address of a static reference.
-                match unsafe { &*std::ptr::with_exposed_provenance::<Interned>(place as usize) } {
-                    Interned::NativeCall(address) => Decoded::NativeCall(*address),
-                    Interned::Frame(data) => Decoded::Guest(FrameData {
-                        tier: (kind & HAS_TIER != 0).then_some(kind as u8),
-                        inlined: (kind & HAS_INLINED != 0).then_some(kind & INLINED != 0),
-                        ..data.clone()
-                    }),
-                }
-            }
+            kind @ GUEST.. => match guest::interned((place & INDEX_MASK) as usize) {
+                Interned::NativeCall(address) => Decoded::NativeCall(*address),
+                Interned::Frame(data) => Decoded::Guest(FrameData {
+                    tier: (kind & HAS_TIER != 0).then_some(kind as u8),
+                    inlined: (kind & HAS_INLINED != 0).then_some(kind & INLINED != 0),
+                    ..data.at_line((place >> INDEX_BITS) as u32)
+                }),
+            },
             kind => Decoded::InModule { module: kind - 1, offset: place },
         }
     }

@@ -1,4 +1,5 @@
 //! Runs one host program with and without each instrument, and compares what it leaves.
+#![allow(missing_docs, reason = "public only so that each suite may use just a part")]
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -7,6 +7,10 @@ pub mod support;
 
 mod compilations;
 mod deferred;
+#[cfg(not(feature = "__portable"))]
+mod fibers;
+#[cfg(not(feature = "__portable"))]
+mod generated;
 mod language;
 mod probes;
 mod pushed;
@@ -50,6 +54,16 @@ fn machine_with(source: &str, tier: u8, builtins: impl IntoIterator<Item = Built
     let mut options = options(&Engine::new(), tier);
     options.builtins.extend(builtins);
     Machine::new(&Program::load("test.mini", source, options).unwrap())
+}
+
+/// The [`names`] of those frames that are guests, notes, or functions of this module.
+#[cfg(not(feature = "__portable"))]
+fn names_in(module: &str, frames: &[StackTraceEntry]) -> String {
+    let is_kept = |frame: &&StackTraceEntry| {
+        let own = frame.name().strip_prefix(module).and_then(|rest| rest.strip_prefix("::"));
+        !frame.is_native() || own.is_some_and(|own| !own.contains("::"))
+    };
+    names(&frames.iter().filter(is_kept).cloned().collect::<Vec<_>>())
 }
 
 /// Guest names as they are, and the last segment of native ones in brackets.

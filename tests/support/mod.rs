@@ -2,6 +2,8 @@
 #![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 pub mod build;
+#[cfg(target_os = "linux")]
+pub mod jit;
 #[cfg(unix)]
 pub mod plugin;
 #[cfg(unix)]

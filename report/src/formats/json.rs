@@ -86,6 +86,8 @@ struct Frame {
     #[serde(skip_serializing_if = "Option::is_none")]
     section: Option<Section>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    whole_section: Option<Section>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     inlined: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tier: Option<u8>,
@@ -145,13 +147,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let frame = |data: &FrameData| Frame {
         name: data.name.clone(),
         origin: data.origin,
-        section: data.section.as_ref().map(|section| Section {
-            source: section.source().to_owned(),
-            language: section.language().map(str::to_owned),
-            start: (section.line(), section.column().unwrap_or(0)),
-            end: (section.end_line(), section.end_column().unwrap_or(0)),
-            internal: section.is_internal(),
-        }),
+        section: data.section.as_ref().map(Section::of),
+        whole_section: data.whole_section.as_ref().map(Section::of),
         inlined: data.inlined,
         tier: data.tier,
         tags: data.tags.iter().map(Tag::to_string).collect(),
@@ -235,17 +232,30 @@ fn item<T: Clone>(list: &[T], index: usize, what: &str) -> Result<T, String> {
     list.get(index).cloned().ok_or_else(|| format!("it is damaged: there is no {what} {index}"))
 }
 
+impl Section {
+    fn of(section: &SourceSection) -> Self {
+        Self {
+            source: section.source().to_owned(),
+            language: section.language().map(str::to_owned),
+            start: (section.line(), section.column().unwrap_or(0)),
+            end: (section.end_line(), section.end_column().unwrap_or(0)),
+            internal: section.is_internal(),
+        }
+    }
+
+    fn into_model(self) -> SourceSection {
+        let Self { source, language, start, end, internal } = self;
+        let section = SourceSection::new(source, start.0).with_column(start.1);
+        let section = section.with_end(end.0, end.1).with_internal(internal);
+        match language {
+            Some(language) => section.with_language(language),
+            None => section,
+        }
+    }
+}
+
 impl Frame {
     fn into_entry(self, modules: &[Arc<ModuleInfo>]) -> Result<StackTraceEntry, String> {
-        let section = self.section.map(|Section { source, language, start, end, internal }| {
-            let section =
-                SourceSection::new(source, start.0).with_column(start.1).with_end(end.0, end.1);
-            let section = section.with_internal(internal);
-            match language {
-                Some(language) => section.with_language(language),
-                None => section,
-            }
-        });
         let code = self.code.map(|(at, offset)| {
             item(modules, at, "module").map(|module| CodeAddress { module, offset })
         });
@@ -253,7 +263,8 @@ impl Frame {
         let tags = self.tags.into_iter().map(Tag::named).collect();
         Ok(StackTraceEntry::from_data(FrameData {
             name,
-            section,
+            section: self.section.map(Section::into_model),
+            whole_section: self.whole_section.map(Section::into_model),
             origin,
             inlined,
             tier,

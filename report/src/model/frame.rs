@@ -158,8 +158,10 @@ pub struct CodeAddress {
 pub struct FrameData {
     /// The function's path, or the guest root's name.
     pub name: String,
-    /// For a native frame, the place that runs; for a guest frame, all of the root or statement.
+    /// The place that runs, or else all of a guest's root or statement.
     pub section: Option<SourceSection>,
+    /// All of a guest's root or statement, if `section` is one line in it.
+    pub whole_section: Option<SourceSection>,
     /// Whose code it is.
     pub origin: Origin,
     /// `None` if unknown.
@@ -174,6 +176,20 @@ pub struct FrameData {
     pub code: Option<CodeAddress>,
     /// Whether native code without a source file is known to be a dependency's.
     pub is_dependency: bool,
+}
+
+impl FrameData {
+    /// This guest frame while a line runs. Line 0 is unknown.
+    pub fn at_line(&self, line: u32) -> Self {
+        let Some(whole) = self.section.as_ref().filter(|_| line != 0) else { return self.clone() };
+        let section = SourceSection { start: (line, 0), end: (line, 0), ..whole.clone() };
+        Self { section: Some(section), whole_section: Some(whole.clone()), ..self.clone() }
+    }
+
+    /// For a guest frame, what all its lines have in common.
+    pub(crate) fn definition(&self) -> Option<&SourceSection> {
+        self.whole_section.as_ref().or(self.section.as_ref())
+    }
 }
 
 /// One frame of a stack: a native function, or a root, statement or expression of a guest.

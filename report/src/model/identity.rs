@@ -35,10 +35,19 @@ impl FrameData {
         }
     }
 
+    /// Whether it is Rust's standard library, compiled into a guest.
+    pub(crate) fn is_guests_library(&self) -> bool {
+        let is_library = |section: &SourceSection| {
+            section.source().ends_with(".rs") && source::is_library(section.source())
+        };
+        self.origin == Origin::Guest && self.section.as_ref().is_some_and(is_library)
+    }
+
     pub(crate) fn owner(&self) -> Owner {
         match (self.origin, &self.section) {
             (Origin::Library | Origin::Marker, _) => Owner::Nobody,
             (Origin::Guest, Some(section)) if section.is_internal() => Owner::Nobody,
+            _ if self.is_guests_library() => Owner::Nobody,
             (Origin::Guest, _) => Owner::User,
             (_, Some(section)) => match source::in_dependency(section.source()) {
                 Some((package, _)) => Owner::Dependency(package.to_owned()),

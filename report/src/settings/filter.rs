@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use stackspy_process::{Unrecorded, gate};
 use wildmatch::WildMatch;
 
+use crate::internals::EntryInternals;
 use crate::{SourceSection, StackTraceEntry, Tag};
 
 /// Wildcard patterns, of which those that start with `!` leave out.
@@ -110,7 +111,7 @@ impl SourceFilter {
     /// Whether the frame passes. A native frame counts as a root.
     pub fn matches(&self, entry: &StackTraceEntry) -> bool {
         if entry.is_guest() {
-            self.matches_place(entry.name(), entry.section(), entry.tags())
+            self.matches_place(entry.name(), entry.data().definition(), entry.tags())
         } else {
             self.passes(entry.name(), entry.section(), "native", &[Tag::ROOT])
         }

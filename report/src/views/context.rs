@@ -21,7 +21,8 @@ pub struct Context {
     frames: Unrecorded<Vec<StackTraceEntry>>,
     thread: Option<Arc<str>>,
     pub(crate) values: Unrecorded<Values>,
-    /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them.
+    /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them. For
+    /// one in a function that a guest has called, the guest's.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
     /// The indices of its samples.
     samples: Unrecorded<Vec<usize>>,
@@ -169,7 +170,8 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
         });
         let mut frames = selector.visible(&sample.stack);
-        let users_caller = selector.users_caller(&frames);
+        let users_caller =
+            selector.users_caller(&frames).or_else(|| selector.guest_caller(&frames));
         selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);

@@ -31,7 +31,7 @@ pub struct ProfileRow {
 }
 
 impl ProfileRow {
-    /// The function. A native one's section is its heaviest line.
+    /// The function. Where the lines that ran are known, its section is the heaviest.
     pub fn entry(&self) -> &StackTraceEntry {
         &self.entry
     }
@@ -135,7 +135,7 @@ pub(crate) const NO_FRAMES: &str = "no frames shown";
 /// For each frame, an id that all frames of its function share.
 pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
     recording.classes(|frame| match frame.is_guest() {
-        true => (frame.name(), None, frame.section(), frame.tags()),
+        true => (frame.name(), None, frame.data().definition(), frame.tags()),
         // A native frame's section is the line that runs, and may be in a macro's file.
         false if path::has_module(frame.name()) => (frame.name(), None, None, frame.tags()),
         false => (frame.name(), frame.section().map(SourceSection::source), None, frame.tags()),

@@ -58,7 +58,10 @@ impl<'a> Selector<'a> {
                     let is_unasked = !presentation.filter.has_tags()
                         && facts.kind != Kind::Trace
                         && !frame.tags().contains(&Tag::ROOT);
-                    side == Some(View::Native) || is_unasked || !presentation.filter.matches(frame)
+                    (excludes_library && frame.data().is_guests_library())
+                        || side == Some(View::Native)
+                        || is_unasked
+                        || !presentation.filter.matches(frame)
                 }
                 Origin::Marker => false,
                 _ if side == Some(View::Guest) => true,
@@ -100,6 +103,12 @@ impl<'a> Selector<'a> {
     pub(crate) fn users_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
         frames.first().filter(|&&first| self.is_foreign(first))?;
         frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
+    }
+
+    /// The guest frame that is nearest to the first of `frames`, if that is native.
+    pub(crate) fn guest_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
+        frames.first().filter(|&&first| self.recording.frame(first).is_native())?;
+        frames.iter().copied().find(|&id| self.recording.frame(id).is_guest())
     }
 
     /// The index of the user's outermost frame. After a cut or a gap, that is not known.

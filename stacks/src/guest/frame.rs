@@ -2,22 +2,32 @@
 
 use std::fmt;
 
-use hashbrown::HashSet;
-use stackspy_process::{ProcessLock, Unrecorded, own_work};
+use hashbrown::HashMap;
+use stackspy_process::{InheritedLock, Unrecorded, own_work};
 use stackspy_report::internals::EntryInternals;
 use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
 
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
 
-/// What a guest frame's word points to. It is never freed, so names outlive their VM.
+/// What a guest frame's word stands for. It is never freed, so names outlive their VM.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Interned {
     Frame(FrameData),
     NativeCall(usize),
 }
 
-static INTERNED: ProcessLock<HashSet<&'static Interned>> = ProcessLock::new();
+#[derive(Default)]
+struct Table {
+    all: Vec<&'static Interned>,
+    indices: HashMap<&'static Interned, usize>,
+}
+
+static TABLE: InheritedLock<Option<Table>> = InheritedLock::new(None);
+
+pub(crate) fn interned(index: usize) -> &'static Interned {
+    TABLE.lock().get_or_insert_default().all[index]
+}
 
 /// A function, statement or expression of a guest program, with the tier that runs it.
 ///
@@ -63,11 +73,24 @@ impl GuestFrame {
 
     fn intern(make: impl FnOnce() -> Interned) -> Self {
         let interned = Unrecorded::new(make);
-        let mut all = INTERNED.lock();
-        let known = all.get(&*interned).copied();
-        let interned = known.unwrap_or_else(|| Box::leak(interned.consume(Box::new)));
-        all.insert(interned);
-        Self(RawFrame::guest(interned))
+        let is_native_call = !matches!(*interned, Interned::Frame(_));
+        let mut table = TABLE.lock();
+        let Table { all, indices } = table.get_or_insert_default();
+        let index = indices.get(&*interned).copied().unwrap_or_else(|| {
+            let interned = &*Box::leak(interned.consume(Box::new));
+            indices.insert(interned, all.len());
+            all.push(interned);
+            all.len() - 1
+        });
+        Self(RawFrame::guest(index, is_native_call))
+    }
+
+    /// This frame while a line of its source runs. Sites and listings then name that line, and a
+    /// function still has one row. It takes no lock. Lines from 4,194,304 on count as unknown.
+    #[inline]
+    #[must_use]
+    pub fn at_line(self, line: u32) -> Self {
+        Self(self.0.at_line(line))
     }
 
     /// This frame in a tier, where 0 is the interpreter.

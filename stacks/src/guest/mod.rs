@@ -1,8 +1,11 @@
-//! The stacks of guest languages, pushed or deferred. `stackspy::guest` exports the public part.
+//! The stacks of guest languages, pushed, deferred or in generated code.
+//! `stackspy::guest` exports the public part.
 
 mod deferred;
 mod detail;
 mod frame;
+#[allow(dead_code, reason = "only the fast walker unwinds it")]
+pub(crate) mod generated;
 if_ported!({
     pub(crate) mod outside;
 } else {});
@@ -16,10 +19,13 @@ pub use deferred::{
 };
 pub use detail::{DetailRequest, is_detail_wanted, on_detail_change};
 pub use frame::GuestFrame;
-pub(crate) use frame::Interned;
+pub(crate) use frame::{Interned, interned};
+pub use generated::{GeneratedCode, GeneratedCodeBuilder, Unwinding};
 pub use placement::declare_interpreter;
 pub use pushed::{
     Coroutine, FrameGuard, Resumed, depth, pop, push, replace_top, set_tier, truncate,
 };
-pub(crate) use thread::{Merger, PushedFrame, with_pushed};
+pub(crate) use thread::{Merger, Position, PushedFrame, with_pushed};
 pub use thread::{is_deferred, is_present};
+
+pub use crate::fiber::Fiber;

@@ -194,15 +194,32 @@ pub fn is_deferred() -> bool {
     !this_thread().runtimes.get().is_null()
 }
 
+/// Where a native frame lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    /// The start of its fiber; 0 on the thread's own stack. Addresses tell an order only within one.
+    pub(crate) fiber: usize,
+    pub(crate) sp: usize,
+}
+
+impl Position {
+    pub(crate) const OUTSIDE_ALL: Self = Self::on_own_stack(usize::MAX);
+
+    pub(crate) const fn on_own_stack(sp: usize) -> Self {
+        Self { fiber: 0, sp }
+    }
+}
+
 /// Hands out pushed frames, innermost first, at their places among the native ones.
 pub(crate) struct Merger<'a>(pub(crate) &'a [PushedFrame]);
 
 impl Merger<'_> {
-    /// Emits the frames that lie inside the native frame with this stack pointer.
+    /// Emits the frames that lie inside the native frame at this position.
     #[inline(always)]
-    pub(crate) fn inside(&mut self, sp: usize, mut emit: impl FnMut(RawFrame) -> bool) {
+    pub(crate) fn inside(&mut self, at: Position, mut emit: impl FnMut(RawFrame) -> bool) {
         while let [outer @ .., entry] = self.0
-            && entry.anchor <= sp
+            && entry.anchor <= at.sp
+            && entry.anchor >= at.fiber
         {
             self.0 = if emit(entry.frame) { outer } else { &[] };
         }
@@ -210,6 +227,6 @@ impl Merger<'_> {
 
     /// Emits the frames that are left.
     pub(crate) fn rest(&mut self, emit: impl FnMut(RawFrame) -> bool) {
-        self.inside(usize::MAX, emit);
+        self.inside(Position::OUTSIDE_ALL, emit);
     }
 }

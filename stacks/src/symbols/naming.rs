@@ -113,6 +113,7 @@ impl<'a> Namer<'a> {
             let mut single = |entry| Named::single(classifier.table.intern(&entry));
             match raw.decode() {
                 Decoded::Guest(data) => single(StackTraceEntry::from_data(data)),
+                Decoded::Mark(Mark::Trampoline) => Named::default(),
                 Decoded::Mark(mark) => single(StackTraceEntry::marker(mark.text())),
                 Decoded::Absolute(address) | Decoded::NativeCall(address) => {
                     classifier.classify(symbols.at_address(address))

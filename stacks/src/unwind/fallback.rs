@@ -13,7 +13,8 @@ pub(super) fn capture(base: usize, stack: &mut Walked, locate: impl Fn(usize) ->
         let (return_address, sp) = (frame.ip() as usize, frame.sp() as usize);
         // Where the unwinder gives no stack pointers, our frames are cut by name later.
         is_inside &= sp != 0 && (sp <= base || spare_stack::is_spare(sp - 1));
-        is_inside || return_address == 0 || stack.push(locate(return_address - 1), sp)
+        let address = return_address.wrapping_sub(1);
+        is_inside || return_address == 0 || stack.push_code(address, locate(address), sp)
     };
     // SAFETY: The system unwinders are thread-safe; on 32-bit Windows, `backtrace` holds dbghelp's
     // own mutex. The synchronised form takes a lock that the host may hold while it allocates.

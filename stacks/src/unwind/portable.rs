@@ -16,6 +16,15 @@ impl Registers {
     pub fn here() -> Self {
         Self(0)
     }
+
+    /// No link to a fiber's parent is kept here.
+    pub(crate) fn words(self) -> [usize; 3] {
+        [0; 3]
+    }
+
+    pub(crate) fn from_words(_: [usize; 3]) -> Self {
+        Self(0)
+    }
 }
 
 /// Roughly the stack pointer of the calling function.

@@ -1,6 +1,8 @@
 //! The frames of one capture, as a walk finds them. Runs in the allocator hook.
 
-use crate::guest::{Merger, PushedFrame};
+use crate::guest::generated::table::{CODE, Place};
+use crate::guest::{Merger, Position, PushedFrame};
+use crate::ranges::Reader;
 use crate::{Fingerprint, Fingerprinter, Mark, RawFrame, Sequence};
 
 /// The most physical frames that an allocation's stack keeps.
@@ -8,8 +10,8 @@ pub(super) const MOST_FRAMES: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct Walked {
-    /// Innermost first, each with its stack pointer.
-    native: Vec<(RawFrame, usize)>,
+    /// Innermost first, each with its position.
+    native: Vec<(RawFrame, Position)>,
     merged: Vec<RawFrame>,
 }
 
@@ -20,10 +22,23 @@ impl Walked {
 
     /// Adds a caller, or the mark of a cut if the stack is full. Says whether there was room.
     #[inline]
-    pub(super) fn push(&mut self, frame: RawFrame, sp: usize) -> bool {
+    pub(super) fn push(&mut self, frame: RawFrame, at: Position) -> bool {
         let has_room = self.native.len() < MOST_FRAMES;
-        self.native.push((if has_room { frame } else { RawFrame::mark(Mark::Cut) }, sp));
+        self.native.push((if has_room { frame } else { RawFrame::mark(Mark::Cut) }, at));
         has_room
+    }
+
+    /// The same for the code at an address, or else for the frames that a runtime has given it.
+    #[inline]
+    pub(super) fn push_code(&mut self, address: usize, frame: RawFrame, sp: usize) -> bool {
+        let at = Position::on_own_stack(sp);
+        if frame.is_absolute()
+            && !CODE.is_empty()
+            && let Some(place) = Place::at(address, &Reader::new())
+        {
+            return place.frames().iter().all(|&frame| self.push(frame, at));
+        }
+        self.push(frame, at)
     }
 
     /// Puts the guest's frames among the native ones.
@@ -37,8 +52,8 @@ impl Walked {
             self.merged.push(frame);
             true
         };
-        for &(frame, sp) in &self.native {
-            pushed.inside(sp, &mut add);
+        for &(frame, at) in &self.native {
+            pushed.inside(at, &mut add);
             add(frame);
         }
         pushed.rest(add);

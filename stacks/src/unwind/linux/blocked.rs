@@ -11,8 +11,10 @@ use stackspy_process::threads::ThreadId;
 use super::rules::{self, Code, Rule, Rules};
 use super::walk::{self, End, Registers, Walker};
 use super::{cpu, modules};
-use crate::guest::{Merger, outside};
+use crate::guest::generated::table::Place;
+use crate::guest::{Merger, Position, outside};
 use crate::labels::LabelId;
+use crate::ranges::Reader;
 use crate::{Mark, RawFrame};
 
 const WORD: usize = size_of::<usize>();
@@ -58,9 +60,9 @@ pub struct BlockedWalker {
     limit: usize,
 }
 
-/// The native frames of one try, each with its stack pointer.
+/// The native frames of one try, each with its position.
 struct Try {
-    frames: Vec<(Code, usize)>,
+    frames: Vec<(Code, Position)>,
     end: End,
 }
 
@@ -83,9 +85,9 @@ impl BlockedWalker {
         };
         // Unknown code may be an emulator's, on a stack whose addresses say nothing about the order.
         let is_foreign = native.frames[0].0.frame.is_absolute();
-        for (code, sp) in native.frames {
+        for (code, at) in native.frames {
             if !is_foreign {
-                pushed.inside(sp, &mut emit);
+                pushed.inside(at, &mut emit);
             }
             emit(code.frame);
         }
@@ -109,20 +111,26 @@ impl BlockedWalker {
         // With a frame pointer of 0, the walk is lost at the first frame that needs it.
         let first = self.try_from(Registers { pc: at.pc, sp: at.sp, fp: 0 }, memory);
         let Some(lowest) = self.lowest_record(at, &first, memory) else { return first };
+        // Its prologue is not read, so the size of its frame is not known.
+        let is_in_generated_code =
+            first.frames.last().is_some_and(|(code, _)| code.frame.is_generated());
         let mut tries = 0;
         for record in (lowest..lowest.saturating_add(SEARCHED_BYTES)).step_by(WORD) {
             let Some(word) = memory.word(record + WORD).filter(|_| tries < MOST_TRIES) else {
                 break;
             };
-            let caller = code_at(&mut self.rules, cpu::code_address(word).wrapping_sub(1));
-            if caller.rule == Rule::Unknown {
+            let caller = cpu::code_address(word).wrapping_sub(1);
+            if code_at(&mut self.rules, caller).rule == Rule::Unknown
+                && Place::at(caller, &Reader::new()).is_none()
+            {
                 continue;
             }
             tries += 1;
             // In a frame of fixed size, the lowest place is the true one. Any other may be left
             // over from an earlier call, and must prove itself.
             match self.try_record(at, &first, record, memory) {
-                Some(found) if record == lowest || found.end != End::Lost => return found,
+                Some(found) if found.end != End::Lost => return found,
+                Some(found) if record == lowest && !is_in_generated_code => return found,
                 _ => {}
             }
         }
@@ -136,9 +144,12 @@ impl BlockedWalker {
         first: &Try,
         memory: &mut dyn Memory,
     ) -> Option<usize> {
-        let (&(code, sp), inner) = first.frames.split_last().filter(|_| first.end == End::Lost)?;
+        let &(code, Position { sp, .. }) =
+            first.frames.last().filter(|_| first.end == End::Lost)?;
+        // Inlined frames share its position.
+        let inner = &first.frames[..first.frames.partition_point(|(_, at)| at.sp < sp)];
         let leaves_fp_alone =
-            |(code, _): &(Code, usize)| matches!(code.rule, Rule::Call { saved_fp: None, .. });
+            |(code, _): &(Code, Position)| matches!(code.rule, Rule::Call { saved_fp: None, .. });
         match code.rule {
             _ if needs_link_register(first) => Some(sp),
             Rule::Call { from_fp: true, .. } if inner.iter().all(leaves_fp_alone) => {
@@ -217,7 +228,7 @@ struct BlockedWalk<'a> {
     rules: &'a mut Rules,
     memory: &'a mut dyn Memory,
     limit: usize,
-    frames: Vec<(Code, usize)>,
+    frames: Vec<(Code, Position)>,
 }
 
 impl Walker for BlockedWalk<'_> {
@@ -229,8 +240,8 @@ impl Walker for BlockedWalk<'_> {
         code_at(self.rules, address)
     }
 
-    fn frame(&mut self, code: Code, sp: usize) -> bool {
-        self.frames.push((code, sp));
+    fn frame(&mut self, code: Code, at: Position) -> bool {
+        self.frames.push((code, at));
         self.frames.len() <= self.limit
     }
 }

@@ -7,15 +7,14 @@ use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{self, Room, with_room};
 
 use super::last_stack::LastStack;
-use super::modules;
 use super::quick_walk::{Halt, RuleFinder, Start, Step};
-use super::rules::Code;
 use super::shapes::{Enough, Shapes};
-use super::walk::{self, End, KnownStack, Registers, Walker};
+use super::walk::{KnownStack, Registers};
+use super::{modules, plain_walk};
 use crate::guest::{self, PushedFrame};
 use crate::unwind::walked::{MOST_FRAMES, Walked};
 use crate::unwind::{Depth, Memo, fallback};
-use crate::{Fingerprint, Fingerprinter, Mark, RawFrame};
+use crate::{Fingerprint, Fingerprinter, RawFrame};
 
 /// Shapes are kept for this many depths besides the current one.
 const SPARE_DEPTHS: usize = 3;
@@ -41,8 +40,9 @@ impl Source {
 /// Captures stacks for one thread at a time.
 ///
 /// A whole stack is told from the thread's last one, and a context is recognised by its shape. A
-/// stack with a signal frame, generated code or a library that can be unloaded is walked plainly.
-/// Off the thread's own stack, the system's unwinder takes over.
+/// thread that has met generated code captures whole stacks only. A stack with a signal frame, a
+/// fiber or a library that can be unloaded is walked plainly. On a stack that is not known, the
+/// system's unwinder takes over.
 pub struct Capturer {
     /// The thread's own stack; empty if unknown.
     bounds: Range<usize>,
@@ -89,7 +89,7 @@ impl Capturer {
     /// `bounds` must stay mapped from each point of capture on, until the next move.
     pub(super) fn move_to(&mut self, bounds: Range<usize>) {
         self.last.forget();
-        (self.bounds, self.too_deep) = (bounds, 0);
+        (self.bounds, self.too_deep, self.rules.generated) = (bounds, 0, None);
     }
 
     /// Sets how far captures reach.
@@ -174,8 +174,9 @@ impl Capturer {
         pushed: &[PushedFrame],
     ) -> Fingerprint {
         let needed = &pushed[pushed.len().saturating_sub(self.depth.guest_frames)..];
-        if needed.len() == self.depth.guest_frames || (pushed.is_empty() && !self.depth.is_whole())
-        {
+        let is_enough = needed.len() == self.depth.guest_frames
+            || (pushed.is_empty() && !self.depth.is_whole());
+        if is_enough && self.rules.generated.is_none() {
             self.by_shape(registers, needed)
         } else {
             // An interpreter's own frames do not count, so there is no telling where to stop.
@@ -196,9 +197,15 @@ impl Capturer {
 
     #[inline(never)]
     fn whole(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
+        if let Some(generated) = &mut self.rules.generated
+            && generated.forget_if_stale()
+        {
+            self.last.forget();
+        }
         loop {
             let start = match self.start(registers) {
                 Some(start) if start.base > self.too_deep => start,
+                _ if self.rules.generated.is_some() => return self.walk_plainly(registers, pushed),
                 _ => return self.search_shapes(registers, pushed),
             };
             // SAFETY: `last` is forgotten whenever the bounds change, and `start` lies within them.
@@ -210,10 +217,32 @@ impl Capturer {
             }
         }
         self.source = Source::LastStack;
+        let native = match &self.rules.generated {
+            None => self.last.fingerprint(),
+            Some(generated) => match generated.frames_of(self.last.fingerprint()) {
+                Some(known) => known,
+                None => self.fingerprint_by_frames(),
+            },
+        };
         match pushed {
-            [] => self.last.fingerprint(),
-            _ => self.last.fingerprint().and(self.last.guest_fingerprint(pushed)),
+            [] => native,
+            _ => native.and(self.last.guest_fingerprint(pushed)),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fingerprint_by_frames(&mut self) -> Fingerprint {
+        let _errno = KeepErrno::now();
+        with_room(Room::HOOK, || {
+            self.last.list(&mut self.walked);
+            self.walked.merge(&[]);
+            let frames = self.walked.fingerprint(Fingerprinter::of_process());
+            if let Some(generated) = &mut self.rules.generated {
+                generated.add_stack(self.last.fingerprint(), frames);
+            }
+            frames
+        })
     }
 
     /// They start small, since there may be thousands of threads. Says whether they could grow.
@@ -243,6 +272,10 @@ impl Capturer {
 
     #[inline(never)]
     fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
+        // A shape would outlast the code.
+        if self.rules.generated.is_some() {
+            return self.whole(registers, pushed);
+        }
         let enough = self.enough(pushed);
         while let Some(start) = self.start(registers) {
             match self.shapes.search(start, pushed, enough, (&mut self.rules, &mut self.steps)) {
@@ -263,7 +296,10 @@ impl Capturer {
         let _errno = KeepErrno::now();
         self.walked.clear();
         with_room(Room::HOOK, || {
-            if !self.walk_own_stack(registers, self.enough(pushed)) {
+            let (own_stack, enough) = (self.bounds.clone(), self.enough(pushed));
+            let (rules, walked) = (&mut self.rules, &mut self.walked);
+            // SAFETY: These are the bounds of this thread's stack.
+            if !unsafe { plain_walk::walk(registers, own_stack, enough, rules, walked) } {
                 let base = std::ptr::from_ref(registers).addr();
                 fallback::capture(base, &mut self.walked, modules::frame);
             }
@@ -271,66 +307,5 @@ impl Capturer {
         });
         self.source = Source::Walked;
         self.walked.fingerprint(Fingerprinter::of_process())
-    }
-
-    /// Fills `walked`, unless the system's unwinder may do better.
-    fn walk_own_stack(&mut self, registers: &Registers, enough: Enough) -> bool {
-        if !self.bounds.contains(&registers.sp) {
-            return false;
-        }
-        let mut walker = PlainWalker {
-            // SAFETY: The thread's stack is mapped from its stack pointer to its end.
-            stack: unsafe { KnownStack::new(registers.sp..self.bounds.end) },
-            own_sp: registers.sp,
-            enough,
-            counted: 0,
-            last_frame: None,
-            rules: &mut self.rules,
-            walked: &mut self.walked,
-        };
-        if walk::walk(*registers, None, &mut walker) != End::Lost {
-            return true;
-        }
-        // Generated code may have registered tables that serve its exceptions and mislead a walk.
-        let is_generated =
-            modules::knows_all() && walker.last_frame.is_some_and(RawFrame::is_absolute);
-        if is_generated {
-            self.walked.push(RawFrame::mark(Mark::Gap), usize::MAX);
-        }
-        is_generated
-    }
-}
-
-struct PlainWalker<'a> {
-    stack: KnownStack,
-    own_sp: usize,
-    enough: Enough,
-    counted: usize,
-    last_frame: Option<RawFrame>,
-    rules: &'a mut RuleFinder,
-    walked: &'a mut Walked,
-}
-
-impl Walker for PlainWalker<'_> {
-    fn read(&mut self, slot: usize) -> Option<usize> {
-        self.stack.read_word(slot)
-    }
-
-    fn code_at(&mut self, address: usize) -> Code {
-        self.rules.code_at(address)
-    }
-
-    fn frame(&mut self, code: Code, sp: usize) -> bool {
-        // The first frame holds the registers, and is ours.
-        if sp == self.own_sp {
-            return true;
-        }
-        self.last_frame = Some(code.frame);
-        if self.enough.counted != usize::MAX {
-            self.counted += usize::from(self.rules.is_counted(code.frame));
-        }
-        self.walked.push(code.frame, sp)
-            && sp < self.enough.sp
-            && self.counted < self.enough.counted
     }
 }

@@ -1,13 +1,15 @@
 //! Walks the stack of the thread that a signal has interrupted. Runs in the signal handler.
 //!
 //! Hazard: the stack pointer may be a coroutine's, whose bounds nobody knows, so only the thread's
-//! own stack is read.
+//! own stack and registered fibers are read.
 
-use super::rules::{Code, Rules};
+use std::ops::Range;
+
+use super::rules::{Code, Rule, Rules};
 use super::walk::{self, End, KnownStack, Walker};
 use super::{cpu, modules, own_stack};
 pub use crate::guest::outside::interrupted_labels;
-use crate::guest::{Merger, outside};
+use crate::guest::{Merger, Position, Unwinding, outside};
 use crate::{Mark, RawFrame};
 
 /// What one handler at a time needs for a walk. It never allocates once it is made.
@@ -50,7 +52,7 @@ impl InterruptedWalker {
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
             unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
-        let mut walker = InterruptedWalk { stack, caches: self, guest, emit };
+        let mut walker = InterruptedWalk { pc: registers.pc, stack, caches: self, guest, emit };
         if walk::walk(registers, link, &mut walker) == End::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
@@ -72,7 +74,8 @@ pub fn ask_for_guest_stack() -> u32 {
 }
 
 struct InterruptedWalk<'a, Emit> {
-    /// `None` off the thread's own stack.
+    pc: usize,
+    /// `None` on a stack that is not known.
     stack: Option<KnownStack>,
     caches: &'a mut InterruptedWalker,
     guest: Merger<'a>,
@@ -93,7 +96,12 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
         if known_address == address {
             return known;
         }
-        let code = self.caches.rules.code_at(address);
+        let mut code = self.caches.rules.code_at(address);
+        let lacks_tables = code.rule == Rule::Unknown && !code.frame.is_absolute();
+        // SAFETY: The thread is running this code, which is a module's.
+        if lacks_tables && address == self.pc && unsafe { cpu::is_plt_stub(address) } {
+            code.rule = Rule::of_generated(Unwinding::NoFrame);
+        }
         if code.is_permanent {
             *next = (*next + 1) % RECENT;
             (*place, entries[*next]) = (*next as u16, (address, code));
@@ -102,11 +110,21 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
     }
 
     #[inline(always)]
-    fn frame(&mut self, code: Code, sp: usize) -> bool {
+    fn frame(&mut self, code: Code, at: Position) -> bool {
         // On a foreign stack, addresses say nothing about the order.
         if self.stack.is_some() {
-            self.guest.inside(sp, &mut self.emit);
+            self.guest.inside(at, &mut self.emit);
         }
         (self.emit)(code.frame)
+    }
+
+    fn change_stack(&mut self, sp: usize, fiber: Option<Range<usize>>) {
+        // SAFETY: A fiber is readable until the walk ends, and this is the thread's handler.
+        self.stack = unsafe {
+            match fiber {
+                Some(fiber) => Some(KnownStack::new(fiber)),
+                None => own_stack::around(sp),
+            }
+        };
     }
 }

@@ -7,10 +7,12 @@
 pub mod blocked;
 mod capturer;
 pub(crate) mod cpu;
+mod generated_rules;
 pub mod interrupted;
 mod last_stack;
 pub mod modules;
 mod own_stack;
+mod plain_walk;
 mod quick_rules;
 mod quick_walk;
 pub(crate) mod rules;

@@ -72,8 +72,8 @@ fn is_readable(address: usize) -> bool {
 /// `errno`.
 ///
 /// # Safety
-/// `sp` must be where a signal has interrupted this thread, and the result may be used only in
-/// the handler of that signal.
+/// `sp` must be where a signal has interrupted this thread, or where the thread has resumed a
+/// fiber. The result may be used only in the handler of that signal.
 pub(super) unsafe fn around(sp: usize) -> Option<KnownStack> {
     let (main_end, proved) = (MAIN_END.load(Relaxed), PROVED.get());
     let is_on_main = sp < main_end && main_end - sp < MAIN_SIZE.load(Relaxed);

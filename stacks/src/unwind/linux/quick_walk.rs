@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{Room, with_room};
 
+use super::generated_rules::GeneratedRules;
 use super::quick_rules::{CountedFrames, QuickRule};
 use super::rules::{Code, Rules};
 use super::walk::{KnownStack, Registers};
@@ -87,7 +88,9 @@ impl Start<'_> {
 pub(super) fn push_frame(walked: &mut Walked, word: usize, sp: usize) -> bool {
     match cpu::code_address(word) {
         0 => true,
-        return_address => walked.push(modules::frame(return_address - 1), sp),
+        return_address => {
+            walked.push_code(return_address - 1, modules::frame(return_address - 1), sp)
+        }
     }
 }
 
@@ -96,11 +99,13 @@ pub(super) struct RuleFinder {
     shared: CountedFrames,
     own: Rules,
     is_counted: HashMap<RawFrame, bool>,
+    /// Once the thread has met generated code.
+    pub(super) generated: Option<GeneratedRules>,
 }
 
 impl RuleFinder {
     pub(super) fn new(shared: CountedFrames) -> Self {
-        Self { shared, own: Rules::growing(), is_counted: HashMap::new() }
+        Self { shared, own: Rules::growing(), is_counted: HashMap::new(), generated: None }
     }
 
     pub(super) fn count_as(&mut self, counted: &CountedFrames) {
@@ -121,12 +126,16 @@ impl RuleFinder {
     #[cold]
     #[inline(never)]
     fn learn(&mut self, return_address: usize) -> QuickRule {
-        if let Some(rule) = self.shared.0.search(return_address) {
+        let of_generated = self.generated.as_ref().and_then(|rules| rules.get(return_address));
+        if let Some(rule) = of_generated.or_else(|| self.shared.0.search(return_address)) {
             return rule;
         }
         let _errno = KeepErrno::now();
         with_room(Room::HOOK, || {
             let code = self.code_at(return_address - 1);
+            if let Some(generated) = self.generated.as_mut().filter(|_| code.frame.is_absolute()) {
+                return generated.learn(return_address);
+            }
             let rule = QuickRule::new(code, self.is_counted(code.frame));
             if code.is_permanent {
                 self.shared.0.insert(return_address, rule);

@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use super::cpu;
 use super::modules::{self, Module};
 use crate::RawFrame;
+use crate::guest::Unwinding;
 
 /// How to get from a frame to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +28,8 @@ pub enum Rule {
         /// `None` if the frame pointer is unchanged.
         saved_fp: Option<i32>,
     },
-    /// A function that aligns its stack has stored its first stack pointer, as OpenSSL's do. The
-    /// caller's is the word at `slot` plus `size`, and the saved words lie at offsets from that.
+    /// A function that aligns its stack has stored its first stack pointer, as OpenSSL's do, or
+    /// a fiber's first frame that of its parent. The caller's is the word at `slot` plus `size`, and the saved words lie at offsets from that.
     Stored {
         /// Whether `slot` is an offset from the frame pointer, not the stack pointer.
         from_fp: bool,
@@ -47,6 +48,30 @@ pub enum Rule {
     Root,
     /// The tables have a rule that needs more than three registers, or none at all.
     Unknown,
+}
+
+impl Rule {
+    pub(super) fn of_generated(unwinding: Unwinding) -> Self {
+        let with_record = |from_fp, size| Self::Call {
+            from_fp,
+            size,
+            return_address: Some(-8),
+            saved_fp: Some(-16),
+        };
+        match unwinding {
+            Unwinding::FramePointer => with_record(true, 16),
+            Unwinding::FixedSize(bytes) => {
+                bytes.try_into().map_or(Self::Unknown, |size| with_record(false, size))
+            }
+            Unwinding::NoFrame if cpu::HAS_LINK_REGISTER => {
+                Self::Call { from_fp: false, size: 0, return_address: None, saved_fp: None }
+            }
+            Unwinding::NoFrame => {
+                Self::Call { from_fp: false, size: 8, return_address: Some(-8), saved_fp: None }
+            }
+            Unwinding::Unknown => Self::Unknown,
+        }
+    }
 }
 
 /// What is known of a code address.
@@ -175,9 +200,17 @@ impl<'a> Tables<'a> {
 
     fn rule(&self, address: usize, context: &mut UnwindContext<usize, SmallRows>) -> Option<Rule> {
         let entry = self.entry(address)?;
-        if entry.is_signal_trampoline() {
-            return Some(Rule::Signal);
-        }
+        // The first frames of some fibers have this flag too, for the sake of debuggers.
+        let of_signal = entry.is_signal_trampoline().then_some(Rule::Signal);
+        self.plain_rule(&entry, address, context).or(of_signal)
+    }
+
+    fn plain_rule(
+        &self,
+        entry: &FrameDescriptionEntry<Bytes<'a>>,
+        address: usize,
+        context: &mut UnwindContext<usize, SmallRows>,
+    ) -> Option<Rule> {
         let row = entry.unwind_info_for_address(&self.frames, &self.bases, context, address as u64);
         let row = row.ok()?;
         let saved = |rule| match rule {
@@ -222,10 +255,11 @@ fn stored_pointer(
 ) -> Option<(bool, i16, i16)> {
     let mut operations = expression.operations(encoding);
     let mut next = || operations.next().ok();
-    let Some(Operation::RegisterOffset {
-        register: register @ (cpu::SP | cpu::FP), offset, ..
-    }) = next()?
-    else {
+    let (register @ (cpu::SP | cpu::FP), offset) = (match next()?? {
+        Operation::RegisterOffset { register, offset, .. } => (register, offset),
+        Operation::Register { register } => (register, 0),
+        _ => return None,
+    }) else {
         return None;
     };
     let Some(Operation::Deref { size: 8, space: false, .. }) = next()? else { return None };

@@ -2,10 +2,16 @@
 //!
 //! Memory and rules come in through [`Walker`], so the walk itself is safe code.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::cpu;
 use super::rules::{Code, Rule};
+use crate::fiber::{FIBERS, Parent};
+use crate::guest::Position;
+use crate::guest::generated::table::{CODE, Place};
+use crate::ranges::{Entry, Reader};
+use crate::{Mark, RawFrame};
 
 /// The registers that a walk needs. The hook keeps them on the stack, so that a remembered shape
 /// checks `pc` and `fp` like any other slots.
@@ -18,6 +24,16 @@ pub struct Registers {
     pub(crate) sp: usize,
     /// The frame pointer register, whatever the code uses it for.
     pub(crate) fp: usize,
+}
+
+impl Registers {
+    pub(crate) fn words(self) -> [usize; 3] {
+        [self.pc, self.sp, self.fp]
+    }
+
+    pub(crate) fn from_words([pc, sp, fp]: [usize; 3]) -> Self {
+        Self { pc, sp, fp }
+    }
 }
 
 /// A stretch of this thread's stack that is known to be mapped.
@@ -60,13 +76,16 @@ pub(crate) struct Check {
 }
 
 /// Supplies a walk and receives its frames.
-pub trait Walker {
+pub(super) trait Walker {
     /// The word in a stack slot, if it may be read.
     fn read(&mut self, slot: usize) -> Option<usize>;
     /// What is known of a code address.
     fn code_at(&mut self, address: usize) -> Code;
-    /// Takes a frame and its stack pointer, and says whether to go on.
-    fn frame(&mut self, code: Code, sp: usize) -> bool;
+    /// Takes a frame, and says whether to go on.
+    fn frame(&mut self, code: Code, at: Position) -> bool;
+    /// The walk goes on at `sp`: on a fiber, which is readable until the walk ends, or else on
+    /// what should be the thread's own stack.
+    fn change_stack(&mut self, _sp: usize, _fiber: Option<Range<usize>>) {}
 }
 
 /// Why a walk ended.
@@ -83,18 +102,90 @@ pub enum End {
 /// Walks from `start`, whose `pc` is exact and not a return address. `link` is the link register,
 /// if there is one.
 #[inline]
-pub fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walker) -> End {
-    try_walk(start, link, walker).unwrap_or(End::Lost)
+pub(super) fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walker) -> End {
+    let reader = OnceCell::new();
+    let mut registered = Registered { reader: &reader, fiber: None, sp: start.sp };
+    let (mut start, mut link) = (start, link);
+    loop {
+        registered.move_to(start.sp, walker);
+        let end = try_walk(start, link.take(), walker, &mut registered).unwrap_or(End::Lost);
+        let link = registered.fiber.and_then(|fiber| Some((fiber.range.end, fiber.value.get()?)));
+        let Some((top, parent)) = link.filter(|_| end != End::Stopped) else { return end };
+        // A fiber's first frame often has no rule, and then nothing is missing.
+        let is_whole = end == End::Root || top.saturating_sub(registered.sp) < FIRST_FRAME_BYTES;
+        let frame = RawFrame::mark(if is_whole { Mark::Trampoline } else { Mark::Gap });
+        if !walker.frame(Code { frame, ..Code::unknown(0) }, registered.reach(top)) {
+            return End::Stopped;
+        }
+        start = parent;
+    }
 }
 
+/// The most that a fiber's switch keeps at its top.
+const FIRST_FRAME_BYTES: usize = 512;
+
+/// What runtimes have registered, as one walk meets it.
+struct Registered<'a> {
+    reader: &'a OnceCell<Reader>,
+    /// The one that the walk is on.
+    fiber: Option<&'a Entry<Parent>>,
+    /// That of the latest frame.
+    sp: usize,
+}
+
+impl<'a> Registered<'a> {
+    #[inline(always)]
+    fn move_to(&mut self, sp: usize, walker: &mut impl Walker) {
+        if FIBERS.is_empty() && self.fiber.is_none() {
+            return;
+        }
+        let fiber = FIBERS.find(sp, self.reader.get_or_init(Reader::new));
+        if fiber.is_some() || self.fiber.is_some() {
+            self.fiber = fiber;
+            walker.change_stack(sp, fiber.map(|fiber| fiber.range.clone()));
+        }
+    }
+
+    #[inline(always)]
+    fn reach(&mut self, sp: usize) -> Position {
+        self.sp = sp;
+        Position { fiber: self.fiber.map_or(0, |fiber| fiber.range.start), sp }
+    }
+
+    #[inline(always)]
+    fn place(&self, code: Code, address: usize) -> Option<Place<'a>> {
+        if !matches!(code.rule, Rule::Unknown) || !code.frame.is_absolute() || CODE.is_empty() {
+            return None;
+        }
+        Place::at(address, self.reader.get_or_init(Reader::new))
+    }
+}
+
+/// A step within one stack moves outward. One to another stack may not, so a walker must stop at
+/// some number of frames.
 #[inline]
-fn try_walk(start: Registers, mut link: Option<usize>, walker: &mut impl Walker) -> Option<End> {
+fn try_walk(
+    start: Registers,
+    mut link: Option<usize>,
+    walker: &mut impl Walker,
+    registered: &mut Registered,
+) -> Option<End> {
     let Registers { pc: mut address, mut sp, fp } = start;
     // A saved frame pointer is read only when a rule needs it, since most hold other data.
-    let (mut fp, mut fp_slot) = (Some(fp), 0);
+    let (mut fp, mut fp_slot, mut is_interrupted) = (Some(fp), 0, true);
     loop {
-        let code = walker.code_at(address);
-        if !walker.frame(code, sp) {
+        let (mut code, at) = (walker.code_at(address), registered.reach(sp));
+        let goes_on = match registered.place(code, address) {
+            None => walker.frame(code, at),
+            Some(place) => {
+                code.rule = Rule::of_generated(match is_interrupted {
+                    true => place.unwinding_if_interrupted(),
+                    false => place.unwinding(),
+                });
+                place.frames().iter().all(|&frame| walker.frame(Code { frame, ..code }, at))
+            }
+        };
+        if !goes_on {
             return Some(End::Stopped);
         }
         let mut base =
@@ -107,23 +198,21 @@ fn try_walk(start: Registers, mut link: Option<usize>, walker: &mut impl Walker)
             }
             Rule::Stored { from_fp, slot, size, return_address, saved_fp } => {
                 let slot = base(from_fp)?.checked_add_signed(slot.into())?;
-                (
-                    walker.read(slot)?.checked_add_signed(size.into())?,
-                    Some(return_address),
-                    saved_fp,
-                )
+                let stored = walker.read(slot)?;
+                registered.move_to(stored, walker);
+                sp = 0;
+                (stored.checked_add_signed(size.into())?, Some(return_address), saved_fp)
             }
             Rule::Signal => {
                 let [pc_slot, sp_slot, saved_fp] = cpu::SIGNAL_FRAME?.map(|offset| sp + offset);
                 address = walker.read(pc_slot)?;
                 sp = walker.read(sp_slot).filter(|&interrupted| interrupted > sp)?;
-                (fp, fp_slot) = (None, saved_fp);
+                (fp, fp_slot, is_interrupted) = (None, saved_fp, true);
                 continue;
             }
         };
         let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
         let caller = match (return_address, link.take()) {
-            // Every step moves outward, so the walk ends.
             (Some(offset), _) if caller_sp > sp => walker.read(at(offset))?,
             (None, Some(link)) => link,
             _ => return None,
@@ -135,13 +224,13 @@ fn try_walk(start: Registers, mut link: Option<usize>, walker: &mut impl Walker)
             (fp, fp_slot) = (None, at(offset));
         }
         (address, sp) = (cpu::code_address(caller).wrapping_sub(1), caller_sp);
+        is_interrupted = false;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::RawFrame;
 
     const BOTTOM: usize = 0x1000;
 
@@ -172,7 +261,7 @@ mod tests {
             Code { frame: RawFrame::absolute(address), rule, is_permanent: true }
         }
 
-        fn frame(&mut self, code: Code, _: usize) -> bool {
+        fn frame(&mut self, code: Code, _: Position) -> bool {
             self.frames.push(code.frame.word());
             true
         }

@@ -32,6 +32,14 @@ pub(crate) fn plt_frame_size(_: &[u8], _: usize) -> Option<i32> {
     None
 }
 
+/// Never, since code may not be readable here.
+///
+/// # Safety
+/// It is always sound here, and unsafe only to match x86-64.
+pub(crate) unsafe fn is_plt_stub(_: usize) -> bool {
+    false
+}
+
 /// Whether a function may keep its return address in a register.
 pub(crate) const HAS_LINK_REGISTER: bool = true;
 

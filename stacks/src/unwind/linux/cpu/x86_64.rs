@@ -41,6 +41,16 @@ pub(crate) fn plt_frame_size(expression: &[u8], pc: usize) -> Option<i32> {
     (expression == PLT).then_some(if pc & 15 >= 11 { 16 } else { 8 })
 }
 
+/// Whether a PLT stub starts here: `jmp [rip + …]; push …`. lld gives those no unwind tables.
+///
+/// # Safety
+/// The instruction at `pc` must be readable.
+pub(crate) unsafe fn is_plt_stub(pc: usize) -> bool {
+    // SAFETY: An aligned word lies in one page.
+    let start = pc.is_multiple_of(16).then(|| unsafe { read_word(pc) }.to_le_bytes());
+    matches!(start, Some([0xff, 0x25, _, _, _, _, 0x68, _]))
+}
+
 /// Whether a function may keep its return address in a register.
 pub(crate) const HAS_LINK_REGISTER: bool = false;
 

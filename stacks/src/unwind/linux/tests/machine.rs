@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::guest::{Merger, PushedFrame};
+use crate::guest::{Merger, Position, PushedFrame};
 use crate::unwind::linux::quick_rules::{CountedFrames, QuickRule, QuickRules};
 use crate::unwind::linux::walk::{self, End, Walker};
 use crate::unwind::rules::{Code, Rule};
@@ -191,7 +191,7 @@ impl Machine {
         let mut guests = Merger(&self.pushed[self.pushed.len().saturating_sub(size)..]);
         let (mut frames, mut counted) = (Vec::new(), 0);
         for &(function, sp) in &walker.found[1..] {
-            guests.inside(sp, |guest| {
+            guests.inside(Position::on_own_stack(sp), |guest| {
                 frames.push(guest);
                 true
             });
@@ -228,7 +228,7 @@ impl Walker for ArrayWalker<'_> {
         code_of(function_at(address))
     }
 
-    fn frame(&mut self, code: Code, sp: usize) -> bool {
+    fn frame(&mut self, code: Code, Position { sp, .. }: Position) -> bool {
         self.found.push((function_at(code.frame.word() as usize), sp));
         true
     }

@@ -1,0 +1,109 @@
+//! Machine code that a runtime has generated, as it registers it.
+
+mod prologues;
+pub(crate) mod table;
+
+use std::fmt;
+use std::ops::Range;
+
+use stackspy_process::Unrecorded;
+
+use self::table::{CODE, CodeTable};
+use super::GuestFrame;
+use crate::ranges::Registration;
+
+/// How to get from generated code to its caller.
+///
+/// A *frame record* is the caller's frame pointer, with the return address above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unwinding {
+    /// The frame pointer points to a frame record. The usual prologues and epilogues are recognised.
+    FramePointer,
+    /// The caller's stack pointer is this many bytes higher, and a frame record is the last 16.
+    FixedSize(u32),
+    /// The stack and the frame pointer are as the call left them.
+    NoFrame,
+    /// A stack ends here, with `[callers unknown]`.
+    Unknown,
+}
+
+/// Shows generated code in samples and allocation contexts, until it is dropped.
+///
+/// ```
+/// use stackspy::guest::{GeneratedCode, GuestFrame, Unwinding};
+///
+/// # let machine_code = &[0u8; 96];
+/// let [area, square] = ["area", "square"].map(|name| GuestFrame::new(name, None));
+/// let _registered = GeneratedCode::builder(machine_code, Unwinding::FramePointer)
+///     .tier(1)
+///     .frames(0..20, [area])
+///     .frames(20..48, [square, area]) // `square` is inlined here.
+///     .frames(48..64, [area])
+///     .register();
+/// ```
+///
+/// The code is never read after that, so it may be freed at any time. A frame keeps the name that
+/// it had when it was captured. Registering code at the same addresses takes the place of this.
+#[must_use = "the code is unknown again when this is dropped"]
+pub struct GeneratedCode(Registration<CodeTable>);
+
+impl GeneratedCode {
+    /// Describes the code where it runs, which must be outside the program and its libraries.
+    pub fn builder(code: &[u8], unwinding: Unwinding) -> GeneratedCodeBuilder<'_> {
+        GeneratedCodeBuilder { code, tier: None, table: CodeTable::new(unwinding).into() }
+    }
+}
+
+impl fmt::Debug for GeneratedCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GeneratedCode({:#x?})", self.0.entry().range)
+    }
+}
+
+/// Describes one function or many. Offsets count from the start of the code, and come in any order.
+#[must_use]
+pub struct GeneratedCodeBuilder<'a> {
+    code: &'a [u8],
+    tier: Option<u8>,
+    table: Unrecorded<CodeTable>,
+}
+
+impl GeneratedCodeBuilder<'_> {
+    /// Gives all frames this tier.
+    pub fn tier(self, tier: u8) -> Self {
+        Self { tier: Some(tier), ..self }
+    }
+
+    /// Names a stretch that has no frames yet. They come innermost first, and all but the last are
+    /// inlined. Code without frames, such as a trampoline, counts as its caller.
+    pub fn frames(
+        mut self,
+        offsets: Range<usize>,
+        frames: impl IntoIterator<Item = GuestFrame>,
+    ) -> Self {
+        self.table.update(|table| table.add_frames(offsets, frames));
+        self
+    }
+
+    /// Unwinds a stretch otherwise than the rest.
+    pub fn unwinding(mut self, offsets: Range<usize>, unwinding: Unwinding) -> Self {
+        self.table.update(|table| table.add_unwinding(offsets, unwinding));
+        self
+    }
+
+    /// Makes the code known to all threads.
+    pub fn register(self) -> GeneratedCode {
+        let Range { start, end } = self.code.as_ptr_range();
+        self.table.consume(|mut table| {
+            table.finish(self.code, self.tier);
+            GeneratedCode(CODE.insert(start.addr()..end.addr(), table))
+        })
+    }
+}
+
+impl fmt::Debug for GeneratedCodeBuilder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GeneratedCodeBuilder").field("tier", &self.tier).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,105 @@
+//! Walks the stack of an allocation rule by rule. Runs in the allocator hook.
+
+use std::ops::Range;
+
+use super::modules;
+use super::quick_walk::RuleFinder;
+use super::rules::Code;
+use super::shapes::Enough;
+use super::walk::{self, End, KnownStack, Registers, Walker};
+use crate::guest::Position;
+use crate::unwind::walked::Walked;
+use crate::{Mark, RawFrame};
+
+const WHOLE: Enough = Enough { counted: usize::MAX, sp: usize::MAX };
+
+/// Fills `walked`, unless the system's unwinder may do better. Says whether it did.
+///
+/// # Safety
+/// `own_stack` must be this thread's stack, and `registers` those of a function that is under way.
+pub(super) unsafe fn walk(
+    registers: &Registers,
+    own_stack: Range<usize>,
+    enough: Enough,
+    rules: &mut RuleFinder,
+    walked: &mut Walked,
+) -> bool {
+    let mut walker = PlainWalker {
+        stack: None,
+        own_stack,
+        own_sp: registers.sp,
+        enough,
+        counted: 0,
+        last_frame: None,
+        has_met_generated_code: false,
+        rules,
+        walked,
+    };
+    walker.change_stack(registers.sp, None);
+    let end = walk::walk(*registers, None, &mut walker);
+    let PlainWalker { stack, last_frame, has_met_generated_code, .. } = walker;
+    if has_met_generated_code {
+        rules.generated.get_or_insert_default();
+    }
+    if end != End::Lost {
+        return true;
+    }
+    // Generated code may have registered tables that serve its exceptions and mislead a walk.
+    let ends_in_unknown_code =
+        modules::knows_all() && last_frame.is_some_and(RawFrame::is_absolute);
+    let is_final = stack.is_some() && (has_met_generated_code || ends_in_unknown_code);
+    if is_final {
+        walked.push(RawFrame::mark(Mark::Gap), Position::OUTSIDE_ALL);
+    }
+    is_final
+}
+
+struct PlainWalker<'a> {
+    /// `None` on a stack that is not known.
+    stack: Option<KnownStack>,
+    own_stack: Range<usize>,
+    own_sp: usize,
+    enough: Enough,
+    counted: usize,
+    last_frame: Option<RawFrame>,
+    has_met_generated_code: bool,
+    rules: &'a mut RuleFinder,
+    walked: &'a mut Walked,
+}
+
+impl Walker for PlainWalker<'_> {
+    fn read(&mut self, slot: usize) -> Option<usize> {
+        self.stack.as_ref()?.read_word(slot)
+    }
+
+    fn code_at(&mut self, address: usize) -> Code {
+        self.rules.code_at(address)
+    }
+
+    fn frame(&mut self, code: Code, at: Position) -> bool {
+        // The first frame holds the registers, and is ours.
+        if at.sp == self.own_sp && self.last_frame.is_none() {
+            return true;
+        }
+        self.last_frame = Some(code.frame);
+        if code.frame.is_generated() {
+            (self.has_met_generated_code, self.enough) = (true, WHOLE);
+        } else if self.enough.counted != usize::MAX {
+            self.counted += usize::from(self.rules.is_counted(code.frame));
+        }
+        self.walked.push(code.frame, at)
+            && at.sp < self.enough.sp
+            && self.counted < self.enough.counted
+    }
+
+    fn change_stack(&mut self, sp: usize, fiber: Option<Range<usize>>) {
+        if fiber.is_some() {
+            // Addresses on several stacks tell no order.
+            self.enough.sp = usize::MAX;
+        }
+        let own = self.own_stack.contains(&sp).then_some(sp..self.own_stack.end);
+        // SAFETY: A fiber is readable until the walk ends. The thread's stack is mapped from a
+        // stack pointer that it has had to its end.
+        self.stack = fiber.or(own).map(|range| unsafe { KnownStack::new(range) });
+    }
+}
