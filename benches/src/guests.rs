@@ -1,4 +1,4 @@
-//! What guest frames, probes and Lua cost.
+//! What guest frames, probes, Lua and WebAssembly cost.
 
 use stackspy_workloads::serve::PAIRS;
 
@@ -56,4 +56,27 @@ pub fn lua(timer: Timer) {
             println!("75/25 {mode}: {:.1?}", lua.with(&["split", mode]).results());
         }
     }
+}
+
+pub fn wasm(timer: Timer) {
+    let generated = Program::build("workers", "generated", Build::Release);
+    println!("\nnanoseconds for a function: registered with all others, alone, and dropped");
+    for count in ["10000", "100000", "1000000"] {
+        println!("{count:>8} functions: {:.0?}", generated.with(&[count]).results());
+    }
+    let worker = Program::build("../wasmtime/tests", "worker", Build::Release);
+    let ratio = |workload, base, mode| {
+        timer.ratio(&worker.with(&[workload, base]), &worker.with(&[workload, mode]))
+    };
+    for workload in ["split", "calls"] {
+        for mode in ["idle", "cpu", "wasmtime"] {
+            println!("{workload}, {mode}: {}", ratio(workload, "plain", mode));
+        }
+        println!("{workload}, cpu over unattached: {}", ratio(workload, "unattached-cpu", "cpu"));
+        let shares = worker.with(&[workload, "shares"]).results();
+        println!("{workload}: heavy, light, the host and callers unknown: {shares:.2?}");
+    }
+    let shares = worker.with(&["split", "wasmtime-shares"]).results();
+    println!("split by GuestProfiler: heavy, light and others: {shares:.2?}");
+    println!("exact allocations by a host function: {}", ratio("allocations", "plain", "alloc"));
 }

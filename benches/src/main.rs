@@ -35,6 +35,8 @@ enum Section {
     Guests,
     /// Lua 5.4 and LuaJIT
     Lua,
+    /// Generated code, and wasmtime beside its own profiler
+    Wasm,
     /// The command on large profiles, and the page in Chromium
     Formats,
 }
@@ -66,6 +68,7 @@ fn main() {
             Section::Soak => services::soak(),
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),
+            Section::Wasm => guests::wasm(timer),
             Section::Formats => formats::run(),
         }
     }

@@ -1,0 +1,10 @@
+//! The same programs, with C's heap tracked.
+
+#[path = "programs.rs"]
+mod programs;
+
+stackspy::track_malloc!();
+
+fn main() {
+    programs::main();
+}
