@@ -53,8 +53,9 @@ pub mod serve;
 pub mod guest {
     pub use stackspy_stacks::guest::{
         Coroutine, DeferredStack, Fiber, FrameGuard, GeneratedCode, GeneratedCodeBuilder,
-        GuestFrame, Resumed, Unwinding, declare_interpreter, depth, pop, push, replace_top,
-        set_tier, truncate,
+        GuestFrame, Resumed, StackReading, Unwinding, declare_constructor, declare_interpreter,
+        declare_interpreter_dependency, depth, is_tag_sampled, pop, push, push_from_hook,
+        replace_top, set_tier, truncate,
     };
 }
 
@@ -66,8 +67,8 @@ pub mod guest {
 pub mod probe {
     pub use stackspy_probe::{
         Attachment, CompilationEvent, CompilationLog, CompilationStage, Compilations, Engine,
-        Event, Execution, Instrument, Node, Probe, ProbeListener, ProbeSlot, Prober, ProberId,
-        Probing, QueuedCompilation, RunningCompilation, Subscription, TrapError,
+        Event, Execution, Instrument, KeptExecution, Node, Probe, ProbeListener, ProbeSlot, Prober,
+        ProberId, Probing, QueuedCompilation, RunningCompilation, Subscription, TrapError,
     };
 }
 
@@ -78,7 +79,7 @@ pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
     ScopeHandle, SharedAllocSpy, diff, measure, measure_future, track_malloc,
 };
-pub use stackspy_probe::{CpuTracer, Payload, StillCollecting, probe};
+pub use stackspy_probe::{CpuTracer, CpuTracerBuilder, Payload, StillCollecting, probe};
 pub use stackspy_process::unrecorded;
 pub use stackspy_report::{
     Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,

@@ -27,6 +27,9 @@ pub trait ProbeListener: Send + Sync + 'static {
 
     /// The tracer has started or stopped. For a runtime that enters its probes only on demand.
     fn tracing_changed(&self, is_collecting: bool) {}
+
+    /// [`Engine::is_observed`] has changed. For such a runtime, if it serves instruments too.
+    fn observation_changed(&self, is_observed: bool) {}
 }
 
 /// A tag trap could not be set or cleared.
@@ -73,6 +76,9 @@ pub(crate) struct State {
     probers: Vec<(ProberId, Arc<dyn Prober>)>,
     probers_registered: u64,
     trap: Option<(Tag, Trap)>,
+    pub(crate) attachments: isize,
+    /// What the listeners have last been told.
+    was_observed: bool,
 }
 
 /// Every engine, so that a sampler's wish for statements reaches their probes.
@@ -183,19 +189,27 @@ impl Engine {
         trap: impl Fn(&Probe, &Event) + Send + Sync + 'static,
     ) -> Result<(), TrapError> {
         let trap: Unrecorded<Trap> = Unrecorded::new(|| Arc::new(trap) as Trap);
-        self.0.change(|state| match &state.trap {
+        let result = self.0.change(|state| match &state.trap {
             Some((tag, _)) => Err(TrapError::AlreadySet(tag.clone())),
             None => {
                 state.trap = Some((tag, Arc::clone(&trap)));
                 Ok(())
             }
-        })
+        });
+        self.0.announce_observation();
+        result
     }
 
     /// Removes the tag trap.
     pub fn clear_tag_trap(&self) -> Result<(), TrapError> {
         let trap = Unrecorded::from(self.0.change(|state| state.trap.take()));
+        self.0.announce_observation();
         if trap.is_some() { Ok(()) } else { Err(TrapError::NotSet) }
+    }
+
+    /// Whether the tracer is collecting, a tag trap is set, or any probe has an instrument.
+    pub fn is_observed(&self) -> bool {
+        self.0.state().is_observed()
     }
 
     /// Where the runtime reports its compilations, and users read them.
@@ -235,6 +249,28 @@ impl Shared {
         result
     }
 
+    pub(crate) fn announce_observation(&self) {
+        let mut state = self.state();
+        let (is_observed, was_observed) = (state.is_observed(), state.was_observed);
+        state.was_observed = is_observed;
+        drop(state);
+        if is_observed != was_observed {
+            self.listeners.tell(|listener| listener.observation_changed(is_observed));
+        }
+    }
+
+    /// Changes the tracer's part, and tells the listeners if it starts or stops by that.
+    pub(crate) fn change_tracing<T>(&self, change: impl FnOnce(&mut Tracing) -> T) -> T {
+        let (before, result, after) = self.change(|State { tracing, .. }| {
+            (tracing.is_collecting(), change(tracing), tracing.is_collecting())
+        });
+        if before != after {
+            self.listeners.tell(|listener| listener.tracing_changed(after));
+            self.announce_observation();
+        }
+        result
+    }
+
     pub(crate) fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>) {
         let replaced = self.state().refresh(probe.index());
         drop(replaced);
@@ -243,13 +279,17 @@ impl Shared {
 }
 
 impl State {
+    fn is_observed(&self) -> bool {
+        self.tracing.is_collecting() || self.trap.is_some() || self.attachments > 0
+    }
+
     /// Sets what a probe does when it is entered. Returns the audience that it had.
     fn refresh(&mut self, index: usize) -> Unrecorded<Arc<Audience>> {
         let probe = &self.probes[index];
         let tags = probe.tags();
         self.tracing.refresh(probe, &tags);
         // A root is on the guest stack already.
-        probe.set_on_stack(!tags.contains(&Tag::ROOT) && tags.iter().any(guest::is_detail_wanted));
+        probe.set_on_stack(!tags.contains(&Tag::ROOT) && tags.iter().any(guest::is_tag_sampled));
         let trap = self.trap.as_ref().filter(|(tag, _)| tags.contains(tag));
         probe.change_audience(|audience| audience.trap = trap.map(|(_, trap)| trap.clone()))
     }

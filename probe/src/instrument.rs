@@ -75,7 +75,7 @@ pub trait Instrument: Send + Sync + 'static {
     /// It has ended normally, with the runtime's value if there is one.
     fn on_return(&self, probe: &Probe, event: &Event, value: Option<&dyn Any>) {}
 
-    /// It has ended with the runtime's error, or with none in a panic.
+    /// It has ended with the runtime's error, or with none if that is unknown, as in a panic.
     fn on_exception(&self, probe: &Probe, event: &Event, error: Option<&dyn Any>) {}
 }
 
@@ -141,6 +141,7 @@ impl<I: Instrument> Drop for Attachment<I> {
         let is_other =
             |other: &Arc<_>| !std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.attached));
         self.probe.change_audience(|audience| audience.instruments.retain(is_other));
+        self.probe.count_attachments(-1);
     }
 }
 
@@ -179,14 +180,37 @@ impl Execution<'_> {
         }
     }
 
+    /// Lets the execution outlast this call, for a runtime that reports its end in another hook.
+    /// A frame that the probe has pushed is popped now.
+    pub fn keep(mut self) -> KeptExecution {
+        let heard =
+            self.audience.take().map(|audience| (self.probe.clone(), Some(audience).into()));
+        KeptExecution { heard, tier: self.tier, _this_thread: PhantomData }
+    }
+
     #[cold]
-    fn end(&mut self, event: &Event, outcome: Result<Option<&dyn Any>, Option<&dyn Any>>) {
-        let audience = Unrecorded::from(self.audience.take());
-        for instrument in audience.iter().flat_map(|audience| audience.attached().rev()) {
-            match outcome {
-                Ok(value) => instrument.on_return(self.probe, event, value),
-                Err(error) => instrument.on_exception(self.probe, event, error),
-            }
+    fn end(&mut self, event: &Event, outcome: Outcome) {
+        tell_end(self.probe, self.audience.take().into(), event, outcome);
+    }
+}
+
+/// The runtime's value or error.
+type Outcome<'a> = Result<Option<&'a dyn Any>, Option<&'a dyn Any>>;
+
+fn outcome_of_drop() -> Outcome<'static> {
+    if std::thread::panicking() { Err(None) } else { Ok(None) }
+}
+
+fn tell_end(
+    probe: &Probe,
+    audience: Unrecorded<Option<Arc<Audience>>>,
+    event: &Event,
+    outcome: Outcome,
+) {
+    for instrument in audience.iter().flat_map(|audience| audience.attached().rev()) {
+        match outcome {
+            Ok(value) => instrument.on_return(probe, event, value),
+            Err(error) => instrument.on_exception(probe, event, error),
         }
     }
 }
@@ -198,8 +222,7 @@ impl Drop for Execution<'_> {
             guest::pop();
         }
         if self.audience.is_some() {
-            let outcome = if std::thread::panicking() { Err(None) } else { Ok(None) };
-            self.end(&Event { tier: self.tier, ..Event::new() }, outcome);
+            self.end(&Event { tier: self.tier, ..Event::new() }, outcome_of_drop());
         }
     }
 }
@@ -207,5 +230,45 @@ impl Drop for Execution<'_> {
 impl fmt::Debug for Execution<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Execution").field(self.probe).finish()
+    }
+}
+
+/// An [`Execution`] that borrows nothing. See [`Execution::keep`].
+#[must_use = "the execution ends when this is dropped"]
+pub struct KeptExecution {
+    /// `None` if nobody has heard it begin.
+    heard: Option<(Probe, Unrecorded<Option<Arc<Audience>>>)>,
+    tier: Option<u8>,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl KeptExecution {
+    /// Ends it normally.
+    pub fn returned(mut self, event: Event, value: Option<&dyn Any>) {
+        self.end(&event, Ok(value));
+    }
+
+    /// Ends it with an error.
+    pub fn threw(mut self, event: Event, error: Option<&dyn Any>) {
+        self.end(&event, Err(error));
+    }
+
+    #[inline]
+    fn end(&mut self, event: &Event, outcome: Outcome) {
+        if let Some((probe, audience)) = self.heard.take() {
+            tell_end(&probe, audience, event, outcome);
+        }
+    }
+}
+
+impl Drop for KeptExecution {
+    fn drop(&mut self) {
+        self.end(&Event { tier: self.tier, ..Event::new() }, outcome_of_drop());
+    }
+}
+
+impl fmt::Debug for KeptExecution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeptExecution").field("tier", &self.tier).finish_non_exhaustive()
     }
 }

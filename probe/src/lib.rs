@@ -18,10 +18,10 @@ pub use compilation::Activity;
 pub use compilation::{Compilations, QueuedCompilation, RunningCompilation};
 pub use compilation_log::{CompilationEvent, CompilationLog, CompilationStage};
 pub use engine::{Engine, ProbeListener, TrapError};
-pub use instrument::{Attachment, Event, Execution, Instrument};
+pub use instrument::{Attachment, Event, Execution, Instrument, KeptExecution};
 pub use node::{Node, ProbeSlot, Prober, ProberId, Probing};
 pub use probe::Probe;
 #[doc(hidden)]
 pub use static_probe::StaticProbe;
 pub use subscription::Subscription;
-pub use tracer::{CpuTracer, Payload, StillCollecting};
+pub use tracer::{CpuTracer, CpuTracerBuilder, Payload, StillCollecting, filter_of_environment};

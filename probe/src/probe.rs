@@ -125,7 +125,16 @@ impl Probe {
         self.change_audience(|audience| {
             audience.instruments.push(Arc::<Attached<I>>::clone(&attached))
         });
-        Attachment { probe: self.clone(), attached }
+        let attachment = Attachment { probe: self.clone(), attached };
+        self.count_attachments(1);
+        attachment
+    }
+
+    pub(crate) fn count_attachments(&self, change: isize) {
+        if let Some(engine) = self.0.engine.upgrade() {
+            engine.state().attachments += change;
+            engine.announce_observation();
+        }
     }
 
     /// Whether any tool needs to hear of executions. It is one load, and while it is false, a

@@ -17,11 +17,10 @@ use std::sync::OnceLock;
 use stackspy_alloc_spy::__private::process_run;
 use stackspy_probe::{CpuTracer, Engine};
 use stackspy_process::{Generation, end, lifecycle};
-use stackspy_report::internals::FilterInternals;
 use stackspy_report::model::Recording;
 use stackspy_report::settings::environment::Mode;
 use stackspy_report::settings::startup::environment;
-use stackspy_report::{Format, Profile, Tag, delivery};
+use stackspy_report::{Profile, delivery};
 use stackspy_sampler::{Clock, CpuSampler, sample_process};
 
 use self::report::Report;
@@ -84,15 +83,9 @@ fn start_instruments() {
 }
 
 fn start_tracer() {
-    let mut filter = environment().presentation.filter.clone();
-    let wants_lines =
-        environment().outputs.iter().any(|path| Format::of(path) == Some(Format::Lcov));
-    if wants_lines && !filter.has_tags() {
-        filter = filter.tag(Tag::ROOT).tag(Tag::STATEMENT);
-    }
     let tracer = CpuTracer::find(Engine::global());
     // It is collecting only if an earlier constructor has set it up, and then that one decides.
-    let _ = tracer.set_filter(filter);
+    let _ = tracer.set_filter(stackspy_probe::filter_of_environment());
     tracer.set_collecting(true);
 }
 

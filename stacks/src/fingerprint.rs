@@ -62,6 +62,8 @@ pub enum Sequence {
     Key,
     /// Nothing: it stands for the stacks that there is no room for.
     Overflow,
+    /// The frames that deferred runtimes have told at once.
+    Read,
 }
 
 impl Fingerprinter {

@@ -79,9 +79,10 @@ pub(crate) enum Decoded {
         offset: u64,
     },
     Mark(Mark),
-    Guest(FrameData),
+    Guest(Box<FrameData>),
     /// The address of the native function that a guest called.
     NativeCall(usize),
+    UnknownNativeCall,
 }
 
 const PLACE_BITS: u32 = 48;
@@ -97,6 +98,7 @@ const HAS_TIER: u16 = 0x100;
 const INLINED: u16 = 0x200;
 const HAS_INLINED: u16 = 0x400;
 const NATIVE_CALL: u16 = 0x800;
+const FROM_HOOK: u16 = 0x1000;
 const INDEX_BITS: u32 = 26;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
@@ -159,10 +161,20 @@ impl RawFrame {
         Self::new(self.kind() & !INLINED | HAS_INLINED | if inlined { INLINED } else { 0 }, self.0)
     }
 
-    /// For a guest frame.
     #[inline(always)]
     pub(crate) fn is_native_call(self) -> bool {
-        self.kind() & NATIVE_CALL != 0
+        self.kind() & (GUEST | NATIVE_CALL) == GUEST | NATIVE_CALL
+    }
+
+    /// For a guest frame.
+    #[inline(always)]
+    pub(crate) fn pushed_by_hook(self) -> Self {
+        Self::new(self.kind() | FROM_HOOK, self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_pushed_by_hook(self) -> bool {
+        self.kind() & (GUEST | FROM_HOOK) == GUEST | FROM_HOOK
     }
 
     /// Whether it is code outside the known modules.
@@ -201,11 +213,12 @@ impl RawFrame {
             MARK => Decoded::Mark(Mark::ALL[place as usize]),
             kind @ GUEST.. => match guest::interned((place & INDEX_MASK) as usize) {
                 Interned::NativeCall(address) => Decoded::NativeCall(*address),
-                Interned::Frame(data) => Decoded::Guest(FrameData {
+                Interned::UnknownNativeCall => Decoded::UnknownNativeCall,
+                Interned::Frame(data) => Decoded::Guest(Box::new(FrameData {
                     tier: (kind & HAS_TIER != 0).then_some(kind as u8),
                     inlined: (kind & HAS_INLINED != 0).then_some(kind & INLINED != 0),
                     ..data.at_line((place >> INDEX_BITS) as u32)
-                }),
+                })),
             },
             kind => Decoded::InModule { module: kind - 1, offset: place },
         }

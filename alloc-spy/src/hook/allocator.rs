@@ -195,6 +195,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         } else if is_skipped_late(block, new_size) {
             return block;
         }
+        super::local().resized_from.set(old as usize);
         hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
         block
     }

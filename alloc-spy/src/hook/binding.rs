@@ -6,6 +6,7 @@ use std::sync::Arc;
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{Room, with_room};
+use stackspy_stacks::guest::ReadStack;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
 use stackspy_stacks::unwind::Capturer;
@@ -136,6 +137,28 @@ impl Binding {
         if let Some(heap) = self.heap {
             heaps[heap].allocate(allocation.address, ledger.tag(row).bucket, weight);
         }
+    }
+
+    /// Counts an allocation whose deferred runtimes have told their frames at once.
+    #[inline]
+    pub(crate) fn count_read(
+        &mut self,
+        (stack, capturer, read): (Fingerprint, &mut Capturer, &ReadStack),
+        allocation: Allocation,
+        weight: Weight,
+        heaps: &mut [HeapWriter],
+    ) {
+        let (key, variant) = self.row_key(stack.and(read.fingerprint()), allocation);
+        let row = self.ledger.get().find(key).unwrap_or_else(|| {
+            let (_errno, bucket_key) = (KeepErrno::now(), self.key.clone());
+            with_room(Room::HOOK, || {
+                let frames = capturer.frames();
+                let intern =
+                    |all: &mut Buckets<_>| all.intern_read(frames, read.frames(), bucket_key);
+                self.add_row_of(key, variant, false, intern)
+            })
+        });
+        self.count_in(row, allocation, weight, heaps);
     }
 
     /// Counts an allocation until [`resolve`](Self::resolve) tells where it belongs.

@@ -215,6 +215,7 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
         unsafe { note_free(old) };
         return call();
     }
+    local().resized_from.set(old.addr());
     if !hook::follows(old.cast(), Call::Realloc) {
         return recorded(size, Request::Resize, call);
     }

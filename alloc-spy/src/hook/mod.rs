@@ -45,6 +45,8 @@ struct Local {
     /// Set once the exit hook has run. From then on, the recorder is borrowed call by call.
     is_exiting: Cell<bool>,
     is_hidden_from_malloc: Cell<bool>,
+    /// The old address of the block that is being resized.
+    resized_from: Cell<usize>,
 }
 
 thread_local! {
@@ -56,6 +58,7 @@ thread_local! {
             recorder: Cell::new(ptr::null_mut()),
             is_exiting: Cell::new(false),
             is_hidden_from_malloc: Cell::new(false),
+            resized_from: Cell::new(0),
         }
     };
 }

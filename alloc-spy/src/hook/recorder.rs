@@ -5,6 +5,7 @@ use std::sync::Arc;
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::{Room, with_room};
+use stackspy_stacks::guest::{Occasion, ReadStack};
 use stackspy_stacks::labels::{self, LabelId};
 use stackspy_stacks::store::NEVER_SUPPLIED;
 use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
@@ -14,7 +15,7 @@ use super::binding::{Allocation, Binding};
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
-use crate::scope::ledger::Row;
+use crate::scope::ledger::{Request, Row};
 use crate::single_writer::Counter;
 
 /// What a thread must do with a free.
@@ -49,6 +50,8 @@ pub(crate) struct Recorder {
     is_deferred: bool,
     /// The most guest frames that an active binding needs.
     guest_frames: usize,
+    /// Once the thread has had a deferred runtime.
+    read_stack: Option<ReadStack>,
     /// All live heaps of the process, since any thread may free their blocks.
     heaps: Vec<HeapWriter>,
     /// The thread's latest block, as long as the skip is still what was granted.
@@ -162,21 +165,28 @@ impl Recorder {
         }
         self.latest_block = allocation.address;
         let Self { capturer, heaps, .. } = self;
-        let mut captured = None;
+        let mut read_stack = self.read_stack.as_mut().filter(|_| self.is_deferred);
+        let (mut captured, mut is_read) = (None, false);
         for binding in &mut self.bindings[self.first_active..] {
             let Some(weight) = binding.weigh(allocation.size, &mut self.gaps) else { continue };
             if binding.scope.settings.is_stackless {
                 binding.count((Fingerprint::NONE, None), allocation, weight, heaps);
                 continue;
             }
-            let stack = *captured.get_or_insert_with(|| capturer.capture(registers));
-            if self.is_deferred {
-                binding.count_waiting((stack, capturer), allocation, weight, heaps);
-            } else {
-                binding.count((stack, Some(capturer)), allocation, weight, heaps);
+            let stack = *captured.get_or_insert_with(|| {
+                let read = |stack: &mut &mut _| read_guests(stack, allocation, self.guest_frames);
+                is_read = read_stack.as_mut().is_some_and(read);
+                capturer.capture(registers)
+            });
+            match &read_stack {
+                None => binding.count((stack, Some(capturer)), allocation, weight, heaps),
+                Some(read) if is_read => {
+                    binding.count_read((stack, capturer, read), allocation, weight, heaps)
+                }
+                Some(_) => binding.count_waiting((stack, capturer), allocation, weight, heaps),
             }
         }
-        if self.is_deferred && captured.is_some() {
+        if self.is_deferred && captured.is_some() && !is_read {
             guest::ask_for_allocation(self.guest_frames);
         }
         if self.captures_first_stacks {
@@ -355,6 +365,9 @@ impl Recorder {
         self.stamp += 1;
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
         self.is_deferred = guest::is_deferred();
+        if self.is_deferred {
+            self.read_stack.get_or_insert_default();
+        }
         let count = self.bindings.len();
         for (at, binding) in self.bindings.iter_mut().enumerate() {
             let waits = self.is_deferred && !binding.scope.settings.is_stackless;
@@ -376,4 +389,15 @@ impl Recorder {
                 if scope.sample_every.is_none() && !scope.settings.is_stackless);
         self.ledger_capacity = self.bindings.first().map_or(0, |first| first.ledger().capacity());
     }
+}
+
+/// Says whether the thread's deferred runtimes could tell this many frames at once.
+#[inline(always)]
+fn read_guests(stack: &mut ReadStack, allocation: Allocation, frames: usize) -> bool {
+    let occasion = match allocation.request {
+        Request::New => Occasion::Call,
+        Request::Resize => Occasion::Resize(super::local().resized_from.get(), allocation.address),
+    };
+    let _errno = KeepErrno::now();
+    stack.read(occasion, frames)
 }

@@ -100,6 +100,10 @@ struct Frame {
     code: Option<(usize, u64)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     dependency: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    serves_interpreter: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    makes: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,6 +159,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         type_argument: data.type_argument.clone(),
         code: data.code.as_ref().map(|code| (modules.index(code.module.clone()), code.offset)),
         dependency: data.is_dependency,
+        serves_interpreter: data.serves_interpreter,
+        makes: data.makes.clone(),
     };
     let frames = recording.frames.iter().map(StackTraceEntry::data).map(frame).collect();
     let stack = |sample: &Sample| Stack {
@@ -272,6 +278,8 @@ impl Frame {
             type_argument,
             code: code.transpose()?,
             is_dependency: self.dependency,
+            serves_interpreter: self.serves_interpreter,
+            makes: self.makes,
         }))
     }
 }

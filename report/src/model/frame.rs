@@ -176,6 +176,10 @@ pub struct FrameData {
     pub code: Option<CodeAddress>,
     /// Whether native code without a source file is known to be a dependency's.
     pub is_dependency: bool,
+    /// Whether it is an interpreter's wherever that calls it.
+    pub serves_interpreter: bool,
+    /// The kind of guest value that it makes.
+    pub makes: Option<String>,
 }
 
 impl FrameData {

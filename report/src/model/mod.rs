@@ -248,6 +248,12 @@ pub struct NamingContext {
     pub checkout: Option<String>,
     /// The patterns of the functions that runtimes have declared their own.
     pub interpreter: Vec<String>,
+    /// Those of the functions that are theirs only where they call them.
+    #[cfg_attr(feature = "json", serde(default))]
+    pub interpreter_dependencies: Vec<String>,
+    /// Those of the functions that make a guest's values, each with what it makes.
+    #[cfg_attr(feature = "json", serde(default))]
+    pub constructors: Vec<(String, String)>,
 }
 
 /// The contents of a [`Profile`](crate::Profile).

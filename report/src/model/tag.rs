@@ -22,6 +22,8 @@ impl Tag {
     pub const LOOP: Self = Self::new("loop");
     /// A place that raises an error.
     pub const THROW: Self = Self::new("throw");
+    /// A place that may run without entering its probe. Coverage never calls it unrun.
+    pub const UNCOUNTED: Self = Self::new("uncounted");
 
     /// A language's own tag. Tags with the same name are the same tag.
     pub const fn new(name: &'static str) -> Self {

@@ -166,6 +166,10 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             let called = library.iter().take_while(is_called);
             idiom::translate(called.map(|&id| (recording.frame(id), selector.path(id))))
         });
+        let call = match selector.made_in(&sample.stack) {
+            Some(kind) => Call { name: kind.to_owned(), element: None },
+            None => call.clone(),
+        };
         let label = sample.stack.iter().enumerate().find_map(|(at, &id)| {
             labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
         });
@@ -175,8 +179,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);
-        let (values, callers, indices) =
-            sums.entry((call.clone(), label, frames, thread)).or_default();
+        let (values, callers, indices) = sums.entry((call, label, frames, thread)).or_default();
         *values += &sample.values;
         indices.push(index);
         if let Some(caller) = users_caller {

@@ -14,6 +14,7 @@ use crate::{Metric, Tag};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Coverage {
     sources: Unrecorded<Vec<SourceCoverage>>,
+    notes: Unrecorded<Vec<String>>,
     presentation: Unrecorded<Presentation>,
 }
 
@@ -60,7 +61,11 @@ impl Coverage {
         let sources = sources.into_iter().map(named);
         let sources = sources.filter(|source| source.lines.len() + source.functions.len() > 0);
         let sources: Vec<_> = sources.map(|counts| SourceCoverage(counts.into())).collect();
-        Self { sources: sources.into(), presentation: recording.presentation.clone().into() }
+        Self {
+            sources: sources.into(),
+            notes: recording.facts.notes.clone().into(),
+            presentation: recording.presentation.clone().into(),
+        }
     }
 
     /// The sources, by name.
@@ -98,6 +103,7 @@ impl Coverage {
             rows: self.sources.iter().map(row).collect(),
         }
         .write(&mut page);
+        self.notes.iter().for_each(|note| page.paragraph(&format!("note: {note}")));
         page.finish()
     }
 }

@@ -9,7 +9,8 @@ use crate::{Origin, StackTraceEntry, Tag, View};
 
 struct Verdict {
     path: String,
-    has_path: bool,
+    /// Whether it is the host's own code, even where an interpreter calls it.
+    leaves_interpreter: bool,
     excluded: bool,
     counts: bool,
     owner: Owner,
@@ -69,7 +70,9 @@ impl<'a> Selector<'a> {
             };
             let matches = |prefixes| frame_matches(prefixes, frame.data(), &path);
             Verdict {
-                has_path: path::has_module(&path),
+                leaves_interpreter: frame.origin() == Origin::Program
+                    && path::has_module(&path)
+                    && !frame.data().serves_interpreter,
                 excluded: hidden || matches(&selection.exclude),
                 counts: selection.focus.is_empty() || matches(&selection.focus),
                 owner: frame.data().owner(),
@@ -111,6 +114,14 @@ impl<'a> Selector<'a> {
         frames.iter().copied().find(|&id| self.recording.frame(id).is_guest())
     }
 
+    /// The kind of guest value that a stack has allocated, if its runtime tells.
+    pub(crate) fn made_in(&self, stack: &[FrameId]) -> Option<&'a str> {
+        let mut in_runtime =
+            stack.iter().take_while(|&&id| !self.verdicts[id as usize].leaves_interpreter);
+        let kind = in_runtime.find_map(|&id| self.recording.frame(id).data().makes.as_deref());
+        kind.filter(|_| stack.iter().any(|&id| self.recording.frame(id).is_guest()))
+    }
+
     /// The index of the user's outermost frame. After a cut or a gap, that is not known.
     pub(crate) fn users_outermost(&self, frames: &[FrameId]) -> Option<usize> {
         frames.last().filter(|&&id| self.recording.frame(id).origin() != Origin::Marker)?;
@@ -140,10 +151,11 @@ impl<'a> Selector<'a> {
         let mut in_interpreter = false;
         let mut visible = Vec::with_capacity(stack.len());
         for (at, &id) in stack.iter().enumerate().rev() {
-            // Library code, C code and frames without a path belong to whoever called them.
+            // Library code, C code, frames without a path and the interpreter's dependencies belong
+            // to whoever called them.
             in_interpreter = match origin(id) {
                 Origin::Interpreter | Origin::Guest => true,
-                Origin::Program if self.verdicts[id as usize].has_path => false,
+                _ if self.verdicts[id as usize].leaves_interpreter => false,
                 Origin::Program | Origin::Library | Origin::Marker => in_interpreter,
             };
             let folded = folds && in_interpreter && self.recording.frame(id).is_native();

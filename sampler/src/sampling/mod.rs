@@ -26,6 +26,7 @@ use stackspy_process::requests::{Reply, channel};
 use stackspy_process::threads::OwnThread;
 use stackspy_process::{Generation, lifecycle, lock, own_work};
 use stackspy_report::model::Recording;
+use stackspy_stacks::guest::{Occasion, ReadStack};
 
 use self::collector::Collector;
 use self::linux::driver::Driver;
@@ -90,7 +91,11 @@ impl Sampling {
     }
 
     pub(crate) fn take_sample(&self) -> Vec<ThreadStack> {
-        let answers = self.ask(Request::TakeSample);
+        // Here, since this thread reaches no safe point while it waits.
+        let mut guest = ReadStack::default();
+        let is_read = guest.read(Occasion::Call, usize::MAX);
+        let guest = is_read.then(|| guest.frames().to_vec());
+        let answers = self.ask(|reply| Request::TakeSample(reply, guest));
         own_work(|| answers.map(|answers| answers.named()).unwrap_or_default())
     }
 }

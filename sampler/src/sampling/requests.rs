@@ -2,6 +2,7 @@
 
 use stackspy_process::requests::{self, Reply};
 use stackspy_process::threads::ThreadId;
+use stackspy_stacks::RawFrame;
 
 use super::answers::Answers;
 use super::sums::Unnamed;
@@ -13,7 +14,8 @@ pub(super) enum Request {
     Pause(Reply<()>),
     Clear(Reply<()>),
     Snapshot(Reply<Box<Unnamed>>),
-    TakeSample(Reply<Box<Answers>>),
+    /// With the stack of the caller's deferred runtimes, if they could tell it.
+    TakeSample(Reply<Box<Answers>>, Option<Vec<RawFrame>>),
     /// A new thread has got a clock.
     Born(ThreadId),
     End(Reply<()>),

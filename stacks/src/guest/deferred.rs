@@ -12,12 +12,13 @@ use once_cell::race::OnceBox;
 use stackspy_process::{gate, inline, own_work};
 
 use super::GuestFrame;
+use super::reading::{Occasion, Read, StackReading};
 use super::thread::{Thread, this_thread};
 use crate::store::NEVER_SUPPLIED;
 use crate::{Mark, RawFrame};
 
 /// The most frames that are taken from one supply.
-const MOST_FRAMES: usize = 2048;
+pub(super) const MOST_FRAMES: usize = 2048;
 
 type Wake = unsafe extern "C" fn(*mut c_void);
 type ForSamplers = fn(u32, &[RawFrame]);
@@ -47,7 +48,8 @@ pub fn ask_for_allocation(frames: usize) {
 
 /// A node in the thread's list of deferred runtimes.
 pub(super) struct Runtime {
-    next: inline::Cell<*const Runtime>,
+    pub(super) next: inline::Cell<*const Runtime>,
+    pub(super) reader: inline::Cell<Option<(Read, *mut c_void)>>,
     wake: Option<(Wake, *mut c_void)>,
     buffer: Cell<Vec<RawFrame>>,
     /// What its supplied stacks start with.
@@ -113,6 +115,7 @@ impl DeferredStack {
         let thread = this_thread();
         let runtime = Runtime {
             next: inline::Cell::new(thread.runtimes.get()),
+            reader: inline::Cell::new(None),
             wake,
             buffer: Cell::default(),
             mark: Cell::new(Mark::Supplied),
@@ -129,6 +132,36 @@ impl DeferredStack {
             thread.wake_runtimes();
         }
         deferred
+    }
+
+    /// Lets the runtime tell its stack at once, wherever it can. Then nothing waits.
+    ///
+    /// `read(data, reading)` gives the frames to `reading` and returns true. If the runtime is not
+    /// running, it gives none. If its stack cannot be read just now, it returns false, and the stack
+    /// is asked for as before. A reader also keeps the runtime's frames in stacks that another
+    /// runtime, which it has called, supplies.
+    ///
+    /// # Safety
+    /// `read` runs on this thread: inside the allocator, where it may allocate but must take no lock
+    /// that allocating code holds; or [in a signal handler](StackReading::is_in_signal), where it must be
+    /// async-signal-safe. It must be sound to call with `data` until the result is dropped, or for
+    /// good if that is leaked.
+    #[must_use]
+    pub unsafe fn with_reader(
+        self,
+        read: unsafe fn(*mut c_void, &mut StackReading<'_>) -> bool,
+        data: *mut c_void,
+    ) -> Self {
+        // SAFETY: The node lives as long as `self`.
+        let runtime = unsafe { self.0.as_ref() };
+        // Out of the list meanwhile, so that a handler never sees half of the pair.
+        let thread = this_thread();
+        let first = thread.runtimes.replace(ptr::null());
+        compiler_fence(SeqCst);
+        runtime.reader.set(Some((read, data)));
+        compiler_fence(SeqCst);
+        thread.runtimes.set(first);
+        self
     }
 
     /// For a runtime that has no safe point when the host enters it. What waited in the host's own
@@ -174,6 +207,11 @@ impl DeferredStack {
         }
         if taken == MOST_FRAMES {
             stack.push(RawFrame::mark(Mark::Cut));
+        } else if taken < wanted && thread.runtime_count.load(Relaxed) > 1 {
+            // Any other that is running has called this one.
+            stack.reserve(MOST_FRAMES);
+            let is_other = |other| !ptr::eq(other, runtime);
+            thread.read_runtimes(is_other, (Occasion::Call, wanted - taken), &mut stack);
         }
         if let Some(receive) = SAMPLERS.get().filter(|_| ticket != 0) {
             receive(ticket, &stack);

@@ -17,8 +17,11 @@ pub fn on_detail_change(listener: fn()) {
     LISTENER.get_or_init(|| Box::new(listener));
 }
 
-/// Whether some sampler asks for places with this tag.
-pub fn is_detail_wanted(tag: &Tag) -> bool {
+/// Whether some sampler asks for statements or for expressions, whichever `tag` is.
+///
+/// Probes then push their frames by themselves. A runtime without probes adds a
+/// [tagged](super::GuestFrame::tagged) frame inside each function's. It costs one load.
+pub fn is_tag_sampled(tag: &Tag) -> bool {
     TAGS.iter().zip(&REQUESTS).any(|(detail, requests)| detail == tag && requests.load(SeqCst) > 0)
 }
 

@@ -13,8 +13,9 @@ use crate::raw_frame::Decoded;
 /// What a guest frame's word stands for. It is never freed, so names outlive their VM.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Interned {
-    Frame(FrameData),
+    Frame(Box<FrameData>),
     NativeCall(usize),
+    UnknownNativeCall,
 }
 
 #[derive(Default)]
@@ -55,13 +56,13 @@ impl GuestFrame {
     pub fn tagged(root: &str, section: impl Into<Option<SourceSection>>, tags: &[Tag]) -> Self {
         Self::intern(|| {
             let (name, section, tags) = (root.to_owned(), section.into(), tags.to_vec());
-            Interned::Frame(FrameData {
+            Interned::Frame(Box::new(FrameData {
                 name,
                 section,
                 tags,
                 origin: Origin::Guest,
                 ..FrameData::default()
-            })
+            }))
         })
     }
 
@@ -69,6 +70,13 @@ impl GuestFrame {
     /// function at this address. It is not shown, and puts both stacks in order.
     pub fn native_call(function: *const ()) -> Self {
         Self::intern(|| Interned::NativeCall(function.addr()))
+    }
+
+    /// The same, for a runtime that does not know the address. It stands for the next function that
+    /// the [declared](super::declare_interpreter) interpreter has called, so leave it out for the
+    /// interpreter's own.
+    pub fn unknown_native_call() -> Self {
+        Self::intern(|| Interned::UnknownNativeCall)
     }
 
     fn intern(make: impl FnOnce() -> Interned) -> Self {
@@ -110,7 +118,7 @@ impl GuestFrame {
     /// The frame as reports show it.
     pub fn entry(self) -> StackTraceEntry {
         own_work(|| match self.0.decode() {
-            Decoded::Guest(data) => StackTraceEntry::from_data(data),
+            Decoded::Guest(data) => StackTraceEntry::from_data(*data),
             _ => StackTraceEntry::marker("native call"),
         })
     }

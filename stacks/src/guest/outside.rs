@@ -9,6 +9,7 @@ use stackspy_process::ProcessLock;
 use stackspy_process::os::ThreadSlot;
 use stackspy_process::threads::{self, ThreadId};
 
+use super::reading::{Occasion, ReadStack};
 use super::thread::{Merger, PushedFrame, Thread, this_thread};
 use crate::RawFrame;
 use crate::labels::LabelId;
@@ -45,13 +46,17 @@ pub(super) fn keep_out() -> impl Sized {
     LISTED.lock()
 }
 
+fn fresh_ticket() -> u32 {
+    static ISSUED: AtomicU32 = AtomicU32::new(0);
+    ISSUED.fetch_add(1, Relaxed).max(1)
+}
+
 /// The ticket that the next supply will have, and whether this call has issued it.
 #[inline]
 fn issue(ticket: &AtomicU32) -> (u32, bool) {
-    static ISSUED: AtomicU32 = AtomicU32::new(0);
     match ticket.load(Relaxed) {
         0 => {
-            let fresh = ISSUED.fetch_add(1, Relaxed).max(1);
+            let fresh = fresh_ticket();
             let swap = ticket.compare_exchange(0, fresh, Relaxed, Relaxed);
             swap.map_or_else(|earlier| (earlier, false), |_| (fresh, true))
         }
@@ -91,6 +96,14 @@ pub(crate) fn ask_for_stack() -> u32 {
     let (ticket, _) = issue(&thread.ticket);
     thread.wake_runtimes();
     ticket
+}
+
+/// Reads the stack of this thread's deferred runtimes at once. Returns a ticket that only it has,
+/// unless there is no such runtime or one cannot tell. For the signal handler.
+#[inline]
+pub(crate) fn read_stack(stack: &mut ReadStack, has_met_generated_code: bool) -> Option<u32> {
+    let thread = state_for_handler().filter(|thread| !thread.runtimes.get().is_null())?;
+    stack.read_of(thread, Occasion::Signal(has_met_generated_code), usize::MAX).then(fresh_ticket)
 }
 
 /// A copy of another thread's guest state. It is true if the thread stood still meanwhile.

@@ -1,69 +1,92 @@
-//! Knows which native frames are an interpreter's, and puts a supplied guest stack among them.
+//! Puts guest frames among the native ones, where stack addresses do not tell their places.
 
-use stackspy_process::InheritedLock;
 use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::FrameId;
-use stackspy_report::{Origin, StackTraceEntry};
-
-static INTERPRETER: InheritedLock<Vec<String>> = InheritedLock::new(Vec::new());
-
-/// Declares native functions to be a runtime's own, by a wildcard on their path, such as
-/// `my_lang::interpreter::*`.
-///
-/// In stacks that have guest frames, reports then fold those functions away, with the standard
-/// library and the C code that they call. Leave out the functions that guests call, so that those
-/// stay visible.
-pub fn declare_interpreter(pattern: &str) {
-    let mut patterns = INTERPRETER.lock();
-    if !patterns.iter().any(|known| known == pattern) {
-        patterns.push(pattern.to_owned());
-    }
-}
-
-/// The declared patterns.
-pub(crate) fn interpreter() -> Vec<String> {
-    INTERPRETER.lock().clone()
-}
+use stackspy_report::model::{FrameId, path};
+use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
 
 /// One item of a supplied stack.
 pub(crate) enum Supplied {
     Frame(FrameId),
     /// The name of the native function that the guest called here.
     NativeCall(String),
+    UnknownNativeCall,
 }
 
-/// Merges two stacks that are both innermost first.
-///
-/// The guest frames that lead to a native call go just outside that function's frame. The
-/// innermost ones go just inside the innermost frame of the interpreter.
-pub(crate) fn place(
-    native: &[FrameId],
-    guest: &[Supplied],
-    frames: &[StackTraceEntry],
-) -> Vec<FrameId> {
-    let entry = |id: &FrameId| &frames[*id as usize];
-    let (mut merged, mut unplaced, mut inner) = (Vec::new(), Vec::new(), native);
-    for supplied in guest.iter().rev() {
-        match supplied {
-            Supplied::Frame(id) => unplaced.push(*id),
-            Supplied::NativeCall(name) => {
-                // A function that ended in a tail call has no frame.
-                let Some(at) = inner.iter().rposition(|id| entry(id).name() == name) else {
+/// The frames of one report. Stacks come innermost first.
+pub(crate) struct Frames<'a>(pub(crate) &'a [StackTraceEntry]);
+
+impl Frames<'_> {
+    fn data(&self, id: &FrameId) -> &FrameData {
+        self.0[*id as usize].data()
+    }
+
+    fn language(&self, id: &FrameId) -> Option<&str> {
+        self.data(id).section.as_ref().and_then(SourceSection::language)
+    }
+
+    /// Merges two stacks.
+    ///
+    /// The guest frames that lead to a native call go just outside that function's frame. The
+    /// innermost ones go just inside the innermost frame of the interpreter, or outside the
+    /// generated code of their language.
+    pub(crate) fn place(&self, native: &[FrameId], guest: &[Supplied]) -> Vec<FrameId> {
+        let (mut merged, mut unplaced, mut inner) = (Vec::new(), Vec::new(), native);
+        for supplied in guest.iter().rev() {
+            let called = match supplied {
+                Supplied::Frame(id) => {
+                    unplaced.push(*id);
                     continue;
-                };
-                merged.extend(inner[at + 1..].iter().rev());
-                merged.append(&mut unplaced);
-                merged.push(inner[at]);
-                inner = &inner[..at];
-            }
+                }
+                Supplied::NativeCall(name) => {
+                    inner.iter().rposition(|id| self.data(id).name == *name)
+                }
+                Supplied::UnknownNativeCall => self.called_by_interpreter(inner),
+            };
+            // A function that ended in a tail call has no frame.
+            let Some(at) = called else { continue };
+            merged.extend(inner[at + 1..].iter().rev());
+            merged.append(&mut unplaced);
+            merged.push(inner[at]);
+            inner = &inner[..at];
+        }
+        // Notes of the runtime, which have no language, stay innermost.
+        let callers = unplaced.iter().rposition(|id| self.language(id).is_some());
+        let language = callers.and_then(|last| self.language(&unplaced[last]));
+        let is_generated = |id: &FrameId| {
+            self.data(id).inlined.is_some() && language.is_some() && self.language(id) == language
+        };
+        if let Some((at, last)) = inner.iter().rposition(is_generated).zip(callers) {
+            merged.extend(inner[at + 1..].iter().rev());
+            merged.extend(unplaced.drain(..=last));
+            inner = &inner[..=at];
+        }
+        let first =
+            |wanted: fn(Origin) -> bool| inner.iter().position(|id| wanted(self.data(id).origin));
+        let at = first(|origin| origin == Origin::Interpreter);
+        let at = at.or(first(|origin| origin != Origin::Library));
+        let (inside, outside) = inner.split_at(at.unwrap_or(inner.len()));
+        merged.extend(outside.iter().rev().chain(&unplaced).chain(inside.iter().rev()));
+        merged.reverse();
+        merged
+    }
+
+    /// The outermost function of the host's that lies inside the interpreter.
+    fn called_by_interpreter(&self, stack: &[FrameId]) -> Option<usize> {
+        let entry = stack.iter().rposition(|id| self.data(id).origin == Origin::Interpreter)?;
+        stack[..entry].iter().map(|id| self.data(id)).rposition(|frame| {
+            frame.origin == Origin::Program
+                && !frame.serves_interpreter
+                && path::has_module(&path::plain(&frame.name))
+        })
+    }
+
+    /// Moves a frame that a hook has pushed outward, to the interpreter that called the hook.
+    pub(crate) fn move_to_hooks_caller(&self, stack: &mut [FrameId], at: usize) {
+        let ends_search = |id| matches!(self.data(id).origin, Origin::Interpreter | Origin::Guest);
+        let Some(passed) = stack[at + 1..].iter().position(ends_search) else { return };
+        let mut further = stack[at + 1 + passed..].iter().map(|id| self.data(id).origin);
+        if further.find(|&origin| origin != Origin::Guest) == Some(Origin::Interpreter) {
+            stack[at..=at + passed].rotate_left(1);
         }
     }
-    let first =
-        |wanted: fn(Origin) -> bool| inner.iter().position(|id| wanted(entry(id).data().origin));
-    let at =
-        first(|origin| origin == Origin::Interpreter).or(first(|origin| origin != Origin::Library));
-    let (inside, outside) = inner.split_at(at.unwrap_or(inner.len()));
-    merged.extend(outside.iter().rev().chain(&unplaced).chain(inside.iter().rev()));
-    merged.reverse();
-    merged
 }

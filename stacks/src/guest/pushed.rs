@@ -31,6 +31,15 @@ pub fn push(frame: GuestFrame) {
     compiler_fence(SeqCst);
 }
 
+/// [Pushes](push) a frame from a hook that returns before the guest code runs.
+///
+/// The frame appears just inside the [declared](super::declare_interpreter) function that called
+/// the hook. Allocations under it are captured with whole stacks.
+#[inline(always)]
+pub fn push_from_hook(frame: GuestFrame) {
+    push(GuestFrame(frame.0.pushed_by_hook()));
+}
+
 /// Pops the top frame, if there is one.
 #[inline(always)]
 pub fn pop() {

@@ -50,6 +50,12 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
         self.id_of(Bucket { stack, key, waiter })
     }
 
+    /// The bucket of a stack whose deferred runtimes have told their frames at once.
+    pub fn intern_read(&mut self, frames: &[RawFrame], read: &[RawFrame], key: K) -> BucketId {
+        let stack = self.store.intern_read(frames, read);
+        self.id_of(Bucket { stack, key, waiter: 0 })
+    }
+
     /// The bucket for what waited in another, now that the runtime has supplied its frames.
     pub fn complete(&mut self, waiting: BucketId, supplied: &[RawFrame]) -> BucketId {
         let Bucket { stack, key, .. } = self.get(waiting).clone();

@@ -105,6 +105,13 @@ impl StackStore {
         }
     }
 
+    /// The same in one step.
+    pub fn intern_read(&mut self, frames: &[RawFrame], supplied: &[RawFrame]) -> StackId {
+        let (mark, guest) = supplied.split_at(supplied.len().min(1));
+        let all = frames.iter().rev().chain(mark).chain(guest.iter().rev());
+        self.intern_inside(StackId::EMPTY, all.copied())
+    }
+
     /// The frames of all stacks so far.
     pub fn stacks(&self) -> &Stacks {
         &self.stacks

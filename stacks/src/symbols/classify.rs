@@ -36,7 +36,8 @@ impl Named {
     }
 
     /// Adds these frames to those inside them, or puts them in their place if the stack begins here.
-    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) {
+    /// Says whether it does.
+    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) -> bool {
         let cut = match start {
             Start::AllocatorsCaller => self.inside_allocator,
             Start::ProfilersCaller => self.inside_profiler,
@@ -45,6 +46,7 @@ impl Named {
             stack.clear();
         }
         stack.extend(&self.frames[cut.unwrap_or(0)..]);
+        cut.is_some()
     }
 }
 
@@ -53,13 +55,19 @@ pub(super) struct Classifier {
     pub(super) table: FrameTable,
     pub(super) context: NamingContext,
     interpreter: Patterns,
+    dependencies: Patterns,
+    constructors: Vec<(Patterns, String)>,
     owners: Owners,
 }
 
 impl Classifier {
     pub(super) fn new(context: NamingContext) -> Self {
         let interpreter = Patterns::new(context.interpreter.clone());
-        Self { table: FrameTable::default(), context, interpreter, owners: Owners::default() }
+        let dependencies = Patterns::new(context.interpreter_dependencies.clone());
+        let constructor = |(pattern, kind)| (Patterns::new(vec![pattern]), kind);
+        let constructors = context.constructors.iter().cloned().map(constructor).collect();
+        let (table, owners) = Default::default();
+        Self { table, context, interpreter, dependencies, constructors, owners }
     }
 
     pub(super) fn knows_interpreter(&self) -> bool {
@@ -76,11 +84,8 @@ impl Classifier {
             if is_profilers_own_work(&path) {
                 named.inside_profiler = Some(named.frames.len());
             }
-            if data.origin == Origin::Program
-                && self.knows_interpreter()
-                && self.interpreter.accepts(&path)
-            {
-                data.origin = Origin::Interpreter;
+            if data.origin == Origin::Program && self.knows_interpreter() {
+                self.apply_declarations(&mut data, &path);
             }
             if is_allocator_entry(&path) {
                 named.inside_allocator = Some(named.frames.len());
@@ -91,6 +96,16 @@ impl Classifier {
             }
         }
         named
+    }
+
+    fn apply_declarations(&self, frame: &mut FrameData, path: &str) {
+        if self.interpreter.accepts(path) {
+            frame.origin = Origin::Interpreter;
+        }
+        frame.serves_interpreter =
+            !self.context.interpreter_dependencies.is_empty() && self.dependencies.accepts(path);
+        let constructor = self.constructors.iter().find(|(pattern, _)| pattern.accepts(path));
+        frame.makes = constructor.map(|(_, kind)| kind.clone());
     }
 
     /// For inlined frames that have no path, in a checkout of this project.

@@ -10,7 +10,8 @@ use stackspy_report::{Origin, StackTraceEntry};
 use super::Symbols;
 use super::classify::{self, Classifier, Named, Start};
 use super::lack::Lack;
-use crate::guest::placement::{self, Supplied};
+use crate::guest::declarations;
+use crate::guest::placement::{Frames, Supplied};
 use crate::raw_frame::Decoded;
 use crate::store::{NEVER_SUPPLIED, StackId, Stacks};
 use crate::{Mark, RawFrame};
@@ -37,7 +38,7 @@ impl<'a> Namer<'a> {
         let classifier = Classifier::new(NamingContext {
             working_folder: startup::folder().to_string_lossy().into_owned(),
             checkout: classify::checkout(),
-            interpreter: placement::interpreter(),
+            ..declarations::naming_context()
         });
         Self { stacks, symbols, classifier, named: HashMap::new() }
     }
@@ -61,9 +62,16 @@ impl<'a> Namer<'a> {
     fn stack(&mut self, stack: StackId, start: Start) -> Vec<FrameId> {
         let stack: Vec<_> = self.stacks.frames(stack).collect();
         let (supplied, mark, native) = split_supplied(&stack);
-        let mut frames = Vec::with_capacity(stack.len());
+        let (mut frames, mut from_hooks) = (Vec::with_capacity(stack.len()), Vec::new());
         for &raw in native {
-            self.name(raw).add_to(&mut frames, start);
+            let before = frames.len();
+            if self.name(raw).add_to(&mut frames, start) {
+                from_hooks.clear();
+            }
+            from_hooks.extend(raw.is_pushed_by_hook().then_some(before));
+        }
+        for &at in from_hooks.iter().rev() {
+            Frames(self.classifier.table.frames()).move_to_hooks_caller(&mut frames, at);
         }
         let entries =
             || frames.iter().map(|&id| self.classifier.table.frames()[id as usize].data());
@@ -84,10 +92,13 @@ impl<'a> Namer<'a> {
             return frames;
         }
         let guest: Vec<_> = guest.iter().filter_map(|&raw| self.supplied(raw)).collect();
-        placement::place(&frames, &guest, self.classifier.table.frames())
+        Frames(self.classifier.table.frames()).place(&frames, &guest)
     }
 
     fn supplied(&mut self, raw: RawFrame) -> Option<Supplied> {
+        if raw.is_native_call() && matches!(raw.decode(), Decoded::UnknownNativeCall) {
+            return Some(Supplied::UnknownNativeCall);
+        }
         let &id = self.name(raw).frames.last()?;
         let frame = &self.classifier.table.frames()[id as usize];
         Some(if frame.is_native() {
@@ -112,8 +123,8 @@ impl<'a> Namer<'a> {
         named.entry(raw).or_insert_with(|| {
             let mut single = |entry| Named::single(classifier.table.intern(&entry));
             match raw.decode() {
-                Decoded::Guest(data) => single(StackTraceEntry::from_data(data)),
-                Decoded::Mark(Mark::Trampoline) => Named::default(),
+                Decoded::Guest(data) => single(StackTraceEntry::from_data(*data)),
+                Decoded::Mark(Mark::Trampoline) | Decoded::UnknownNativeCall => Named::default(),
                 Decoded::Mark(mark) => single(StackTraceEntry::marker(mark.text())),
                 Decoded::Absolute(address) | Decoded::NativeCall(address) => {
                     classifier.classify(symbols.at_address(address))

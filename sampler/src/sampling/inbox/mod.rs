@@ -120,11 +120,9 @@ impl Inbox {
             let buffer = &self.buffers[(thread as usize + tried) % self.buffers.len()];
             tried += 1;
             if !buffer.is_taken.swap(true, Acquire) {
-                let start = buffer.written.load(Relaxed);
-                let writer = RecordWriter { buffer, start, frames: 0, limit: self.stack_limit };
-                // Pairs with the store in `drain`: those words have been read.
-                let used = start - buffer.read.load(Acquire);
-                if used + HEADER_WORDS + self.stack_limit < buffer.ring.len() {
+                let mut writer =
+                    RecordWriter { buffer, start: 0, frames: 0, limit: self.stack_limit };
+                if writer.begin_next() {
                     return Some(writer);
                 }
             }
@@ -173,7 +171,7 @@ impl Buffer {
     }
 }
 
-/// The use of one buffer, for one record.
+/// The use of one buffer, for a record or two.
 pub(crate) struct RecordWriter<'a> {
     buffer: &'a Buffer,
     start: usize,
@@ -182,6 +180,15 @@ pub(crate) struct RecordWriter<'a> {
 }
 
 impl<'a> RecordWriter<'a> {
+    /// Begins a record after those that are finished. Says whether the largest would fit.
+    #[inline]
+    pub(super) fn begin_next(&mut self) -> bool {
+        (self.start, self.frames) = (self.buffer.written.load(Relaxed), 0);
+        // Pairs with the store in `drain`: those words have been read.
+        let used = self.start - self.buffer.read.load(Acquire);
+        used + HEADER_WORDS + self.limit < self.buffer.ring.len()
+    }
+
     /// The end of the buffer's stack, aligned to 16 bytes.
     pub(super) fn stack_top(&self) -> *mut u8 {
         self.buffer.stack.as_ptr_range().end as *mut u8

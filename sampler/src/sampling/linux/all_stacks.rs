@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use stackspy_process::lock;
+use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::StackStore;
 
 use super::blocked::BlockedReader;
@@ -47,6 +48,7 @@ pub(super) fn take(
     collector: &Mutex<Collector>,
     reader: &mut BlockedReader,
     caller: ThreadId,
+    callers_guests: Option<Vec<RawFrame>>,
 ) -> Answers {
     let token = {
         let mut collector = lock(collector);
@@ -90,7 +92,11 @@ pub(super) fn take(
         pause = (pause * 2).min(Duration::from_millis(5));
     }
     drop(asked);
-    answers(&mut lock(collector), &threads)
+    let mut collector = lock(collector);
+    if let Some(taken) = collector.taken.get_mut(&caller).filter(|taken| !taken.is_complete()) {
+        taken.supplied = callers_guests;
+    }
+    answers(&mut collector, &threads)
 }
 
 fn ask_running(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {

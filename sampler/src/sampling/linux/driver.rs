@@ -88,9 +88,10 @@ impl Driver {
                     let unnamed = lock(&self.collector).snapshot();
                     reply.send(Box::new(unnamed));
                 }
-                Some(Request::TakeSample(reply)) => {
+                Some(Request::TakeSample(reply, guests)) => {
                     let _ = signals::install();
-                    let answers = all_stacks::take(&self.collector, &mut self.reader, reply.caller);
+                    let answers =
+                        all_stacks::take(&self.collector, &mut self.reader, reply.caller, guests);
                     reply.send(Box::new(answers));
                 }
                 Some(Request::Born(thread)) => {

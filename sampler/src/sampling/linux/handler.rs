@@ -102,10 +102,14 @@ fn record(job: &mut Job) {
     let writer = &mut job.writer;
     // SAFETY: `take` vouches for the context, and the writer only stores words.
     unsafe { walker.walk(job.context, |frame| writer.push(frame)) };
-    let (name, kernel_time, ticket) =
-        (last_thread.name, last_thread.kernel_time, ask_for_guest_stack());
-    let labels = interrupted_labels();
+    let guest = walker.read_guest_stack();
+    let ticket = guest.map_or_else(ask_for_guest_stack, |(ticket, _)| ticket);
+    let (name, kernel_time, labels) =
+        (last_thread.name, last_thread.kernel_time, interrupted_labels());
     writer.finish(Header { source, thread, name, time, kernel_time, ticket, labels });
+    if let Some((ticket, frames)) = guest.filter(|_| writer.begin_next()) {
+        write_guest_stack(writer, thread, ticket, frames);
+    }
 
     // The lesser of two, because one slow sample may only have been preempted.
     let ended = threads::wall_time();
@@ -121,9 +125,18 @@ pub(crate) fn receive_guest_stack(ticket: u32, frames: &[RawFrame]) {
     let thread = threads::current();
     for visit in routes::visit_all() {
         if let Some(mut writer) = visit.inbox().begin_record(thread) {
-            frames.iter().all(|&frame| writer.push(frame));
-            let (source, name, labels) = (Source::GuestStack, ThreadName::default(), LabelId::NONE);
-            writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
+            write_guest_stack(&mut writer, thread, ticket, frames);
         }
     }
+}
+
+fn write_guest_stack(
+    writer: &mut RecordWriter,
+    thread: ThreadId,
+    ticket: u32,
+    frames: &[RawFrame],
+) {
+    frames.iter().all(|&frame| writer.push(frame));
+    let (source, name, labels) = (Source::GuestStack, ThreadName::default(), LabelId::NONE);
+    writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
 }

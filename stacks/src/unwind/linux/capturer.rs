@@ -176,7 +176,9 @@ impl Capturer {
         let needed = &pushed[pushed.len().saturating_sub(self.depth.guest_frames)..];
         let is_enough = needed.len() == self.depth.guest_frames
             || (pushed.is_empty() && !self.depth.is_whole());
-        if is_enough && self.rules.generated.is_none() {
+        // Such a frame belongs further out than its anchor.
+        let is_from_hook = matches!(needed, [outermost, ..] if outermost.frame.is_pushed_by_hook());
+        if is_enough && !is_from_hook && self.rules.generated.is_none() {
             self.by_shape(registers, needed)
         } else {
             // An interpreter's own frames do not count, so there is no telling where to stop.

@@ -9,13 +9,15 @@ use super::rules::{Code, Rule, Rules};
 use super::walk::{self, End, KnownStack, Walker};
 use super::{cpu, modules, own_stack};
 pub use crate::guest::outside::interrupted_labels;
-use crate::guest::{Merger, Position, Unwinding, outside};
+use crate::guest::{Merger, Position, ReadStack, Unwinding, outside};
 use crate::{Mark, RawFrame};
 
 /// What one handler at a time needs for a walk. It never allocates once it is made.
 pub struct InterruptedWalker {
     recent: Box<Recent>,
     rules: Rules,
+    has_met_generated_code: bool,
+    guest: ReadStack,
 }
 
 const RECENT: usize = 1024;
@@ -35,7 +37,8 @@ impl Default for InterruptedWalker {
         own_stack::prepare();
         let (places, entries) = ([0; _], [(0, Code::unknown(0)); _]);
         let recent = Box::new(Recent { next: 0, places, entries });
-        Self { recent, rules: Rules::fixed(7000) }
+        let (rules, guest) = (Rules::fixed(7000), ReadStack::default());
+        Self { recent, rules, has_met_generated_code: false, guest }
     }
 }
 
@@ -49,6 +52,7 @@ impl InterruptedWalker {
     #[inline]
     pub unsafe fn walk(&mut self, context: &libc::ucontext_t, emit: impl FnMut(RawFrame) -> bool) {
         let (registers, link) = cpu::interrupted(context);
+        self.has_met_generated_code = false;
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
             unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
@@ -57,6 +61,14 @@ impl InterruptedWalker {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
         walker.guest.rest(walker.emit);
+    }
+
+    /// After a walk: the stack of this thread's deferred runtimes with a ticket for it, if they can
+    /// tell it at once.
+    #[inline]
+    pub fn read_guest_stack(&mut self) -> Option<(u32, &[RawFrame])> {
+        let ticket = outside::read_stack(&mut self.guest, self.has_met_generated_code)?;
+        Some((ticket, self.guest.frames()))
     }
 }
 
@@ -115,6 +127,7 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
         if self.stack.is_some() {
             self.guest.inside(at, &mut self.emit);
         }
+        self.caches.has_met_generated_code |= code.frame.is_generated();
         (self.emit)(code.frame)
     }
 
