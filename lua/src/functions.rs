@@ -1,210 +1,210 @@
-//! Names Lua functions. They have no names of their own, so each is known by its source and
-//! lines, and named after its definition in the source text where that can be read.
+//! Names Lua functions. They have no names of their own, so each is known by its source, its lines
+//! and its code, and named after its definition in the source text where that can be read.
+//!
+//! The lookups that take `&self` run in the signal handler, and all else may in the allocator.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::cell::OnceCell;
+use std::hash::{DefaultHasher, Hasher};
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-use mlua::ffi;
-use stackspy::SourceSection;
 use stackspy::guest::GuestFrame;
+use stackspy::probe::Probe;
+use stackspy::{SourceSection, Tag};
 
-pub(crate) struct Source {
-    /// Tells sources apart, whatever their names.
-    pub(crate) number: usize,
-    name: Rc<str>,
-    lines: Vec<String>,
-}
+use crate::backend::Proto;
+use crate::level::{Level, Native, Stamp};
+use crate::library::Library;
+use crate::source::{Source, Sources};
 
-impl Source {
-    pub(crate) fn line(&self, line: c_int) -> SourceSection {
-        SourceSection::new(&*self.name, line.max(1) as u32).with_language("lua")
-    }
+/// At this many, the tables that go by address start over.
+const MOST_ADDRESSES: usize = 1 << 16;
+/// Further functions with one name and place share the last one's row.
+const MOST_NAMESAKES: usize = 64;
 
-    /// The name and section of the function on these lines.
-    pub(crate) fn function(
-        &self,
-        first: c_int,
-        last: c_int,
-        called_as: impl FnOnce() -> Option<String>,
-    ) -> (String, SourceSection) {
-        let written =
-            || defined_name(self.lines.get(usize::try_from(first - 1).ok()?)?).map(str::to_owned);
-        match first {
-            0 => ("main chunk".to_owned(), self.line(1)),
-            _ => {
-                let name = written().or_else(called_as).unwrap_or_else(|| "(anonymous)".to_owned());
-                (name, self.line(first).with_end(last.max(first) as u32, 0))
-            }
-        }
-    }
-}
-
-/// The name in `function a.b:c(` or `c = function(`, if the line defines just one function.
-fn defined_name(line: &str) -> Option<&str> {
-    let is_in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | ':');
-    let (before, after) =
-        line.split_once("function").filter(|(_, after)| !after.contains("function"))?;
-    let assigned =
-        || before.trim_end().strip_suffix('=')?.trim_end().rsplit(|c| !is_in_name(c)).next();
-    let name =
-        Some(after.split_once('(')?.0.trim()).filter(|name| !name.is_empty()).or_else(assigned)?;
-    (!name.is_empty() && name.chars().all(is_in_name)).then_some(name)
-}
-
-#[derive(Clone)]
 pub(crate) struct Function {
     pub(crate) source: Rc<Source>,
-    pub(crate) name: Rc<str>,
+    pub(crate) name: String,
+    pub(crate) section: SourceSection,
     pub(crate) frame: GuestFrame,
+    pub(crate) probe: OnceCell<Probe>,
+}
+
+/// A function as it is loaded now.
+pub(crate) struct Loaded {
+    stamp: Stamp,
+    /// The function's, which saves a load.
+    frame: GuestFrame,
+    /// By instruction.
+    lines: Box<[u32]>,
+    pub(crate) function: Rc<Function>,
+}
+
+impl Loaded {
+    /// 0 if unknown.
+    #[inline(always)]
+    pub(crate) fn line_of(&self, instruction: usize) -> u32 {
+        self.lines.get(instruction).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn frame_at(&self, instruction: usize) -> GuestFrame {
+        self.frame.at_line(self.line_of(instruction))
+    }
+}
+
+/// What stays the same when a chunk is loaded again.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Identity {
+    source: usize,
+    lines: (u32, u32),
+    code: u64,
+    /// How many before it in its chunk are the same in all that.
+    twin: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct Functions {
-    /// By the address of the chunk's name, and the lines. The collector may reuse that address, so
-    /// the name's short form is kept to check it.
-    recent: HashMap<(usize, c_int, c_int), (Box<CStr>, Function)>,
-    sources: HashMap<Box<CStr>, Rc<Source>>,
-    /// By source and lines, so that a function keeps the name that it first got.
-    known: HashMap<(usize, c_int, c_int), Function>,
-    /// By address and name: the mark of the native call, and the frame that stands for it.
-    native: HashMap<(usize, Option<String>), [GuestFrame; 2]>,
-}
-
-/// # Safety
-/// `text` must be null or a C string.
-unsafe fn string(text: *const c_char) -> Option<String> {
-    // SAFETY: The caller vouches for it.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
-}
-
-/// # Safety
-/// `level` must be a level of `state`.
-unsafe fn called_as(state: *mut ffi::lua_State, level: &mut ffi::lua_Debug) -> Option<String> {
-    // SAFETY: The caller vouches for the level.
-    unsafe {
-        ffi::lua_getinfo(state, c"n".as_ptr(), level);
-        string(level.name).filter(|name| name != "?")
-    }
+    pub(crate) library: Library,
+    sources: Sources,
+    /// By the prototype's address, which the collector may reuse.
+    loaded: HashMap<usize, Loaded>,
+    known: HashMap<Identity, Rc<Function>>,
+    /// By source, first line and name.
+    namesakes: HashMap<(usize, u32, String), Vec<Rc<Function>>>,
+    /// The mark of each native call, and the frame that stands for it. Only a function that has no
+    /// name in the library is also known by its call site.
+    native: HashMap<(Native, usize), [GuestFrame; 2]>,
+    statements: HashMap<GuestFrame, GuestFrame>,
 }
 
 impl Functions {
-    /// The Lua function at a level; `None` for a native one.
-    ///
-    /// # Safety
-    /// `level` must be a level of `state`, at a safe point.
-    pub(crate) unsafe fn at(
+    #[inline(always)]
+    pub(crate) fn get(&self, proto: Proto) -> Option<&Loaded> {
+        self.loaded.get(&proto.address()).filter(|loaded| loaded.stamp == proto.stamp())
+    }
+
+    /// `level` is a call of it, if there is one.
+    #[cold]
+    pub(crate) fn learn(&mut self, proto: Proto, level: Option<&Level>) -> &Loaded {
+        let source = self.sources.of_chunk(proto.chunk_name());
+        let identity = identity(&source, proto);
+        let name = || match &source.names_on(identity.lines.0)[..] {
+            [Some(written)] => Some(written.clone()),
+            _ => level?.handle?.called_as(),
+        };
+        self.add(proto, &source, identity, name)
+    }
+
+    /// Learns a function and all inside it anew. Returns them, outermost first.
+    pub(crate) fn learn_all(
         &mut self,
-        state: *mut ffi::lua_State,
-        level: &mut ffi::lua_Debug,
-    ) -> Option<&Function> {
-        const MOST_RECENT: usize = 1 << 16;
-        // SAFETY: The caller vouches for the level, and Lua fills in C strings.
-        unsafe {
-            ffi::lua_getinfo(state, c"S".as_ptr(), level);
-            if level.linedefined < 0 {
-                return None;
-            }
-            let key = (level.source.addr(), level.linedefined, level.lastlinedefined);
-            let short = CStr::from_ptr(level.short_src.as_ptr());
-            if self.recent.get(&key).is_none_or(|(known, _)| **known != *short) {
-                if self.recent.len() == MOST_RECENT {
-                    self.recent.clear();
-                }
-                let short = Box::<CStr>::from(short);
-                let source = self.source(CStr::from_ptr(level.source), &short);
-                let function =
-                    self.known.entry((source.number, key.1, key.2)).or_insert_with(|| {
-                        let (name, section) =
-                            source.function(key.1, key.2, || called_as(state, level));
-                        Function {
-                            frame: GuestFrame::new(&name, section),
-                            name: name.into(),
-                            source,
-                        }
-                    });
-                self.recent.insert(key, (short, function.clone()));
-            }
-            self.recent.get(&key).map(|(_, function)| function)
+        outer: Proto,
+        level: Option<&Level>,
+    ) -> Vec<(Proto, Rc<Function>)> {
+        let (source, mut protos, mut unvisited) =
+            (self.sources.of_chunk(outer.chunk_name()), Vec::new(), vec![outer]);
+        let mut on_line: HashMap<u32, Vec<usize>> = HashMap::new();
+        while let Some(proto) = unvisited.pop() {
+            on_line.entry(proto.lines().0).or_default().push(proto.address());
+            unvisited.extend(proto.children().into_iter().rev());
+            protos.push(proto);
         }
-    }
-
-    /// The name of a function that is not running.
-    ///
-    /// # Safety
-    /// `function` must have been filled with option `S`.
-    #[cfg(feature = "luajit")]
-    pub(crate) unsafe fn name_without_level(&mut self, function: &ffi::lua_Debug) -> String {
-        // SAFETY: The caller vouches for the strings.
-        let source = unsafe {
-            self.source(
-                CStr::from_ptr(function.source),
-                CStr::from_ptr(function.short_src.as_ptr()),
-            )
-        };
-        let place = || Some(source.line(function.linedefined).to_string());
-        source.function(function.linedefined, function.lastlinedefined, place).0
-    }
-
-    /// A chunk's name is `@file`, `=label`, or else its text.
-    fn source(&mut self, chunk: &CStr, short: &CStr) -> Rc<Source> {
-        let number = self.sources.len();
-        let source = self.sources.entry(chunk.into()).or_insert_with(|| {
-            let chunk = chunk.to_string_lossy();
-            let (name, text) = match chunk.split_at_checked(1) {
-                // Not a pipe or a device, which reading would consume or wait for.
-                Some(("@", path))
-                    if path.ends_with(".rs") || !std::path::Path::new(path).is_file() =>
-                {
-                    (path.into(), Vec::new())
-                }
-                Some(("@", path)) => (path.into(), std::fs::read(path).unwrap_or_default()),
-                Some(("=", label)) => (label.into(), Vec::new()),
-                _ => (short.to_string_lossy().into(), chunk.as_bytes().to_vec()),
+        let mut twins: HashMap<Identity, usize> = HashMap::new();
+        let learn = |proto: Proto| {
+            let identity = identity(&source, proto);
+            let twin = *twins.entry(identity).and_modify(|twin| *twin += 1).or_default();
+            let name = || {
+                let (names, neighbours) =
+                    (source.names_on(proto.lines().0), &on_line[&proto.lines().0]);
+                let position = neighbours.iter().position(|&address| address == proto.address());
+                let written = position.filter(|_| names.len() == neighbours.len());
+                let level = level.filter(|_| proto.address() == outer.address());
+                written.and_then(|at| names[at].clone()).or_else(|| level?.handle?.called_as())
             };
-            Rc::new(Source {
-                number,
-                name,
-                lines: String::from_utf8_lossy(&text).lines().map(str::to_owned).collect(),
-            })
-        });
-        source.clone()
+            (proto, self.add(proto, &source, Identity { twin, ..identity }, name).function.clone())
+        };
+        protos.into_iter().map(learn).collect()
     }
 
-    /// For a native function: the mark of its call, and a frame under the name that Lua called it by.
-    ///
-    /// # Safety
-    /// As for [`at`](Self::at), and `state` must have a free stack slot.
-    pub(crate) unsafe fn native_at(
+    fn add(
         &mut self,
-        state: *mut ffi::lua_State,
-        level: &mut ffi::lua_Debug,
-    ) -> [GuestFrame; 2] {
-        // SAFETY: The caller vouches for the level and the slot, which is given back.
-        let key = unsafe {
-            ffi::lua_getinfo(state, c"f".as_ptr(), level);
-            let address = ffi::lua_tocfunction(state, -1).map_or(0, |function| function as usize);
-            ffi::lua_pop(state, 1);
-            (address, called_as(state, level))
+        proto: Proto,
+        source: &Rc<Source>,
+        identity: Identity,
+        name: impl FnOnce() -> Option<String>,
+    ) -> &Loaded {
+        let known = self.known.get(&identity).cloned();
+        let function = known.unwrap_or_else(|| self.create(source, identity, name));
+        if self.loaded.len() == MOST_ADDRESSES {
+            self.loaded.clear();
+        }
+        let lines = proto.line_of_each_instruction().into();
+        let loaded = Loaded { stamp: proto.stamp(), frame: function.frame, lines, function };
+        self.loaded.entry(proto.address()).insert(loaded).into_mut()
+    }
+
+    fn create(
+        &mut self,
+        source: &Rc<Source>,
+        identity: Identity,
+        name: impl FnOnce() -> Option<String>,
+    ) -> Rc<Function> {
+        let (name, section) = match identity.lines {
+            (0, _) => ("main chunk".to_owned(), source.line(1)),
+            (first, last) => (
+                name().unwrap_or_else(|| "(anonymous)".to_owned()),
+                source.line(first).with_end(last.max(first), 0),
+            ),
         };
-        *self.native.entry(key).or_insert_with_key(|(address, name)| {
-            let section = SourceSection::new("[C]", 0).with_language("lua").with_internal(true);
-            let frame = GuestFrame::new(name.as_deref().unwrap_or("(native)"), section);
-            [GuestFrame::native_call(*address as *const ()), frame]
-        })
+        let namesakes = self.namesakes.entry((source.number, identity.lines.0, name.clone()));
+        let namesakes = namesakes.or_default();
+        let name = match namesakes.len() {
+            0 => name,
+            MOST_NAMESAKES => return namesakes[MOST_NAMESAKES - 1].clone(),
+            earlier => format!("{name} #{}", earlier + 1),
+        };
+        let (frame, source) = (GuestFrame::new(&name, section.clone()), source.clone());
+        let function = Rc::new(Function { source, name, section, frame, probe: OnceCell::new() });
+        namesakes.push(function.clone());
+        self.known.insert(identity, function.clone());
+        function
+    }
+
+    /// The frame of the statement that runs, for a sampler that asks for those.
+    pub(crate) fn statement(&mut self, proto: Proto, instruction: usize) -> Option<GuestFrame> {
+        let loaded = self.loaded.get(&proto.address())?;
+        let (Function { name, source, .. }, line) =
+            (&*loaded.function, loaded.line_of(instruction));
+        let make = || GuestFrame::tagged(name, source.line(line), &[Tag::STATEMENT]);
+        (line != 0).then(|| *self.statements.entry(loaded.frame.at_line(line)).or_insert_with(make))
+    }
+
+    #[inline]
+    pub(crate) fn get_native(&self, native: Native, level: &Level) -> Option<[GuestFrame; 2]> {
+        let of_library = self.native.get(&(native, 0)).filter(|_| native.id != 0);
+        of_library.or_else(|| self.native.get(&(native, level.call_site))).copied()
+    }
+
+    #[cold]
+    pub(crate) fn learn_native(&mut self, native: Native, level: &Level) -> [GuestFrame; 2] {
+        let (name, call_site) = match self.library.get(&native.id) {
+            Some(function) => (Some(function.name.clone()), 0),
+            None => (level.handle.and_then(|handle| handle.called_as()), level.call_site),
+        };
+        let section = SourceSection::new("[C]", 0).with_language("lua").with_internal(true);
+        let frame = GuestFrame::new(name.as_deref().unwrap_or("(native)"), section);
+        let frames = [GuestFrame::native_call(native.address as *const ()), frame];
+        if self.native.len() == MOST_ADDRESSES {
+            self.native.clear();
+        }
+        self.native.insert((native, call_site), frames);
+        frames
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::defined_name;
-
-    #[test]
-    fn a_definition_gives_its_name_only_where_that_is_certain() {
-        assert_eq!(defined_name("local function fib(n)"), Some("fib"));
-        assert_eq!(defined_name("function M.Tree:size ()"), Some("M.Tree:size"));
-        assert_eq!(defined_name("  local t = { cmp = function(a, b)"), Some("cmp"));
-        assert_eq!(defined_name("table.sort(t, function(a, b)"), None);
-        assert_eq!(defined_name("function a() return function() end end"), None);
-    }
+fn identity(source: &Source, proto: Proto) -> Identity {
+    let mut code = DefaultHasher::new();
+    proto.hash_code(&mut code);
+    Identity { source: source.number, lines: proto.lines(), code: code.finish(), twin: 0 }
 }

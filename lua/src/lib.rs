@@ -19,9 +19,13 @@
 #[cfg_attr(feature = "luajit", path = "jit/mod.rs")]
 #[cfg_attr(not(feature = "luajit"), path = "puc/mod.rs")]
 mod backend;
-mod counts;
+mod exclusive;
 mod functions;
 mod hook;
+mod level;
+mod library;
+mod observer;
+mod source;
 mod stack;
 mod vm;
 
@@ -40,7 +44,7 @@ pub enum AttachError {
     /// This VM is attached already.
     #[error("this Lua VM is attached already")]
     AlreadyAttached,
-    /// LuaJIT's profiler serves one VM in a process, and another has it.
+    /// Never returned: any number of VMs can give their stacks.
     #[error(
         "LuaJIT can give the stacks of only one VM at a time; detach the other, or use .stacks(false)"
     )]
@@ -100,8 +104,8 @@ impl AttachedBuilder {
         self
     }
 
-    /// Sets whether samples and allocations get Lua frames. Turn it off to benchmark LuaJIT, whose
-    /// profiler adds checks to compiled code.
+    /// Sets whether samples and allocations get Lua frames. Turn it off to time LuaJIT's compiler,
+    /// which otherwise tells us of each instruction that it records.
     pub fn stacks(mut self, wanted: bool) -> Self {
         self.wants_stacks = wanted;
         self

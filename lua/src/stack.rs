@@ -1,58 +1,89 @@
-//! Reads Lua's call stack at a safe point.
+//! Turns the levels of a Lua stack into frames. Runs in the signal handler and the allocator.
 
-use std::ffi::c_int;
-
-use mlua::ffi;
 use stackspy::guest::GuestFrame;
 
 use crate::functions::Functions;
+use crate::level::{Callee, Level};
 
-/// Lua finds level `n` in `n` steps, so a much deeper walk would stall the program.
-const MOST_LEVELS: c_int = 400;
+/// As many as any instrument keeps, and one to show it that there are more.
+const MOST_LEVELS: usize = 2049;
 
-/// The frames of one state, innermost first.
-pub(crate) struct Levels {
-    state: *mut ffi::lua_State,
-    level: c_int,
-    /// A native function takes two frames.
-    second: Option<GuestFrame>,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Context {
+    /// Nothing may be allocated, so a function that has no name yet ends the walk.
+    Signal,
+    Ordinary,
+    /// The same, and each function's frame has that of its statement inside it.
+    WithStatements,
 }
 
-impl Levels {
-    /// # Safety
-    /// For as long as the value is used, `state` must be live and its VM stand at a safe point.
-    pub(crate) unsafe fn new(state: *mut ffi::lua_State, first_level: c_int) -> Self {
-        Self { state, level: first_level, second: None }
-    }
+/// Which Lua functions are known to be interpreted.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(dead_code, reason = "each back end uses some")]
+pub(crate) enum Interpreted {
+    All,
+    Innermost,
+    None,
+}
 
-    /// `tier` is that of Lua functions, if known.
-    pub(crate) fn next(
+impl Functions {
+    /// Gives frames to `add`, innermost first, for as long as it wants more. `None` if a function
+    /// cannot be named in this context.
+    #[inline(always)]
+    pub(crate) fn walk(
         &mut self,
-        functions: &mut Functions,
-        tier: Option<u8>,
-    ) -> Option<GuestFrame> {
-        if let Some(second) = self.second.take() {
-            return Some(second);
+        levels: impl Iterator<Item = Level>,
+        (context, mut interpreted): (Context, Interpreted),
+        mut add: impl FnMut(GuestFrame) -> bool,
+    ) -> Option<()> {
+        let may_learn = context != Context::Signal;
+        for level in levels.take(MOST_LEVELS) {
+            let frame = match level.callee {
+                Callee::Lua(proto, instruction) => {
+                    let frame = match self.get(proto) {
+                        Some(loaded) => loaded.frame_at(instruction),
+                        None if may_learn => self.learn(proto, Some(&level)).frame_at(instruction),
+                        None => return None,
+                    };
+                    if context == Context::WithStatements {
+                        self.statement(proto, instruction).map(&mut add);
+                    }
+                    if interpreted == Interpreted::None { frame } else { frame.with_tier(0) }
+                }
+                Callee::Native(native) => {
+                    let known = self.get_native(native, &level);
+                    let learn = || may_learn.then(|| self.learn_native(native, &level));
+                    let [call, frame] = known.or_else(learn)?;
+                    if native.address != 0 {
+                        add(call);
+                    }
+                    frame
+                }
+            };
+            if interpreted == Interpreted::Innermost {
+                interpreted = Interpreted::None;
+            }
+            if !add(frame) {
+                break;
+            }
         }
-        // SAFETY: `new` vouches for the state, and all zeros is a valid record to fill. Lua keeps
-        // spare slots above the top of any stack.
-        unsafe {
-            let mut level: ffi::lua_Debug = std::mem::zeroed();
-            if self.level > MOST_LEVELS
-                || ffi::lua_getstack(self.state, self.level, &mut level) == 0
-            {
-                return None;
-            }
-            self.level += 1;
-            if self.level > MOST_LEVELS {
-                return Some(GuestFrame::new("[stack cut]", None));
-            }
-            if let Some(function) = functions.at(self.state, &mut level) {
-                return Some(tier.map_or(function.frame, |tier| function.frame.with_tier(tier)));
-            }
-            let [mark, frame] = functions.native_at(self.state, &mut level);
-            self.second = Some(frame);
-            Some(mark)
-        }
+        Some(())
+    }
+}
+
+/// Frames for the work that belongs to no function of the script.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "only LuaJIT tells of its collector and compiler")]
+pub(crate) struct Notes {
+    pub(crate) collector: GuestFrame,
+    pub(crate) compiler: GuestFrame,
+    pub(crate) finalizers: GuestFrame,
+}
+
+impl Notes {
+    pub(crate) fn new() -> Self {
+        let names = ["[garbage collector]", "[JIT compiler]", "[finalizers]"];
+        let [collector, compiler, finalizers] = names.map(|name| GuestFrame::new(name, None));
+        Self { collector, compiler, finalizers }
     }
 }

@@ -1,14 +1,21 @@
 //! The `stackspy-lua` command: runs a script as `lua` does, and then reports.
 
+#[cfg(unix)]
+mod interrupt;
+#[cfg(not(feature = "luajit"))]
+mod like_lua54;
 mod reports;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use clap::Parser;
 use mlua::{Function, Lua, MultiValue, Table, Value};
+use stackspy::RepetitionRecorder;
+use stackspy::probe::Engine;
 
 use crate::reports::Instruments;
 
@@ -70,16 +77,16 @@ fn load(lua: &Lua, command: &[OsString]) -> mlua::Result<(Function, MultiValue)>
 }
 
 /// Makes `os.exit` report first.
-fn intercept_exit(lua: &Lua, instruments: Rc<Instruments>) -> mlua::Result<()> {
+fn intercept_exit(lua: &Lua, report: impl Fn() -> bool + 'static) -> mlua::Result<()> {
     let os: Table = lua.globals().get("os")?;
     let exit: Function = os.get("exit")?;
-    let report = lua.create_function(move |_, (status, _close): (Value, Value)| {
-        let has_reported = instruments.report();
+    let replacement = lua.create_function(move |_, (status, _close): (Value, Value)| {
+        let has_reported = report();
         let is_success =
             matches!(status, Value::Nil | Value::Boolean(true)) || status.as_i64() == Some(0);
         exit.call::<()>(if is_success && !has_reported { Value::Boolean(false) } else { status })
     })?;
-    os.set("exit", report)
+    os.set("exit", replacement)
 }
 
 fn complain(error: &mlua::Error) {
@@ -94,17 +101,40 @@ fn complain(error: &mlua::Error) {
 fn run(arguments: &Arguments) -> mlua::Result<bool> {
     // SAFETY: The script gets what the `lua` command gives it: the debug library and C modules.
     let lua = unsafe { Lua::unsafe_new() };
+    #[cfg(not(feature = "luajit"))]
+    like_lua54::set_up(&lua)?;
     let (chunk, values) = load(&lua, &arguments.command)?;
-    let instruments = Rc::new(Instruments::new(arguments));
-    intercept_exit(&lua, instruments.clone())?;
+    let instruments = Arc::new(Instruments::new(arguments));
+    let record =
+        |count| RepetitionRecorder::new(&instruments.name, Engine::global(), count as usize);
+    let recorder = arguments.repeat.map(record).map(Rc::new);
+    let report = {
+        let (instruments, recorder) = (instruments.clone(), recorder.clone());
+        move || instruments.report(recorder.as_deref())
+    };
+    intercept_exit(&lua, report.clone())?;
     let _attached = stackspy_lua::Attached::builder()
         .stacks(instruments.wants_stacks())
         .attach(&lua)
         .map_err(mlua::Error::external)?;
+    #[cfg(unix)]
+    interrupt::catch({
+        // A recorder stays on its thread, so the repetition that is under way ends first.
+        let at_once = recorder.is_none().then(|| instruments.clone());
+        move || at_once.iter().for_each(|it| it.report_while_it_runs(interrupt::pass_on))
+    })?;
     instruments.start().map_err(mlua::Error::runtime)?;
-    let outcome = (0..arguments.repeat.unwrap_or(1))
-        .try_for_each(|_| instruments.repeat(|| chunk.call::<()>(&values)));
-    Ok(outcome.inspect_err(complain).is_ok() & instruments.report())
+    let run_once = || chunk.call::<()>(&values);
+    let outcome = (0..arguments.repeat.unwrap_or(1)).try_for_each(|_| {
+        let outcome = recorder.as_ref().map_or_else(run_once, |it| it.record(run_once));
+        #[cfg(unix)]
+        if interrupt::has_come() {
+            report();
+            interrupt::pass_on();
+        }
+        outcome
+    });
+    Ok(outcome.inspect_err(complain).is_ok() & report())
 }
 
 fn main() -> ExitCode {

@@ -1,33 +1,34 @@
 //! The instruments that the command line asks for, and their reports.
 
-use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use stackspy::probe::Engine;
 use stackspy::{
-    AllocSpy, CpuSampler, CpuTracer, FileError, Limit, Profile, RepetitionRecorder, SourceFilter,
-    Tag, View,
+    AllocSpy, CpuSampler, CpuTracer, FileError, Limit, Profile, RepetitionRecorder, SharedAllocSpy,
+    SourceFilter, Tag, View,
 };
 
 use crate::Arguments;
 
 pub struct Instruments {
-    name: String,
+    pub name: String,
     cpu: bool,
     alloc: bool,
     trace: bool,
     coverage: bool,
     output: Option<PathBuf>,
-    recorder: Option<RepetitionRecorder>,
-    running: Cell<(Option<CpuSampler>, Option<AllocSpy>)>,
+    repeats: bool,
+    /// Locked while a report is made. `None` before the start, and after that.
+    running: Mutex<Option<Running>>,
 }
+
+type Running = (Option<CpuSampler>, Option<SharedAllocSpy>);
 
 impl Instruments {
     pub fn new(arguments: &Arguments) -> Self {
         let Arguments { cpu, alloc, trace, coverage, repeat, .. } = *arguments;
         let name = arguments.command[0].to_string_lossy().into_owned();
-        let recorder =
-            repeat.map(|count| RepetitionRecorder::new(&name, Engine::global(), count as usize));
         let cpu = cpu || !(alloc || trace || coverage || repeat.is_some());
         Self {
             name,
@@ -36,8 +37,8 @@ impl Instruments {
             trace,
             coverage,
             output: arguments.output.clone(),
-            recorder,
-            running: Cell::default(),
+            repeats: repeat.is_some(),
+            running: Mutex::default(),
         }
     }
 
@@ -59,27 +60,55 @@ impl Instruments {
             self.cpu.then(|| sampler.start()).transpose().map_err(|error| error.to_string())?;
         let spy = AllocSpy::builder().name(&self.name).view(View::Guest).view(View::Sites);
         let spy = if self.output.is_some() { spy.context_size(Limit::All) } else { spy };
-        let spy = self.alloc.then(|| spy.start()).transpose().map_err(|error| error.to_string())?;
-        self.running.set((sampler, spy));
+        let spy = self
+            .alloc
+            .then(|| spy.start_shared())
+            .transpose()
+            .map_err(|error| error.to_string())?;
+        *self.running() = Some((sampler, spy));
         Ok(())
     }
 
-    pub fn repeat<T>(&self, run: impl FnOnce() -> T) -> T {
-        match &self.recorder {
-            Some(recorder) => recorder.record(run),
-            None => run(),
-        }
+    fn running(&self) -> MutexGuard<'_, Option<Running>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Ends the instruments and reports. Says whether every file was written.
-    pub fn report(&self) -> bool {
-        let (sampler, spy) = self.running.take();
-        let (allocations, samples) =
-            (spy.and_then(AllocSpy::close), sampler.map(CpuSampler::close));
-        let tracer = CpuTracer::find(Engine::global());
-        tracer.set_collecting(false);
+    pub fn report(&self, recorder: Option<&RepetitionRecorder>) -> bool {
+        let mut running = self.running();
         // SAFETY: Flushes all C streams, so that the script's output comes before the reports.
         unsafe { libc::fflush(std::ptr::null_mut()) };
+        running.take().is_none_or(|running| self.report_on(running, recorder))
+    }
+
+    /// The same from another thread. A script that ends meanwhile waits until after `then`.
+    #[cfg(unix)]
+    pub fn report_while_it_runs(&self, then: fn()) {
+        unsafe extern "C" {
+            #[cfg_attr(
+                any(target_vendor = "apple", target_os = "freebsd"),
+                link_name = "__stdoutp"
+            )]
+            static stdout: *mut libc::FILE;
+            fn ftrylockfile(stream: *mut libc::FILE) -> std::ffi::c_int;
+        }
+        let mut running = self.running();
+        // SAFETY: The stream exists for good. It stays locked, so that the script prints no more; and
+        // a script that is blocked on it is not waited for.
+        unsafe {
+            if ftrylockfile(stdout) == 0 {
+                libc::fflush(stdout);
+            }
+        }
+        running.take().map(|running| self.report_on(running, None));
+        then();
+    }
+
+    fn report_on(&self, (sampler, spy): Running, recorder: Option<&RepetitionRecorder>) -> bool {
+        let (allocations, samples) =
+            (spy.and_then(|spy| spy.close()), sampler.map(CpuSampler::close));
+        let tracer = CpuTracer::find(Engine::global());
+        tracer.set_collecting(false);
 
         let of_profile = |kind, profile: Option<Profile>| {
             profile.is_none_or(|p| self.deliver(kind, &p.to_string(), |path| p.save(path)))
@@ -98,9 +127,7 @@ impl Instruments {
         ) & of_profile("alloc", allocations.map(|report| report.profile().clone()))
             & of_profile("trace", self.trace.then(calls))
             & (!self.coverage || lines())
-            & self
-                .recorder
-                .as_ref()
+            & recorder
                 .is_none_or(|r| self.deliver("repetitions", &r.to_string(), |path| r.save(path)))
     }
 
@@ -111,7 +138,7 @@ impl Instruments {
         text: &str,
         save: impl FnOnce(&Path) -> Result<(), FileError>,
     ) -> bool {
-        let chosen = [self.cpu, self.alloc, self.trace, self.coverage, self.recorder.is_some()];
+        let chosen = [self.cpu, self.alloc, self.trace, self.coverage, self.repeats];
         let is_one_of_several = chosen.into_iter().filter(|&is_on| is_on).count() > 1;
         let saved = self.output.as_ref().map(|path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();

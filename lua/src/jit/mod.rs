@@ -1,45 +1,105 @@
-//! LuaJIT. Stacks come from its own profiler, counts from a hook with the compiler off, and
-//! compilation events from `jit.attach`.
+//! LuaJIT. Compiled code is never left on our account: its inlined frames come from the registry of
+//! generated code, and their callers from the Lua stack, which stands still meanwhile. A signal in
+//! the interpreter sets a one-shot hook. [`Backend::read`] and [`Backend::wake`] run in the handler
+//! and the allocator.
 
-mod profiler;
+mod aborts;
+mod fields;
+mod layout;
+mod levels;
+mod places;
+mod proto;
+mod traces;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 
 use mlua::{Function, Lua, Table, ffi};
-use stackspy::probe::RunningCompilation;
-use stackspy::unrecorded;
+use stackspy::guest::{GuestFrame, StackReading};
 
-use self::profiler::Profiler;
+use self::fields::Fields;
+use self::layout::{Current, IN_COLLECTOR, IN_FINALIZER, LEAVING_TRACE, State};
+pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_of_same_function};
+pub(crate) use self::proto::Proto;
+use self::traces::{Recording, Traces, on_record, on_trace};
 use crate::AttachError;
-use crate::counts::{self, Prototype};
-use crate::hook::{Hook, REPLACED, TRACING_MASK};
+use crate::exclusive::Exclusive;
+use crate::hook::Mode;
+use crate::source::OWN_CHUNK;
+use crate::stack::{Context, Interpreted};
 use crate::vm::{Vm, failed};
 
+/// What is made, and the functions that make it.
+pub(crate) const CONSTRUCTORS: [(&str, &[&str]); 9] = [
+    ("table", &["lj_tab_*", "newtab", "rehashtab"]),
+    ("string", &["lj_str_*", "lj_buf_*", "buf_grow"]),
+    ("closure", &["lj_func_new*", "func_newL"]),
+    ("userdata", &["lj_udata_new"]),
+    ("cdata", &["lj_cdata_*", "lj_cf_ffi_new"]),
+    ("coroutine", &["lj_state_new"]),
+    ("call stack", &["lj_state_*stack*", "resizestack"]),
+    ("bytecode", &["lj_parse", "lj_bcread"]),
+    ("trace", &["trace_state", "lj_trace_ins"]),
+];
+
 pub(crate) struct Backend {
-    /// A state of our own, which lives as long as `_anchor`. Hooks and modes belong to the whole VM.
-    state: *mut ffi::lua_State,
-    _anchor: mlua::Thread,
+    /// `None` if the layout is not known.
+    fields: Option<Fields>,
     /// What `helpers.lua` returns.
     helpers: Table,
-    profiler: RefCell<Option<Profiler>>,
-    /// While tracing: the host's hook, and whether the compiler was on.
-    before_tracing: Cell<Option<(Hook, bool)>>,
-    compiling: RefCell<Option<RunningCompilation>>,
+    wants_stacks: Cell<bool>,
+    traces: Exclusive<Traces>,
+    recording: RefCell<Option<Recording>>,
+    /// A new hook would abort the trace.
+    is_compiling: Cell<bool>,
+    /// Whether the samples that wait have their innermost frames from a trace.
+    waits_in_trace: Cell<bool>,
+    has_stopped_compiler: Cell<bool>,
+}
+
+/// All states share one hook.
+///
+/// # Safety
+/// It is always sound here, and unsafe only to match Lua 5.4.
+pub(crate) unsafe fn main_state(state: *mut ffi::lua_State) -> *mut ffi::lua_State {
+    state
+}
+
+/// Whether a state has returned or failed.
+///
+/// # Safety
+/// `state` must be a live state.
+pub(crate) unsafe fn has_ended(state: *mut ffi::lua_State) -> bool {
+    // SAFETY: The caller vouches for the state.
+    unsafe {
+        ffi::lua_status(state) != ffi::LUA_YIELD && (*state.cast::<State>()).native_frame == 0
+    }
 }
 
 impl Backend {
     pub(crate) fn new(lua: &Lua) -> Result<Self, AttachError> {
         let load = || {
-            let mut state = std::ptr::null_mut();
-            // SAFETY: The new thread is the result.
-            let _anchor =
-                unsafe { lua.exec_raw((), |running| state = ffi::lua_newthread(running)) }?;
-            // SAFETY: `on_trace` keeps to the rules of a C function.
-            let on_trace = unsafe { lua.create_c_function(on_trace) }?;
-            let helpers = lua.load(include_str!("helpers.lua")).set_name(HELPERS).call(on_trace)?;
-            let (profiler, before_tracing, compiling) = Default::default();
-            Ok(Self { state, _anchor, helpers, profiler, before_tracing, compiling })
+            let chunk =
+                lua.load(include_str!("helpers.lua")).set_name(OWN_CHUNK).into_function()?;
+            let (mut fields, handlers) = (None, lua.create_table()?);
+            // SAFETY: The closure runs as a C function with that argument, and both handlers keep
+            // to the rules of one.
+            unsafe {
+                lua.exec_raw::<()>(&chunk, |state| fields = Fields::find(state))?;
+                handlers.raw_set("trace", lua.create_c_function(on_trace)?)?;
+                handlers.raw_set("record", lua.create_c_function(on_record)?)?;
+            }
+            let attached = |lua: &Lua, ()| lua.named_registry_value::<Option<Table>>("_VMEVENTS");
+            Ok(Self {
+                fields,
+                helpers: chunk.call((handlers, lua.create_function(attached)?))?,
+                wants_stacks: Cell::new(false),
+                traces: Exclusive::default(),
+                recording: RefCell::default(),
+                is_compiling: Cell::new(false),
+                waits_in_trace: Cell::new(false),
+                has_stopped_compiler: Cell::new(false),
+            })
         };
         load().map_err(failed)
     }
@@ -52,132 +112,146 @@ impl Backend {
         self.helpers.raw_get::<Function>(name)?.call(arguments)
     }
 
-    pub(crate) fn start(&self, _: &Vm, wants_stacks: bool) -> Result<(), AttachError> {
-        // SAFETY: The state lives until after `stop`.
-        self.profiler
-            .replace(wants_stacks.then(|| unsafe { Profiler::start(self.state) }).transpose()?);
-        self.help("listen", ()).map_err(failed)
+    pub(crate) fn start(&self, _: &Vm, wants_stacks: bool) -> mlua::Result<()> {
+        self.wants_stacks.set(wants_stacks && self.is_readable());
+        self.help("listen", self.wants_stacks.get())
     }
 
     pub(crate) fn stop(&self, _: &Vm) {
-        // If this fails, the handler stays and finds no VM.
+        // If this fails, the handlers stay and find no VM.
         let _ = self.help::<()>("stop_listening", ());
-        self.profiler.take();
     }
 
-    pub(crate) fn set_tracing(&self, vm: &Vm, is_tracing: bool) {
-        // SAFETY: The state is anchored.
-        let current = unsafe { Hook::of(self.state) };
-        let install = |hook: Hook| {
-            // SAFETY: As above.
-            unsafe { hook.install(self.state) }
+    pub(crate) fn is_readable(&self) -> bool {
+        self.fields.is_some()
+    }
+
+    pub(crate) fn allow_compiling(&self, vm: &Vm, is_allowed: bool) {
+        if !is_allowed {
+            let was_on = self.help("stop_compiling", ());
+            vm.engine.add_note(&match &was_on {
+                Ok(_) => "hooks never fire in compiled code, so LuaJIT's compiler was off for these counts.".to_owned(),
+                Err(error) => format!("compiled Lua was not counted: {error}"),
+            });
+            self.has_stopped_compiler.set(was_on.unwrap_or(false));
+        } else if self.has_stopped_compiler.take() {
+            // If this fails, the program only runs slower.
+            let _ = self.help::<()>("resume_compiling", ());
+        }
+    }
+
+    /// The methods below are only for a VM that is readable.
+    #[inline(always)]
+    fn fields(&self) -> &Fields {
+        self.fields.as_ref().expect("the VM is readable")
+    }
+
+    pub(crate) fn main(&self) -> *mut ffi::lua_State {
+        // SAFETY: The global state lives as long as the VM.
+        unsafe { (*self.fields().global).main.cast() }
+    }
+
+    pub(crate) fn error_handler(&self) -> usize {
+        self.fields().error_handler
+    }
+
+    /// # Safety
+    /// It is always sound here, and unsafe only to match Lua 5.4.
+    pub(crate) unsafe fn countdown(&self, _: *mut ffi::lua_State) -> *mut c_int {
+        self.fields().countdown
+    }
+
+    /// A coroutine needs no hook of its own.
+    ///
+    /// # Safety
+    /// It is always sound here, and unsafe only to match Lua 5.4.
+    pub(crate) unsafe fn about_to_resume(
+        &self,
+        _: *mut ffi::lua_State,
+    ) -> Option<*mut ffi::lua_State> {
+        None
+    }
+
+    pub(crate) fn for_each_hooked_state(&self, mut visit: impl FnMut(*mut ffi::lua_State)) {
+        visit(self.main());
+    }
+
+    /// The frame for what the VM is doing, if that is no function's own work.
+    #[inline(always)]
+    fn note(&self, vm: &Vm) -> Option<GuestFrame> {
+        // SAFETY: The global state lives as long as the VM.
+        match unsafe { (*self.fields().global).activity } {
+            IN_COLLECTOR => Some(vm.notes.collector),
+            ..=LEAVING_TRACE => Some(vm.notes.compiler),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn wake(&self, vm: &Vm) {
+        let Fields { global, current, .. } = *self.fields();
+        // SAFETY: The global state lives as long as the VM.
+        let (hook_mask, trace_base) = unsafe { ((*global).hook_mask, (*current).trace_base) };
+        let finalizer = (hook_mask & IN_FINALIZER != 0).then_some(vm.notes.finalizers);
+        let compiler = self.is_compiling.get().then_some(vm.notes.compiler);
+        if let Some(note) = finalizer.or(self.note(vm)).or(compiler) {
+            vm.waiting_note.set(Some(note));
+        }
+        self.waits_in_trace.set(trace_base != 0);
+        if !self.is_compiling.get() {
+            vm.set_hooks(Mode::Armed);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, vm: &Vm, reading: &mut StackReading<'_>) -> Option<()> {
+        // SAFETY: LuaJIT forgets its current state when it frees that. A trace never moves the stack
+        // or changes its callers' frames. Anywhere else, it is read only at a call or an allocation.
+        let (levels, interpreted) = unsafe {
+            let Current { state, trace_base } = *self.fields().current;
+            let is_active = |state: &*mut State| !state.is_null() && (**state).native_frame != 0;
+            let Some(state) = [state, self.main().cast()].into_iter().find(is_active) else {
+                return Some(());
+            };
+            reading.entered_at((*state).native_frame);
+            if trace_base != 0 {
+                let mut callers = Levels::from(state, trace_base, 0);
+                callers.leave();
+                (callers, Interpreted::None)
+            } else if reading.is_in_signal() {
+                return None;
+            } else {
+                (Levels::interpreted(state, reading.moved_block()), Interpreted::Innermost)
+            }
         };
-        unrecorded(|| match self.before_tracing.get() {
-            None if is_tracing => match self.help("stop_compiling", ()) {
-                Ok(was_on) => {
-                    vm.engine.add_note("hooks never fire in compiled code, so LuaJIT's compiler was off for these counts.");
-                    self.before_tracing.set(Some((current, was_on)));
-                    install(Hook {
-                        function: Some(on_event),
-                        mask: current.mask | TRACING_MASK,
-                        ..current
-                    });
-                }
-                Err(error) => vm.engine.add_note(&format!("Lua was not counted: {error}")),
-            },
-            Some((host, was_on)) if !is_tracing => {
-                self.before_tracing.set(None);
-                if current.is(on_event) {
-                    install(host)
-                } else {
-                    vm.engine.add_note(REPLACED)
-                }
-                // If this fails, the program only runs slower.
-                let _ = self.help::<()>("resume_compiling", was_on);
-            }
-            _ => {}
-        });
+        if let Some(note) = self.note(vm) {
+            reading.push(note);
+        }
+        if reading.lacks_generated_frames() {
+            // SAFETY: The global state lives as long as the VM.
+            let number = u16::try_from(unsafe { (*self.fields().global).activity }).unwrap_or(0);
+            let frames =
+                self.traces.with(|traces| traces.get(&number).map(|trace| trace.frames))?;
+            frames.into_iter().flatten().for_each(|frame| _ = reading.push(frame));
+        }
+        let context = if reading.is_in_signal() { Context::Signal } else { Context::Ordinary };
+        vm.functions.with(|all| all.walk(levels, (context, interpreted), |it| reading.push(it)))?
     }
-}
 
-const HELPERS: &str = "=stackspy";
-
-unsafe extern "C-unwind" fn on_event(state: *mut ffi::lua_State, event: *mut ffi::lua_Debug) {
-    // SAFETY: Lua passes a live state and its event. The host's hook may raise an error, so it
-    // comes last, when nothing is left to drop.
-    unsafe {
-        let host = Vm::of(state).and_then(|vm| {
-            ffi::lua_getinfo(state, c"S".as_ptr(), event);
-            if std::ffi::CStr::from_ptr((*event).source).to_bytes() != HELPERS.as_bytes() {
-                counts::count(&vm, state, &mut *event);
-            }
-            vm.backend.before_tracing.get()?.0.listener((*event).event)
-        });
-        if let Some(host) = host {
-            host(state, event);
-        }
+    /// # Safety
+    /// `state` must be running a hook.
+    pub(crate) unsafe fn walk_in_hook(
+        &self,
+        vm: &Vm,
+        (state, skipped): (*mut ffi::lua_State, usize),
+        context: Context,
+        add: impl FnMut(GuestFrame) -> bool,
+    ) {
+        let (skipped, interpreted) = match self.waits_in_trace.take() {
+            true => (skipped + 1, Interpreted::None),
+            false => (skipped, Interpreted::Innermost),
+        };
+        // SAFETY: The caller vouches for the state.
+        let levels = unsafe { Levels::of(state) }.skip(skipped);
+        vm.functions.with(|functions| functions.walk(levels, (context, interpreted), add));
     }
-}
-
-/// The function of the event first, and then all inside it.
-///
-/// # Safety
-/// The arguments must be those of a running hook, in a Lua function.
-pub(crate) unsafe fn prototypes(
-    vm: &Vm,
-    state: *mut ffi::lua_State,
-    event: &mut ffi::lua_Debug,
-) -> Vec<Prototype> {
-    // SAFETY: The caller vouches for the event. The function moves to the stack that mlua uses.
-    let function = unsafe {
-        ffi::lua_getinfo(state, c"f".as_ptr(), event);
-        ffi::lua_xmove(state, vm.backend.state, 1);
-        vm.lua.exec_raw::<Function>((), |used| ffi::lua_xmove(vm.backend.state, used, 1))
-    };
-    let lists: Vec<Vec<c_int>> =
-        function.and_then(|function| vm.backend.help("prototypes", function)).unwrap_or_default();
-    let prototype = |list: &Vec<c_int>| match list[..] {
-        [first_line, last_line, ref lines @ ..] => {
-            Some(Prototype { first_line, last_line, lines: lines.to_vec() })
-        }
-        _ => None,
-    };
-    let mut found: Vec<_> = lists.iter().filter_map(prototype).collect();
-    found.extend(found.is_empty().then(|| Prototype {
-        first_line: event.linedefined,
-        last_line: event.lastlinedefined,
-        lines: Vec::new(),
-    }));
-    found
-}
-
-/// Takes what happened to a trace, its number, its function, the position there, and more.
-unsafe extern "C-unwind" fn on_trace(state: *mut ffi::lua_State) -> c_int {
-    // SAFETY: LuaJIT passes those arguments, and none of these calls raises an error.
-    unrecorded(|| unsafe {
-        let Some(vm) = Vm::of(state) else { return };
-        let (compilations, running) = (vm.engine.compilations(), vm.backend.compiling.take());
-        match (std::ffi::CStr::from_ptr(ffi::lua_tostring(state, 1)).to_bytes(), running) {
-            (b"start", _) => {
-                let reason =
-                    if ffi::lua_gettop(state) > 4 { "side exit" } else { "hot loop or call" };
-                let mut function: ffi::lua_Debug = std::mem::zeroed();
-                ffi::lua_pushvalue(state, 3);
-                ffi::lua_getinfo(state, c">S".as_ptr(), &mut function);
-                let name = vm
-                    .functions
-                    .try_borrow_mut()
-                    .map(|mut all| all.name_without_level(&function))
-                    .unwrap_or_default();
-                vm.backend.compiling.replace(Some(compilations.start(&name, 1, reason)));
-            }
-            (b"stop", Some(running)) => running.finish(),
-            (b"abort", Some(running)) => {
-                running.fail(&format!("trace error {}", ffi::lua_tointeger(state, 5)))
-            }
-            (b"flush", _) => compilations.invalidate("all traces", 1, "flushed"),
-            _ => {}
-        }
-    });
-    0
 }

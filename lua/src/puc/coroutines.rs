@@ -1,205 +1,173 @@
-//! Keeps the chain of running coroutines up to date, by wrapping the ways to resume one.
+//! Finds the coroutines that are running, from the calls that have resumed them. So a switch costs
+//! nothing. Runs in the signal handler and the allocator.
 //!
-//! Hazard: an error skips the end of a wrapper, and leaves a dead coroutine in the chain. So the
-//! chain's states are anchored in a table, and it is cut back whenever an earlier one runs.
+//! Hazard: a signal may come while a result is written over a function, whose tag then belongs to
+//! another value. So there the kernel is asked before a pointer is followed.
 
-use std::ffi::c_int;
+use mlua::{Lua, ffi};
 
-use mlua::thread::{ThreadEvent, ThreadTriggers};
-use mlua::{Function, Lua, Table, ffi};
+use super::layout::{
+    C_CLOSURE, COLLECTABLE, Closure, IS_C_CALL, LIGHT_C_FUNCTION, State, THREAD, Value,
+};
+use super::levels::Slots;
 
-use super::slot::{Mode, Slot};
-use super::{Backend, LONGEST_CHAIN};
-use crate::vm::Vm;
+/// More than Lua lets coroutines nest.
+pub(super) const LONGEST_CHAIN: usize = 256;
 
-/// Its address is the registry key of the anchors.
-static ANCHORS: u8 = 0;
-
-/// The `coroutine` functions that were replaced, each with its original and its wrapper.
-pub(super) struct Wrapped(Vec<(Table, &'static str, Function, Function)>);
-
-impl Wrapped {
-    pub(super) fn install(lua: &Lua) -> mlua::Result<Self> {
-        set_anchors(lua, Some(lua.create_table_with_capacity(LONGEST_CHAIN, 0)?))?;
-        let mut replaced = Vec::new();
-        let library = lua.globals().raw_get::<Table>("coroutine").ok();
-        let wrappers: [(_, ffi::lua_CFunction); 3] =
-            [("resume", resume), ("close", resume), ("wrap", wrap)];
-        for (library, (name, wrapper)) in
-            library.iter().flat_map(|library| wrappers.map(|w| (library, w)))
-        {
-            // The wrappers call the original in their own frame, which only a plain C function allows.
-            let is_plain = |function: &Function| {
-                function.info().what == "C" && function.info().num_upvalues == 0
-            };
-            let Some(original) = library.raw_get::<Function>(name).ok().filter(is_plain) else {
-                continue;
-            };
-            // SAFETY: Makes the one argument the upvalue of a closure, which is the result.
-            let wrapper: Function = unsafe {
-                lua.exec_raw(&original, |state| ffi::lua_pushcclosure(state, wrapper, 1))
-            }?;
-            replaced.push((library.clone(), name, original, wrapper));
-        }
-        replaced
-            .iter()
-            .try_for_each(|(library, name, _, wrapper)| library.raw_set(*name, wrapper))?;
-        lua.set_thread_event_callback(ThreadTriggers::ON_RESUME, |lua, event| match event {
-            // SAFETY: The thread is the one argument, and the stack is restored.
-            ThreadEvent::Resume(thread) => unsafe { lua.exec_raw(thread, |state| enter(state, 1)) },
-            _ => Ok(()),
-        });
-        Ok(Self(replaced))
-    }
-
-    /// Failures are ignored: a wrapper that stays only passes its calls on.
-    pub(super) fn restore(self, lua: &Lua) {
-        lua.remove_thread_event_callback();
-        for (library, name, original, wrapper) in self.0 {
-            if library.raw_get::<Function>(name).is_ok_and(|current| current == wrapper) {
-                let _ = library.raw_set(name, original);
-            }
-        }
-        let _ = set_anchors(lua, None);
-    }
+/// When the states are looked at.
+#[derive(Clone, Copy)]
+pub(super) enum Moment {
+    AnyInstruction,
+    /// At a call, a hook or an allocation, which may have moved this block.
+    Settled(Option<(usize, usize)>),
 }
 
-fn set_anchors(lua: &Lua, anchors: Option<Table>) -> mlua::Result<()> {
-    // SAFETY: Stores the one argument in the registry.
-    unsafe {
-        lua.exec_raw(anchors, |state| {
-            ffi::lua_rawsetp(state, ffi::LUA_REGISTRYINDEX, (&raw const ANCHORS).cast())
-        })
-    }
+/// The addresses of the library's functions that run a coroutine.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Resumers {
+    resume: usize,
+    close: usize,
+    wrapped: usize,
 }
 
-/// Pops the top value into the anchors. They have room, so this cannot fail.
-///
-/// # Safety
-/// `state` must be the running state of an attached VM, with a free stack slot.
-unsafe fn anchor(state: *mut ffi::lua_State, position: usize) {
-    // SAFETY: The caller vouches for the state, whose registry has the table.
-    unsafe {
-        ffi::lua_rawgetp(state, ffi::LUA_REGISTRYINDEX, (&raw const ANCHORS).cast());
-        ffi::lua_insert(state, -2);
-        ffi::lua_rawseti(state, -2, position as ffi::lua_Integer);
-        ffi::lua_pop(state, 1);
+impl Resumers {
+    /// From a new copy of the library, whatever a script has done to its own.
+    pub(super) fn find(lua: &Lua) -> mlua::Result<Self> {
+        let mut found = Self::default();
+        // SAFETY: The closure runs as a protected C function, and has nothing to drop.
+        unsafe {
+            lua.exec_raw::<()>((), |state| {
+                let on_top =
+                    || ffi::lua_tocfunction(state, -1).map_or(0, |function| function as usize);
+                ffi::luaopen_coroutine(state);
+                ffi::lua_getfield(state, 1, c"resume".as_ptr());
+                found.resume = on_top();
+                ffi::lua_getfield(state, 1, c"close".as_ptr());
+                found.close = on_top();
+                ffi::lua_getfield(state, 1, c"wrap".as_ptr());
+                ffi::lua_pushvalue(state, -1);
+                ffi::lua_call(state, 1, 1);
+                found.wrapped = on_top();
+                ffi::lua_settop(state, 0);
+            })
+        }?;
+        Ok(found)
     }
-}
 
-impl Backend {
-    /// Makes the running state the last of the chain. `None` if the chain is full.
+    /// The coroutine that the innermost call of `state` resumes, is about to, or just has.
     ///
     /// # Safety
-    /// `state` must be the running state, with two free stack slots.
-    pub(super) unsafe fn position_of_running(&self, state: *mut ffi::lua_State) -> Option<usize> {
-        // SAFETY: The caller vouches for the state.
+    /// `state` must be a live state, and `moment` true.
+    #[inline(always)]
+    pub(super) unsafe fn target(
+        &self,
+        state: *mut ffi::lua_State,
+        moment: Moment,
+    ) -> Option<*mut ffi::lua_State> {
+        // SAFETY: The caller vouches for the state. What a signal may find torn is probed first.
         unsafe {
-            let Some(position) = self.active().iter().position(|slot| slot.state() == state) else {
-                // It was resumed in a way that we did not see.
-                ffi::lua_pushthread(state);
-                return self.append(state);
-            };
-            while self.length.get() > position + 1 {
-                let last = self.length.get() - 1;
-                self.changing(|| {
-                    self.chain[last].set(Mode::Off);
-                    self.length.set(last);
-                });
-                ffi::lua_pushnil(state);
-                anchor(state, last);
-            }
-            Some(position)
-        }
-    }
-
-    /// Pops a thread from the running `state`, and adds it to the chain.
-    ///
-    /// # Safety
-    /// As for [`anchor`].
-    unsafe fn append(&self, state: *mut ffi::lua_State) -> Option<usize> {
-        let position = self.length.get();
-        // SAFETY: The caller vouches for the state, and the thread is anchored before it is taken.
-        unsafe {
-            let thread = ffi::lua_tothread(state, -1);
-            let is_new = !thread.is_null()
-                && !self.active().iter().map(Slot::state).any(|known| known == thread);
-            let Some(slot) = self.chain.get(position).filter(|_| is_new) else {
-                ffi::lua_pop(state, 1);
+            let fields = &*state.cast::<State>();
+            if (*fields.call).status & IS_C_CALL == 0 {
                 return None;
+            }
+            let (moved, is_settled) = match moment {
+                Moment::Settled(moved) => (moved, true),
+                Moment::AnyInstruction => (None, false),
             };
-            anchor(state, position);
-            self.changing(|| {
-                slot.take(thread, self.active().last());
-                slot.set(self.resting_mode());
-                self.length.set(position + 1);
-            });
+            let function = Slots::of(state, moved)?.function_of(&*fields.call);
+            let is_in_stack = (fields.stack..fields.stack_end).contains(&function.addr());
+            if !(is_settled || is_in_stack && is_readable(function.cast::<[Value; 2]>())) {
+                return None;
+            }
+            let pointer = (*function).payload.pointer;
+            let thread = match (*function).tag {
+                LIGHT_C_FUNCTION if [self.resume, self.close].contains(&pointer.addr()) => {
+                    function.add(1)
+                }
+                C_CLOSURE if is_settled || is_readable(pointer.cast::<Closure>()) => {
+                    let closure = pointer.cast::<Closure>();
+                    let is_wrapped = (*closure).tag == C_CLOSURE & !COLLECTABLE
+                        && (*closure).code.addr() == self.wrapped;
+                    is_wrapped.then_some(&raw const (*closure).first_upvalue)?
+                }
+                _ => return None,
+            };
+            ((*thread).tag == THREAD).then(|| (*thread).payload.pointer.cast_mut().cast())
         }
-        Some(position)
     }
 }
 
-/// Notes that the running `state` is about to resume the thread at `index`.
+/// Whether a state is running, or waits for one that it has resumed.
 ///
 /// # Safety
-/// `state` must be the running state, in a C function.
-unsafe fn enter(state: *mut ffi::lua_State, index: c_int) {
-    // SAFETY: The caller vouches for the state, and a C function has free stack slots.
+/// `state` must be a live state.
+#[inline(always)]
+pub(super) unsafe fn is_active(state: *mut ffi::lua_State) -> bool {
+    // SAFETY: The caller vouches for the state.
     unsafe {
-        if let Some(vm) = Vm::of(state)
-            && vm.backend.position_of_running(state).is_some()
-        {
-            ffi::lua_pushvalue(state, index);
-            vm.backend.append(state);
-            if vm.backend.is_wanted() {
-                vm.backend.arm();
+        let fields = &*state.cast::<State>();
+        i32::from(fields.status) == ffi::LUA_OK && !(*fields.call).previous.is_null()
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_readable<T>(value: *const T) -> bool {
+    let operation = libc::c_long::from(libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG);
+    // SAFETY: Waking and moving no waiters only reads the word, and the kernel checks the address.
+    let has_word = |address: usize| unsafe {
+        let errno = libc::__errno_location();
+        let before = *errno;
+        let result =
+            libc::syscall(libc::SYS_futex, address, operation, 0usize, 0usize, address, 0usize);
+        let is_refused = result < 0 && *errno != libc::EAGAIN;
+        *errno = before;
+        !is_refused
+    };
+    let (first, last) = (value.addr(), value.addr().wrapping_add(size_of::<T>() - 4));
+    value.is_aligned() && has_word(first) && (first / 4096 == last / 4096 || has_word(last))
+}
+
+/// No signal comes here.
+#[cfg(not(target_os = "linux"))]
+fn is_readable<T>(_: *const T) -> bool {
+    true
+}
+
+pub(super) struct Running {
+    /// The main state, and then those that the host has resumed. Some may have stopped.
+    pub(super) roots: Vec<*mut ffi::lua_State>,
+    chain: Vec<*mut ffi::lua_State>,
+}
+
+impl Running {
+    pub(super) fn new(main: *mut ffi::lua_State) -> Self {
+        Self { roots: vec![main], chain: Vec::with_capacity(LONGEST_CHAIN) }
+    }
+
+    /// The active states, outermost first.
+    ///
+    /// # Safety
+    /// The roots must be alive, and `moment` true.
+    #[inline(always)]
+    pub(super) unsafe fn chain(
+        &mut self,
+        resumers: &Resumers,
+        moment: Moment,
+    ) -> &[*mut ffi::lua_State] {
+        self.chain.clear();
+        for &root in &self.roots {
+            let mut next = Some(root);
+            // SAFETY: The caller vouches for the root, and each call keeps its target alive.
+            unsafe {
+                while let Some(state) = next.filter(|&state| is_active(state))
+                    && self.chain.len() < LONGEST_CHAIN
+                    && !self.chain.contains(&state)
+                {
+                    self.chain.push(state);
+                    next = resumers.target(state, moment);
+                }
             }
         }
-    }
-}
-
-/// Calls the C function in an upvalue as if it were this closure, with the thread at `index` in
-/// the chain.
-///
-/// # Safety
-/// `state` must be running a closure with such an upvalue.
-unsafe fn call_original(state: *mut ffi::lua_State, upvalue: c_int, index: c_int) -> c_int {
-    // SAFETY: The caller vouches for the upvalue. Nothing here needs dropping during the call.
-    unsafe {
-        let Some(original) = ffi::lua_tocfunction(state, ffi::lua_upvalueindex(upvalue)) else {
-            return 0;
-        };
-        if ffi::lua_type(state, index) == ffi::LUA_TTHREAD {
-            enter(state, index);
-        }
-        let results = original(state);
-        if ffi::lua_checkstack(state, 2) != 0 {
-            Vm::of(state).map(|vm| vm.backend.position_of_running(state));
-        }
-        results
-    }
-}
-
-unsafe extern "C-unwind" fn resume(state: *mut ffi::lua_State) -> c_int {
-    // SAFETY: `install` made this closure.
-    unsafe { call_original(state, 1, 1) }
-}
-
-unsafe extern "C-unwind" fn wrap(state: *mut ffi::lua_State) -> c_int {
-    unsafe extern "C-unwind" fn resume_wrapped(state: *mut ffi::lua_State) -> c_int {
-        // SAFETY: `wrap` made this closure, with the thread first, as the original expects it.
-        unsafe { call_original(state, 2, ffi::lua_upvalueindex(1)) }
-    }
-    // SAFETY: `install` made this closure. The original returns a C closure over the new thread.
-    unsafe {
-        let Some(original) = ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1)) else {
-            return 0;
-        };
-        original(state);
-        if !ffi::lua_getupvalue(state, -1, 1).is_null() {
-            ffi::lua_insert(state, -2);
-            ffi::lua_pushcclosure(state, resume_wrapped, 2);
-        }
-        1
+        &self.chain
     }
 }

@@ -1,181 +1,326 @@
-//! Lua 5.4. When a stack is wanted, a one-shot hook is set, which walks it at the next
-//! instruction, call or return. [`wake`] runs in the signal handler and the allocator hook.
+//! Lua 5.4. An allocation reads its stack at once. A signal may find that half changed, so it sets a
+//! one-shot hook. [`Backend::read`] and [`Backend::wake`] run in the handler and the allocator.
 
-mod bytecode;
 mod coroutines;
-mod slot;
+mod layout;
+mod levels;
+mod proto;
 
-use std::cell::{Cell, RefCell};
-use std::ffi::c_void;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::compiler_fence;
+use std::ffi::c_int;
 
-use mlua::{Lua, ffi};
-use stackspy::guest::DeferredStack;
+use mlua::thread::{ThreadEvent, ThreadTriggers};
+use mlua::{Lua, Table, Thread, ffi};
+use stackspy::guest::{GuestFrame, StackReading};
 
-pub(crate) use self::bytecode::prototypes;
-use self::coroutines::Wrapped;
-use self::slot::{Mode, Slot};
-use crate::hook::{REPLACED, is_call};
-use crate::stack::Levels;
+use self::coroutines::{LONGEST_CHAIN, Moment, Resumers, Running, is_active};
+use self::layout::{CALLS_FINALIZER, State};
+use self::levels::Slots;
+pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_of_same_function};
+pub(crate) use self::proto::Proto;
+use crate::AttachError;
+use crate::exclusive::Exclusive;
+use crate::hook::{Hook, Mode};
+use crate::level::Callee;
+use crate::stack::{Context, Interpreted};
 use crate::vm::{Vm, failed};
-use crate::{AttachError, counts};
 
-/// More than Lua lets coroutines nest.
-const LONGEST_CHAIN: usize = 256;
+#[allow(dead_code, unused_imports, reason = "mlua's constants hide these, where it has them")]
+const _: () = {
+    const LUA_GCGEN: c_int = 0;
+    const LUA_OPIDIV: c_int = 0;
+    {
+        use mlua::ffi::*;
+        assert!(
+            LUA_GCGEN == 10 && LUA_OPIDIV == 6,
+            "stackspy-lua needs mlua's feature `lua54`, or else its own feature `luajit`"
+        );
+    }
+};
+
+/// What is made, and the functions that make it.
+pub(crate) const CONSTRUCTORS: [(&str, &[&str]); 8] = [
+    ("table", &["luaH_*"]),
+    ("userdata", &["luaS_newudata"]),
+    ("string", &["luaS_*", "createstrobj", "internshrstr", "prepbuffsize", "resizebox"]),
+    ("closure", &["luaF_new?closure"]),
+    ("upvalue", &["luaF_findupval", "luaF_initupvals"]),
+    ("coroutine", &["lua_newthread"]),
+    ("call stack", &["luaD_reallocstack", "luaD_growstack", "luaE_extendCI"]),
+    ("bytecode", &["luaY_parser", "luaU_undump"]),
+];
 
 pub(crate) struct Backend {
-    /// Declared first, so that nothing wakes us once the rest is gone.
-    deferred: RefCell<Option<DeferredStack>>,
-    /// The main state, and the coroutines that it has resumed in turn. Hooks belong to one state,
-    /// so all are set. An error may leave some at the end that no longer run.
-    chain: Box<[Slot]>,
-    length: Cell<usize>,
-    /// Set while the chain or a hook changes, so that [`wake`] keeps out.
-    is_changing: Cell<bool>,
-    is_tracing: Cell<bool>,
-    wrapped: RefCell<Option<Wrapped>>,
+    main: *mut ffi::lua_State,
+    /// The index of a state's countdown among its `int`s.
+    countdown: usize,
+    error_handler: usize,
+    resumers: Resumers,
+    running: Exclusive<Running>,
+    /// Keeps the roots of `running` alive.
+    anchors: Table,
+}
+
+/// # Safety
+/// `state` must be running, with a free slot.
+pub(crate) unsafe fn main_state(state: *mut ffi::lua_State) -> *mut ffi::lua_State {
+    // SAFETY: The registry holds the main state at this index, and the stack is restored.
+    unsafe {
+        ffi::lua_rawgeti(state, ffi::LUA_REGISTRYINDEX, ffi::LUA_RIDX_MAINTHREAD);
+        let main = ffi::lua_tothread(state, -1);
+        ffi::lua_pop(state, 1);
+        main
+    }
+}
+
+/// Whether a state has returned or failed.
+///
+/// # Safety
+/// `state` must be a live state.
+pub(crate) unsafe fn has_ended(state: *mut ffi::lua_State) -> bool {
+    // SAFETY: The caller vouches for the state.
+    unsafe { ffi::lua_status(state) != ffi::LUA_YIELD && !is_active(state) }
+}
+
+/// The countdown follows the count itself.
+///
+/// # Safety
+/// `state` must be running a protected C function.
+unsafe fn find_countdown(state: *mut ffi::lua_State) -> Option<usize> {
+    const MOST_INTS: usize = 50;
+    const MARK: c_int = 0x5ac5_b1e5;
+    // SAFETY: The state is new and never runs. The search stops at the fields, inside the state.
+    unsafe {
+        let scratch = ffi::lua_newthread(state);
+        Hook::counting(MARK).install(scratch);
+        let is_mark = |at: usize| scratch.cast::<c_int>().add(at).read_volatile() == MARK;
+        let found = (1..MOST_INTS).find(|&at| is_mark(at) && is_mark(at - 1));
+        ffi::lua_pop(state, 1);
+        found
+    }
+}
+
+/// The address of the message handler of mlua's calls, if states are laid out as expected.
+///
+/// # Safety
+/// `state` must be running a C function that mlua has called, whose one argument is `known`.
+unsafe fn find_error_handler(state: *mut ffi::lua_State, known: &str) -> Option<usize> {
+    // SAFETY: The caller vouches for the state. Each pointer is followed only once all before it
+    // have proved right.
+    unsafe {
+        let fields = &*state.cast::<State>();
+        let top = fields.top;
+        ffi::lua_pushvalue(state, 1);
+        let is_top = (&raw const fields.top).read_volatile() == top + size_of::<layout::Value>();
+        ffi::lua_pop(state, 1);
+        if !is_top || !(fields.stack..fields.stack_end).contains(&top) {
+            return None;
+        }
+        proto_on_top(state).filter(|proto| proto.chunk_name() == known.as_bytes())?;
+        let handler = levels::slot(state, Levels::of(state).next()?.position - 1);
+        let Callee::Native(handler) = levels::callee(handler, std::ptr::null())? else {
+            return None;
+        };
+        Some(handler.address)
+    }
 }
 
 impl Backend {
     pub(crate) fn new(lua: &Lua) -> Result<Self, AttachError> {
-        let mut main = std::ptr::null_mut();
-        // SAFETY: The registry holds the main state at this index, and the stack is restored.
-        unsafe {
-            lua.exec_raw::<()>((), |state| {
-                ffi::lua_rawgeti(state, ffi::LUA_REGISTRYINDEX, ffi::LUA_RIDX_MAINTHREAD);
-                main = ffi::lua_tothread(state, -1);
-                ffi::lua_pop(state, 1);
-            })
-        }
-        .map_err(failed)?;
-        let countdown = slot::find_countdown(lua)?;
-        let chain: Box<[Slot]> = (0..LONGEST_CHAIN).map(|_| Slot::new(countdown)).collect();
-        // SAFETY: The main state lives as long as the VM, which outlives us.
-        unsafe { chain[0].take(main, None) };
-        let (deferred, is_changing, is_tracing, wrapped) = Default::default();
-        Ok(Self { deferred, chain, length: Cell::new(1), is_changing, is_tracing, wrapped })
+        let load = || {
+            let known = lua.load("").set_name(crate::source::OWN_CHUNK).into_function()?;
+            let mut found = (std::ptr::null_mut(), None, None);
+            // SAFETY: The closure runs as a protected C function, with that argument.
+            unsafe {
+                lua.exec_raw::<()>(known, |state| {
+                    let handler = find_error_handler(state, crate::source::OWN_CHUNK);
+                    found = (main_state(state), find_countdown(state), handler);
+                })
+            }?;
+            let (main, Some(countdown), Some(error_handler)) = found else {
+                return Err(mlua::Error::runtime(
+                    "its states are not laid out as those of Lua 5.4",
+                ));
+            };
+            let (resumers, running) = (Resumers::find(lua)?, Exclusive::new(Running::new(main)));
+            let anchors = lua.create_table_with_capacity(LONGEST_CHAIN, 0)?;
+            Ok(Self { main, countdown, error_handler, resumers, running, anchors })
+        };
+        load().map_err(failed)
     }
 
-    pub(crate) fn start(&self, vm: &Vm, wants_stacks: bool) -> Result<(), AttachError> {
-        self.wrapped.replace(Some(Wrapped::install(&vm.lua).map_err(failed)?));
-        let data = std::ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: `wake` only sets hooks, and `self` stays in its `Rc` until `deferred` is dropped.
-        self.deferred
-            .replace(wants_stacks.then(|| unsafe { DeferredStack::with_callback(wake, data) }));
-        Ok(())
+    pub(crate) fn start(&self, vm: &Vm, _wants_stacks: bool) -> mlua::Result<()> {
+        vm.lua.set_thread_event_callback(ThreadTriggers::ON_RESUME, |_, event| {
+            let ThreadEvent::Resume(thread) = event else { return Ok(()) };
+            // SAFETY: A thread's address is that of its state, which the handle keeps alive.
+            let vm = unsafe { Vm::of(thread.to_pointer().cast_mut().cast()) };
+            vm.map_or(Ok(()), |vm| vm.backend.add_root(&vm, &thread))
+        });
+        // The host may attach from inside a coroutine that it has resumed.
+        self.add_root(vm, &vm.lua.current_thread())
+    }
+
+    /// Notes a coroutine that the host resumes, in the place of those that have stopped.
+    fn add_root(&self, vm: &Vm, thread: &Thread) -> mlua::Result<()> {
+        let state = thread.to_pointer().cast_mut().cast();
+        let added = self.running.with(|Running { roots, .. }| {
+            // SAFETY: The roots are anchored.
+            let kept = 1 + roots.iter().rposition(|&root| unsafe { is_active(root) }).unwrap_or(0);
+            if roots[kept..] == [state] {
+                return Ok(());
+            }
+            let stopped = kept..roots.len();
+            roots.truncate(kept);
+            stopped.into_iter().try_for_each(|index| self.anchors.raw_set(index, mlua::Nil))?;
+            self.anchors.raw_set(kept, thread).map(|()| stackspy::unrecorded(|| roots.push(state)))
+        });
+        // SAFETY: The handle keeps the state alive.
+        unsafe { vm.set_hook(state, vm.resting_mode()) };
+        added.unwrap_or(Ok(()))
     }
 
     pub(crate) fn stop(&self, vm: &Vm) {
-        self.deferred.take();
-        self.settle(vm);
-        if let Some(wrapped) = self.wrapped.take() {
-            wrapped.restore(&vm.lua);
-        }
+        vm.lua.remove_thread_event_callback();
     }
 
-    pub(crate) fn set_tracing(&self, vm: &Vm, is_tracing: bool) {
-        self.is_tracing.set(is_tracing);
-        self.settle(vm);
+    pub(crate) fn is_readable(&self) -> bool {
+        true
     }
 
-    fn active(&self) -> &[Slot] {
-        &self.chain[..self.length.get()]
+    /// There is no compiler.
+    pub(crate) fn allow_compiling(&self, _: &Vm, _is_allowed: bool) {}
+
+    pub(crate) fn main(&self) -> *mut ffi::lua_State {
+        self.main
     }
 
-    fn is_wanted(&self) -> bool {
-        self.deferred.borrow().as_ref().is_some_and(DeferredStack::is_wanted)
+    pub(crate) fn error_handler(&self) -> usize {
+        self.error_handler
     }
 
-    fn resting_mode(&self) -> Mode {
-        if self.is_tracing.get() { Mode::Tracing } else { Mode::Off }
-    }
-
-    fn changing<T>(&self, change: impl FnOnce() -> T) -> T {
-        self.is_changing.set(true);
-        compiler_fence(SeqCst);
-        let result = change();
-        compiler_fence(SeqCst);
-        self.is_changing.set(false);
-        result
-    }
-
-    /// Gives every state in the chain the hook that it should have now.
-    fn settle(&self, vm: &Vm) {
-        if self.active().iter().any(Slot::was_replaced) {
-            vm.engine.add_note(REPLACED);
-        }
-        self.changing(|| self.active().iter().for_each(|slot| slot.set(self.resting_mode())));
-        if self.is_wanted() {
-            self.arm();
-        }
-    }
-
-    fn arm(&self) {
-        if !self.is_changing.get() {
-            let mode = Mode::Armed { is_tracing: self.is_tracing.get() };
-            self.changing(|| self.active().iter().for_each(|slot| slot.set(mode)));
-        }
-    }
-
-    /// Handles an event, and returns the host's hook if that wants it too.
-    ///
     /// # Safety
-    /// The arguments must be those of a running hook.
-    unsafe fn hear(
+    /// `state` must be a live state.
+    pub(crate) unsafe fn countdown(&self, state: *mut ffi::lua_State) -> *mut c_int {
+        // SAFETY: `find_countdown` vouches for the field.
+        unsafe { state.cast::<c_int>().add(self.countdown) }
+    }
+
+    /// # Safety
+    /// `state` must be running the hook of a call.
+    pub(crate) unsafe fn about_to_resume(
+        &self,
+        state: *mut ffi::lua_State,
+    ) -> Option<*mut ffi::lua_State> {
+        // SAFETY: The caller vouches for the state.
+        unsafe { self.resumers.target(state, Moment::Settled(None)) }
+    }
+
+    /// Each state has its own hook.
+    pub(crate) fn for_each_hooked_state(&self, mut visit: impl FnMut(*mut ffi::lua_State)) {
+        self.running.with(|running| {
+            running.roots.iter().copied().for_each(&mut visit);
+            // SAFETY: The roots are anchored.
+            unsafe { running.chain(&self.resumers, Moment::AnyInstruction) }
+                .iter()
+                .copied()
+                .for_each(visit);
+        });
+    }
+
+    pub(crate) fn wake(&self, vm: &Vm) {
+        self.running.with(|running| {
+            // SAFETY: The roots are anchored, and the chain's states are alive.
+            unsafe {
+                let chain = running.chain(&self.resumers, Moment::AnyInstruction);
+                if chain.iter().any(|&state| runs_finalizer(state)) {
+                    vm.waiting_note.set(Some(vm.notes.finalizers));
+                }
+                // Whichever of them runs next.
+                for &state in
+                    if chain.is_empty() { std::slice::from_ref(&self.main) } else { chain }
+                {
+                    vm.set_hook(state, Mode::Armed);
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, vm: &Vm, reading: &mut StackReading<'_>) -> Option<()> {
+        self.running.with(|running| {
+            if reading.is_in_signal() {
+                // SAFETY: The roots are anchored.
+                let is_idle = running.roots.iter().all(|&root| !unsafe { is_active(root) });
+                return is_idle.then_some(());
+            }
+            let moved = reading.moved_block();
+            // SAFETY: The roots are anchored, and Lua stands at an allocation or at a call.
+            unsafe {
+                let chain = running.chain(&self.resumers, Moment::Settled(moved));
+                let Some(&innermost) = chain.last() else { return Some(()) };
+                reading.entered_at((*innermost.cast::<State>()).error_jump);
+                walk(vm, (chain, 0), moved, Context::Ordinary, |frame| reading.push(frame))
+            }
+        })?
+    }
+
+    /// # Safety
+    /// `state` must be running a hook.
+    pub(crate) unsafe fn walk_in_hook(
         &self,
         vm: &Vm,
-        state: *mut ffi::lua_State,
-        event: &mut ffi::lua_Debug,
-    ) -> Option<ffi::lua_Hook> {
-        // SAFETY: The caller vouches for the state.
-        let position = unsafe { self.position_of_running(state) }?;
-        let host = self.changing(|| self.chain[position].hear(event.event, self.resting_mode()));
-        if let Some(deferred) =
-            self.deferred.borrow().as_ref().filter(|deferred| deferred.is_wanted())
-            && let Ok(mut functions) = vm.functions.try_borrow_mut()
-        {
-            // At a call, the work that waits was the caller's.
-            // SAFETY: We are in a hook, and the states of the chain are anchored.
-            let mut levels = unsafe { Levels::new(state, is_call(event.event).into()) };
-            let mut resumers = self.chain[..position].iter().rev();
-            deferred.supply(std::iter::from_fn(|| {
-                loop {
-                    if let Some(frame) = levels.next(&mut functions, Some(0)) {
-                        return Some(frame);
-                    }
-                    // SAFETY: As above.
-                    levels = unsafe { Levels::new(resumers.next()?.state(), 0) };
-                }
-            }));
-        }
-        if self.is_tracing.get() {
-            // SAFETY: The caller vouches for the event.
-            unsafe { counts::count(vm, state, event) };
-        }
-        host
+        (state, skipped): (*mut ffi::lua_State, usize),
+        context: Context,
+        add: impl FnMut(GuestFrame) -> bool,
+    ) {
+        self.running.with(|running| {
+            // SAFETY: The roots are anchored, and the caller vouches for the moment.
+            unsafe {
+                let mut chain = running.chain(&self.resumers, Moment::Settled(None)).to_vec();
+                // C code may have resumed it.
+                chain.extend((!chain.contains(&state)).then_some(state));
+                walk(vm, (&chain, skipped), None, context, add);
+            }
+        });
     }
 }
 
-unsafe extern "C" fn wake(backend: *mut c_void) {
-    // SAFETY: `start` passed the backend, which outlives its deferred stack.
-    unsafe { &*backend.cast::<Backend>() }.arm();
+/// Leaves out the innermost `skipped` levels.
+///
+/// # Safety
+/// The states must be active, and stand at a call, a hook or an allocation that has moved this block.
+#[inline(always)]
+unsafe fn walk(
+    vm: &Vm,
+    (chain, mut skipped): (&[*mut ffi::lua_State], usize),
+    moved: Option<(usize, usize)>,
+    context: Context,
+    mut add: impl FnMut(GuestFrame) -> bool,
+) -> Option<()> {
+    vm.functions.with(|functions| {
+        let mut wants_more = true;
+        for &state in chain.iter().rev() {
+            // SAFETY: The caller vouches for the state.
+            let mut levels = unsafe { Levels::with_slots(state, Slots::of(state, moved)?) };
+            levels.by_ref().take(std::mem::take(&mut skipped)).for_each(drop);
+            functions.walk(levels, (context, Interpreted::All), |frame| {
+                wants_more = add(frame);
+                wants_more
+            })?;
+            if !wants_more {
+                break;
+            }
+        }
+        Some(())
+    })?
 }
 
-unsafe extern "C-unwind" fn on_event(state: *mut ffi::lua_State, event: *mut ffi::lua_Debug) {
-    // SAFETY: Lua passes a live state and its event. The host's hook may raise an error or yield,
-    // so it comes last, when nothing is left to drop.
+/// # Safety
+/// `state` must be a live state.
+unsafe fn runs_finalizer(state: *mut ffi::lua_State) -> bool {
+    // SAFETY: The caller vouches for the state, whose list of calls is whole at every instruction.
     unsafe {
-        let host = match Vm::of(state) {
-            Some(vm) => vm.backend.hear(&vm, state, &mut *event),
-            None => {
-                // A coroutine that inherited this hook has outlived the attachment.
-                ffi::lua_sethook(state, None, 0, 0);
-                None
-            }
-        };
-        if let Some(host) = host {
-            host(state, event);
-        }
+        let fields = &*state.cast::<State>();
+        let mut calls = std::iter::successors(fields.call.as_ref(), |call| call.previous.as_ref());
+        fields.allows_hooks == 0 && calls.any(|call| call.status & CALLS_FINALIZER != 0)
     }
 }

@@ -28,7 +28,7 @@ fn a_split_is_read_directly_and_inside_coroutines_with_its_tier() {
             assert_share(&profile, "heavy", 0.75);
             assert_share(&profile, "light", 0.25);
             let top = &profile.view(View::Guest).histogram()[0];
-            assert_eq!((top.entry().name(), top.entry().section().unwrap().line()), ("heavy", 2));
+            assert_eq!((top.entry().name(), top.entry().section().unwrap().line()), ("heavy", 4));
             assert!(top.tier_weight(IS_JIT.into()) > top.total_weight() / 2);
         }
     });

@@ -1,0 +1,188 @@
+//! Reads the calls of one Lua 5.4 state. Runs in the allocator too.
+
+use std::ffi::{CStr, c_int};
+
+use mlua::ffi;
+
+use super::layout::{C_CLOSURE, CallInfo, Closure, LIGHT_C_FUNCTION, LUA_CLOSURE, State, Value};
+use super::proto::Proto;
+use crate::level::{Callee, Level, Native};
+
+/// Lets Lua itself be asked about a level.
+#[derive(Clone, Copy)]
+pub(crate) struct Handle {
+    state: *mut ffi::lua_State,
+    level: c_int,
+}
+
+impl Handle {
+    /// Its caller's word for the function.
+    pub(crate) fn called_as(self) -> Option<String> {
+        // SAFETY: `Levels` vouches for the level. Neither call changes the state or allocates.
+        unsafe {
+            let mut info: ffi::lua_Debug = std::mem::zeroed();
+            if ffi::lua_getstack(self.state, self.level, &mut info) != 0 {
+                ffi::lua_getinfo(self.state, c"n".as_ptr(), &mut info);
+            }
+            let name = (!info.name.is_null()).then(|| CStr::from_ptr(info.name).to_string_lossy());
+            name.filter(|name| name != "?").map(Into::into)
+        }
+    }
+}
+
+/// Where the slots of a state are.
+#[derive(Clone, Copy)]
+pub(super) struct Slots {
+    /// What a call's `function` counts from.
+    origin: usize,
+    start: usize,
+    has_moved: bool,
+}
+
+impl Slots {
+    /// `None` if they are being moved, and `moved` does not tell where to.
+    ///
+    /// # Safety
+    /// `state` must be a live state.
+    #[inline(always)]
+    pub(super) unsafe fn of(
+        state: *mut ffi::lua_State,
+        moved: Option<(usize, usize)>,
+    ) -> Option<Self> {
+        // SAFETY: The caller vouches for the state.
+        let State { top, stack, .. } = unsafe { &*state.cast::<State>() };
+        let origin = if top < stack { 0 } else { *stack };
+        match moved {
+            Some((old, new)) if old == *stack => Some(Self { origin, start: new, has_moved: true }),
+            _ => (origin != 0).then_some(Self { origin, start: origin, has_moved: false }),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn function_of(self, call: &CallInfo) -> *const Value {
+        std::ptr::with_exposed_provenance(self.start + call.function.wrapping_sub(self.origin))
+    }
+}
+
+/// Innermost first.
+pub(crate) struct Levels {
+    call: *const CallInfo,
+    slots: Slots,
+    next: Handle,
+}
+
+impl Levels {
+    /// # Safety
+    /// For as long as it and its levels are used, `state` must stand at a call, a hook or an allocation.
+    #[inline(always)]
+    pub(super) unsafe fn with_slots(state: *mut ffi::lua_State, slots: Slots) -> Self {
+        // SAFETY: The caller vouches for the state.
+        let call = unsafe { (*state.cast::<State>()).call };
+        Self { call, slots, next: Handle { state, level: 0 } }
+    }
+
+    /// # Safety
+    /// The same, but not at an allocation.
+    pub(crate) unsafe fn of(state: *mut ffi::lua_State) -> Self {
+        // SAFETY: The caller vouches for the state.
+        unsafe {
+            let start = (*state.cast::<State>()).stack;
+            Self::with_slots(state, Slots { origin: start, start, has_moved: false })
+        }
+    }
+}
+
+/// # Safety
+/// The value must be whole, and alive for as long as the result is used.
+#[inline(always)]
+pub(super) unsafe fn callee(value: *const Value, next_instruction: *const u32) -> Option<Callee> {
+    // SAFETY: The caller vouches for the value, which is read as what its tag says.
+    unsafe {
+        let pointer = (*value).payload.pointer;
+        let code = || (*pointer.cast::<Closure>()).code;
+        Some(match (*value).tag {
+            LUA_CLOSURE => {
+                let proto = Proto::new(code().cast());
+                Callee::Lua(proto, proto.instruction_before(next_instruction))
+            }
+            C_CLOSURE => Callee::Native(Native { address: code().addr(), id: 0 }),
+            LIGHT_C_FUNCTION => {
+                Callee::Native(Native { address: pointer.addr(), id: pointer.addr() })
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Iterator for Levels {
+    type Item = Level;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Level> {
+        // SAFETY: The constructors vouch for the state, and so for its calls and their functions.
+        unsafe {
+            let call = &*self.call;
+            let caller = call.previous.as_ref()?;
+            let handle = (!self.slots.has_moved).then_some(self.next);
+            (self.call, self.next.level) = (caller, self.next.level + 1);
+            Some(Level {
+                callee: callee(self.slots.function_of(call), call.saved_pc)?,
+                position: call.function.wrapping_sub(self.slots.origin) / size_of::<Value>(),
+                call_site: caller.saved_pc.addr() | 1,
+                handle,
+            })
+        }
+    }
+}
+
+/// # Safety
+/// `state` must be running, and have a value on top.
+unsafe fn callee_on_top(state: *mut ffi::lua_State) -> Option<Callee> {
+    // SAFETY: The caller vouches for the state.
+    unsafe {
+        let top = std::ptr::with_exposed_provenance::<Value>((*state.cast::<State>()).top);
+        callee(top.sub(1), std::ptr::null())
+    }
+}
+
+/// # Safety
+/// As for [`callee_on_top`].
+pub(crate) unsafe fn native_on_top(state: *mut ffi::lua_State) -> Option<Native> {
+    // SAFETY: The caller's promises are passed on.
+    let Callee::Native(native) = unsafe { callee_on_top(state) }? else { return None };
+    Some(native)
+}
+
+/// # Safety
+/// As for [`callee_on_top`], and the value must outlive the result.
+pub(crate) unsafe fn proto_on_top(state: *mut ffi::lua_State) -> Option<Proto> {
+    // SAFETY: The caller's promises are passed on.
+    let Callee::Lua(proto, _) = unsafe { callee_on_top(state) }? else { return None };
+    Some(proto)
+}
+
+/// # Safety
+/// `position` must lie below the top of `state`, which must be running.
+pub(super) unsafe fn slot(state: *mut ffi::lua_State, position: usize) -> *const Value {
+    // SAFETY: The caller vouches for both.
+    unsafe {
+        std::ptr::with_exposed_provenance::<Value>((*state.cast::<State>()).stack).add(position)
+    }
+}
+
+/// The nearest lower slot that holds the level's function, which has no upvalues.
+///
+/// # Safety
+/// The level must be one of `state`, which must be running.
+pub(crate) unsafe fn slot_of_same_function(
+    state: *mut ffi::lua_State,
+    level: &Level,
+) -> Option<usize> {
+    // SAFETY: The caller vouches for the level, and so for the slots below it.
+    let function_in = |position| unsafe {
+        let value = slot(state, position);
+        ((*value).tag == LIGHT_C_FUNCTION).then(|| (*value).payload.pointer)
+    };
+    let function = function_in(level.position)?;
+    (0..level.position).rfind(|&position| function_in(position) == Some(function))
+}
