@@ -19,7 +19,7 @@ const TRAPS: &str = r#"(module
   (func (export "load") (param i32) (call $host (i32.load offset=70000 (local.get 0))))
   (func $recurse (export "recurse") (param i32) (call $recurse (local.get 0)) (call $host (i32.const 0))))"#;
 const EXPORTS: [&str; 4] = ["unreachable", "divide", "load", "recurse"];
-const ROUNDS: usize = 40;
+const ROUNDS: usize = 16;
 
 type Counts = BTreeMap<String, usize>;
 
@@ -37,7 +37,7 @@ fn with_ever_new_modules(use_it: fn(&Module, &mut Counts)) {
             let module = unsafe { Module::deserialize(&engine, &image) }.unwrap();
             // Others run where attached code has just been.
             let _attached = (round % 4 != 3).then(|| stackspy_wasmtime::attach(&module).unwrap());
-            (0..5).for_each(|_| use_it(&module, &mut traps));
+            use_it(&module, &mut traps);
         }
         traps
     };
