@@ -115,6 +115,13 @@ impl Levels {
         Self { state, stack: unsafe { (*state).stack }, base, next_instruction, has_moved: false }
     }
 
+    /// The address of the next level's function.
+    #[inline(always)]
+    pub(super) fn next_function(&self) -> usize {
+        // SAFETY: The constructors vouch for the base, and even the lowest has two slots below it.
+        unsafe { word(self.base - 2 * SLOT) & POINTER_MASK as usize }
+    }
+
     /// Moves to the caller, without a look at the function. Returns the base and the link that the
     /// call began with.
     #[inline(always)]
@@ -149,17 +156,14 @@ impl Iterator for Levels {
     #[inline(always)]
     fn next(&mut self) -> Option<Level> {
         loop {
-            let (own_base, next_instruction) = (self.base, self.next_instruction);
+            let (function, next_instruction) = (self.next_function(), self.next_instruction);
             let (base, link) = self.leave()?;
+            // An error leaves the state itself in such a place.
+            if function == self.state.addr() {
+                continue;
+            }
             // SAFETY: The constructors vouch for the frames, and so for their functions.
-            let callee = unsafe {
-                let function = word(own_base - 2 * SLOT) & POINTER_MASK as usize;
-                // An error leaves the state itself in such a place.
-                if function == self.state.addr() {
-                    continue;
-                }
-                callee(with_exposed_provenance(function), next_instruction)
-            };
+            let callee = unsafe { callee(with_exposed_provenance(function), next_instruction) };
             let position = (base - self.stack) / SLOT - 2;
             let link_slot =
                 u16::try_from(position + 1).ok().filter(|_| is_from_lua(link) && !self.has_moved);

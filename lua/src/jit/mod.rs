@@ -50,6 +50,8 @@ pub(crate) struct Backend {
     wants_stacks: Cell<bool>,
     traces: Exclusive<Traces>,
     recording: RefCell<Option<Recording>>,
+    /// The state of the recording that the last event has aborted.
+    just_aborted: Cell<Option<*mut State>>,
     /// A new hook would abort the trace.
     is_compiling: Cell<bool>,
     /// Whether the samples that wait have their innermost frames from a trace.
@@ -96,6 +98,7 @@ impl Backend {
                 wants_stacks: Cell::new(false),
                 traces: Exclusive::default(),
                 recording: RefCell::default(),
+                just_aborted: Cell::default(),
                 is_compiling: Cell::new(false),
                 waits_in_trace: Cell::new(false),
                 has_stopped_compiler: Cell::new(false),

@@ -112,8 +112,12 @@ impl<'a> Compiled<'a> {
         self.recorded.get(after.saturating_sub(1)).map(|(_, place)| place)
     }
 
-    /// `unknown` stands for inlined functions that cannot be told apart.
-    pub(super) fn register(&self, unknown: GuestFrame, parents_extra_stack: u16) -> GeneratedCode {
+    /// The frames stand for inlined functions that cannot be told apart, and for the trace's own.
+    pub(super) fn register(
+        &self,
+        [unknown, function]: [GuestFrame; 2],
+        parents_extra_stack: u16,
+    ) -> GeneratedCode {
         let size = |extra: u16| Unwinding::FixedSize(NATIVE_FRAME.1 + u32::from(extra));
         let extra = self.trace.extra_stack;
         let mut code = GeneratedCode::builder(self.code, size(extra)).tier(1);
@@ -134,7 +138,8 @@ impl<'a> Compiled<'a> {
             if places.is_empty() {
                 places.extend(self.place_of(origin.start));
             }
-            code = code.frames(self.code_of(snapshot), common_frames(&places, allocates, unknown));
+            let frames = common_frames(&places, allocates, unknown);
+            code = code.frames(self.code_of(snapshot), frames.unwrap_or(vec![unknown, function]));
         }
         code.register()
     }
@@ -152,17 +157,19 @@ impl<'a> Compiled<'a> {
 
 /// Where places differ only in their lines, the one that has the most instructions stands for all,
 /// unless the line must be exact.
-fn common_frames(places: &[&Place], is_exact: bool, unknown: GuestFrame) -> Vec<GuestFrame> {
+fn common_frames(
+    places: &[&Place],
+    is_exact: bool,
+    unknown: GuestFrame,
+) -> Option<Vec<GuestFrame>> {
     let function = |frame: &GuestFrame| frame.at_line(0);
-    let Some(&shortest) = places.iter().min_by_key(|place| place.len()) else {
-        return vec![unknown];
-    };
+    let shortest = *places.iter().min_by_key(|place| place.len())?;
     // A function that is inlined into itself is still known.
     if places.iter().all(|place| place.first().map(function) == shortest.first().map(function))
         && !is_exact
     {
         let count = |place: &&&Place| places.iter().filter(|other| other == place).count();
-        return places.iter().max_by_key(count).map(|place| place.to_vec()).unwrap_or_default();
+        return places.iter().max_by_key(count).map(|place| place.to_vec());
     }
     let mut common = Vec::new();
     for (depth, frame) in shortest.iter().rev().enumerate() {
@@ -176,7 +183,7 @@ fn common_frames(places: &[&Place], is_exact: bool, unknown: GuestFrame) -> Vec<
         common.push(unknown);
     }
     common.reverse();
-    common
+    Some(common)
 }
 
 #[cfg(test)]
@@ -191,7 +198,7 @@ mod tests {
             .map(|name| GuestFrame::new(name, SourceSection::new("a.lua", 1)));
         let common = |places: &[&[GuestFrame]], is_exact| {
             let places: Vec<Place> = places.iter().map(|&frames| frames.into()).collect();
-            common_frames(&Vec::from_iter(&places), is_exact, trace)
+            common_frames(&Vec::from_iter(&places), is_exact, trace).unwrap()
         };
         let (call, [second, third]) = (main.at_line(9), [2, 3].map(|line| f.at_line(line)));
         let lines: [&[_]; 3] = [&[second, call], &[third, call], &[second, call]];

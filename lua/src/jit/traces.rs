@@ -1,6 +1,7 @@
 //! Follows the compiler: reports its compilations, and registers the code of its traces.
 
 use std::ffi::{CStr, c_int};
+use std::rc::Rc;
 
 use hashbrown::HashMap;
 use mlua::ffi;
@@ -8,10 +9,11 @@ use stackspy::guest::{GeneratedCode, GuestFrame};
 use stackspy::probe::RunningCompilation;
 use stackspy::unrecorded;
 
-use super::layout::{Object, Recorder, TRACE, Trace};
+use super::layout::{Object, Recorder, State, TRACE, Trace};
 use super::levels::{self, Levels};
 use super::places::{Compiled, Recorded};
 use super::{Fields, aborts};
+use crate::functions::Function;
 use crate::hook::{Mode, contain_panic};
 use crate::level::Callee;
 use crate::stack::{Context, Interpreted};
@@ -30,9 +32,13 @@ pub(super) type Traces = HashMap<u16, Registered>;
 /// The trace that is being recorded.
 pub(super) struct Recording {
     running: RunningCompilation,
-    parent: u16,
+    parent: Option<u16>,
     /// `None` if no stacks are wanted, or it was not found.
     recorder: Option<*const Recorder>,
+    /// The state whose code is recorded, if that is known.
+    state: Option<*mut State>,
+    /// The function that it starts in.
+    function: Option<GuestFrame>,
     recorded: Recorded,
 }
 
@@ -44,14 +50,18 @@ pub(super) unsafe extern "C-unwind" fn on_trace(state: *mut ffi::lua_State) -> c
             let Some(vm) = Vm::of(state) else { return };
             let (recording, number) =
                 (vm.backend.recording.take(), ffi::lua_tointeger(state, 2) as u16);
+            let aborted = vm.backend.just_aborted.take();
             vm.backend.is_compiling.set(false);
             match (CStr::from_ptr(ffi::lua_tostring(state, 1)).to_bytes(), recording) {
-                (b"start", _) => return start(&vm, state, number),
+                (b"start", _) => return start(&vm, state, number, aborted),
                 (b"stop", Some(recording)) => {
                     register(&vm, number, &recording);
                     recording.running.finish();
                 }
-                (b"abort", Some(recording)) => recording.running.fail(&aborts::reason(state, 5)),
+                (b"abort", Some(recording)) => {
+                    vm.backend.just_aborted.set(recording.state);
+                    recording.running.fail(&aborts::reason(state, 5));
+                }
                 (b"flush", _) => {
                     vm.backend.traces.with(Traces::clear);
                     vm.engine.compilations().invalidate("all traces", 1, "flushed");
@@ -68,61 +78,88 @@ pub(super) unsafe extern "C-unwind" fn on_trace(state: *mut ffi::lua_State) -> c
 }
 
 /// # Safety
-/// `state` must be running the handler of that event.
-unsafe fn start(vm: &Vm, state: *mut ffi::lua_State, number: u16) {
+/// `handler` must be running the handler of that event. `aborted` is the state of the recording that
+/// the last event has ended.
+unsafe fn start(vm: &Vm, handler: *mut ffi::lua_State, number: u16, aborted: Option<*mut State>) {
     vm.backend.is_compiling.set(true);
-    // SAFETY: The caller vouches for the arguments, and so for the recorder's state.
-    let (is_side_trace, parent, name, recorder) = unsafe {
+    // SAFETY: The caller vouches for the arguments, and so for the recorder.
+    let (parent, function, recorder, state) = unsafe {
         // A trace that goes on after a C function has -1 for its exit.
-        let is_side_trace = ffi::lua_gettop(state) > 5 && ffi::lua_tointeger(state, 6) >= 0;
-        let function = ffi::lua_topointer(state, 3);
+        let is_side_trace = ffi::lua_gettop(handler) > 5 && ffi::lua_tointeger(handler, 6) >= 0;
+        let parent = is_side_trace.then(|| ffi::lua_tointeger(handler, 5) as u16);
+        let function = ffi::lua_topointer(handler, 3);
         let fields = vm.backend.fields.filter(|_| vm.backend.wants_stacks.get());
         let recorder = fields.and_then(|fields| fields.find_recorder(number, function.addr()));
-        if let Some(recorder) = recorder {
+        let state = recorder.and_then(|recorder| {
+            let restarted = aborted.filter(|_| !is_side_trace && is_return(*(*recorder).pc));
+            // The recorder forgets its state if the handler is called while calls are watched.
+            let candidates = [Some((*recorder).state), restarted, Some(vm.backend.main().cast())];
+            let (state, levels) = candidates
+                .into_iter()
+                .flatten()
+                .find_map(|state| Some((state, recorded_levels(state, handler, &*recorder)?)))?;
             // A signal in the trace can name only the callers that are known by then.
-            let levels = recorded_levels(state, &*recorder);
             let context = (Context::Ordinary, Interpreted::None);
             vm.functions.with(|functions| functions.walk(levels, context, |_| true));
-        }
+            Some(state)
+        });
         let callee = vm.backend.fields.map(|_| levels::callee(function.cast(), 0));
-        (is_side_trace, ffi::lua_tointeger(state, 5) as u16, name_of(vm, callee), recorder)
+        (parent, callee.and_then(|callee| function_of(vm, callee)), recorder, state)
     };
-    let reason = if is_side_trace { "side exit" } else { "hot loop or call" };
-    let running = vm.engine.compilations().start(&name, 1, reason);
-    let parent = if is_side_trace { parent } else { 0 };
+    let name = function.as_ref().map_or_else(|| "a trace".to_owned(), |it| name_of(it));
+    let reason = if parent.is_some() { "side exit" } else { "hot loop or call" };
     vm.backend.recording.replace(Some(Recording {
-        running,
+        running: vm.engine.compilations().start(&name, 1, reason),
         parent,
         recorder,
+        state,
+        function: function.map(|function| function.frame),
         recorded: Vec::new(),
     }));
 }
 
-fn name_of(vm: &Vm, callee: Option<Callee>) -> String {
-    let Some(Callee::Lua(proto, _)) = callee else { return "a trace".to_owned() };
-    let name = vm.functions.with(|functions| {
-        let known = functions.get(proto).map(|loaded| loaded.function.clone());
-        let function = known.unwrap_or_else(|| functions.learn(proto, None).function.clone());
-        match function.name.starts_with("(anonymous)") {
-            true => function.section.to_string(),
-            false => function.name.clone(),
-        }
-    });
-    name.unwrap_or_default()
+/// A root trace starts at one only to take over from a recording that has just met a recursion.
+fn is_return(bytecode: u32) -> bool {
+    matches!(bytecode as u8, 74..=76)
 }
 
+fn function_of(vm: &Vm, callee: Callee) -> Option<Rc<Function>> {
+    let Callee::Lua(proto, _) = callee else { return None };
+    vm.functions.with(|functions| {
+        let known = functions.get(proto).map(|loaded| loaded.function.clone());
+        known.unwrap_or_else(|| functions.learn(proto, None).function.clone())
+    })
+}
+
+fn name_of(function: &Function) -> String {
+    match function.name.starts_with("(anonymous)") {
+        true => function.section.to_string(),
+        false => function.name.clone(),
+    }
+}
+
+/// `None` unless `state` stands in the function that is being recorded.
+///
 /// # Safety
-/// `handler` must be running the handler of an event of this recorder.
-unsafe fn recorded_levels(handler: *mut ffi::lua_State, recorder: &Recorder) -> Levels {
+/// `handler` must be running the handler of an event of this recorder, and `state` must be alive.
+unsafe fn recorded_levels(
+    state: *mut State,
+    handler: *mut ffi::lua_State,
+    recorder: &Recorder,
+) -> Option<Levels> {
+    // Older versions run the handler on the same state, and ours may be called by another.
+    let most_handlers = if state == handler.cast() { 2 } else { 0 };
     // SAFETY: The interpreter stands still while its instruction is recorded.
     unsafe {
-        let mut levels = Levels::from(recorder.state, (*recorder.state).base, 0);
-        // Older versions run the handler on the same state.
-        if recorder.state == handler.cast() {
-            levels.leave();
+        let mut levels = Levels::from(state, (*state).base, 0);
+        for _ in 0..=most_handlers {
+            if levels.next_function() == recorder.function.addr() {
+                return Some(Levels::from(state, levels.base, recorder.pc.wrapping_add(1).addr()));
+            }
+            levels.leave()?;
         }
-        Levels::from(recorder.state, levels.base, recorder.pc.wrapping_add(1).addr())
     }
+    None
 }
 
 /// Hears of each bytecode that is about to be recorded.
@@ -132,9 +169,9 @@ pub(super) unsafe extern "C-unwind" fn on_record(state: *mut ffi::lua_State) -> 
         let hear = || {
             let vm = Vm::of(state)?;
             let mut recording = vm.backend.recording.try_borrow_mut().ok()?;
-            let Recording { recorder, recorded, .. } = recording.as_mut()?;
+            let Recording { recorder, state: recorded_state, recorded, .. } = recording.as_mut()?;
             let recorder = &*(*recorder)?;
-            let mut levels = recorded_levels(state, recorder);
+            let mut levels = recorded_levels((*recorded_state)?, state, recorder)?;
             let above = (recorder.base_slot as usize).checked_sub(2)? * size_of::<u64>();
             let trace_base = levels.base.checked_sub(above)?;
             let inlined =
@@ -161,7 +198,7 @@ pub(super) unsafe extern "C-unwind" fn on_record(state: *mut ffi::lua_State) -> 
 /// It must be the event that ends the compilation of this trace.
 unsafe fn register(vm: &Vm, number: u16, recording: &Recording) -> Option<()> {
     let Fields { global, .. } = vm.backend.fields?;
-    let function = *recording.recorded.first()?.1.last()?;
+    let function = recording.recorder.and(recording.function)?;
     // SAFETY: The trace has just become one of the newest objects, which are all alive.
     let trace = unsafe {
         let objects =
@@ -171,14 +208,15 @@ unsafe fn register(vm: &Vm, number: u16, recording: &Recording) -> Option<()> {
             traces.map(|object| &*std::ptr::from_ref::<Object>(object).cast::<Trace>());
         traces.find(|trace| trace.number == number)?
     };
-    let section = function.at_line(0).entry().section().cloned();
+    let section = function.entry().section().cloned();
     let unknown = GuestFrame::new(&format!("[trace {number}]"), section);
     vm.backend.traces.with(|traces| {
-        let parents_extra_stack = traces.get(&recording.parent).map_or(0, |it| it.extra_stack);
+        let parent = recording.parent.and_then(|parent| traces.get(&parent));
+        let parents_extra_stack = parent.map_or(0, |parent| parent.extra_stack);
         // SAFETY: As above.
         let _code = unsafe { Compiled::new(trace, &recording.recorded) }
-            .register(unknown, parents_extra_stack);
-        let frames = [unknown, function.at_line(0)].map(|frame| frame.with_tier(1));
+            .register([unknown, function], parents_extra_stack);
+        let frames = [unknown, function].map(|frame| frame.with_tier(1));
         traces.insert(number, Registered { _code, extra_stack: trace.extra_stack, frames });
     })
 }

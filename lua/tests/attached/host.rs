@@ -74,10 +74,3 @@ fn the_guard_and_the_vm_may_be_dropped_in_either_order() {
         }
     });
 }
-
-#[test]
-fn a_second_luajit_vm_is_refused_stacks() {
-    attached(|_| {
-        assert_eq!(matches!(attach(&Lua::new()), Err(AttachError::ProfilerInUse)), IS_JIT)
-    });
-}

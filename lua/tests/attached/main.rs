@@ -14,7 +14,7 @@ static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 const IS_JIT: bool = cfg!(feature = "luajit");
 
-/// Runs `test` on an attached VM. LuaJIT gives stacks to one VM in a process at a time.
+/// Runs `test` on an attached VM.
 fn attached(test: impl FnOnce(&Lua)) {
     support::alone(|| {
         let lua = Lua::new();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlua::{Function, Lua};
 use stackspy::{AllocSpy, Budget, CpuSampler, Limit, Profile, View, measure};
 
-use crate::support::time::{assert_share, burn, repeat_for, share, weight};
+use crate::support::time::{assert_share, burn, repeat_for, share};
 use crate::support::{alone, assert_has};
 use crate::{IS_JIT, attached, load};
 
@@ -73,15 +73,11 @@ fn each_thread_has_its_vm_and_names_outlive_it() {
         };
         std::thread::scope(|threads| {
             threads.spawn(|| run("first"));
-            threads.spawn(|| if IS_JIT { burn(400 * MS) } else { run("second") });
+            threads.spawn(|| run("second"));
         });
         let profile = sampler.close();
         assert_share(&profile, "first", 0.375);
-        if IS_JIT {
-            assert_eq!(weight(&profile, "second"), 0);
-        } else {
-            assert_share(&profile, "second", 0.375);
-        }
+        assert_share(&profile, "second", 0.375);
     });
 }
 
