@@ -48,10 +48,20 @@ pub fn lua(timer: Timer) {
         let lua = Program::build("lua", "lua", build);
         println!("\n{backend:<34}{}", PROGRAMS.map(|name| format!("{name:>13}")).concat());
         let only_for_jit = (build == Build::LuaJit).then_some("without-stacks");
-        for mode in only_for_jit.into_iter().chain(["idle", "cpu", "alloc"]) {
-            let ratio = |name| timer.ratio(&lua.with(&[name, "plain"]), &lua.with(&[name, mode]));
-            println!("{mode:<34}{}", PROGRAMS.map(|name| format!("{:>13}", ratio(name))).concat());
+        let modes = only_for_jit.into_iter().chain(["idle", "cpu", "alloc"]);
+        for (base, mode) in modes.map(|mode| ("plain", mode)).chain([("plain-with-thread", "cpu")])
+        {
+            let ratio = |name| timer.ratio(&lua.with(&[name, base]), &lua.with(&[name, mode]));
+            let ratios = PROGRAMS.map(|name| format!("{:>13}", ratio(name)));
+            println!("{:<34}{}", format!("{mode} over {base}"), ratios.concat());
         }
+        let instructions = |name, mode| lua.with(&[name, mode]).instructions_per_round();
+        let idle = PROGRAMS.map(|name| instructions(name, "idle") / instructions(name, "plain"));
+        println!(
+            "{:<34}{}",
+            "idle, in instructions",
+            idle.map(|it| format!("{it:>13.3}")).concat()
+        );
         for mode in ["split", "split-in-coroutines"] {
             println!("75/25 {mode}: {:.1?}", lua.with(&["split", mode]).results());
         }

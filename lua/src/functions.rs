@@ -1,7 +1,7 @@
 //! Names Lua functions. They have no names of their own, so each is known by its source, its lines
 //! and its code, and named after its definition in the source text where that can be read.
 //!
-//! The lookups that take `&self` run in the signal handler, and all else may in the allocator.
+//! Lookups that may not learn run in the signal handler, and all else may in the allocator.
 
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hasher};
@@ -12,9 +12,10 @@ use stackspy::guest::GuestFrame;
 use stackspy::probe::Probe;
 use stackspy::{SourceSection, Tag};
 
-use crate::backend::Proto;
-use crate::level::{Level, Native, Stamp};
+use crate::backend::{Handle, Proto};
+use crate::level::{Native, Stamp};
 use crate::library::Library;
+use crate::recent::RecentFrames;
 use crate::source::{Source, Sources};
 
 /// At this many, the tables that go by address start over.
@@ -33,8 +34,6 @@ pub(crate) struct Function {
 /// A function as it is loaded now.
 pub(crate) struct Loaded {
     stamp: Stamp,
-    /// The function's, which saves a load.
-    frame: GuestFrame,
     /// By instruction.
     lines: Box<[u32]>,
     pub(crate) function: Rc<Function>,
@@ -42,14 +41,12 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     /// 0 if unknown.
-    #[inline(always)]
-    pub(crate) fn line_of(&self, instruction: usize) -> u32 {
+    fn line_of(&self, instruction: usize) -> u32 {
         self.lines.get(instruction).copied().unwrap_or(0)
     }
 
-    #[inline(always)]
-    pub(crate) fn frame_at(&self, instruction: usize) -> GuestFrame {
-        self.frame.at_line(self.line_of(instruction))
+    fn frame_at(&self, instruction: usize) -> GuestFrame {
+        self.function.frame.at_line(self.line_of(instruction))
     }
 }
 
@@ -76,6 +73,7 @@ pub(crate) struct Functions {
     /// name in the library is also known by its call site.
     native: HashMap<(Native, usize), [GuestFrame; 2]>,
     statements: HashMap<GuestFrame, GuestFrame>,
+    recent: RecentFrames,
 }
 
 impl Functions {
@@ -84,14 +82,43 @@ impl Functions {
         self.loaded.get(&proto.address()).filter(|loaded| loaded.stamp == proto.stamp())
     }
 
-    /// `level` is a call of it, if there is one.
+    /// The frame of an instruction. `None` if its function is new, and may not be learnt.
+    #[inline(always)]
+    pub(crate) fn frame_at(
+        &mut self,
+        (proto, instruction): (Proto, usize),
+        may_learn: bool,
+        call: Option<Handle>,
+    ) -> Option<GuestFrame> {
+        let recent = self.recent.get(proto, instruction);
+        recent.or_else(|| self.look_up((proto, instruction), may_learn, call))
+    }
+
     #[cold]
-    pub(crate) fn learn(&mut self, proto: Proto, level: Option<&Level>) -> &Loaded {
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        (proto, instruction): (Proto, usize),
+        may_learn: bool,
+        call: Option<Handle>,
+    ) -> Option<GuestFrame> {
+        let frame = match self.get(proto) {
+            Some(loaded) => loaded.frame_at(instruction),
+            None if may_learn => self.learn(proto, call).frame_at(instruction),
+            None => return None,
+        };
+        self.recent.set(proto, instruction, frame);
+        Some(frame)
+    }
+
+    /// `call` may give it a name.
+    #[cold]
+    pub(crate) fn learn(&mut self, proto: Proto, call: Option<Handle>) -> &Loaded {
         let source = self.sources.of_chunk(proto.chunk_name());
         let identity = identity(&source, proto);
         let name = || match &source.names_on(identity.lines.0)[..] {
             [Some(written)] => Some(written.clone()),
-            _ => level?.handle?.called_as(),
+            _ => call?.called_as(),
         };
         self.add(proto, &source, identity, name)
     }
@@ -100,7 +127,7 @@ impl Functions {
     pub(crate) fn learn_all(
         &mut self,
         outer: Proto,
-        level: Option<&Level>,
+        call: Option<Handle>,
     ) -> Vec<(Proto, Rc<Function>)> {
         let (source, mut protos, mut unvisited) =
             (self.sources.of_chunk(outer.chunk_name()), Vec::new(), vec![outer]);
@@ -119,8 +146,8 @@ impl Functions {
                     (source.names_on(proto.lines().0), &on_line[&proto.lines().0]);
                 let position = neighbours.iter().position(|&address| address == proto.address());
                 let written = position.filter(|_| names.len() == neighbours.len());
-                let level = level.filter(|_| proto.address() == outer.address());
-                written.and_then(|at| names[at].clone()).or_else(|| level?.handle?.called_as())
+                let call = call.filter(|_| proto.address() == outer.address());
+                written.and_then(|at| names[at].clone()).or_else(|| call?.called_as())
             };
             (proto, self.add(proto, &source, Identity { twin, ..identity }, name).function.clone())
         };
@@ -138,9 +165,13 @@ impl Functions {
         let function = known.unwrap_or_else(|| self.create(source, identity, name));
         if self.loaded.len() == MOST_ADDRESSES {
             self.loaded.clear();
+            self.recent.clear();
+        }
+        if self.loaded.contains_key(&proto.address()) {
+            self.recent.clear();
         }
         let lines = proto.line_of_each_instruction().into();
-        let loaded = Loaded { stamp: proto.stamp(), frame: function.frame, lines, function };
+        let loaded = Loaded { stamp: proto.stamp(), lines, function };
         self.loaded.entry(proto.address()).insert(loaded).into_mut()
     }
 
@@ -177,20 +208,33 @@ impl Functions {
         let (Function { name, source, .. }, line) =
             (&*loaded.function, loaded.line_of(instruction));
         let make = || GuestFrame::tagged(name, source.line(line), &[Tag::STATEMENT]);
-        (line != 0).then(|| *self.statements.entry(loaded.frame.at_line(line)).or_insert_with(make))
+        (line != 0)
+            .then(|| *self.statements.entry(loaded.frame_at(instruction)).or_insert_with(make))
     }
 
-    #[inline]
-    pub(crate) fn get_native(&self, native: Native, level: &Level) -> Option<[GuestFrame; 2]> {
+    /// The mark of a native call and its frame, on the same terms.
+    #[inline(never)]
+    pub(crate) fn native_frames(
+        &mut self,
+        (native, call_site): (Native, usize),
+        may_learn: bool,
+        call: Option<Handle>,
+    ) -> Option<[GuestFrame; 2]> {
         let of_library = self.native.get(&(native, 0)).filter(|_| native.id != 0);
-        of_library.or_else(|| self.native.get(&(native, level.call_site))).copied()
+        let known = of_library.or_else(|| self.native.get(&(native, call_site))).copied();
+        known.or_else(|| may_learn.then(|| self.learn_native(native, call_site, call)))
     }
 
     #[cold]
-    pub(crate) fn learn_native(&mut self, native: Native, level: &Level) -> [GuestFrame; 2] {
+    fn learn_native(
+        &mut self,
+        native: Native,
+        call_site: usize,
+        call: Option<Handle>,
+    ) -> [GuestFrame; 2] {
         let (name, call_site) = match self.library.get(&native.id) {
             Some(function) => (Some(function.name.clone()), 0),
-            None => (level.handle.and_then(|handle| handle.called_as()), level.call_site),
+            None => (call.and_then(Handle::called_as), call_site),
         };
         let section = SourceSection::new("[C]", 0).with_language("lua").with_internal(true);
         let frame = GuestFrame::new(name.as_deref().unwrap_or("(native)"), section);

@@ -29,4 +29,4 @@ pub(crate) struct Native {
 }
 
 /// Tells a prototype from an earlier one at the same address.
-pub(crate) type Stamp = [u64; 3];
+pub(crate) type Stamp = (u64, u64, u64);

@@ -25,6 +25,7 @@ mod hook;
 mod level;
 mod library;
 mod observer;
+mod recent;
 mod source;
 mod stack;
 mod vm;

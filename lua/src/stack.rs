@@ -40,20 +40,15 @@ impl Functions {
         for level in levels.take(MOST_LEVELS) {
             let frame = match level.callee {
                 Callee::Lua(proto, instruction) => {
-                    let frame = match self.get(proto) {
-                        Some(loaded) => loaded.frame_at(instruction),
-                        None if may_learn => self.learn(proto, Some(&level)).frame_at(instruction),
-                        None => return None,
-                    };
+                    let frame = self.frame_at((proto, instruction), may_learn, level.handle)?;
                     if context == Context::WithStatements {
                         self.statement(proto, instruction).map(&mut add);
                     }
                     if interpreted == Interpreted::None { frame } else { frame.with_tier(0) }
                 }
                 Callee::Native(native) => {
-                    let known = self.get_native(native, &level);
-                    let learn = || may_learn.then(|| self.learn_native(native, &level));
-                    let [call, frame] = known.or_else(learn)?;
+                    let [call, frame] =
+                        self.native_frames((native, level.call_site), may_learn, level.handle)?;
                     if native.address != 0 {
                         add(call);
                     }

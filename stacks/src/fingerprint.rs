@@ -68,6 +68,7 @@ pub enum Sequence {
 
 impl Fingerprinter {
     /// The one that all threads use.
+    #[inline]
     pub fn of_process() -> Self {
         static SHARED: OnceBox<Fingerprinter> = OnceBox::new();
         *SHARED.get_or_init(|| {

@@ -140,7 +140,7 @@ impl Binding {
     }
 
     /// Counts an allocation whose deferred runtimes have told their frames at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count_read(
         &mut self,
         (stack, capturer, read): (Fingerprint, &mut Capturer, &ReadStack),

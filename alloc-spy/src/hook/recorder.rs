@@ -37,7 +37,7 @@ pub(crate) struct Recorder {
     bindings: Vec<Binding>,
     /// The bindings from this index on see allocations.
     first_active: usize,
-    /// Whether there is just one binding, which sees every allocation with its stack at once.
+    /// Whether there is just one binding, which sees every allocation with its stack.
     is_simple: bool,
     /// Whether stacks are captured whole because some scope wants its first ones so.
     captures_first_stacks: bool,
@@ -104,8 +104,11 @@ impl Recorder {
         if self.labels.0 != labels::current().0 {
             self.relabel();
         }
-        if !self.is_simple || guest::is_deferred() {
+        if !self.is_simple {
             return self.allocated_for_all(registers, allocation, skip);
+        }
+        if self.is_deferred || guest::is_deferred() {
+            return self.allocated_in_runtime(registers, allocation, skip);
         }
         self.latest_block = allocation.address;
         let stack = self.capturer.capture(registers);
@@ -145,6 +148,28 @@ impl Recorder {
         let capacity = only.ledger().capacity();
         if capacity != self.ledger_capacity {
             (self.stamp, self.ledger_capacity) = (self.stamp + 1, capacity);
+        }
+    }
+
+    /// With one binding. It is quick if a running runtime tells its stack at once.
+    #[inline(never)]
+    fn allocated_in_runtime(
+        &mut self,
+        registers: &Registers,
+        allocation: Allocation,
+        skip: &Cell<usize>,
+    ) {
+        if self.is_deferred
+            && let ([only], Some(read)) = (self.bindings.as_mut_slice(), &mut self.read_stack)
+            && read_guests(read, allocation, self.guest_frames)
+            && read.has_frames()
+        {
+            self.latest_block = allocation.address;
+            let stack = self.capturer.capture_inside_runtime(registers);
+            let weight = Weight { count: 1, bytes: allocation.size as u64 };
+            only.count_read((stack, &mut self.capturer, read), allocation, weight, &mut self.heaps);
+        } else {
+            self.allocated_for_all(registers, allocation, skip);
         }
     }
 
@@ -383,8 +408,7 @@ impl Recorder {
             let is_whole = self.is_deferred || self.captures_first_stacks;
             self.capturer.set_depth(if is_whole { Depth::whole() } else { depth });
         }
-        self.is_simple = !self.is_deferred
-            && !self.captures_first_stacks
+        self.is_simple = !self.captures_first_stacks
             && matches!(&self.bindings[..], [Binding { scope, .. }]
                 if scope.sample_every.is_none() && !scope.settings.is_stackless);
         self.ledger_capacity = self.bindings.first().map_or(0, |first| first.ledger().capacity());

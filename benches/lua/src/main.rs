@@ -13,7 +13,11 @@ fn main() {
     let lua = mlua::Lua::new();
     let script = lua.load(std::path::Path::new(&path)).into_function().unwrap();
     let builder = stackspy_lua::Attached::builder().stacks(mode != "without-stacks");
-    let _attached = (mode != "plain").then(|| builder.attach(&lua).unwrap());
+    if mode == "plain-with-thread" {
+        // glibc's allocator takes no locks until a process has had a second thread.
+        std::thread::spawn(|| ()).join().unwrap();
+    }
+    let _attached = (!mode.starts_with("plain")).then(|| builder.attach(&lua).unwrap());
     let sampler = (mode == "cpu" || mode.starts_with("split"))
         .then(|| CpuSampler::builder().start().unwrap());
     let _spy = (mode == "alloc").then(|| AllocSpy::builder().start().unwrap());

@@ -4,7 +4,7 @@
 //! kind in three bits and the distance to the caller.
 
 use std::ffi::{CStr, c_int};
-use std::ptr::with_exposed_provenance;
+use std::ptr::{NonNull, with_exposed_provenance};
 
 use mlua::ffi;
 
@@ -23,8 +23,9 @@ fn is_from_lua(link: usize) -> bool {
 /// Lets LuaJIT itself be asked about a level that Lua code has called.
 #[derive(Clone, Copy)]
 pub(crate) struct Handle {
-    state: *mut State,
-    link_slot: u16,
+    state: NonNull<State>,
+    /// Below 2^16. A whole word, since a narrower one stalls each copy.
+    link_slot: usize,
 }
 
 impl Handle {
@@ -36,8 +37,8 @@ impl Handle {
         unsafe {
             let mut info: ffi::lua_Debug = std::mem::zeroed();
             let private = std::mem::offset_of!(ffi::lua_Debug, short_src) + info.short_src.len();
-            (&raw mut info).byte_add(private).cast::<c_int>().write(self.link_slot.into());
-            ffi::lua_getinfo(self.state.cast(), c"n".as_ptr(), &mut info);
+            (&raw mut info).byte_add(private).cast::<c_int>().write(self.link_slot as c_int);
+            ffi::lua_getinfo(self.state.as_ptr().cast(), c"n".as_ptr(), &mut info);
             let name = (!info.name.is_null()).then(|| CStr::from_ptr(info.name).to_string_lossy());
             name.filter(|name| name != "?").map(Into::into)
         }
@@ -165,9 +166,10 @@ impl Iterator for Levels {
             // SAFETY: The constructors vouch for the frames, and so for their functions.
             let callee = unsafe { callee(with_exposed_provenance(function), next_instruction) };
             let position = (base - self.stack) / SLOT - 2;
-            let link_slot =
-                u16::try_from(position + 1).ok().filter(|_| is_from_lua(link) && !self.has_moved);
-            let handle = link_slot.map(|link_slot| Handle { state: self.state, link_slot });
+            let link_slot = position + 1;
+            let can_ask = link_slot < 1 << 16 && is_from_lua(link) && !self.has_moved;
+            let state = NonNull::new(self.state).filter(|_| can_ask);
+            let handle = state.map(|state| Handle { state, link_slot });
             return Some(Level { callee, position, call_site: link | 1, handle });
         }
     }

@@ -53,7 +53,7 @@ impl Proto {
         // SAFETY: As in `fields`.
         let layout::String { id, hash, .. } = unsafe { &*chunk_name };
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        [chunk_name.addr() as u64, pair(first_line as u32, code_length), pair(*hash, *id)]
+        (chunk_name.addr() as u64, pair(first_line as u32, code_length), pair(*hash, *id))
     }
 
     pub(crate) fn chunk_name(&self) -> &[u8] {

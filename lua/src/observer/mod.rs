@@ -35,7 +35,7 @@ struct Activation {
     /// Those of its last line event.
     line: u32,
     instruction: usize,
-    /// Whether other Lua code has run since.
+    /// Whether it has made a call since, or yielded.
     was_left: bool,
 }
 
@@ -111,6 +111,7 @@ impl Observer {
                 }
                 (call, Callee::Native(native)) if is_call(call) => {
                     self.end_replaced(&level, call);
+                    self.leave_innermost();
                     self.on_native_call(vm, state, &level, native);
                 }
                 (call, Callee::Lua(..)) if is_call(call) => {
@@ -143,7 +144,13 @@ impl Observer {
                 self.others.insert(last.addr(), left);
             }
         });
-        self.calls.last_mut().into_iter().for_each(|call| call.was_left = true);
+        self.leave_innermost();
+    }
+
+    fn leave_innermost(&mut self) {
+        if let Some(call) = self.calls.last_mut() {
+            call.was_left = true;
+        }
     }
 
     fn end_from(&mut self, position: usize, how: End) {
@@ -175,7 +182,7 @@ impl Observer {
     }
 
     fn push(&mut self, call: Activation) {
-        self.calls.last_mut().into_iter().for_each(|caller| caller.was_left = true);
+        self.leave_innermost();
         unrecorded(|| self.calls.push(call));
     }
 

@@ -7,7 +7,7 @@ use mlua::ffi;
 use stackspy::probe::Probe;
 use stackspy::{Tag, unrecorded};
 
-use crate::backend::{self, Proto};
+use crate::backend::{self, Handle, Proto};
 use crate::functions::Function;
 use crate::level::{Callee, Level};
 use crate::vm::Vm;
@@ -33,7 +33,9 @@ impl Probes {
         let known =
             known.filter(|function| function.probe.get().is_some() || function.source.is_own);
         known.filter(|_| !starts_chunk).or_else(|| {
-            unrecorded(|| self.declare(vm, proto, Some(level)).into_iter().next().map(|(_, it)| it))
+            unrecorded(|| {
+                self.declare(vm, proto, level.handle).into_iter().next().map(|(_, it)| it)
+            })
         })
     }
 
@@ -47,9 +49,9 @@ impl Probes {
         &mut self,
         vm: &Vm,
         outer: Proto,
-        level: Option<&Level>,
+        call: Option<Handle>,
     ) -> Vec<(Proto, Rc<Function>)> {
-        let all = vm.functions.with(|all| all.learn_all(outer, level)).unwrap_or_default();
+        let all = vm.functions.with(|all| all.learn_all(outer, call)).unwrap_or_default();
         for (proto, function) in all.iter().filter(|(_, function)| !function.source.is_own) {
             let Function { name, source, section, .. } = &**function;
             let create = |section, tag| {

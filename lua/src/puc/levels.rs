@@ -1,6 +1,7 @@
 //! Reads the calls of one Lua 5.4 state. Runs in the allocator too.
 
 use std::ffi::{CStr, c_int};
+use std::ptr::NonNull;
 
 use mlua::ffi;
 
@@ -11,8 +12,9 @@ use crate::level::{Callee, Level, Native};
 /// Lets Lua itself be asked about a level.
 #[derive(Clone, Copy)]
 pub(crate) struct Handle {
-    state: *mut ffi::lua_State,
-    level: c_int,
+    state: NonNull<ffi::lua_State>,
+    /// A whole word, since a narrower one stalls each copy.
+    level: usize,
 }
 
 impl Handle {
@@ -21,8 +23,8 @@ impl Handle {
         // SAFETY: `Levels` vouches for the level. Neither call changes the state or allocates.
         unsafe {
             let mut info: ffi::lua_Debug = std::mem::zeroed();
-            if ffi::lua_getstack(self.state, self.level, &mut info) != 0 {
-                ffi::lua_getinfo(self.state, c"n".as_ptr(), &mut info);
+            if ffi::lua_getstack(self.state.as_ptr(), self.level as c_int, &mut info) != 0 {
+                ffi::lua_getinfo(self.state.as_ptr(), c"n".as_ptr(), &mut info);
             }
             let name = (!info.name.is_null()).then(|| CStr::from_ptr(info.name).to_string_lossy());
             name.filter(|name| name != "?").map(Into::into)
@@ -77,7 +79,8 @@ impl Levels {
     #[inline(always)]
     pub(super) unsafe fn with_slots(state: *mut ffi::lua_State, slots: Slots) -> Self {
         // SAFETY: The caller vouches for the state.
-        let call = unsafe { (*state.cast::<State>()).call };
+        let (call, state) =
+            unsafe { ((*state.cast::<State>()).call, NonNull::new_unchecked(state)) };
         Self { call, slots, next: Handle { state, level: 0 } }
     }
 

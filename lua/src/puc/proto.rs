@@ -67,7 +67,7 @@ impl Proto {
                 None => 0,
             }
         };
-        [source.addr() as u64, (first_line as u64) << 32 | code_length as u64, name]
+        (source.addr() as u64, (first_line as u64) << 32 | code_length as u64, name)
     }
 
     pub(crate) fn chunk_name(&self) -> &[u8] {

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::fmt;
 
 use super::GuestFrame;
-use super::deferred::MOST_FRAMES;
+use super::deferred::{MOST_FRAMES, Runtime};
 use super::thread::{Thread, this_thread};
 use crate::{Fingerprint, Fingerprinter, Mark, RawFrame, Sequence};
 
@@ -39,19 +39,30 @@ impl StackReading<'_> {
     /// Adds the next frame, innermost first. Says whether more are wanted.
     #[inline]
     pub fn push(&mut self, GuestFrame(frame): GuestFrame) -> bool {
-        let room = self.frames.capacity() - self.frames.len();
-        if room < 2 {
-            self.frames.extend((room == 1).then_some(RawFrame::mark(Mark::Cut)));
+        if frame.is_native_call() || self.wanted == 0 || self.room() < 2 {
+            return self.push_uncounted(frame);
+        }
+        self.frames.push(frame);
+        self.wanted -= 1;
+        // Native calls are matched from the outermost on, so one needs all the others.
+        self.wanted > 0 || self.has_native_call
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.frames.capacity() - self.frames.len()
+    }
+
+    #[cold]
+    fn push_uncounted(&mut self, frame: RawFrame) -> bool {
+        if self.room() < 2 {
+            self.frames.extend((self.room() == 1).then_some(RawFrame::mark(Mark::Cut)));
             return false;
         }
         if frame.is_native_call() {
             self.frames.push(frame);
             self.has_native_call |= self.wanted > 0;
-        } else if self.wanted > 0 {
-            self.frames.push(frame);
-            self.wanted -= 1;
         }
-        // Native calls are matched from the outermost on, so one needs all the others.
         self.wanted > 0 || self.has_native_call
     }
 
@@ -90,14 +101,33 @@ impl fmt::Debug for StackReading<'_> {
     }
 }
 
+impl Runtime {
+    /// Appends its frames if it can tell them, and then returns where it was entered.
+    #[inline(always)]
+    fn read(
+        &self,
+        (occasion, wanted): (Occasion, usize),
+        frames: &mut Vec<RawFrame>,
+    ) -> Option<usize> {
+        let ((read, data), start) = (self.reader.get()?, frames.len());
+        let (has_native_call, entered_at) = (false, usize::MAX);
+        let mut reading = StackReading { frames, wanted, has_native_call, entered_at, occasion };
+        // SAFETY: `with_reader` vouches for the call.
+        let entered_at = unsafe { read(data, &mut reading) }.then_some(reading.entered_at);
+        if entered_at.is_none() {
+            frames.truncate(start);
+        }
+        entered_at
+    }
+}
+
 impl Thread {
     /// Appends the frames of the runtimes that `is_asked`, innermost first. Says whether each could
     /// tell its own.
-    #[inline]
     pub(super) fn read_runtimes(
         &self,
-        is_asked: impl Fn(*const super::deferred::Runtime) -> bool,
-        (occasion, wanted): (Occasion, usize),
+        is_asked: impl Fn(*const Runtime) -> bool,
+        request: (Occasion, usize),
         frames: &mut Vec<RawFrame>,
     ) -> bool {
         // For each part so far, its address and its length.
@@ -106,16 +136,9 @@ impl Thread {
         // SAFETY: A node is unlinked before it is freed.
         while let Some(runtime) = unsafe { next.as_ref() } {
             let start = frames.len();
-            let (has_native_call, entered_at) = (false, usize::MAX);
-            let mut reading =
-                StackReading { frames, wanted, has_native_call, entered_at, occasion };
-            // SAFETY: `with_reader` vouches for the call.
-            let read = |(read, data): (Read, _)| unsafe { read(data, &mut reading) };
-            if is_asked(next) && !runtime.reader.get().is_some_and(read) {
-                reading.frames.truncate(start);
-                is_whole = false;
-            }
-            let (address, length) = (reading.entered_at, frames.len() - start);
+            let address = is_asked(next).then(|| runtime.read(request, frames));
+            is_whole &= address != Some(None);
+            let (address, length) = (address.flatten().unwrap_or(0), frames.len() - start);
             next = runtime.next.get();
             if length > 0 && count < MOST_NESTED {
                 let outer = parts[..count].iter().filter(|part| part.0 > address);
@@ -151,13 +174,25 @@ impl ReadStack {
     pub(super) fn read_of(&mut self, thread: &Thread, occasion: Occasion, wanted: usize) -> bool {
         self.0.clear();
         self.0.push(RawFrame::mark(Mark::Supplied));
-        thread.read_runtimes(|_| true, (occasion, wanted), &mut self.0)
+        // SAFETY: A node is unlinked before it is freed.
+        match unsafe { thread.runtimes.get().as_ref() } {
+            Some(only) if only.next.get().is_null() => {
+                only.read((occasion, wanted), &mut self.0).is_some()
+            }
+            _ => thread.read_runtimes(|_| true, (occasion, wanted), &mut self.0),
+        }
     }
 
     /// What was read.
     #[inline]
     pub fn frames(&self) -> &[RawFrame] {
         &self.0
+    }
+
+    /// Whether a runtime was running.
+    #[inline]
+    pub fn has_frames(&self) -> bool {
+        self.0.len() > 1
     }
 
     /// That of what was read.

@@ -69,6 +69,12 @@ impl Capturer {
         self.0.fingerprint(Fingerprinter::of_process())
     }
 
+    /// The same.
+    #[inline(always)]
+    pub fn capture_inside_runtime(&mut self, registers: &Registers) -> Fingerprint {
+        self.capture(registers)
+    }
+
     /// No stack is recognised here.
     pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<usize> {
         None

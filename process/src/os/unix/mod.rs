@@ -110,6 +110,7 @@ pub struct KeepErrno(#[cfg_attr(not(target_os = "linux"), expect(dead_code))] c_
 
 impl KeepErrno {
     /// Notes the present value.
+    #[inline]
     pub fn now() -> Self {
         Self(std::io::Error::last_os_error().raw_os_error().unwrap_or(0))
     }
@@ -117,6 +118,7 @@ impl KeepErrno {
 
 #[cfg(target_os = "linux")]
 impl Drop for KeepErrno {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: The location is this thread's own, and always valid.
         unsafe { *libc::__errno_location() = self.0 };

@@ -20,6 +20,8 @@ use crate::{Fingerprint, Fingerprinter, RawFrame};
 const SPARE_DEPTHS: usize = 3;
 /// Enough for the frames that are kept, the cut, and our own.
 const MOST_STEPS: usize = MOST_FRAMES + 2;
+/// A deeper stack is likely to be a recursion, whose shapes are too many to keep.
+const MOST_REPEATED_STEPS: usize = 128;
 
 /// Which part has the frames of the last capture.
 #[derive(Clone, Copy)]
@@ -27,6 +29,7 @@ enum Source {
     LastStack,
     Shapes,
     ShapesWithGuests,
+    Repeated,
     Walked,
 }
 
@@ -52,6 +55,9 @@ pub struct Capturer {
     last: LastStack,
     /// At and below this point of capture, a stack has been too deep for `last`.
     too_deep: usize,
+    /// The shapes of whole stacks, and the same limit for those.
+    repeated: Shapes,
+    too_deep_to_repeat: usize,
     rules: RuleFinder,
     steps: Box<[Step]>,
     walked: Walked,
@@ -67,6 +73,8 @@ impl Default for Capturer {
             shapes: Shapes::default(),
             last: LastStack::new(Fingerprinter::of_process()),
             too_deep: 0,
+            repeated: Shapes::default(),
+            too_deep_to_repeat: 0,
             rules: RuleFinder::new(depth.counted.clone()),
             steps: Box::default(),
             walked: Walked::default(),
@@ -88,8 +96,25 @@ impl Capturer {
 
     /// `bounds` must stay mapped from each point of capture on, until the next move.
     pub(super) fn move_to(&mut self, bounds: Range<usize>) {
+        self.forget_whole_stacks();
+        (self.bounds, self.rules.generated) = (bounds, None);
+        (self.too_deep, self.too_deep_to_repeat) = (0, 0);
+    }
+
+    #[cold]
+    fn forget_whole_stacks(&mut self) {
+        let _errno = KeepErrno::now();
         self.last.forget();
-        (self.bounds, self.too_deep, self.rules.generated) = (bounds, 0, None);
+        self.repeated = Shapes::default();
+    }
+
+    #[inline(always)]
+    fn forget_stale_code(&mut self) {
+        if let Some(generated) = &mut self.rules.generated
+            && generated.forget_if_stale()
+        {
+            self.forget_whole_stacks();
+        }
     }
 
     /// Sets how far captures reach.
@@ -120,6 +145,36 @@ impl Capturer {
         }
     }
 
+    /// The same at the whole depth, inside a runtime that has a stack of its own. There the same few
+    /// native stacks come again and again, so each is recognised by its shape.
+    #[inline(always)]
+    pub fn capture_inside_runtime(&mut self, registers: &Registers) -> Fingerprint {
+        self.forget_stale_code();
+        let is_wanted = |start: &Start| start.base > self.too_deep_to_repeat && guest::depth() == 0;
+        let found = self.start(registers).filter(is_wanted).and_then(|start| {
+            self.repeated.guess(&start, &[]).or_else(|| self.search_repeated(start))
+        });
+        self.source = Source::Repeated;
+        found.unwrap_or_else(|| self.capture(registers))
+    }
+
+    #[inline(never)]
+    fn search_repeated(&mut self, start: Start) -> Option<Fingerprint> {
+        let enough = Enough { counted: usize::MAX, sp: usize::MAX };
+        loop {
+            let room = self.steps.len().min(MOST_REPEATED_STEPS);
+            let walker = (&mut self.rules, &mut self.steps[..room]);
+            match self.repeated.search(start, &[], enough, walker) {
+                Err(Halt::Full) if room < MOST_REPEATED_STEPS && self.grow_buffers() => {}
+                Err(Halt::Full) => {
+                    self.too_deep_to_repeat = start.base;
+                    return None;
+                }
+                found => return found.ok(),
+            }
+        }
+    }
+
     /// What was [remembered](Self::remember) under this stamp for the present stack, if it is the
     /// one that usually follows the last, and the thread has no guest. This is all that most captures of a context need.
     #[inline(always)]
@@ -145,6 +200,7 @@ impl Capturer {
         guest::with_pushed(|pushed| self.list(pushed));
         match self.source {
             Source::Shapes | Source::ShapesWithGuests => self.shapes.frames(),
+            Source::Repeated => self.repeated.frames(),
             _ => self.walked.frames(),
         }
     }
@@ -199,11 +255,7 @@ impl Capturer {
 
     #[inline(never)]
     fn whole(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
-        if let Some(generated) = &mut self.rules.generated
-            && generated.forget_if_stale()
-        {
-            self.last.forget();
-        }
+        self.forget_stale_code();
         loop {
             let start = match self.start(registers) {
                 Some(start) if start.base > self.too_deep => start,
@@ -274,7 +326,7 @@ impl Capturer {
 
     #[inline(never)]
     fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
-        // A shape would outlast the code.
+        // These shapes would outlast the code.
         if self.rules.generated.is_some() {
             return self.whole(registers, pushed);
         }
