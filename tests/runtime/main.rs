@@ -5,6 +5,7 @@ pub mod mini;
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod adapters;
 mod compilations;
 mod deferred;
 #[cfg(not(feature = "__portable"))]

@@ -91,6 +91,41 @@ fn a_panic_ends_an_execution_as_an_exception() {
 }
 
 #[test]
+fn a_kept_execution_ends_when_it_is_told_to_or_dropped() {
+    let probe = Engine::new().create_probe("f", None, "");
+    let unheard = probe.enter(Event::new()).keep();
+    let diary = probe.attach(Diary::default());
+    let [returns, throws, dropped] = [(); 3].map(|()| probe.enter(Event::new()).keep());
+    assert_eq!(diary.take(), ["enter None None None"; 3].join("; "));
+    unheard.threw(Event::new(), None);
+    throws.threw(Event::new(), None);
+    returns.returned(Event::new(), None);
+    drop(dropped);
+    assert_eq!(diary.take(), "threw None; return None; return None");
+}
+
+#[test]
+fn a_runtime_is_told_when_the_first_tool_comes_and_the_last_one_goes() {
+    struct Told(Diary);
+    impl ProbeListener for Told {
+        fn observation_changed(&self, is_observed: bool) {
+            self.0.note(is_observed.to_string());
+        }
+    }
+    let (engine, diary) = (Engine::new(), Diary::default());
+    let _listening = engine.add_listener(Told(diary.clone()));
+    let attachment = engine.create_probe("f", None, "").attach(Diary::default());
+    let tracer = stackspy::CpuTracer::builder().engine(&engine).start().unwrap();
+    attachment.detach();
+    assert_eq!((diary.take().as_str(), engine.is_observed()), ("true", true));
+    drop(tracer);
+    assert_eq!((diary.take().as_str(), engine.is_observed()), ("false", false));
+    engine.set_tag_trap(Tag::ROOT, |_, _| ()).unwrap();
+    engine.clear_tag_trap().unwrap();
+    assert_eq!(diary.take(), "true; false");
+}
+
+#[test]
 fn an_instrument_may_detach_itself_and_attach_another_from_its_callback() {
     struct Once(Arc<Mutex<Option<Attachment<Once>>>>, Diary);
     impl Instrument for Once {

@@ -104,3 +104,41 @@ fn the_variables_report_on_the_process_wide_engine() {
         assert_has(&printed, part);
     }
 }
+
+#[test]
+fn a_built_tracer_has_the_counts_of_its_own_stretch() {
+    let engine = Engine::new();
+    let mut machine = machine_in(&engine, "fn f() { return 1; } f();", 0);
+    let count_of_f = |payloads: Vec<stackspy::Payload>| {
+        payloads.iter().find(|payload| payload.root_name() == "f").unwrap().count()
+    };
+    let builder = CpuTracer::builder().engine(&engine);
+    let outer = builder.clone().start().unwrap();
+    machine.run().unwrap();
+    let inner = builder.clone().start().unwrap();
+    assert!(builder.filter(SourceFilter::new().tag(Tag::STATEMENT)).start().is_err());
+    machine.run().unwrap();
+    assert_eq!(count_of_f(inner.close()), 1);
+    machine.run().unwrap();
+    assert_eq!(count_of_f(outer.close()), 3);
+    assert!(!engine.is_observed());
+}
+
+#[test]
+fn an_opened_tracer_obeys_the_environment() {
+    let variables = [("STACKSPY", "trace"), ("STACKSPY_SCOPE", "wanted")];
+    let Some(outcome) = support::in_child(&variables, || {
+        for (name, times) in [("other", 3), ("wanted", 5)] {
+            let tracer = CpuTracer::open(name);
+            assert_eq!(tracer.is_enabled(), name == "wanted");
+            for _ in 0..times {
+                stackspy::probe!("step");
+            }
+        }
+    }) else {
+        return;
+    };
+    let report = outcome.succeeded().stderr;
+    support::assert_has(&report, "Executions in wanted: 1 place, 5 in all");
+    support::assert_lacks(&report, "other");
+}

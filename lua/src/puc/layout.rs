@@ -7,6 +7,8 @@ pub(super) const LIGHT_C_FUNCTION: u8 = 0x16;
 pub(super) const LUA_CLOSURE: u8 = 0x46;
 pub(super) const C_CLOSURE: u8 = 0x66;
 pub(super) const THREAD: u8 = 0x48;
+pub(super) const NIL: u8 = 0x00;
+pub(super) const FALSE: u8 = 0x01;
 pub(super) const INTEGER: u8 = 0x03;
 pub(super) const FLOAT: u8 = 0x13;
 /// An object's own tag lacks this bit.
@@ -54,11 +56,11 @@ pub(super) struct State {
 #[repr(C)]
 pub(super) struct CallInfo {
     pub(super) function: usize,
-    top: usize,
+    pub(super) top: usize,
     /// Null in a state's first one, which stands for no call.
     pub(super) previous: *const CallInfo,
-    next: *const CallInfo,
-    /// For a Lua function, the instruction after the one that runs.
+    pub(super) next: *const CallInfo,
+    /// For a Lua function, the instruction after the last one that has noted its position.
     pub(super) saved_pc: *const u32,
     of_c_function: [usize; 2],
     counts: c_int,

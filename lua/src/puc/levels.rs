@@ -69,6 +69,8 @@ impl Slots {
 /// Innermost first.
 pub(crate) struct Levels {
     call: *const CallInfo,
+    /// The address after the instruction that it runs.
+    pub(super) next_instruction: *const u32,
     slots: Slots,
     next: Handle,
 }
@@ -81,7 +83,9 @@ impl Levels {
         // SAFETY: The caller vouches for the state.
         let (call, state) =
             unsafe { ((*state.cast::<State>()).call, NonNull::new_unchecked(state)) };
-        Self { call, slots, next: Handle { state, level: 0 } }
+        // SAFETY: The same.
+        let next_instruction = unsafe { (*call).saved_pc };
+        Self { call, next_instruction, slots, next: Handle { state, level: 0 } }
     }
 
     /// # Safety
@@ -128,8 +132,9 @@ impl Iterator for Levels {
             let caller = call.previous.as_ref()?;
             let handle = (!self.slots.has_moved).then_some(self.next);
             (self.call, self.next.level) = (caller, self.next.level + 1);
+            let next_instruction = std::mem::replace(&mut self.next_instruction, caller.saved_pc);
             Some(Level {
-                callee: callee(self.slots.function_of(call), call.saved_pc)?,
+                callee: callee(self.slots.function_of(call), next_instruction)?,
                 position: call.function.wrapping_sub(self.slots.origin) / size_of::<Value>(),
                 call_site: caller.saved_pc.addr() | 1,
                 handle,

@@ -1,9 +1,11 @@
 //! Lua 5.4. An allocation reads its stack at once. A signal may find that half changed, so it sets a
 //! one-shot hook. [`Backend::read`] and [`Backend::wake`] run in the handler and the allocator.
 
+mod bytecode;
 mod coroutines;
 mod layout;
 mod levels;
+mod position;
 mod proto;
 
 use std::ffi::c_int;
@@ -16,6 +18,7 @@ use self::coroutines::{LONGEST_CHAIN, Moment, Resumers, Running, is_active};
 use self::layout::{CALLS_FINALIZER, State};
 use self::levels::Slots;
 pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_of_same_function};
+use self::position::Positions;
 pub(crate) use self::proto::Proto;
 use crate::AttachError;
 use crate::exclusive::Exclusive;
@@ -58,6 +61,7 @@ pub(crate) struct Backend {
     running: Exclusive<Running>,
     /// Keeps the roots of `running` alive.
     anchors: Table,
+    positions: Exclusive<Positions>,
 }
 
 /// # Safety
@@ -143,7 +147,8 @@ impl Backend {
             };
             let (resumers, running) = (Resumers::find(lua)?, Exclusive::new(Running::new(main)));
             let anchors = lua.create_table_with_capacity(LONGEST_CHAIN, 0)?;
-            Ok(Self { main, countdown, error_handler, resumers, running, anchors })
+            let positions = Exclusive::default();
+            Ok(Self { main, countdown, error_handler, resumers, running, anchors, positions })
         };
         load().map_err(failed)
     }
@@ -256,9 +261,14 @@ impl Backend {
             // SAFETY: The roots are anchored, and Lua stands at an allocation or at a call.
             unsafe {
                 let chain = running.chain(&self.resumers, Moment::Settled(moved));
-                let Some(&innermost) = chain.last() else { return Some(()) };
+                let Some((&innermost, resumers)) = chain.split_last() else { return Some(()) };
                 reading.entered_at((*innermost.cast::<State>()).error_jump);
-                walk(vm, (chain, 0), moved, Context::Ordinary, |frame| reading.push(frame))
+                let mut levels = Levels::with_slots(innermost, Slots::of(innermost, moved)?);
+                if moved.is_none() {
+                    levels.next_instruction =
+                        self.positions.with(|all| all.next_instruction(innermost))?;
+                }
+                walk(vm, (levels, resumers), moved, Context::Ordinary, |frame| reading.push(frame))
             }
         })?
     }
@@ -275,42 +285,42 @@ impl Backend {
         self.running.with(|running| {
             // SAFETY: The roots are anchored, and the caller vouches for the moment.
             unsafe {
-                let mut chain = running.chain(&self.resumers, Moment::Settled(None)).to_vec();
-                // C code may have resumed it.
-                chain.extend((!chain.contains(&state)).then_some(state));
-                walk(vm, (&chain, skipped), None, context, add);
+                let chain = running.chain(&self.resumers, Moment::Settled(None));
+                // It is not among them if C code has resumed it.
+                let resumers = chain.split(|&other| other == state).next().unwrap_or_default();
+                let mut levels = Levels::of(state);
+                levels.by_ref().take(skipped).for_each(drop);
+                walk(vm, (levels, resumers), None, context, add);
             }
         });
     }
 }
 
-/// Leaves out the innermost `skipped` levels.
+/// Walks `levels`, and then those of the states that have resumed theirs, which come outermost first.
 ///
 /// # Safety
 /// The states must be active, and stand at a call, a hook or an allocation that has moved this block.
 #[inline(always)]
 unsafe fn walk(
     vm: &Vm,
-    (chain, mut skipped): (&[*mut ffi::lua_State], usize),
+    (mut levels, mut resumers): (Levels, &[*mut ffi::lua_State]),
     moved: Option<(usize, usize)>,
     context: Context,
     mut add: impl FnMut(GuestFrame) -> bool,
 ) -> Option<()> {
     vm.functions.with(|functions| {
         let mut wants_more = true;
-        for &state in chain.iter().rev() {
-            // SAFETY: The caller vouches for the state.
-            let mut levels = unsafe { Levels::with_slots(state, Slots::of(state, moved)?) };
-            levels.by_ref().take(std::mem::take(&mut skipped)).for_each(drop);
+        loop {
             functions.walk(levels, (context, Interpreted::All), |frame| {
                 wants_more = add(frame);
                 wants_more
             })?;
-            if !wants_more {
-                break;
-            }
+            let Some(&state) = resumers.split_off_last().filter(|_| wants_more) else {
+                return Some(());
+            };
+            // SAFETY: The caller vouches for the state.
+            levels = unsafe { Levels::with_slots(state, Slots::of(state, moved)?) };
         }
-        Some(())
     })?
 }
 

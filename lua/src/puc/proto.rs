@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::hash::{Hash, Hasher};
 
+use super::bytecode::Instruction;
 use super::layout::{self, COLLECTABLE, FLOAT, INTEGER, LONG_STRING, Prototype, SHORT_STRING};
 use crate::level::Stamp;
 
@@ -45,6 +46,11 @@ impl Proto {
     #[inline(always)]
     pub(crate) fn address(self) -> usize {
         self.0.addr()
+    }
+
+    pub(super) fn code(&self) -> &[Instruction] {
+        // SAFETY: As in `fields`.
+        unsafe { array(self.fields().code.cast(), self.fields().code_length) }
     }
 
     /// The index of the instruction before `next`.

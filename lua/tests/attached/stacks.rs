@@ -4,11 +4,11 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use mlua::{Function, Lua};
-use stackspy::{AllocSpy, Budget, CpuSampler, Limit, Profile, View, measure};
+use stackspy::{AllocSpy, Budget, CpuSampler, Limit, Metric, Profile, View, measure};
 
-use crate::support::time::{assert_share, burn, repeat_for, share};
+use crate::support::time::{assert_near, assert_share, burn, repeat_for, share};
 use crate::support::{alone, assert_has};
-use crate::{IS_JIT, attached, load};
+use crate::{FINALIZED, IS_JIT, attached, guests, load};
 
 const MS: Duration = Duration::from_millis(1);
 const SPLIT: &str = include_str!("../../programs/split.lua");
@@ -189,5 +189,170 @@ fn luajits_collector_is_labelled() {
         let profile = sample(|| script.call(()).unwrap());
         let label = if IS_JIT { "[garbage collector]" } else { "collectgarbage" };
         assert!(share(&profile, label) > 0.0, "{profile}");
+    });
+}
+
+#[test]
+fn stacks_change_no_programs_allocations() {
+    for name in ["fib", "trees", "strings", "generators", "split"] {
+        let path = format!("{}/programs/{name}.lua", env!("CARGO_MANIFEST_DIR"));
+        let [without, with] = [false, true].map(|wants_stacks| {
+            let lua = Lua::new();
+            let _attached = wants_stacks.then(|| stackspy_lua::attach(&lua).unwrap());
+            // When the collector runs depends on the bytes that attaching has taken.
+            lua.gc_collect().unwrap();
+            lua.gc_stop();
+            let script = lua.load(std::path::Path::new(&path)).into_function().unwrap();
+            measure(|| script.call::<()>(()).unwrap()).1.allocations()
+        });
+        // LuaJIT's compiler allocates too, and when it starts depends on addresses and on chance.
+        let tolerance = if IS_JIT { 100 + without / 100 } else { 0 };
+        assert!(with.abs_diff(without) <= tolerance, "{name}: {with} for {without}");
+    }
+}
+
+#[test]
+fn a_site_has_its_line_and_is_headed_by_what_was_made() {
+    attached(|lua| {
+        let text = "local function make(i)
+              local t = {}
+              local s = 'number ' .. i
+              return function() end
+            end
+            for i = 1, 9 do make(i) end";
+        let script = load(lua, text);
+        let text = measure(|| script.call::<()>(()).unwrap()).1.to_string();
+        let lines: Vec<_> = text.lines().collect();
+        for (kind, line) in [("table ", ":2"), ("string ", ":3"), ("closure ", ":4")] {
+            let is_it = |pair: &[&str]| pair[0].starts_with(kind) && pair[1].ends_with(line);
+            assert!(lines.windows(2).any(is_it), "{kind}: {text}");
+        }
+    });
+}
+
+#[test]
+fn samples_name_the_line_that_ran() {
+    attached(|lua| {
+        let text = "local sum = 0
+            for i = 1, 150000 do sum = sum + i % 7 end
+            for i = 1, 50000 do sum = sum + i % 7 end";
+        let script = load(lua, text);
+        let profile = sample(|| script.call(()).unwrap());
+        let on_line = |place: &str| {
+            let stacks = profile.contexts();
+            let here = stacks.iter().filter(|stack| guests(stack.frames()) == place);
+            here.map(|stack| stack.value(Metric::Samples)).sum::<u64>()
+        };
+        let (second, third) = (on_line("main chunk:2"), on_line("main chunk:3"));
+        assert!(second + third > profile.total(Metric::Samples) / 2, "{profile}");
+        assert_near(second as f64 / (second + third) as f64, 0.75, second + third, &profile);
+    });
+}
+
+#[test]
+fn a_c_function_keeps_its_time_when_it_calls_back() {
+    attached(|lua| {
+        let text = "local function on_match() end
+            string.gsub(string.rep('a', 600) .. '-b', 'a*b', on_match)";
+        let script = load(lua, text);
+        let profile = sample(|| script.call(()).unwrap());
+        assert!(share(&profile, "gsub") > 0.9 && share(&profile, "on_match") < 0.05, "{profile}");
+    });
+}
+
+#[test]
+fn a_finalizers_time_has_a_row() {
+    attached(|lua| {
+        let slow = "local function release() local n = 0 for i = 1, 3e5 do n = n + i % 7 end end";
+        let script = load(lua, &format!("{slow} {FINALIZED} collectgarbage()"));
+        let profile = sample(|| script.call(()).unwrap());
+        assert!(share(&profile, "[finalizers]") > 0.5, "{profile}");
+    });
+}
+
+#[test]
+fn a_vm_that_another_has_called_through_rust_has_both_stacks() {
+    attached(|outer| {
+        let inner = Lua::new();
+        let _attached = stackspy_lua::attach(&inner).unwrap();
+        let taken = std::rc::Rc::new(std::cell::RefCell::new(String::new()));
+        let (for_lua, sampler) = (taken.clone(), CpuSampler::builder().start().unwrap());
+        sampler.set_collecting(false);
+        let take = inner.create_function(move |_, ()| {
+            let samples = sampler.take_sample();
+            for_lua.replace(samples.iter().filter_map(|it| it.frames()).map(guests).collect());
+            Ok(())
+        });
+        inner.globals().set("take", take.unwrap()).unwrap();
+        let called = load(&inner, &format!("{BIG}big() take() take = big"));
+        let enter = outer.create_function(move |_, ()| called.call::<()>(()));
+        outer.globals().set("enter", enter.unwrap()).unwrap();
+        let script = load(outer, "local function a()\n enter() end\n a()");
+        let context = largest_context(outer, || script.call(()).unwrap());
+        assert_eq!(context, "big < main chunk < enter < a < main chunk");
+        assert_eq!(*taken.borrow(), "take < main chunk:3 < enter < a:2 < main chunk:3");
+        let profile = sample(|| script.call(()).unwrap());
+        assert!(share(&profile, "a") >= share(&profile, "big") && share(&profile, "big") > 0.0);
+    });
+}
+
+#[test]
+fn a_stack_of_any_depth_keeps_its_innermost_frames() {
+    attached(|lua| {
+        let text = "local function down(n)
+              if n == 0 then return #string.rep('x', 5e6) end
+              return 1 + down(n - 1)
+            end
+            down(10000)";
+        let script = load(lua, text);
+        let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
+        script.call::<()>(()).unwrap();
+        let report = spy.close().unwrap();
+        let frames = report.contexts()[0].frames();
+        assert!(guests(frames).starts_with("rep < down:2 < down:3 < down:3"), "{report}");
+        assert!(frames.iter().any(|frame| frame.name() == "[stack cut]"), "{report}");
+    });
+}
+
+#[test]
+fn a_table_has_the_line_of_its_constructor_or_else_that_of_its_function() {
+    attached(|lua| {
+        lua.load("if jit then jit.off() end").exec().unwrap();
+        let text = "local function make(n, flag, other)
+              if n == 1 then return {} end
+              if n < 0 then
+                return { 1, 2 }
+              elseif flag then
+                return {}
+              end
+              if n == other then
+                tostring(true)
+                local after_call = {}
+                local nested = {
+                  1, {},
+                }
+                return
+              end
+              if n + 1 == 9 then return {} end
+              return {}
+            end
+            return make";
+        let make: Function = load(lua, text).call(()).unwrap();
+        // Lua 5.4 has overwritten what would tell the last two apart.
+        let last = if IS_JIT { 17 } else { 1 };
+        for (n, flag, expected) in [
+            (1, true, &[2][..]),
+            (-1, true, &[4]),
+            (2, true, &[6]),
+            (5, false, &[10, 11, 12]),
+            (7, false, &[last]),
+        ] {
+            let call = || make.call::<()>((n, flag, 5)).unwrap();
+            call();
+            let report = measure(call).1;
+            let line = |site: &stackspy::Site| site.frame().section().unwrap().line();
+            let lines = std::collections::BTreeSet::from_iter(report.sites().iter().map(line));
+            assert_eq!(Vec::from_iter(lines), expected, "{n}: {report}");
+        }
     });
 }

@@ -36,17 +36,20 @@ impl Named {
     }
 
     /// Adds these frames to those inside them, or puts them in their place if the stack begins here.
-    /// Says whether it does.
-    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) -> bool {
-        let cut = match start {
-            Start::AllocatorsCaller => self.inside_allocator,
-            Start::ProfilersCaller => self.inside_profiler,
-        };
-        if cut.is_some() {
+    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) {
+        let first = self.first_of_stack(start);
+        if first.is_some() {
             stack.clear();
         }
-        stack.extend(&self.frames[cut.unwrap_or(0)..]);
-        cut.is_some()
+        stack.extend(&self.frames[first.unwrap_or(0)..]);
+    }
+
+    /// If the stack begins among these frames, the index of its first.
+    pub(super) fn first_of_stack(&self, start: Start) -> Option<usize> {
+        match start {
+            Start::AllocatorsCaller => self.inside_allocator,
+            Start::ProfilersCaller => self.inside_profiler,
+        }
     }
 }
 

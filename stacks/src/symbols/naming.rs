@@ -65,8 +65,14 @@ impl<'a> Namer<'a> {
         let (mut frames, mut from_hooks) = (Vec::with_capacity(stack.len()), Vec::new());
         for &raw in native {
             let before = frames.len();
-            if self.name(raw).add_to(&mut frames, start) {
-                from_hooks.clear();
+            let named = self.name(raw);
+            // A hook may have reached further down the stack than our own frames do.
+            let kept = named.first_of_stack(start).map(|_| from_hooks.iter().map(|&at| frames[at]));
+            let kept: Option<Vec<_>> = kept.map(Iterator::collect);
+            named.add_to(&mut frames, start);
+            if let Some(kept) = kept {
+                from_hooks = (0..kept.len()).collect();
+                frames.splice(..0, kept);
             }
             from_hooks.extend(raw.is_pushed_by_hook().then_some(before));
         }

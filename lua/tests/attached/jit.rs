@@ -1,0 +1,90 @@
+//! LuaJIT's compiled code is observed where it runs, and scripts keep the `jit` library.
+
+use stackspy::probe::Engine;
+use stackspy::{AllocSpy, Limit, measure};
+
+use crate::support::assert_has;
+use crate::{attach_for_counts, attached, guests, load, whole_lua};
+
+#[test]
+fn what_the_compiler_sinks_is_not_allocated_and_the_rest_has_its_inlined_frame_and_rust_caller() {
+    #[inline(never)]
+    fn host(script: &mlua::Function) {
+        script.call::<()>(()).unwrap();
+    }
+    attached(|lua| {
+        let text = "local function pair(a, b) return { first = a, second = b } end
+            local function box(i)
+              return { i }
+            end
+            local kept, sum = {}, 0
+            for i = 1, 30000 do
+              kept[1] = box(i)
+              sum = sum + pair(i, 2).first
+            end";
+        let script = load(lua, text);
+        let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
+        host(&script);
+        let report = spy.close().unwrap();
+        assert!(report.allocations() < 30_300, "{report}");
+        let (largest, frames) = (&report.contexts()[0], report.contexts()[0].frames());
+        assert!(largest.allocations() > 29_700, "{report}");
+        assert_eq!(guests(frames), "box:3 < main chunk:7");
+        assert_eq!((frames[0].tier(), frames[0].is_inlined()), (Some(1), true));
+        assert!(frames.iter().any(|frame| frame.name().ends_with("::host")), "{report}");
+    });
+}
+
+#[test]
+fn a_stretch_of_a_trace_that_allocates_for_two_functions_says_that_only_the_trace_is_known() {
+    attached(|lua| {
+        let text = "local function a() return {} end
+            local function b() return {} end
+            for i = 1, 30000 do kept = { a(), b() } end";
+        let script = load(lua, text);
+        let report = measure(|| script.call::<()>(()).unwrap()).1;
+        assert_eq!(guests(report.contexts()[0].frames()), "[trace 1]:1 < main chunk:3");
+    });
+}
+
+#[test]
+fn a_recursion_that_is_compiled_inside_a_coroutine_keeps_its_lines() {
+    attached(|lua| {
+        let text = include_str!("../../programs/trees.lua").replace("1, 16", "1, 4");
+        let script = lua.create_thread(load(lua, &text)).unwrap();
+        let report = measure(|| script.resume::<()>(()).unwrap()).1;
+        let of_build = report.sites().iter().filter(|site| site.frame().name() == "build");
+        let named: u64 = of_build.map(|site| site.allocations()).sum();
+        assert!(named >= 4 * 4095, "{report}");
+    });
+}
+
+#[test]
+fn a_script_keeps_its_own_profiler_and_its_own_handler_of_traces() {
+    attached(|lua| {
+        let text = "local profiler, heard = require('jit.profile'), 0
+            profiler.start('i1', function() end)
+            profiler.stop()
+            local function handler(what) if what == 'stop' then heard = heard + 1 end end
+            jit.attach(handler, 'trace')
+            for i = 1, 1000 do kept = { i } end
+            jit.attach(handler)
+            for i = 1, 1000 do kept = { i } end
+            return heard";
+        let script = load(lua, text);
+        let (heard, report) = measure(|| script.call::<u32>(()).unwrap());
+        assert_eq!((heard, Engine::global().compilations().log().events().len()), (1, 2));
+        assert!(report.allocations() >= 2000);
+    });
+}
+
+#[test]
+fn an_aborted_trace_has_its_reason() {
+    let lua = whole_lua();
+    let (engine, _attached) = attach_for_counts(&lua);
+    load(&lua, "for i = 1, 200 do local f = function() return i end end").call::<()>(()).unwrap();
+    assert_has(
+        &format!("{:?}", engine.compilations().log().events()),
+        "a bytecode cannot be compiled",
+    );
+}
