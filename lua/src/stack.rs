@@ -72,13 +72,15 @@ impl Functions {
 pub(crate) struct Notes {
     pub(crate) collector: GuestFrame,
     pub(crate) compiler: GuestFrame,
+    pub(crate) trace_exit: GuestFrame,
     pub(crate) finalizers: GuestFrame,
 }
 
 impl Notes {
     pub(crate) fn new() -> Self {
-        let names = ["[garbage collector]", "[JIT compiler]", "[finalizers]"];
-        let [collector, compiler, finalizers] = names.map(|name| GuestFrame::new(name, None));
-        Self { collector, compiler, finalizers }
+        let names = ["[garbage collector]", "[JIT compiler]", "[trace exit]", "[finalizers]"];
+        let [collector, compiler, trace_exit, finalizers] =
+            names.map(|name| GuestFrame::new(name, None));
+        Self { collector, compiler, trace_exit, finalizers }
     }
 }

@@ -14,7 +14,7 @@ pub(super) const TRACE: u8 = 9;
 /// Values of [`Global::activity`]. From 0 on, it is the number of a trace.
 pub(super) const IN_C: i32 = !1;
 pub(super) const IN_COLLECTOR: i32 = !2;
-/// And all below it are the compiler's too.
+/// All below it are the compiler's.
 pub(super) const LEAVING_TRACE: i32 = !3;
 /// A bit of [`Global::hook_mask`].
 pub(super) const IN_FINALIZER: u8 = 0x40;

@@ -185,7 +185,8 @@ impl Backend {
         // SAFETY: The global state lives as long as the VM.
         match unsafe { (*self.fields().global).activity } {
             IN_COLLECTOR => Some(vm.notes.collector),
-            ..=LEAVING_TRACE => Some(vm.notes.compiler),
+            LEAVING_TRACE => Some(vm.notes.trace_exit),
+            ..LEAVING_TRACE => Some(vm.notes.compiler),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! LuaJIT's compiled code is observed where it runs, and scripts keep the `jit` library.
 
-use stackspy::probe::Engine;
+use stackspy::probe::{CompilationStage, Engine};
 use stackspy::{AllocSpy, Limit, measure};
 
 use crate::support::assert_has;
@@ -18,18 +18,20 @@ fn what_the_compiler_sinks_is_not_allocated_and_the_rest_has_its_inlined_frame_a
               return { i }
             end
             local kept, sum = {}, 0
-            for i = 1, 30000 do
+            local function run() for i = 1, 30000 do
               kept[1] = box(i)
               sum = sum + pair(i, 2).first
-            end";
-        let script = load(lua, text);
+            end end
+            return run";
+        let script = load(lua, text).call(()).unwrap();
+        let first_run = measure(|| host(&script)).1;
+        assert!(first_run.allocations() < 30_300, "{first_run}");
         let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
         host(&script);
         let report = spy.close().unwrap();
-        assert!(report.allocations() < 30_300, "{report}");
         let (largest, frames) = (&report.contexts()[0], report.contexts()[0].frames());
         assert!(largest.allocations() > 29_700, "{report}");
-        assert_eq!(guests(frames), "box:3 < main chunk:7");
+        assert_eq!(guests(frames), "box:3 < run:7");
         assert_eq!((frames[0].tier(), frames[0].is_inlined()), (Some(1), true));
         assert!(frames.iter().any(|frame| frame.name().ends_with("::host")), "{report}");
     });
@@ -73,7 +75,10 @@ fn a_script_keeps_its_own_profiler_and_its_own_handler_of_traces() {
             return heard";
         let script = load(lua, text);
         let (heard, report) = measure(|| script.call::<u32>(()).unwrap());
-        assert_eq!((heard, Engine::global().compilations().log().events().len()), (1, 2));
+        let log = Engine::global().compilations().log();
+        let events = log.events().iter().filter(|event| event.root_name() == "main chunk");
+        let finished = events.filter(|event| event.stage() == CompilationStage::Finished);
+        assert_eq!((heard, finished.count()), (1, 2));
         assert!(report.allocations() >= 2000);
     });
 }

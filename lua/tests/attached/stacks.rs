@@ -299,14 +299,17 @@ fn a_vm_that_another_has_called_through_rust_has_both_stacks() {
 #[test]
 fn a_stack_of_any_depth_keeps_its_innermost_frames() {
     attached(|lua| {
-        let text = "local function down(n)
-              if n == 0 then return #string.rep('x', 5e6) end
+        let text = "local size = ... local function down(n)
+              if n == 0 then return #string.rep('x', size) end
               return 1 + down(n - 1)
             end
             down(10000)";
         let script = load(lua, text);
+        // So that Lua's stack has grown by then.
+        lua.gc_stop();
+        script.call::<()>(1).unwrap();
         let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
-        script.call::<()>(()).unwrap();
+        script.call::<()>(5_000_000).unwrap();
         let report = spy.close().unwrap();
         let frames = report.contexts()[0].frames();
         assert!(guests(frames).starts_with("rep < down:2 < down:3 < down:3"), "{report}");

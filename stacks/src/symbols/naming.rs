@@ -5,7 +5,7 @@ use stackspy_process::{Locked, ProcessLock};
 use stackspy_report::internals::EntryInternals;
 use stackspy_report::model::{FrameId, NamingContext, Recording};
 use stackspy_report::settings::startup;
-use stackspy_report::{Origin, StackTraceEntry};
+use stackspy_report::{Origin, StackTraceEntry, View};
 
 use super::Symbols;
 use super::classify::{self, Classifier, Named, Start};
@@ -117,7 +117,9 @@ impl<'a> Namer<'a> {
     /// Gives the recording its frames, and a note if the build lacks names or lines.
     pub fn finish(mut self, recording: &mut Recording) {
         recording.frames = self.classifier.table.into_frames();
-        let lack = self.symbols.end_report().or_else(|| Lack::of_frames(&recording.frames));
+        let shows_rust = !recording.presentation.views.contains(&View::Guest);
+        let of_frames = || Lack::of_frames(&recording.frames).filter(|_| shows_rust);
+        let lack = self.symbols.end_report().or_else(of_frames);
         if let Some(lack) = lack {
             recording.facts.notes.push(lack.note());
             recording.facts.naming = Some(self.classifier.context);
