@@ -28,8 +28,8 @@ pub enum Rule {
         /// `None` if the frame pointer is unchanged.
         saved_fp: Option<i32>,
     },
-    /// A function that aligns its stack has stored its first stack pointer, as OpenSSL's do, or
-    /// a fiber's first frame that of its parent. The caller's is the word at `slot` plus `size`, and the saved words lie at offsets from that.
+    /// The caller's stack pointer is the word at `slot`, plus `size`. The saved words lie at offsets
+    /// from it. Functions that align their stacks work so, as OpenSSL's do, and a fiber's first frame.
     Stored {
         /// Whether `slot` is an offset from the frame pointer, not the stack pointer.
         from_fp: bool,
