@@ -56,7 +56,8 @@ mod endings {
         dies_of_sigint_that_it_raises.dies_of(libc::SIGINT).reports(PRINTING, ANY_REPORT);
         dies_of_sighup_amid_allocations
             .dies_of(libc::SIGHUP).reports(PRINTING, ANY_REPORT).repeated(Live, 50);
-        dies_of_a_signal_that_comes_twice.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
+        dies_of_a_signal_that_comes_twice
+            .dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT).repeated(Everything, 30);
         dies_of_a_signal_while_it_holds_stderr.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
         dies_of_a_signal_on_a_small_thread.dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
         lives_through_an_ignored_sighup.after("trap '' HUP").stays_sampled();

@@ -187,13 +187,18 @@ impl Budget {
     pub fn try_check<T, F: FnOnce() -> T>(&self, work: F) -> Result<T, BudgetError> {
         let caller = Location::caller();
         let measured = AllocSpy::around(|| self.plan.settings(), work);
-        let (result, report) = match measured {
+        let (result, spy) = match measured {
             Ok(measured) => measured,
             Err(error) => return Err(BudgetError::new(|| (error.to_string(), None))),
         };
         let check = Check { name: &self.plan.name, closure: std::any::type_name::<F>(), caller };
-        match self.plan.with(|plan| plan.judge(&report, &check)) {
-            Ok(()) => Ok(result),
+        self.close_and_judge(spy, &check).map(|()| result)
+    }
+
+    fn close_and_judge(&self, spy: AllocSpy, check: &Check) -> Result<(), BudgetError> {
+        let report = spy.into_report();
+        match self.plan.with(|plan| plan.judge(&report, check)) {
+            Ok(()) => Ok(()),
             Err(message) => Err(BudgetError::new(|| (message, Some(Box::new(report))))),
         }
     }

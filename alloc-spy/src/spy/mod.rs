@@ -79,11 +79,12 @@ impl AllocSpy {
         Ok(Self { active: Some(Active { entered, handle, open }) })
     }
 
-    /// Runs `work` in a scope that prints nothing.
+    /// Runs `work` in a scope that prints nothing. The caller closes it, since unoptimised code
+    /// would keep room for copies of a report in the frames that `work` runs under.
     pub(crate) fn around<T>(
         settings: impl FnOnce() -> Settings,
         work: impl FnOnce() -> T,
-    ) -> Result<(T, AllocReport), NotInstalled> {
+    ) -> Result<(T, Self), NotInstalled> {
         // Inside `unrecorded`, the work counts for this scope alone.
         let is_hidden = matches!(gate::current(), Gate::Hidden | Gate::Paused);
         let spy = Self::start_hiding(settings, is_hidden)?;
@@ -91,7 +92,12 @@ impl AllocSpy {
             let _counting = gate::resume();
             work()
         };
-        Ok((result, spy.close().expect("a started scope has a report")))
+        Ok((result, spy))
+    }
+
+    /// Closes a scope that is not inert.
+    pub(crate) fn into_report(self) -> AllocReport {
+        self.close().expect("a started scope has a report")
     }
 
     pub(crate) fn scope(&self) -> Option<&Scope> {
@@ -165,7 +171,7 @@ impl fmt::Debug for AllocSpy {
 #[track_caller]
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
     match AllocSpy::around(|| Settings::exact("measure").with_environment(), work) {
-        Ok(measured) => measured,
+        Ok((result, spy)) => (result, spy.into_report()),
         Err(error) => panic!("{error}"),
     }
 }

@@ -14,7 +14,8 @@ pub fn handler_of(signal: c_int) -> usize {
     }
 }
 
-/// Sets a handler that runs on the alternate stack, and after which calls restart.
+/// Sets a handler that runs on the alternate stack, and after which calls restart. It blocks all
+/// signals, since that stack may have no room for a second one.
 ///
 /// # Safety
 /// `handler` must be `SIG_DFL`, or a function that takes a signal, its information and a context.
@@ -24,6 +25,7 @@ pub unsafe fn set_handler(signal: c_int, handler: usize) {
         let mut action: libc::sigaction = zeroed();
         action.sa_sigaction = handler;
         action.sa_flags = libc::SA_ONSTACK | libc::SA_RESTART | libc::SA_SIGINFO;
+        libc::sigfillset(&mut action.sa_mask);
         libc::sigaction(signal, &action, ptr::null_mut());
     }
 }

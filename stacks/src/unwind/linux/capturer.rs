@@ -306,9 +306,11 @@ impl Capturer {
         let steps = (self.steps.len() * 2).clamp(32, MOST_STEPS);
         let has_grown = steps > self.steps.len();
         if has_grown {
-            self.steps = vec![Step::default(); steps].into();
-            // A frame has two checks at most.
-            self.last.reserve(2 * steps);
+            with_room(Room::HOOK, || {
+                self.steps = vec![Step::default(); steps].into();
+                // A frame has two checks at most.
+                self.last.reserve(2 * steps);
+            });
         }
         has_grown
     }
