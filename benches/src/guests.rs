@@ -88,5 +88,8 @@ pub fn wasm(timer: Timer) {
     }
     let shares = worker.with(&["split", "wasmtime-shares"]).results();
     println!("split by GuestProfiler: heavy, light and others: {shares:.2?}");
-    println!("exact allocations by a host function: {}", ratio("allocations", "plain", "alloc"));
+    for workload in ["few-stacks", "new-stacks"] {
+        let slowdown = ratio(workload, "plain", "alloc");
+        println!("exact allocations by a host function, {workload}: {slowdown}");
+    }
 }

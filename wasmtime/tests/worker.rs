@@ -75,8 +75,8 @@ fn main() {
     let engine = Engine::new(Config::new().epoch_interruption(mode.starts_with("wasmtime")));
     let module = Module::new(&engine.unwrap(), guests::SPLIT).unwrap();
     let mut guest = match workload.as_str() {
-        "allocations" => Profiled::new(&module, |_, _| drop(std::hint::black_box(Box::new(0u64)))),
-        _ => Profiled::new(&module, |_, steps| in_host(steps)),
+        "split" | "calls" => Profiled::new(&module, |_, steps| in_host(steps)),
+        _ => Profiled::new(&module, |_, _| drop(std::hint::black_box(Box::new(0u64)))),
     };
     let is_attached = !matches!(mode, "plain" | "wasmtime" | "wasmtime-shares" | "unattached-cpu");
     let _attached = is_attached.then(|| stackspy_wasmtime::attach(&module).unwrap());
@@ -89,6 +89,8 @@ fn main() {
     let mut round = || match workload.as_str() {
         "split" => guest.call("split", STEPS),
         "calls" => guest.call("calls", 20),
+        // Both allocate 2^17 times. A depth of N has 2^N stacks.
+        "few-stacks" => (0..1 << 11).for_each(|_| guest.call("calls", 6)),
         _ => guest.call("calls", 17),
     };
     if !mode.ends_with("shares") {
