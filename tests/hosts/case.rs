@@ -74,6 +74,7 @@ pub struct Case {
     setup: &'static str,
     argument: Option<PathBuf>,
     status: ExitStatus,
+    ends_without_warning: bool,
     /// Part of what it prints, for a program that uses stackspy itself.
     stdout: &'static str,
     repeats: Option<(Instrument, usize)>,
@@ -82,8 +83,16 @@ pub struct Case {
 
 impl Case {
     pub fn new(program: &'static str) -> Self {
-        let (status, reports) = (ExitStatus::default(), Vec::new());
-        Self { program, setup: ":", argument: None, status, stdout: "", repeats: None, reports }
+        Self {
+            program,
+            setup: ":",
+            argument: None,
+            status: ExitStatus::default(),
+            ends_without_warning: false,
+            stdout: "",
+            repeats: None,
+            reports: Vec::new(),
+        }
     }
 
     pub fn after(self, setup: &'static str) -> Self {
@@ -100,6 +109,12 @@ impl Case {
 
     pub fn dies_of(self, signal: i32) -> Self {
         Self { status: ExitStatus::from_raw(signal), ..self }
+    }
+
+    /// By a signal that we do not catch, `_exit` or `exec`. Nothing can then remove the draft of a
+    /// write that is under way.
+    pub fn ends_without_warning(self) -> Self {
+        Self { ends_without_warning: true, ..self }
     }
 
     pub fn prints(self, stdout: &'static str) -> Self {
@@ -158,9 +173,10 @@ impl Case {
         }
         support::reset_ignored_signals(&mut command);
         let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
-        for name in files_in(&reports).keys() {
-            assert!(Path::new(name).extension() == Some("json".as_ref()), "{name:?} is left");
-        }
+        let mut drafts = files_in(&reports).into_keys().collect::<Vec<_>>();
+        drafts.retain(|name| Path::new(name).extension() != Some("json".as_ref()));
+        let most_drafts = usize::from(self.ends_without_warning);
+        assert!(drafts.len() <= most_drafts, "under {instrument:?}, {drafts:?} are left");
         let files = files_in(&folder);
         (Results { status: outcome.status, stdout: outcome.stdout, files }, outcome.stderr)
     }

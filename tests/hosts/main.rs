@@ -38,12 +38,12 @@ mod signals {
         handles_a_signal_once.stays_sampled();
         gets_urgent_data_from_a_socket.stays_sampled();
         installs_ever_new_handlers.reports(SAMPLERS, "sampling stopped early");
-        reports_its_own_crash.dies_of(libc::SIGTRAP);
+        reports_its_own_crash.ends_without_warning().dies_of(libc::SIGTRAP);
         waits_for_any_signal.reports(SAMPLERS, "with signals blocked");
         profiles_itself_with_sigprof.stays_sampled();
         has_an_alarm_end_a_read;
-        reports_an_abort_of_a_worker_during_exit.exits_with(9);
-        dies_of_sigpipe.dies_of(libc::SIGPIPE);
+        reports_an_abort_of_a_worker_during_exit.ends_without_warning().exits_with(9);
+        dies_of_sigpipe.ends_without_warning().dies_of(libc::SIGPIPE);
         is_stopped_and_continued.stays_sampled();
     }
 }
@@ -123,7 +123,8 @@ mod stacks {
         exits_in_a_handler_on_the_alternate_stack
             .exits_with(6).reports(PRINTING, ANY_REPORT).repeated(Everything, 20);
         works_in_a_handler_on_the_alternate_stack;
-        overflows_its_stack.dies_of(libc::SIGABRT).reports(PRINTING, "has overflowed its stack");
+        overflows_its_stack.ends_without_warning()
+            .dies_of(libc::SIGABRT).reports(PRINTING, "has overflowed its stack");
         works_and_waits_on_stacks_that_it_unmaps;
     }
 }
@@ -134,7 +135,7 @@ mod processes {
     cases! {
         becomes_a_daemon;
         spawns_children_that_list_what_they_inherit;
-        replaces_itself.repeated(Everything, 50);
+        replaces_itself.ends_without_warning().repeated(Everything, 50);
         samples_in_a_child_forked_from_a_worker.prints("true");
         forks_while_other_threads_use_probes_and_guests.prints("0 failed");
         reaches_a_probe_from_its_own_listener.prints("heard of a probe");
@@ -147,7 +148,8 @@ mod limits {
     use super::*;
 
     cases! {
-        starts_under_a_filter_that_kills.stays_sampled().reports(&[Cpu], "a seccomp filter");
+        starts_under_a_filter_that_kills.ends_without_warning()
+            .stays_sampled().reports(&[Cpu], "a seccomp filter");
         puts_such_a_filter_on_all_its_threads.stays_sampled();
         exits_with_a_limit_on_file_sizes.exits_with(3).reports(&[Everything], "File too large");
         runs_with_no_address_space_left.reports(&[Service], "no report for now");

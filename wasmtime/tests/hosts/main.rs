@@ -23,5 +23,5 @@ fn traps_on_fibers_that_it_drops() {
 
 #[test]
 fn crashes_in_a_host_function() {
-    Case::new("crashes_in_a_host_function").dies_of(libc::SIGSEGV).check();
+    Case::new("crashes_in_a_host_function").ends_without_warning().dies_of(libc::SIGSEGV).check();
 }
