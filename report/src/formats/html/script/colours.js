@@ -32,7 +32,7 @@ export const CHANGES = [
   { least: 1.02, variable: "--grew", label: "grew" },
   { least: 0.98, variable: "--library", label: "within 2%" },
   { least: 0.5, variable: "--shrank", label: "shrank" },
-  { least: 0, variable: "--shrank-much", label: "halved or gone" },
+  { least: 0, variable: "--shrank-much", label: "under half, or gone" },
 ];
 
 /**
