@@ -101,7 +101,7 @@ fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
 }
 
 /// `None` if it had to be killed.
-fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
+pub fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
     let began = Instant::now();
     while began.elapsed() < limit {
         if let Some(status) = child.try_wait().unwrap() {

@@ -1,6 +1,7 @@
 //! What the `lua` command of 5.4 sets up, and mlua does not.
 
 use std::cell::Cell;
+use std::io::{self, Write};
 
 use mlua::{Lua, ffi};
 
@@ -13,7 +14,7 @@ pub fn set_up(lua: &Lua) -> mlua::Result<()> {
             _ if !is_on.get() || (is_first && !continues && text.starts_with('@')) => {}
             _ => {
                 let start = if is_first { "Lua warning: " } else { "" };
-                eprint!("{start}{text}{}", if continues { "" } else { "\n" });
+                _ = write!(io::stderr(), "{start}{text}{}", if continues { "" } else { "\n" });
             }
         }
         Ok(())

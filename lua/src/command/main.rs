@@ -1,12 +1,14 @@
 //! The `stackspy-lua` command: runs a script as `lua` does, and then reports.
+#![deny(clippy::print_stderr, reason = "it panics when stderr is closed")]
 
 #[cfg(unix)]
-mod interrupt;
+mod ending_signals;
 #[cfg(not(feature = "luajit"))]
 mod like_lua54;
 mod reports;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -90,12 +92,12 @@ fn intercept_exit(lua: &Lua, report: impl Fn() -> bool + 'static) -> mlua::Resul
 }
 
 fn complain(error: &mlua::Error) {
-    match error {
+    _ = match error {
         mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
-            eprintln!("stackspy-lua: {message}")
+            writeln!(io::stderr(), "stackspy-lua: {message}")
         }
-        other => eprintln!("stackspy-lua: {other}"),
-    }
+        other => writeln!(io::stderr(), "stackspy-lua: {other}"),
+    };
 }
 
 fn run(arguments: &Arguments) -> mlua::Result<bool> {
@@ -110,7 +112,12 @@ fn run(arguments: &Arguments) -> mlua::Result<bool> {
     let recorder = arguments.repeat.map(record).map(Rc::new);
     let report = {
         let (instruments, recorder) = (instruments.clone(), recorder.clone());
-        move || instruments.report(recorder.as_deref())
+        move || {
+            let is_delivered = instruments.report(recorder.as_deref());
+            #[cfg(unix)]
+            ending_signals::pass_on();
+            is_delivered
+        }
     };
     intercept_exit(&lua, report.clone())?;
     let _attached = stackspy_lua::Attached::builder()
@@ -118,19 +125,18 @@ fn run(arguments: &Arguments) -> mlua::Result<bool> {
         .attach(&lua)
         .map_err(mlua::Error::external)?;
     #[cfg(unix)]
-    interrupt::catch({
+    ending_signals::catch({
         // A recorder stays on its thread, so the repetition that is under way ends first.
         let at_once = recorder.is_none().then(|| instruments.clone());
-        move || at_once.iter().for_each(|it| it.report_while_it_runs(interrupt::pass_on))
+        move || at_once.iter().for_each(|it| it.report_while_it_runs(ending_signals::pass_on))
     })?;
     instruments.start().map_err(mlua::Error::runtime)?;
     let run_once = || chunk.call::<()>(&values);
     let outcome = (0..arguments.repeat.unwrap_or(1)).try_for_each(|_| {
         let outcome = recorder.as_ref().map_or_else(run_once, |it| it.record(run_once));
         #[cfg(unix)]
-        if interrupt::has_come() {
+        if ending_signals::has_come() {
             report();
-            interrupt::pass_on();
         }
         outcome
     });

@@ -1,5 +1,6 @@
 //! The instruments that the command line asks for, and their reports.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -73,7 +74,7 @@ impl Instruments {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ends the instruments and reports. Says whether every file was written.
+    /// Ends the instruments and reports. Says whether every report went where it was wanted.
     pub fn report(&self, recorder: Option<&RepetitionRecorder>) -> bool {
         let mut running = self.running();
         // SAFETY: Flushes all C streams, so that the script's output comes before the reports.
@@ -144,14 +145,17 @@ impl Instruments {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let named = path.with_file_name(name.replacen('.', &format!(".{kind}."), 1));
             let path = if is_one_of_several { &named } else { path };
-            save(path).map(|()| eprintln!("stackspy-lua: wrote {}", path.display()))
+            save(path)
+                .map(|()| _ = writeln!(io::stderr(), "stackspy-lua: wrote {}", path.display()))
         });
-        match &saved {
-            Some(Ok(())) => {}
-            Some(Err(error)) => eprintln!("stackspy-lua: {error}\n{text}"),
-            None => eprintln!("{text}"),
+        match saved {
+            Some(Ok(())) => true,
+            Some(Err(error)) => {
+                _ = writeln!(io::stderr(), "stackspy-lua: {error}\n{text}");
+                false
+            }
+            None => writeln!(io::stderr(), "{text}").is_ok(),
         }
-        saved.is_none_or(|saved| saved.is_ok())
     }
 }
 

@@ -1,6 +1,8 @@
 //! The command runs scripts as `lua` does, and reports however they end.
 
-#[path = "../../tests/support/mod.rs"]
+#[cfg(target_os = "linux")]
+mod signals;
+#[path = "../../../tests/support/mod.rs"]
 pub mod support;
 
 use std::process::Command;
@@ -64,17 +66,25 @@ fn coverage_is_listed_or_saved() {
     );
 }
 
+/// A folder with `module.so`, built from this source.
+#[cfg(target_os = "linux")]
+fn c_module(source: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("module.c"), source).unwrap();
+    let mut cc = Command::new("cc");
+    cc.current_dir(&folder).args(["-shared", "-fPIC", "-o", "module.so", "module.c"]);
+    assert!(cc.status().unwrap().success());
+    folder
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_c_module_finds_luas_functions() {
-    let folder = tempfile::tempdir().unwrap();
-    let source = "void lua_pushinteger(void *, long long);
-        int luaopen_answer(void *state) { lua_pushinteger(state, 42); return 1; }";
-    std::fs::write(folder.path().join("answer.c"), source).unwrap();
-    let mut cc = Command::new("cc");
-    cc.current_dir(&folder).args(["-shared", "-fPIC", "-o", "answer.so", "answer.c"]);
-    assert!(cc.status().unwrap().success());
-    let script = "package.cpath = ... .. '/?.so' print((require 'answer'))";
+    let folder = c_module(
+        "void lua_pushinteger(void *, long long);
+        int luaopen_module(void *state) { lua_pushinteger(state, 42); return 1; }",
+    );
+    let script = "package.cpath = ... .. '/?.so' print((require 'module'))";
     let (_, stdout, stderr, _) = run(script, &format!("app/main.lua {}", folder.path().display()));
     assert_eq!(stdout, "42\n", "{stderr}");
 }
@@ -87,35 +97,4 @@ fn warnings_and_the_collector_are_those_of_lua() {
     let (_, stdout, stderr, _) = run(script, "app/main.lua");
     assert_eq!(stdout, "generational\n");
     assert!(stderr.starts_with("Lua warning: in parts\nstackspy"), "{stderr}");
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn ctrl_c_reports_and_then_ends_the_command() {
-    use std::io::{BufRead, BufReader};
-    use std::os::unix::process::ExitStatusExt;
-    use std::process::Stdio;
-
-    let folder = tempfile::tempdir().unwrap();
-    for (flags, rest, expected) in [
-        ("--cpu", "while true do end", "of CPU time"),
-        ("--alloc", "io.read()", "allocation"),
-        ("--trace", "while true do end", "1 execution"),
-        ("--repeat=1000000", "for _ = 1, 1e6 do end", "repetitions"),
-    ] {
-        let script = format!("if not began then began = true print() io.stdout:flush() end {rest}");
-        std::fs::write(folder.path().join("a.lua"), script).unwrap();
-        let mut command = support::command(env!("CARGO_BIN_EXE_stackspy-lua"));
-        support::reset_ignored_signals(command.current_dir(&folder).args([flags, "a.lua"]));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let (_stdin, mut stdout) =
-            (child.stdin.take(), BufReader::new(child.stdout.take().unwrap()));
-        stdout.read_line(&mut String::new()).unwrap();
-        // SAFETY: The call takes no pointer, and nothing has waited for the child yet.
-        assert_eq!(unsafe { libc::kill(child.id() as i32, libc::SIGINT) }, 0);
-        let output = child.wait_with_output().unwrap();
-        assert_eq!(output.status.signal(), Some(libc::SIGINT), "{flags}");
-        support::assert_has(&String::from_utf8(output.stderr).unwrap(), expected);
-    }
 }
