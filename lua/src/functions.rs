@@ -73,7 +73,7 @@ pub(crate) struct Functions {
     /// name in the library is also known by its call site.
     native: HashMap<(Native, usize), [GuestFrame; 2]>,
     statements: HashMap<GuestFrame, GuestFrame>,
-    recent: RecentFrames,
+    pub(crate) recent: RecentFrames,
 }
 
 impl Functions {
@@ -90,7 +90,7 @@ impl Functions {
         may_learn: bool,
         call: Option<Handle>,
     ) -> Option<GuestFrame> {
-        let recent = self.recent.get(proto, instruction);
+        let recent = self.recent.get(proto, proto.address_after(instruction));
         recent.or_else(|| self.look_up((proto, instruction), may_learn, call))
     }
 
@@ -107,7 +107,7 @@ impl Functions {
             None if may_learn => self.learn(proto, call).frame_at(instruction),
             None => return None,
         };
-        self.recent.set(proto, instruction, frame);
+        self.recent.set(proto, proto.address_after(instruction), frame);
         Some(frame)
     }
 

@@ -11,39 +11,37 @@ const ENTRIES: usize = 512;
 #[derive(Clone, Copy)]
 struct Entry {
     proto: usize,
-    instruction: usize,
+    next: usize,
     stamp: Stamp,
     frame: GuestFrame,
 }
 
-/// Each instruction has one place, which it shares with others.
+/// Each instruction has one place, which it shares with others. It goes by the address of the next
+/// instruction, which a call holds, so the place is loaded while the prototype is still being found.
 pub(crate) struct RecentFrames(Box<[Entry; ENTRIES]>);
 
 impl Default for RecentFrames {
     fn default() -> Self {
         let frame = GuestFrame::unknown_native_call();
-        Self(Box::new(
-            [Entry { proto: 0, instruction: 0, stamp: Stamp::default(), frame }; ENTRIES],
-        ))
+        Self(Box::new([Entry { proto: 0, next: 0, stamp: Stamp::default(), frame }; ENTRIES]))
     }
 }
 
 #[inline(always)]
-fn place(proto: Proto, instruction: usize) -> usize {
-    (proto.address() / 8).wrapping_add(instruction) % ENTRIES
+fn place(next: usize) -> usize {
+    next / size_of::<u32>() % ENTRIES
 }
 
 impl RecentFrames {
     #[inline(always)]
-    pub(crate) fn get(&self, proto: Proto, instruction: usize) -> Option<GuestFrame> {
-        let entry = &self.0[place(proto, instruction)];
-        let is_it = entry.proto == proto.address() && entry.instruction == instruction;
+    pub(crate) fn get(&self, proto: Proto, next: usize) -> Option<GuestFrame> {
+        let entry = &self.0[place(next)];
+        let is_it = entry.proto == proto.address() && entry.next == next;
         (is_it && entry.stamp == proto.stamp()).then_some(entry.frame)
     }
 
-    pub(crate) fn set(&mut self, proto: Proto, instruction: usize, frame: GuestFrame) {
-        self.0[place(proto, instruction)] =
-            Entry { proto: proto.address(), instruction, stamp: proto.stamp(), frame };
+    pub(crate) fn set(&mut self, proto: Proto, next: usize, frame: GuestFrame) {
+        self.0[place(next)] = Entry { proto: proto.address(), next, stamp: proto.stamp(), frame };
     }
 
     pub(crate) fn clear(&mut self) {

@@ -47,6 +47,12 @@ impl Proto {
         (next.wrapping_sub(self.code().addr()) / size_of::<u32>()).wrapping_sub(1)
     }
 
+    /// The inverse of `instruction_before`.
+    #[inline(always)]
+    pub(crate) fn address_after(self, instruction: usize) -> usize {
+        self.code().wrapping_add(instruction).wrapping_add(1).addr()
+    }
+
     #[inline(always)]
     pub(crate) fn stamp(self) -> Stamp {
         let Prototype { chunk_name, first_line, code_length, .. } = *self.fields();

@@ -4,10 +4,12 @@ use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
 
 use mlua::ffi;
+use stackspy::guest::StackReading;
 
 use super::layout::{C_CLOSURE, CallInfo, Closure, LIGHT_C_FUNCTION, LUA_CLOSURE, State, Value};
 use super::proto::Proto;
 use crate::level::{Callee, Level, Native};
+use crate::recent::RecentFrames;
 
 /// Lets Lua itself be asked about a level.
 #[derive(Clone, Copy)]
@@ -96,6 +98,31 @@ impl Levels {
             let start = (*state.cast::<State>()).stack;
             Self::with_slots(state, Slots { origin: start, start, has_moved: false })
         }
+    }
+
+    /// Takes levels for as long as they are Lua functions with a recent frame, which is all that most
+    /// allocations need. Says whether more frames are wanted.
+    #[inline(always)]
+    pub(super) fn push_recent(
+        &mut self,
+        recent: &RecentFrames,
+        reading: &mut StackReading<'_>,
+    ) -> bool {
+        // SAFETY: The constructors vouch for the state, and so for its calls and their functions.
+        unsafe {
+            while let Some(caller) = (*self.call).previous.as_ref()
+                && let Some(Callee::Lua(proto, _)) =
+                    callee(self.slots.function_of(&*self.call), self.next_instruction)
+                && let Some(frame) = recent.get(proto, self.next_instruction.addr())
+            {
+                if !reading.push(frame.with_tier(0)) {
+                    return false;
+                }
+                (self.call, self.next_instruction) = (caller, caller.saved_pc);
+                self.next.level += 1;
+            }
+        }
+        true
     }
 }
 

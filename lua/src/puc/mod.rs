@@ -170,7 +170,7 @@ impl Backend {
         let added = self.running.with(|Running { roots, .. }| {
             // SAFETY: The roots are anchored.
             let kept = 1 + roots.iter().rposition(|&root| unsafe { is_active(root) }).unwrap_or(0);
-            if roots[kept..] == [state] {
+            if state == self.main || roots[kept..] == [state] {
                 return Ok(());
             }
             let stopped = kept..roots.len();
@@ -267,6 +267,9 @@ impl Backend {
                 if moved.is_none() {
                     levels.next_instruction =
                         self.positions.with(|all| all.next_instruction(innermost))?;
+                }
+                if !vm.functions.with(|all| levels.push_recent(&all.recent, reading))? {
+                    return Some(());
                 }
                 walk(vm, (levels, resumers), moved, Context::Ordinary, |frame| reading.push(frame))
             }

@@ -59,6 +59,12 @@ impl Proto {
         (next.addr().wrapping_sub(self.fields().code.addr()) / size_of::<u32>()).wrapping_sub(1)
     }
 
+    /// The inverse of `instruction_before`.
+    #[inline(always)]
+    pub(crate) fn address_after(self, instruction: usize) -> usize {
+        self.fields().code.wrapping_add(instruction).wrapping_add(1).addr()
+    }
+
     #[inline(always)]
     pub(crate) fn stamp(self) -> Stamp {
         let Prototype { source, first_line, code_length, .. } = *self.fields();

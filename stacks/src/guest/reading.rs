@@ -165,12 +165,13 @@ impl Default for ReadStack {
 impl ReadStack {
     /// Reads this many frames of this thread's runtimes, and says whether they could tell them.
     /// Not for a signal handler.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, occasion: Occasion, wanted: usize) -> bool {
         self.read_of(this_thread(), occasion, wanted)
     }
 
-    #[inline]
+    /// As a call it would copy the occasion, and stall on the fields that were just stored.
+    #[inline(always)]
     pub(super) fn read_of(&mut self, thread: &Thread, occasion: Occasion, wanted: usize) -> bool {
         self.0.clear();
         self.0.push(RawFrame::mark(Mark::Supplied));

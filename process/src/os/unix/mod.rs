@@ -106,13 +106,20 @@ pub fn thread_cpu_time() -> Option<Duration> {
 }
 
 /// Restores `errno` when dropped.
-pub struct KeepErrno(#[cfg_attr(not(target_os = "linux"), expect(dead_code))] c_int);
+pub struct KeepErrno {
+    #[cfg(target_os = "linux")]
+    value: c_int,
+}
 
 impl KeepErrno {
     /// Notes the present value.
     #[inline]
     pub fn now() -> Self {
-        Self(std::io::Error::last_os_error().raw_os_error().unwrap_or(0))
+        Self {
+            // SAFETY: The location is this thread's own, and always valid.
+            #[cfg(target_os = "linux")]
+            value: unsafe { *libc::__errno_location() },
+        }
     }
 }
 
@@ -121,6 +128,6 @@ impl Drop for KeepErrno {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: The location is this thread's own, and always valid.
-        unsafe { *libc::__errno_location() = self.0 };
+        unsafe { *libc::__errno_location() = self.value };
     }
 }
