@@ -101,8 +101,8 @@ impl Levels {
     }
 
     /// Takes levels for as long as they are Lua functions with a recent frame, which is all that most
-    /// allocations need. Says whether more frames are wanted.
-    #[inline(always)]
+    /// allocations need. Says whether more frames are wanted. Inlined, it runs short of registers.
+    #[inline(never)]
     pub(super) fn push_recent(
         &mut self,
         recent: &RecentFrames,
