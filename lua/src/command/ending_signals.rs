@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::io::{self, Read};
 use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
 
@@ -27,12 +27,25 @@ struct Caught {
 static CAUGHT: OnceLock<Caught> = OnceLock::new();
 /// The milliseconds at which the first signal came, above its number in the low byte; else 0.
 static FIRST: AtomicU64 = AtomicU64::new(0);
+/// Rust ignores `SIGPIPE` before `main`, while `lua` keeps what it was started with.
+static STARTED_IGNORING_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static BEFORE_MAIN: extern "C" fn() = note_sigpipe;
+
+extern "C" fn note_sigpipe() {
+    STARTED_IGNORING_SIGPIPE.store(action_of(libc::SIGPIPE).sa_sigaction == libc::SIG_IGN, Relaxed);
+}
 
 /// Runs `react` at the first signal. It gets a thread of its own, since a script may wait for input,
 /// or loop in code that no hook reaches.
 pub fn catch(react: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    // SAFETY: The default is no function of ours. It is what `lua` has, while Rust ignores the signal.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    if !STARTED_IGNORING_SIGPIPE.load(Relaxed) {
+        // SAFETY: The default is no function of ours.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    }
     let (mut reader, writer) = io::pipe()?;
     let caught = CAUGHT.get_or_init(|| Caught {
         process: std::process::id(),

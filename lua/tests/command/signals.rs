@@ -142,3 +142,14 @@ fn a_program_that_the_script_runs_does_not_ignore_sigpipe() {
     let (status, stdout, ..) = crate::run(script, "app/main.lua");
     assert_eq!((status, stdout.as_str()), (0, ""));
 }
+
+#[test]
+fn signals_that_were_ignored_stay_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "os.execute('for s in INT TERM HUP PIPE; do kill -s $s $PPID; done') print('on')";
+    std::fs::write(folder.path().join("a.lua"), script).unwrap();
+    let mut shell = support::command("sh");
+    shell.args(["-c", "trap '' INT TERM HUP PIPE; exec \"$0\" a.lua"]);
+    let outcome = support::run(shell.arg(env!("CARGO_BIN_EXE_stackspy-lua")).current_dir(&folder));
+    assert_eq!(outcome.succeeded().stdout, "on\n");
+}
