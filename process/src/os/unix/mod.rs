@@ -6,7 +6,7 @@ mod memory;
 mod signals;
 mod stderr;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -108,7 +108,7 @@ pub fn thread_cpu_time() -> Option<Duration> {
 /// Restores `errno` when dropped.
 pub struct KeepErrno {
     #[cfg(target_os = "linux")]
-    value: c_int,
+    value: libc::c_int,
 }
 
 impl KeepErrno {
