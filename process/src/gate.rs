@@ -120,6 +120,12 @@ impl Exclusive {
         Some(Self { gate, previous: Gate::Open })
     }
 
+    /// A second token for a callee, which leaves the gate claimed when it is dropped.
+    #[inline(always)]
+    pub fn nested(&self) -> Self {
+        Self { gate: self.gate, previous: Gate::Busy }
+    }
+
     /// Whether allocations counted before the claim.
     #[inline(always)]
     pub fn was_open(&self) -> bool {

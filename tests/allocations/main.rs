@@ -29,6 +29,8 @@ mod model;
 mod own_work;
 mod peak;
 mod sampled;
+#[cfg(target_os = "linux")]
+mod stack_use;
 #[cfg(unix)]
 mod store;
 mod threads;

@@ -118,6 +118,7 @@ mod stacks {
 
     cases! {
         first_allocates_on_small_threads;
+        allocates_late_on_the_smallest_thread;
         passes_a_budget_on_a_small_thread;
         exits_on_a_small_thread.exits_with(5).reports(PRINTING, ANY_REPORT);
         exits_in_a_handler_on_the_alternate_stack

@@ -5,6 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use stackspy_process::{gate, lifecycle, own_heap};
 use stackspy_stacks::unwind::Registers;
 
+use super::recorder::note_resize_of;
+use super::thread_state::this_thread;
 use crate::hook::{self, Call};
 use crate::scope::ledger::Request;
 use crate::scope::registry;
@@ -20,7 +22,7 @@ macro_rules! counted_once {
 #[cold]
 #[inline(never)]
 pub(super) fn hidden_from_malloc<T>(work: impl FnOnce() -> T) -> T {
-    let is_hidden = &super::local().is_hidden_from_malloc;
+    let is_hidden = &this_thread().is_hidden_from_malloc;
     let was_hidden = is_hidden.replace(true);
     let result = work();
     is_hidden.set(was_hidden);
@@ -195,7 +197,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         } else if is_skipped_late(block, new_size) {
             return block;
         }
-        super::local().resized_from.set(old as usize);
+        note_resize_of(old as usize);
         hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
         block
     }

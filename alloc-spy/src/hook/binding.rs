@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::guest::ReadStack;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
@@ -151,12 +150,9 @@ impl Binding {
         let (key, variant) = self.row_key(stack.and(read.fingerprint()), allocation);
         let row = self.ledger.get().find(key).unwrap_or_else(|| {
             let (_errno, bucket_key) = (KeepErrno::now(), self.key.clone());
-            with_room(Room::HOOK, || {
-                let frames = capturer.frames();
-                let intern =
-                    |all: &mut Buckets<_>| all.intern_read(frames, read.frames(), bucket_key);
-                self.add_row_of(key, variant, false, intern)
-            })
+            let frames = capturer.frames();
+            let intern = |all: &mut Buckets<_>| all.intern_read(frames, read.frames(), bucket_key);
+            self.add_row_of(key, variant, false, intern)
         });
         self.count_in(row, allocation, weight, heaps);
     }
@@ -231,15 +227,13 @@ impl Binding {
         let _errno = KeepErrno::now();
         let (bucket_key, is_waiting, waiter) =
             (self.key.clone(), self.is_deferred, self.ledger().number);
-        with_room(Room::HOOK, || {
-            let frames = capturer.map_or(&[][..], Capturer::frames);
-            self.add_row_of(key, variant, is_waiting, |buckets| {
-                if is_waiting {
-                    buckets.intern_waiting(frames, bucket_key, waiter)
-                } else {
-                    buckets.intern(frames, bucket_key)
-                }
-            })
+        let frames = capturer.map_or(&[][..], Capturer::frames);
+        self.add_row_of(key, variant, is_waiting, |buckets| {
+            if is_waiting {
+                buckets.intern_waiting(frames, bucket_key, waiter)
+            } else {
+                buckets.intern(frames, bucket_key)
+            }
         })
     }
 

@@ -10,12 +10,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::gate::Exclusive;
-use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::unwind::Registers;
 
 use super::allocator::hidden_from_malloc;
-use super::{Call, contain_panics, local};
-use crate::hook;
+use super::recorder::note_resize_of;
+use super::thread_state::{Step, in_hook, this_thread};
+use crate::hook::{self, Call};
 use crate::live::LiveHeap;
 use crate::scope::ledger::Request;
 use crate::scope::registry;
@@ -83,14 +83,7 @@ fn look_up_next() -> Option<&'static Next> {
 
 #[inline(always)]
 fn is_watched() -> bool {
-    registry::is_armed() && !local().is_hidden_from_malloc.get()
-}
-
-/// Unoptimised, even the hook's usual path takes more stack than C code may have left, as when a
-/// signal handler calls `exit`.
-#[inline(always)]
-fn with_room_if_unoptimised<T>(work: impl FnOnce() -> T) -> T {
-    if cfg!(debug_assertions) { with_room(Room::HOOK, work) } else { work() }
+    registry::is_armed() && !this_thread().is_hidden_from_malloc.get()
 }
 
 /// Records the block that `call` allocates.
@@ -113,17 +106,15 @@ fn recorded(size: usize, request: Request, call: impl FnOnce() -> Block) -> Bloc
     // SAFETY: The block is null or alive.
     let size = if is_too_large { unsafe { libc::malloc_usable_size(block) } } else { size };
     let registers = Registers::here();
-    with_room_if_unoptimised(|| {
-        hook::allocated(&registers, block.addr(), size, request);
-        keep_size(block, size);
-    });
+    hook::allocated(&registers, block.addr(), size, request);
+    keep_size(block, size);
     block
 }
 
 #[inline(always)]
 fn keep_size(block: Block, size: usize) {
     if let Some(exclusive) = Exclusive::claim_if_open().filter(|_| !block.is_null()) {
-        for_each_heap(&exclusive, |heap| heap.keep_size(block.addr(), size));
+        for_each_heap(exclusive, move |heap| heap.keep_size(block.addr(), size));
     }
 }
 
@@ -135,19 +126,16 @@ fn keep_size(block: Block, size: usize) {
 unsafe fn take_size(block: Block) -> usize {
     let mut size = None;
     if let Some(exclusive) = Exclusive::claim() {
-        for_each_heap(&exclusive, |heap| size = size.or(heap.take_size(block.addr())));
+        for_each_heap(exclusive, |heap| size = size.or(heap.take_size(block.addr())));
     }
     // SAFETY: The caller vouches for the block.
     size.unwrap_or_else(|| unsafe { libc::malloc_usable_size(block) })
 }
 
 #[inline(always)]
-fn for_each_heap(exclusive: &Exclusive, mut visit: impl FnMut(&LiveHeap)) {
-    contain_panics(|| {
-        if let Some(recorder) = local().recorder(exclusive) {
-            recorder.heaps().iter().for_each(|writer| visit(writer.heap()));
-        }
-        local().give_back_if_exiting(exclusive);
+fn for_each_heap(exclusive: Exclusive, mut visit: impl FnMut(&LiveHeap)) {
+    in_hook(exclusive, Step::Last, move |recorder| {
+        recorder.heaps().iter().for_each(|writer| visit(writer.heap()));
     });
 }
 
@@ -215,25 +203,20 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
         unsafe { note_free(old) };
         return call();
     }
-    local().resized_from.set(old.addr());
+    note_resize_of(old.addr());
     if !hook::follows(old.cast(), Call::Realloc) {
         return recorded(size, Request::Resize, call);
     }
+    // SAFETY: The caller vouches for the block.
+    let old_size = unsafe { take_size(old) };
     // Before the call, since another thread may be given the old address right after it.
-    let old_size = with_room_if_unoptimised(|| {
-        // SAFETY: The caller vouches for the block.
-        let old_size = unsafe { take_size(old) };
-        hook::resizing(old.addr(), old_size);
-        old_size
-    });
+    hook::resizing(old.addr(), old_size);
     recorded(size, Request::Resize, || {
         let block = call();
-        with_room_if_unoptimised(|| {
-            hook::resized(old.addr(), old_size, block.is_null());
-            if block.is_null() {
-                keep_size(old, old_size);
-            }
-        });
+        hook::resized(old.addr(), old_size, block.is_null());
+        if block.is_null() {
+            keep_size(old, old_size);
+        }
         block
     })
 }
@@ -244,7 +227,7 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
 unsafe fn note_free(block: Block) {
     if hook::follows(block.cast(), Call::Dealloc) {
         // SAFETY: The caller vouches for the block.
-        with_room_if_unoptimised(|| hook::freeing(block.addr(), unsafe { take_size(block) }));
+        hook::freeing(block.addr(), unsafe { take_size(block) });
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::{gate, own_heap};
 
-use super::local;
+use super::thread_state::this_thread;
 use crate::scope::registry;
 
 /// Whether the global allocator is ours.
@@ -38,10 +38,10 @@ fn is_reached_by(known: &AtomicBool, work: impl FnOnce()) -> bool {
         // As the host's, or it might go to our own heap.
         let _hidden = gate::hide();
         registry::while_armed(|| {
-            local().epoch.set(0);
+            this_thread().epoch.set(0);
             work();
             // Only the hook brings the epoch up to date.
-            known.fetch_or(local().epoch.get() != 0, Relaxed);
+            known.fetch_or(this_thread().epoch.get() != 0, Relaxed);
         });
     }
     known.load(Relaxed)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::guest::{Occasion, ReadStack};
 use stackspy_stacks::labels::{self, LabelId};
 use stackspy_stacks::store::NEVER_SUPPLIED;
@@ -17,6 +16,16 @@ use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
 use crate::scope::ledger::{Request, Row};
 use crate::single_writer::Counter;
+
+thread_local! {
+    static RESIZED_FROM: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Keeps the old address of the block that is being resized, for a guest's stack reader.
+#[inline(always)]
+pub(super) fn note_resize_of(address: usize) {
+    RESIZED_FROM.with(|from| from.set(address));
+}
 
 /// What a thread must do with a free.
 #[derive(Clone, Copy)]
@@ -139,7 +148,7 @@ impl Recorder {
         if only.scope.learns_callers {
             // For the context's later allocations.
             only.row(stack, Some(capturer), allocation);
-            with_room(Room::HOOK, || capturer.set_depth(Depth::whole()));
+            capturer.set_depth(Depth::whole());
             stack = capturer.capture(registers);
         }
         let weight = Weight { count: 1, bytes: allocation.size as u64 };
@@ -227,7 +236,7 @@ impl Recorder {
         active.iter().for_each(|binding| binding.scope.count_first_stack());
         if !active.iter().any(|binding| binding.scope.wants_first_stacks()) {
             let _errno = KeepErrno::now();
-            with_room(Room::HOOK, || self.bindings_changed());
+            self.bindings_changed();
         }
     }
 
@@ -420,7 +429,7 @@ impl Recorder {
 fn read_guests(stack: &mut ReadStack, allocation: Allocation, frames: usize) -> bool {
     let occasion = match allocation.request {
         Request::New => Occasion::Call,
-        Request::Resize => Occasion::Resize(super::local().resized_from.get(), allocation.address),
+        Request::Resize => Occasion::Resize(RESIZED_FROM.with(Cell::get), allocation.address),
     };
     let _errno = KeepErrno::now();
     stack.read(occasion, frames)

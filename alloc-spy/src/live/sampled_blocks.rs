@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashMap;
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 
 use super::spin::Spin;
 
@@ -31,8 +30,7 @@ pub(super) struct SampledBlocks(Spin<HashMap<usize, u32>>);
 impl SampledBlocks {
     pub(super) fn set(&self, address: usize, code: u32) {
         let _errno = KeepErrno::now();
-        let insert = || self.0.with(|blocks| blocks.insert(address, code));
-        if with_room(Room::HOOK, insert).is_none() {
+        if self.0.with(|blocks| blocks.insert(address, code)).is_none() {
             slot(address).fetch_add(1, Relaxed);
         }
     }

@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicPtr, AtomicU16};
 use memmap2::{MmapMut, MmapRaw};
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 
 use super::spin::Spin;
 
@@ -71,12 +70,10 @@ impl Cells {
     #[inline(never)]
     fn make(&self, address: usize) -> Option<&AtomicU16> {
         let _errno = KeepErrno::now();
-        with_room(Room::HOOK, || {
-            let [in_root, in_branch, in_leaf] = path(address);
-            let root = self.node_or_new(&self.root)?;
-            let branch = self.node_or_new(&root[in_root])?;
-            Some(&self.node_or_new(&branch[in_branch])?[in_leaf])
-        })
+        let [in_root, in_branch, in_leaf] = path(address);
+        let root = self.node_or_new(&self.root)?;
+        let branch = self.node_or_new(&root[in_root])?;
+        Some(&self.node_or_new(&branch[in_branch])?[in_leaf])
     }
 
     #[inline(always)]

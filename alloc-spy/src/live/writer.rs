@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackspy_process::Generation;
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 use stackspy_stacks::store::BucketId;
 
 use super::heap::{LiveHeap, Shared};
@@ -191,13 +190,8 @@ impl HeapWriter {
         self.apply_slowly(change);
     }
 
-    /// Growing a table takes more stack than a small thread may have.
     #[inline(never)]
     fn apply_slowly(&mut self, change: Change) {
-        with_room(Room::HOOK, || self.apply_locked_or_in_batch(change));
-    }
-
-    fn apply_locked_or_in_batch(&mut self, change: Change) {
         if self.heap.may_batch && self.locked_changes >= CHANGES_BEFORE_BATCHES {
             let _errno = KeepErrno::now();
             let batch = self.batch.get_or_insert_with(|| Batch::new(&self.heap));

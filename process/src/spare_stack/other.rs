@@ -2,6 +2,12 @@
 
 use super::{Room, Unfinished};
 
+/// Always true.
+#[inline(always)]
+pub fn has_room(_: Room) -> bool {
+    true
+}
+
 /// Runs `work`.
 #[inline(always)]
 pub fn with_room<T>(_: Room, work: impl FnOnce() -> T) -> T {

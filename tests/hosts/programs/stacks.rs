@@ -10,6 +10,7 @@ use crate::common::{self, MS, handle, ok, raise, work};
 
 programs! {
     first_allocates_on_small_threads,
+        allocates_late_on_the_smallest_thread,
     passes_a_budget_on_a_small_thread,
     exits_on_a_small_thread,
     exits_in_a_handler_on_the_alternate_stack,
@@ -29,6 +30,37 @@ fn first_allocates_on_small_threads() {
     }
     common::on_foreign_thread(24 << 10, foreign);
     (16..48).step_by(4).for_each(|size| on_thread_of(size, || work(5 * MS)));
+}
+
+/// After its first 10,000 allocations, a scope captures stacks in another way.
+fn allocates_late_on_the_smallest_thread() {
+    #[inline(never)]
+    fn allocate() {
+        black_box(vec![1u8; 10]).reserve(100);
+    }
+    fn allocate_with_6_kib_left() {
+        let local = black_box(0u8);
+        if (&raw const local).addr() - stack_start() > 6 << 10 {
+            allocate_with_6_kib_left();
+        } else {
+            allocate();
+        }
+        black_box(&local);
+    }
+    (0..20_000).for_each(|number| drop(black_box(Box::new(number))));
+    on_thread_of(16, allocate_with_6_kib_left);
+}
+
+/// The lowest address of this thread's stack.
+fn stack_start() -> usize {
+    static START: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    // SAFETY: The attributes are filled before they are read.
+    *START.get_or_init(|| unsafe {
+        let (mut attributes, mut start, mut size) = (std::mem::zeroed(), ptr::null_mut(), 0);
+        libc::pthread_getattr_np(libc::pthread_self(), &mut attributes);
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+        start.addr()
+    })
 }
 
 fn passes_a_budget_on_a_small_thread() {

@@ -22,8 +22,8 @@ const STACK_BYTES: usize = 2 << 20;
 static UNUSED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 struct Local {
-    /// The thread's own stack, once it has been looked up.
-    own: Cell<Option<(usize, usize)>>,
+    /// The bounds of the thread's own stack; zeros until they have been looked up.
+    own: Cell<(usize, usize)>,
     /// The start of the spare stack that the thread is on, or 0.
     spare: Cell<usize>,
     /// Where [`abandon`] leads, or 0.
@@ -32,7 +32,16 @@ struct Local {
 
 thread_local! {
     static LOCAL: Local =
-        const { Local { own: Cell::new(None), spare: Cell::new(0), way_back: Cell::new(0) } };
+        const { Local { own: Cell::new((0, 0)), spare: Cell::new(0), way_back: Cell::new(0) } };
+}
+
+/// Whether the caller is on the thread's own stack, with that much room left. It is false until
+/// [`with_room`] has looked that stack up.
+#[inline(always)]
+pub fn has_room(room: Room) -> bool {
+    let here = std::mem::MaybeUninit::<u8>::uninit();
+    let (here, (start, end)) = (&raw const here as usize, LOCAL.with(|local| local.own.get()));
+    start + room.0 < here && here < end
 }
 
 /// Runs `work` here if the stack has that much room, and otherwise on a spare one.
@@ -44,10 +53,8 @@ pub fn with_room<T>(room: Room, work: impl FnOnce() -> T) -> T {
 }
 
 fn run_with_room(room: Room, work: &mut dyn FnMut()) {
-    let here = (&raw const room).addr();
-    let has_room = |(start, end)| start + room.0 < here && here < end;
     // On a spare stack, there is no more room to be had.
-    if is_spare(here) || LOCAL.with(|local| local.own.get()).is_some_and(has_room) {
+    if has_room(room) || is_spare((&raw const room).addr()) {
         return work();
     }
     let mut look_up_and_work = || {
@@ -68,8 +75,10 @@ pub fn is_spare(address: usize) -> bool {
 /// The bounds of this thread's own stack; empty if the system does not tell.
 pub fn thread_stack() -> Range<usize> {
     LOCAL.with(|local| {
-        let (start, end) = local.own.get().unwrap_or_else(|| os::thread_stack().unwrap_or((0, 0)));
-        local.own.set(Some((start, end)));
+        if local.own.get() == (0, 0) {
+            local.own.set(os::thread_stack().unwrap_or((1, 1)));
+        }
+        let (start, end) = local.own.get();
         start..end
     })
 }
@@ -109,7 +118,9 @@ fn run_on_spare(work: &mut dyn FnMut(), may_abandon: bool) -> Result<(), Unfinis
         call.outcome = Some(catch_unwind(AssertUnwindSafe(&mut *call.work)));
     }
     let start = take_stack().ok_or(Unfinished::NoStack)?;
-    let _blocked = alternate_stack::is_in_use().then(BlockedSignals::all);
+    // The check is a system call, which a small thread would otherwise make for each allocation.
+    let may_be_alternate = !has_room(Room(0));
+    let _blocked = (may_be_alternate && alternate_stack::is_in_use()).then(BlockedSignals::all);
     let (spare, way_back) = LOCAL.with(|local| (local.spare.replace(start), local.way_back.get()));
     let mut call = Call { work, may_abandon, outcome: None };
     // SAFETY: The stack is ours alone and aligned, and `enter` catches every panic.

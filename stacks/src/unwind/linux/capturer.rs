@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{self, Room, with_room};
+use stackspy_process::spare_stack;
 
 use super::last_stack::LastStack;
 use super::quick_walk::{Halt, RuleFinder, Start, Step};
@@ -288,15 +288,13 @@ impl Capturer {
     #[inline(never)]
     fn fingerprint_by_frames(&mut self) -> Fingerprint {
         let _errno = KeepErrno::now();
-        with_room(Room::HOOK, || {
-            self.last.list(&mut self.walked);
-            self.walked.merge(&[]);
-            let frames = self.walked.fingerprint(Fingerprinter::of_process());
-            if let Some(generated) = &mut self.rules.generated {
-                generated.add_stack(self.last.fingerprint(), frames);
-            }
-            frames
-        })
+        self.last.list(&mut self.walked);
+        self.walked.merge(&[]);
+        let frames = self.walked.fingerprint(Fingerprinter::of_process());
+        if let Some(generated) = &mut self.rules.generated {
+            generated.add_stack(self.last.fingerprint(), frames);
+        }
+        frames
     }
 
     /// They start small, since there may be thousands of threads. Says whether they could grow.
@@ -306,11 +304,9 @@ impl Capturer {
         let steps = (self.steps.len() * 2).clamp(32, MOST_STEPS);
         let has_grown = steps > self.steps.len();
         if has_grown {
-            with_room(Room::HOOK, || {
-                self.steps = vec![Step::default(); steps].into();
-                // A frame has two checks at most.
-                self.last.reserve(2 * steps);
-            });
+            self.steps = vec![Step::default(); steps].into();
+            // A frame has two checks at most.
+            self.last.reserve(2 * steps);
         }
         has_grown
     }
@@ -351,16 +347,14 @@ impl Capturer {
     fn walk_plainly(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         let _errno = KeepErrno::now();
         self.walked.clear();
-        with_room(Room::HOOK, || {
-            let (own_stack, enough) = (self.bounds.clone(), self.enough(pushed));
-            let (rules, walked) = (&mut self.rules, &mut self.walked);
-            // SAFETY: These are the bounds of this thread's stack.
-            if !unsafe { plain_walk::walk(registers, own_stack, enough, rules, walked) } {
-                let base = std::ptr::from_ref(registers).addr();
-                fallback::capture(base, &mut self.walked, modules::frame);
-            }
-            self.walked.merge(pushed);
-        });
+        let (own_stack, enough) = (self.bounds.clone(), self.enough(pushed));
+        let (rules, walked) = (&mut self.rules, &mut self.walked);
+        // SAFETY: These are the bounds of this thread's stack.
+        if !unsafe { plain_walk::walk(registers, own_stack, enough, rules, walked) } {
+            let base = std::ptr::from_ref(registers).addr();
+            fallback::capture(base, &mut self.walked, modules::frame);
+        }
+        self.walked.merge(pushed);
         self.source = Source::Walked;
         self.walked.fingerprint(Fingerprinter::of_process())
     }

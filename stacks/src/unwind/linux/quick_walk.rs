@@ -8,7 +8,6 @@ use std::mem::offset_of;
 
 use hashbrown::HashMap;
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack::{Room, with_room};
 
 use super::generated_rules::GeneratedRules;
 use super::quick_rules::{CountedFrames, QuickRule};
@@ -131,17 +130,15 @@ impl RuleFinder {
             return rule;
         }
         let _errno = KeepErrno::now();
-        with_room(Room::HOOK, || {
-            let code = self.code_at(return_address - 1);
-            if let Some(generated) = self.generated.as_mut().filter(|_| code.frame.is_absolute()) {
-                return generated.learn(return_address);
-            }
-            let rule = QuickRule::new(code, self.is_counted(code.frame));
-            if code.is_permanent {
-                self.shared.0.insert(return_address, rule);
-            }
-            rule
-        })
+        let code = self.code_at(return_address - 1);
+        if let Some(generated) = self.generated.as_mut().filter(|_| code.frame.is_absolute()) {
+            return generated.learn(return_address);
+        }
+        let rule = QuickRule::new(code, self.is_counted(code.frame));
+        if code.is_permanent {
+            self.shared.0.insert(return_address, rule);
+        }
+        rule
     }
 
     pub(super) fn code_at(&mut self, address: usize) -> Code {

@@ -1,0 +1,226 @@
+//! What the hook keeps for each thread, and the only ways to its [`Recorder`]. Runs in the
+//! allocator hook.
+//!
+//! The thread-local is const and has no destructor, so it works before `main` and while a thread
+//! exits. The recorder is private to this file, and is lent out only with the gate claimed and on
+//! a stack that has room. So no code behind it needs to check the stack for itself.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use stackspy_process::gate::Exclusive;
+use stackspy_process::inline::Cell;
+use stackspy_process::os::{KeepErrno, ThreadExit};
+use stackspy_process::spare_stack::{Room, has_room, with_room};
+use stackspy_process::{ProcessLock, lifecycle};
+use stackspy_stacks::unwind::Registers;
+
+use super::recorder::{Frees, Recorder};
+use crate::scope::registry;
+
+/// Recorders of threads that have ended. Their unwind rules and shapes serve the next thread.
+static IDLE: ProcessLock<Vec<Recorder>> = ProcessLock::new();
+const MOST_IDLE: usize = 4;
+
+static THREAD_EXIT: ThreadExit = ThreadExit::new(thread_exits);
+
+pub(super) struct ThreadState {
+    /// The [`registry::epoch`] that the other fields reflect.
+    pub(super) epoch: Cell<usize>,
+    /// The bytes that may be allocated before some scope wants to see one.
+    pub(super) skip: Cell<usize>,
+    pub(super) frees: Cell<Frees>,
+    /// An owned box, or null.
+    recorder: Cell<*mut Recorder>,
+    /// Set once the thread's exit hook has run. From then on, a recorder is borrowed call by call.
+    pub(super) is_exiting: Cell<bool>,
+    pub(super) is_hidden_from_malloc: Cell<bool>,
+}
+
+thread_local! {
+    static STATE: ThreadState = const {
+        ThreadState {
+            epoch: Cell::new(0),
+            skip: Cell::new(0),
+            frees: Cell::new(Frees::Record),
+            recorder: Cell::new(ptr::null_mut()),
+            is_exiting: Cell::new(false),
+            is_hidden_from_malloc: Cell::new(false),
+        }
+    };
+}
+
+#[inline(always)]
+pub(super) fn this_thread<'a>() -> &'a ThreadState {
+    // SAFETY: The value has no destructor, so it lives as long as the thread, and the reference
+    // cannot leave the thread, as `ThreadState` is not `Sync`.
+    unsafe { &*STATE.with(|state| state as *const ThreadState) }
+}
+
+/// Counts an allocation if its row is known from the shape of its stack, and says whether it was.
+///
+/// This alone runs without a check of the stack: it allocates nothing, and has one small frame.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn count_known(_: &Exclusive, registers: &Registers, size: usize) -> bool {
+    let state = this_thread();
+    let recorder = state.recorder.get();
+    state.epoch.get() == registry::epoch()
+        && recorder as usize != 0
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        && unsafe { &mut *recorder }.count_known(registers, size)
+}
+
+/// Whether the hook is done with a call of the allocator after some work.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Last,
+    /// A thread that is exiting keeps its borrowed recorder until the call's last step.
+    NotLast,
+}
+
+/// Lends the recorder to `work`, if the thread has one. A panic costs one record, and not the program.
+#[inline(always)]
+pub(super) fn in_hook(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
+    if has_room(Room::HOOK) {
+        lend_recorder(exclusive, step, work);
+    } else {
+        lend_recorder_with_room(exclusive, step, work);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn lend_recorder_with_room(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
+    // The gate stays claimed until the thread is back on its own stack.
+    with_room(Room::HOOK, || lend_recorder(exclusive.nested(), step, work));
+}
+
+/// Out of line, so that its frame lies on the stack that was checked.
+#[inline(never)]
+fn lend_recorder(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
+    let state = this_thread();
+    contain_panics(|| {
+        if let Some(recorder) = state.recorder(&exclusive) {
+            work(recorder);
+        }
+        if state.is_exiting.get() && matches!(step, Step::Last) {
+            state.give_back_unless_entered(&exclusive);
+        }
+    });
+}
+
+#[inline(always)]
+fn contain_panics(work: impl FnOnce()) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+        drop(panic);
+    }
+}
+
+/// Lets `change` enter or leave scopes. `None` inside the hook, as in a signal handler that
+/// interrupted it.
+pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+    let exclusive = Exclusive::claim()?;
+    with_room(Room::HOOK, || {
+        let state = this_thread();
+        state.adopt_recorder();
+        let recorder = state.recorder(&exclusive)?;
+        recorder.count_skipped(state.skip.get());
+        let result = change(recorder);
+        state.copy_from(recorder);
+        if state.is_exiting.get() {
+            state.give_back_unless_entered(&exclusive);
+        }
+        Some(result)
+    })
+}
+
+impl ThreadState {
+    /// The recorder, up to date with the shared scopes. Callers use one borrow at a time.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]
+    fn recorder<'a>(&self, exclusive: &'a Exclusive) -> Option<&'a mut Recorder> {
+        if self.epoch.get() != registry::epoch() {
+            self.watch_shared_scopes(exclusive);
+        }
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        unsafe { self.recorder.get().as_mut() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn watch_shared_scopes(&self, _: &Exclusive) {
+        let _errno = KeepErrno::now();
+        self.epoch.set(registry::epoch());
+        let shared = registry::shared();
+        if !shared.is_empty() {
+            self.adopt_recorder();
+        }
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        match unsafe { self.recorder.get().as_mut() } {
+            Some(recorder) => {
+                recorder.count_skipped(self.skip.get());
+                recorder.watch(&shared);
+                self.copy_from(recorder);
+            }
+            None => {
+                self.skip.set(usize::MAX);
+                self.set_frees(Frees::IfSampled);
+            }
+        }
+    }
+
+    /// Copies what the inlined paths of the allocator read.
+    fn copy_from(&self, recorder: &mut Recorder) {
+        self.skip.set(recorder.grant_skip());
+        self.set_frees(recorder.frees());
+    }
+
+    fn set_frees(&self, frees: Frees) {
+        // A tracked `free` would count Rust's frees a second time.
+        let counts_twice = registry::tracks_malloc() && matches!(frees, Frees::Count(_));
+        let must_record = lifecycle::has_exit_begun() || counts_twice;
+        self.frees.set(if must_record { Frees::Record } else { frees });
+    }
+
+    fn adopt_recorder(&self) {
+        if self.recorder.get().is_null() {
+            let idle = IDLE.lock().pop();
+            let mut recorder = Box::new(idle.unwrap_or_default());
+            // SAFETY: The recorder goes into this thread's state, and leaves that only for `IDLE`.
+            unsafe { recorder.move_to_this_thread() };
+            self.skip.set(recorder.grant_skip());
+            self.recorder.set(Box::into_raw(recorder));
+            THREAD_EXIT.arm();
+        }
+    }
+
+    #[cold]
+    fn give_back_unless_entered(&self, exclusive: &Exclusive) {
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        if unsafe { self.recorder.get().as_ref() }.is_some_and(|recorder| !recorder.is_entered()) {
+            self.give_back(exclusive);
+        }
+    }
+
+    fn give_back(&self, _: &Exclusive) {
+        let recorder = self.recorder.replace(ptr::null_mut());
+        self.epoch.set(0);
+        self.frees.set(Frees::Record);
+        if !recorder.is_null() {
+            // SAFETY: The pointer came from a box, and this was its only copy.
+            let mut recorder = unsafe { Box::from_raw(recorder) };
+            recorder.leave_all();
+            let mut idle = IDLE.lock();
+            if idle.len() < MOST_IDLE {
+                idle.push(*recorder);
+            }
+        }
+    }
+}
+
+fn thread_exits() {
+    if let Some(exclusive) = Exclusive::claim() {
+        this_thread().is_exiting.set(true);
+        contain_panics(|| with_room(Room::HOOK, || this_thread().give_back(&exclusive)));
+    }
+}
