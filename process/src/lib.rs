@@ -19,6 +19,8 @@ pub mod own_heap;
 pub mod requests;
 pub mod spare_stack;
 #[cfg(target_os = "linux")]
+pub mod thread_stack;
+#[cfg(target_os = "linux")]
 pub mod threads;
 mod unrecorded;
 

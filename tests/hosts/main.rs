@@ -127,6 +127,8 @@ mod stacks {
         overflows_its_stack.ends_without_warning()
             .dies_of(libc::SIGABRT).reports(PRINTING, "has overflowed its stack");
         works_and_waits_on_stacks_that_it_unmaps;
+        runs_a_coroutine_in_a_vector.after("ulimit -s unlimited").prints("0 bytes");
+        frees_the_stack_of_a_coroutine.after("ulimit -s unlimited");
     }
 }
 

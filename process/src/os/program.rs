@@ -4,7 +4,8 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-fn auxiliary(kind: libc::c_ulong) -> usize {
+/// A value of the auxiliary vector, which the kernel gave the process at its start; 0 if absent.
+pub(crate) fn auxiliary(kind: libc::c_ulong) -> usize {
     // SAFETY: Reads a value that the kernel gave the process at its start.
     unsafe { libc::getauxval(kind) as usize }
 }

@@ -17,6 +17,8 @@ programs! {
     works_in_a_handler_on_the_alternate_stack,
     overflows_its_stack,
     works_and_waits_on_stacks_that_it_unmaps,
+    runs_a_coroutine_in_a_vector,
+    frees_the_stack_of_a_coroutine,
 }
 
 fn on_thread_of(kibibytes: usize, work: fn()) {
@@ -120,13 +122,56 @@ fn works_and_waits_on_stacks_that_it_unmaps() {
             let (access, kind) =
                 (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
             let stack = libc::mmap(ptr::null_mut(), BYTES, access, kind, -1, 0);
-            let [mut caller, mut callee]: [libc::ucontext_t; 2] = std::mem::zeroed();
-            ok(libc::getcontext(&mut callee));
-            (callee.uc_stack.ss_sp, callee.uc_stack.ss_size) = (stack, BYTES);
-            callee.uc_link = &raw mut caller;
-            libc::makecontext(&mut callee, coroutine, 0);
-            ok(libc::swapcontext(&raw mut caller, &callee));
+            run_on(std::slice::from_raw_parts_mut(stack.cast(), BYTES), coroutine);
             libc::munmap(stack, BYTES);
         }
+    }
+}
+
+fn run_on(stack: &mut [u8], coroutine: extern "C" fn()) {
+    // SAFETY: The stack is borrowed while the coroutine runs, which returns to `caller`.
+    unsafe {
+        let [mut caller, mut callee]: [libc::ucontext_t; 2] = std::mem::zeroed();
+        ok(libc::getcontext(&mut callee));
+        (callee.uc_stack.ss_sp, callee.uc_stack.ss_size) = (stack.as_mut_ptr().cast(), stack.len());
+        callee.uc_link = &raw mut caller;
+        libc::makecontext(&mut callee, coroutine, 0);
+        ok(libc::swapcontext(&raw mut caller, &callee));
+    }
+}
+
+extern "C" fn allocate_once() {
+    black_box(Box::new(1u64));
+}
+
+/// Without a limit on stacks, glibc counts all the heap that grows later as the main stack.
+fn runs_a_coroutine_in_a_vector() {
+    const BELOW: usize = 64 << 10;
+    let _grown_heap: Vec<_> = (0..64).map(|_| black_box(vec![1u8; 60_000])).collect();
+    let mut block = vec![0xaau8; BELOW + (6 << 10)];
+    run_on(&mut block[BELOW..], allocate_once);
+    let overwritten = block[..BELOW].iter().filter(|&&byte| byte != 0xaa).count();
+    println!("{overwritten} bytes below the stack are overwritten");
+}
+
+fn frees_the_stack_of_a_coroutine() {
+    /// Marks itself as the root of its stack, as a thread's first function does.
+    #[cfg(target_arch = "x86_64")]
+    #[unsafe(naked)]
+    extern "C" fn entry() {
+        std::arch::naked_asm!(
+            ".cfi_startproc", ".cfi_undefined rip", "push rax", "call {}", "pop rax", "ret",
+            ".cfi_endproc", sym allocate_once,
+        );
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let entry = allocate_once;
+    for round in 0..3 {
+        let mut stacks = Vec::with_capacity(50);
+        (0..50).for_each(|_| stacks.push(vec![0u8; 100_000]));
+        run_on(&mut stacks[49], entry);
+        // malloc gives the top of the heap back to the kernel.
+        drop(stacks);
+        black_box(Box::new(round));
     }
 }

@@ -5,15 +5,14 @@
 
 mod switch;
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Room, Unfinished};
-use crate::alternate_stack;
 use crate::inline::Cell;
 use crate::os::{self, BlockedSignals, KeepErrno};
+use crate::{alternate_stack, thread_stack};
 
 /// As large as a thread's.
 const STACK_BYTES: usize = 2 << 20;
@@ -22,8 +21,6 @@ const STACK_BYTES: usize = 2 << 20;
 static UNUSED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 struct Local {
-    /// The bounds of the thread's own stack; zeros until they have been looked up.
-    own: Cell<(usize, usize)>,
     /// The start of the spare stack that the thread is on, or 0.
     spare: Cell<usize>,
     /// Where [`abandon`] leads, or 0.
@@ -32,7 +29,7 @@ struct Local {
 
 thread_local! {
     static LOCAL: Local =
-        const { Local { own: Cell::new((0, 0)), spare: Cell::new(0), way_back: Cell::new(0) } };
+        const { Local {  spare: Cell::new(0), way_back: Cell::new(0) } };
 }
 
 /// Whether the caller is on the thread's own stack, with that much room left. It is false until
@@ -40,7 +37,7 @@ thread_local! {
 #[inline(always)]
 pub fn has_room(room: Room) -> bool {
     let here = std::mem::MaybeUninit::<u8>::uninit();
-    let (here, (start, end)) = (&raw const here as usize, LOCAL.with(|local| local.own.get()));
+    let (here, (start, end)) = (&raw const here as usize, thread_stack::known_bounds());
     start + room.0 < here && here < end
 }
 
@@ -58,7 +55,7 @@ fn run_with_room(room: Room, work: &mut dyn FnMut()) {
         return work();
     }
     let mut look_up_and_work = || {
-        thread_stack();
+        thread_stack::bounds();
         work();
     };
     if run_on_spare(&mut look_up_and_work, false) == Err(Unfinished::NoStack) {
@@ -70,17 +67,6 @@ fn run_with_room(room: Room, work: &mut dyn FnMut()) {
 pub fn is_spare(address: usize) -> bool {
     let start = LOCAL.with(|local| local.spare.get());
     start != 0 && (start..start + STACK_BYTES).contains(&address)
-}
-
-/// The bounds of this thread's own stack; empty if the system does not tell.
-pub fn thread_stack() -> Range<usize> {
-    LOCAL.with(|local| {
-        if local.own.get() == (0, 0) {
-            local.own.set(os::thread_stack().unwrap_or((1, 1)));
-        }
-        let (start, end) = local.own.get();
-        start..end
-    })
 }
 
 /// Runs `work` on a spare stack, which it may leave for good by [`abandon`].
@@ -168,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_thread_with_room_stays_on_its_stack() {
-        thread_stack();
+        thread_stack::bounds();
         assert!(with_room(Room::HOOK, || LOCAL.with(|local| local.spare.get() == 0)));
     }
 

@@ -273,7 +273,7 @@ mod tests {
         fn compare() {
             let mut walker = BlockedWalker::new(512);
             let registers = black_box(Registers::here());
-            let stack = registers.sp..stackspy_process::spare_stack::thread_stack().end;
+            let stack = registers.sp..stackspy_process::thread_stack::bounds().end;
             // SAFETY: The stack is mapped from there to its end.
             let mut memory = OwnMemory(unsafe { KnownStack::new(stack) });
             let frames = |of: Try| (of.frames.iter().map(|(code, _)| code.frame).collect(), of.end);

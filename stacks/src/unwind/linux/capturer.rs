@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use stackspy_process::os::KeepErrno;
-use stackspy_process::spare_stack;
+use stackspy_process::thread_stack;
 
 use super::last_stack::LastStack;
 use super::quick_walk::{Halt, RuleFinder, Start, Step};
@@ -91,7 +91,7 @@ impl Capturer {
     /// Until the next move, it may capture only on this thread, and only with the registers of a
     /// function that has not returned.
     pub unsafe fn move_to_this_thread(&mut self) {
-        self.move_to(spare_stack::thread_stack());
+        self.move_to(thread_stack::bounds());
     }
 
     /// `bounds` must stay mapped from each point of capture on, until the next move.

@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use stackspy_process::thread_stack;
+
 use super::rules::{Code, Rule, Rules};
 use super::walk::{self, End, KnownStack, Walker};
-use super::{cpu, modules, own_stack};
+use super::{cpu, modules};
 pub use crate::guest::outside::interrupted_labels;
 use crate::guest::{Merger, Position, ReadStack, Unwinding, outside};
 use crate::{Mark, RawFrame};
@@ -34,7 +36,7 @@ struct Recent {
 impl Default for InterruptedWalker {
     fn default() -> Self {
         modules::prepare();
-        own_stack::prepare();
+        thread_stack::prepare_for_handlers();
         let (places, entries) = ([0; _], [(0, Code::unknown(0)); _]);
         let recent = Box::new(Recent { next: 0, places, entries });
         let (rules, guest) = (Rules::fixed(7000), ReadStack::default());
@@ -55,7 +57,7 @@ impl InterruptedWalker {
         self.has_met_generated_code = false;
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
-            unsafe { (own_stack::around(registers.sp), outside::interrupted_frames()) };
+            unsafe { (own_stack_around(registers.sp), outside::interrupted_frames()) };
         let mut walker = InterruptedWalk { pc: registers.pc, stack, caches: self, guest, emit };
         if walk::walk(registers, link, &mut walker) == End::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
@@ -83,6 +85,18 @@ pub fn stack_pointer_of(context: &libc::ucontext_t) -> usize {
 #[inline]
 pub fn ask_for_guest_stack() -> u32 {
     outside::ask_for_stack()
+}
+
+/// This thread's stack from `sp` on; `None` if `sp` is on some other stack.
+///
+/// # Safety
+/// `sp` must be where a signal has interrupted this thread, or where the thread has resumed a
+/// fiber. The result may be used only in the handler of that signal.
+unsafe fn own_stack_around(sp: usize) -> Option<KnownStack> {
+    // A function that has just restored registers may still need the slots of the red zone.
+    let readable = thread_stack::around_interrupted(sp, cpu::RED_ZONE)?;
+    // SAFETY: The range is readable, and belongs to this running thread.
+    Some(unsafe { KnownStack::new(readable) })
 }
 
 struct InterruptedWalk<'a, Emit> {
@@ -136,7 +150,7 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
         self.stack = unsafe {
             match fiber {
                 Some(fiber) => Some(KnownStack::new(fiber)),
-                None => own_stack::around(sp),
+                None => own_stack_around(sp),
             }
         };
     }

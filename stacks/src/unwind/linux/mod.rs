@@ -11,7 +11,6 @@ mod generated_rules;
 pub mod interrupted;
 mod last_stack;
 pub mod modules;
-mod own_stack;
 mod plain_walk;
 mod quick_rules;
 mod quick_walk;
