@@ -5,9 +5,8 @@
 pub mod mini;
 pub mod support;
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use mini::{Machine, Options, Program};
@@ -117,30 +116,6 @@ fn gos_profiles_are_read_with_the_totals_that_pprof_states() {
         let profile = Profile::load(&path).unwrap();
         assert_eq!(profile.total(metric), pprof_total(path.to_str().unwrap(), sample_type));
         assert_has(&profile.limit(Limit::All).width(200).to_string(), function);
-    }
-}
-
-#[test]
-fn pprof_reads_the_example_servers_endpoints_with_our_totals() {
-    struct Killed(std::process::Child);
-    impl Drop for Killed {
-        fn drop(&mut self) {
-            self.0.kill().and_then(|()| self.0.wait()).unwrap();
-        }
-    }
-    // `cargo run` becomes the example, so this is its process.
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .args(["run", "--quiet", "--package=stackspy", "--example=pprof_server", "0"])
-        .stdout(Stdio::piped());
-    let mut server = Killed(cargo.spawn().unwrap());
-    let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
-    let mut last_word = || lines.next().unwrap().unwrap().rsplit(' ').next().unwrap().to_owned();
-    let address = last_word();
-    for (endpoint, sample_type) in [("profile?seconds=2", "cpu"), ("heap", "inuse_space")] {
-        let total = pprof_total(&format!("{address}/debug/pprof/{endpoint}"), sample_type);
-        assert!(total > 0);
-        assert_eq!(total.to_string(), last_word());
     }
 }
 

@@ -12,6 +12,9 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The step `released` reads the last release from the history.
+          fetch-depth: 0
       - run: rustup update stable
       - run: .ci/run lint debug released luajit
       - run: .ci/consume

@@ -45,11 +45,6 @@ pub enum AttachError {
     /// This VM is attached already.
     #[error("this Lua VM is attached already")]
     AlreadyAttached,
-    /// Never returned: any number of VMs can give their stacks.
-    #[error(
-        "LuaJIT can give the stacks of only one VM at a time; detach the other, or use .stacks(false)"
-    )]
-    ProfilerInUse,
     /// mlua has its `send` feature, so the VM might run on a thread that is not watched.
     #[error(
         "with mlua's `send` feature, promise with .stays_on_this_thread() that the VM does not move"

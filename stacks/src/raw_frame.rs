@@ -20,8 +20,6 @@ pub enum Mark {
     NotSampled,
     /// Parts a deferred runtime's frames from the native ones, among which they are yet to be put.
     Supplied,
-    /// The same, but they count only if the runtime was running.
-    SuppliedIfInside,
     /// A deferred runtime is yet to supply its frames.
     GuestWaiting,
     /// It never did.
@@ -31,7 +29,7 @@ pub enum Mark {
 }
 
 impl Mark {
-    const ALL: [Self; 10] = {
+    const ALL: [Self; 9] = {
         use Mark::*;
         [
             Cut,
@@ -40,7 +38,6 @@ impl Mark {
             WaitUnknown,
             NotSampled,
             Supplied,
-            SuppliedIfInside,
             GuestWaiting,
             GuestUnknown,
             Trampoline,
@@ -55,9 +52,7 @@ impl Mark {
             Self::WaitUnknown => "waiting, stack unknown",
             Self::Trampoline => "trampoline",
             Self::NotSampled => "time not sampled",
-            Self::Supplied | Self::SuppliedIfInside | Self::GuestWaiting | Self::GuestUnknown => {
-                "guest stack unknown"
-            }
+            Self::Supplied | Self::GuestWaiting | Self::GuestUnknown => "guest stack unknown",
         }
     }
 }

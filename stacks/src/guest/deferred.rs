@@ -52,8 +52,6 @@ pub(super) struct Runtime {
     pub(super) reader: inline::Cell<Option<(Read, *mut c_void)>>,
     wake: Option<(Wake, *mut c_void)>,
     buffer: Cell<Vec<RawFrame>>,
-    /// What its supplied stacks start with.
-    mark: Cell<Mark>,
 }
 
 impl Thread {
@@ -118,7 +116,6 @@ impl DeferredStack {
             reader: inline::Cell::new(None),
             wake,
             buffer: Cell::default(),
-            mark: Cell::new(Mark::Supplied),
         };
         let runtime = NonNull::from(Box::leak(own_work(|| Box::new(runtime))));
         thread.announce();
@@ -164,16 +161,6 @@ impl DeferredStack {
         self
     }
 
-    /// For a runtime that has no safe point when the host enters it. What waited in the host's own
-    /// code then gets no guest frames: those are kept only for native stacks that have a
-    /// [declared](super::declare_interpreter) frame or generated code.
-    #[must_use]
-    pub fn only_inside_interpreter(self) -> Self {
-        // SAFETY: The node lives as long as `self`.
-        unsafe { self.0.as_ref() }.mark.set(Mark::SuppliedIfInside);
-        self
-    }
-
     /// Whether samples or allocations wait for the stack. It costs two loads.
     #[inline]
     pub fn is_wanted(&self) -> bool {
@@ -194,7 +181,7 @@ impl DeferredStack {
         let runtime = unsafe { self.0.as_ref() };
         let mut stack = runtime.buffer.take();
         stack.clear();
-        stack.push(RawFrame::mark(runtime.mark.get()));
+        stack.push(RawFrame::mark(Mark::Supplied));
         let (mut frames, mut taken, mut allocators_end) = (frames.into_iter(), 0, usize::MAX);
         while taken < wanted
             && let Some(GuestFrame(frame)) = frames.next()

@@ -91,7 +91,6 @@ impl<'a> Namer<'a> {
             None => &[],
             Some(Mark::Supplied) => supplied,
             Some(_) if is_outside() => &[],
-            Some(Mark::SuppliedIfInside) => supplied,
             Some(_) => NEVER_SUPPLIED,
         };
         if guest.is_empty() {
@@ -147,10 +146,9 @@ impl<'a> Namer<'a> {
 
 /// A stored stack's supplied frames, the mark that ends them, and all its other frames.
 fn split_supplied(stack: &[RawFrame]) -> (&[RawFrame], Option<Mark>, &[RawFrame]) {
-    use Mark::{GuestUnknown, GuestWaiting, Supplied, SuppliedIfInside};
-    let ends_supplied = |frame: &RawFrame| {
-        matches!(frame.as_mark(), Some(Supplied | SuppliedIfInside | GuestWaiting | GuestUnknown))
-    };
+    use Mark::{GuestUnknown, GuestWaiting, Supplied};
+    let ends_supplied =
+        |frame: &RawFrame| matches!(frame.as_mark(), Some(Supplied | GuestWaiting | GuestUnknown));
     match stack.iter().position(ends_supplied) {
         Some(at) => (&stack[..at], stack[at].as_mark(), &stack[at + 1..]),
         None => (&[], None, stack),
