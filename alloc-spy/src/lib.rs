@@ -33,7 +33,6 @@ mod live;
 mod report;
 mod sampling;
 mod scope;
-mod single_writer;
 mod spy;
 mod track_malloc;
 
@@ -60,8 +59,11 @@ pub use stackspy_stacks::release_symbols;
 /// For the crate `stackspy`, and no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    pub use crate::hook::malloc;
+    pub use stackspy_process::if_malloc_can_be_tracked;
+
+    stackspy_process::if_malloc_can_be_tracked!({
+        pub use crate::hook::malloc;
+    });
     pub use crate::spy::process_run;
     pub use crate::spy::totals::AllocationTotals;
 }

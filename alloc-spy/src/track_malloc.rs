@@ -19,36 +19,27 @@
 #[macro_export]
 macro_rules! track_malloc {
     () => {
-        #[cfg(all(
-            target_os = "linux",
-            target_env = "gnu",
-            any(target_arch = "x86_64", target_arch = "aarch64"),
-            not(target_feature = "crt-static")
-        ))]
-        $crate::__define_c_functions! {
-            malloc = malloc,
-            calloc = calloc,
-            realloc = realloc,
-            free = free,
-            free_sized = free,
-            free_aligned_sized = free,
-            posix_memalign = posix_memalign,
-            aligned_alloc = aligned_alloc,
-            memalign = memalign,
-            valloc = valloc,
-            pvalloc = pvalloc,
-            pthread_getattr_np = pthread_getattr_np,
-        }
-        #[cfg(not(all(
-            target_os = "linux",
-            target_env = "gnu",
-            any(target_arch = "x86_64", target_arch = "aarch64"),
-            not(target_feature = "crt-static")
-        )))]
-        ::core::compile_error!(
-            "track_malloc!() needs Linux with glibc, linked dynamically, on x86-64 or aarch64. \
-             For other targets, put #[cfg(all(target_os = \"linux\", target_env = \"gnu\"))] before it."
-        );
+        $crate::__private::if_malloc_can_be_tracked!({
+            $crate::__define_c_functions! {
+                malloc = malloc,
+                calloc = calloc,
+                realloc = realloc,
+                free = free,
+                free_sized = free,
+                free_aligned_sized = free,
+                posix_memalign = posix_memalign,
+                aligned_alloc = aligned_alloc,
+                memalign = memalign,
+                valloc = valloc,
+                pvalloc = pvalloc,
+                pthread_getattr_np = pthread_getattr_np,
+            }
+        } else {
+            ::core::compile_error!(
+                "track_malloc!() needs Linux with glibc, linked dynamically, on x86-64 or aarch64. \
+                 For other targets, put #[cfg(all(target_os = \"linux\", target_env = \"gnu\"))] before it."
+            );
+        });
     };
 }
 

@@ -8,11 +8,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_process::single_writer::{self, Lease, Pool};
 use stackspy_process::{InheritedLock, own_work};
 
 /// The unknown tier, then tiers 0 to 6. Higher tiers count as 6.
 pub(crate) type Counts = [u64; 8];
-type Cells = [AtomicU64; 8];
 
 pub(crate) fn tier_of_slot(slot: usize) -> Option<u8> {
     slot.checked_sub(1).map(|tier| tier as u8)
@@ -23,54 +23,55 @@ const PAGE: usize = 256;
 const PAGES: usize = 4096;
 
 #[repr(align(64))]
-struct Page([Cells; PAGE]);
+struct Page([[single_writer::Counter; 8]; PAGE]);
 
 type Table = [OnceLock<Box<Page>>];
 
 struct Registry {
-    tables: Vec<&'static Table>,
-    idle_tables: Vec<&'static Table>,
+    tables: Pool<&'static Table>,
     indices_issued: usize,
     free_indices: Vec<usize>,
 }
 
 static REGISTRY: InheritedLock<Registry> = InheritedLock::new(Registry {
-    tables: Vec::new(),
-    idle_tables: Vec::new(),
+    tables: Pool::new(),
     indices_issued: 0,
     free_indices: Vec::new(),
 });
 
 /// Gives the table back when its thread ends.
-struct Lease(&'static Table);
+struct ThreadLease(Option<Lease<&'static Table>>);
 
-impl Lease {
+impl ThreadLease {
     fn new() -> Self {
-        let mut registry = REGISTRY.lock();
-        Self(registry.idle_tables.pop().unwrap_or_else(|| {
-            let table = &*Box::leak((0..PAGES).map(|_| OnceLock::new()).collect());
-            registry.tables.push(table);
-            table
-        }))
+        let new_table = |_| &*Box::leak((0..PAGES).map(|_| OnceLock::new()).collect());
+        Self(Some(REGISTRY.lock().tables.lease(new_table)))
+    }
+
+    fn table(&self) -> &'static Table {
+        self.0.as_ref().map_or(&[], |lease| lease.get())
     }
 }
 
-impl Drop for Lease {
+impl Drop for ThreadLease {
     fn drop(&mut self) {
         TABLE.set(&[]);
-        REGISTRY.lock().idle_tables.push(self.0);
+        if let Some(lease) = self.0.take() {
+            REGISTRY.lock().tables.give_back(lease);
+        }
     }
 }
 
 thread_local! {
-    /// A copy of the lease that costs no check for destruction; empty without one.
+    /// The leased table, without the lease's check for destruction; empty if there is none.
     static TABLE: Cell<&'static Table> = const { Cell::new(&[]) };
-    static LEASE: Lease = Lease::new();
+    static LEASE: ThreadLease = ThreadLease::new();
 }
 
 pub(crate) struct Counter {
     index: usize,
-    shared: Cells,
+    /// The counts of threads that had no page for this counter yet.
+    shared: [AtomicU64; 8],
 }
 
 impl Counter {
@@ -81,17 +82,14 @@ impl Counter {
             registry.indices_issued += 1;
             registry.indices_issued - 1
         });
-        Self { index, shared: Cells::default() }
+        Self { index, shared: Default::default() }
     }
 
     #[inline(always)]
     pub(crate) fn add(&self, tier: Option<u8>) {
         let slot = tier.map_or(0, |tier| usize::from(tier.min(6)) + 1);
         match TABLE.get().get(self.index / PAGE).and_then(OnceLock::get) {
-            Some(page) => {
-                let cell = &page.0[self.index % PAGE][slot];
-                cell.store(cell.load(Relaxed).wrapping_add(1), Relaxed);
-            }
+            Some(page) => page.0[self.index % PAGE][slot].add(1),
             None => self.add_without_page(slot),
         }
     }
@@ -101,21 +99,25 @@ impl Counter {
         self.shared[slot].fetch_add(1, Relaxed);
         // A thread that is past its destructors stays on this path.
         let _ = own_work(|| {
-            LEASE.try_with(|&Lease(table)| {
+            LEASE.try_with(|lease| {
+                let table = lease.table();
                 TABLE.set(table);
-                let empty = || Box::new(Page(std::array::from_fn(|_| Cells::default())));
+                let empty = || Box::new(Page(std::array::from_fn(|_| Default::default())));
                 table.get(self.index / PAGE).map(|page| page.get_or_init(empty));
             })
         });
     }
 
     pub(crate) fn read(&self) -> Counts {
-        let registry = REGISTRY.lock();
-        let pages = registry.tables.iter().filter_map(|table| table.get(self.index / PAGE)?.get());
-        let all = pages.map(|page| &page.0[self.index % PAGE]).chain([&self.shared]);
-        all.fold(Counts::default(), |sums, cells| {
-            std::array::from_fn(|slot| sums[slot].wrapping_add(cells[slot].load(Relaxed)))
-        })
+        let mut sums = self.shared.each_ref().map(|count| count.load(Relaxed));
+        REGISTRY.lock().tables.read_each(|table| {
+            if let Some(page) = table.get(self.index / PAGE).and_then(OnceLock::get) {
+                for (sum, count) in sums.iter_mut().zip(&page.0[self.index % PAGE]) {
+                    *sum = sum.wrapping_add(count.get());
+                }
+            }
+        });
+        sums
     }
 }
 

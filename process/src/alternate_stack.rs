@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::{os, threads};
+use crate::os::{self, thread_ids};
 
 const LARGER_BYTES: usize = 64 << 10;
 /// How many stacks are tried for an owner that has ended, before a new one is mapped.
@@ -93,14 +93,14 @@ pub unsafe fn enlarge(saved: &mut libc::stack_t, interrupted_sp: usize) {
 #[cold]
 fn claim_larger() -> Option<usize> {
     let process = u64::from(std::process::id());
-    let this = process << 32 | threads::current() as u64;
+    let this = process << 32 | thread_ids::current() as u64;
     let mapped = MAPPED.load(Relaxed).min(LARGER.len());
     for _ in 0..TRIES.min(mapped) {
         let larger = &LARGER[NEXT_TRY.fetch_add(1, Relaxed) % mapped];
         let owner = larger.owner.load(Acquire);
         // In a forked child, the thread that forked may still use its parent's.
         if owner >> 32 == process
-            && threads::has_ended(owner as threads::ThreadId)
+            && thread_ids::has_ended(owner as thread_ids::ThreadId)
             && larger.owner.compare_exchange(owner, this, Acquire, Relaxed).is_ok()
         {
             return Some(larger.start.load(Relaxed));

@@ -1,10 +1,43 @@
-//! Tells a process from its forked children, and has locks that survive `fork`.
-//! The locks are taken in the allocator hook too.
+//! Installs fork handlers, and tells a process from its forked children. Runs in the allocator hook.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use crate::{Locked, gate, lock, os};
+use crate::os;
+
+/// Functions to run around every fork. They must be async-signal-safe.
+pub struct ForkHandlers {
+    /// Before the fork, and after it in the parent.
+    in_parent: Option<[extern "C" fn(); 2]>,
+    in_child: extern "C" fn(),
+    are_installed: AtomicBool,
+}
+
+impl ForkHandlers {
+    /// A function to run in every forked child.
+    pub const fn in_child(in_child: extern "C" fn()) -> Self {
+        Self { in_parent: None, in_child, are_installed: AtomicBool::new(false) }
+    }
+
+    pub(crate) const fn and_in_parent(
+        self,
+        before: extern "C" fn(),
+        after: extern "C" fn(),
+    ) -> Self {
+        Self { in_parent: Some([before, after]), ..self }
+    }
+
+    /// Installs the functions, unless that has been done.
+    ///
+    /// No caller returns before they are installed, and none waits for another. So threads that
+    /// race here may each install them, and running one twice for a fork must do no harm.
+    #[inline]
+    pub fn install(&self) {
+        if !self.are_installed.load(Ordering::Acquire) {
+            os::around_fork(self.in_parent, self.in_child);
+            self.are_installed.store(true, Ordering::Release);
+        }
+    }
+}
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 /// Counts forks too.
@@ -15,12 +48,8 @@ fn watch_forks() {
         FORKS.fetch_add(1, Ordering::Relaxed);
         Generation::end_current();
     }
-    static WATCHING: AtomicBool = AtomicBool::new(false);
-    // Set afterwards, so that nobody goes on unwatched. Counting a fork twice does no harm.
-    if !WATCHING.load(Ordering::Acquire) {
-        os::after_fork_in_child(count_fork);
-        WATCHING.store(true, Ordering::Release);
-    }
+    static HANDLERS: ForkHandlers = ForkHandlers::in_child(count_fork);
+    HANDLERS.install();
 }
 
 /// A number that is not 0, and that changes only in a forked child.
@@ -48,44 +77,5 @@ impl Generation {
     /// Whether this is still the process that the value was made in.
     pub fn is_current(self) -> bool {
         self.0 == GENERATION.load(Ordering::Relaxed)
-    }
-}
-
-/// A static mutex that a forked child finds unlocked and empty, whoever held it in the parent.
-pub struct ProcessLock<T>(AtomicPtr<(Generation, Mutex<T>)>);
-
-impl<T: Default + Send> ProcessLock<T> {
-    /// Holds `T::default()`.
-    #[expect(clippy::new_without_default, reason = "only for statics")]
-    pub const fn new() -> Self {
-        Self(AtomicPtr::new(std::ptr::null_mut()))
-    }
-
-    /// Lends the value to `read`, unless it is in use or this process has never locked it. This
-    /// neither waits nor allocates.
-    pub fn peek<R>(&'static self, read: impl FnOnce(&T) -> R) -> Option<R> {
-        // SAFETY: A published pointer comes from a box that is never freed.
-        let (generation, mutex) = unsafe { self.0.load(Ordering::Acquire).as_ref() }?;
-        let value = mutex.try_lock().ok().filter(|_| generation.is_current())?;
-        Some(read(&value))
-    }
-
-    /// [Locks](lock) it.
-    pub fn lock(&'static self) -> Locked<'static, T> {
-        loop {
-            let held = self.0.load(Ordering::Acquire);
-            // SAFETY: A published pointer comes from a box that is never freed.
-            if let Some((generation, mutex)) = unsafe { held.as_ref() }
-                && generation.is_current()
-            {
-                return lock(mutex);
-            }
-            let _paused = gate::pause();
-            let fresh = Box::into_raw(Box::new((Generation::current(), Mutex::default())));
-            if self.0.compare_exchange(held, fresh, Ordering::AcqRel, Ordering::Relaxed).is_err() {
-                // SAFETY: The box was never published.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
-        }
     }
 }

@@ -12,20 +12,31 @@ mod inherited_lock;
 pub mod inline;
 mod latch;
 pub mod lifecycle;
+mod locked;
 mod names;
 pub mod os;
 pub mod own_heap;
-#[cfg(all(target_os = "linux", feature = "requests"))]
+mod platform;
+mod postponed_forks;
+mod process_lock;
+pub mod readers;
+#[cfg(feature = "requests")]
 pub mod requests;
+pub mod single_writer;
 pub mod spare_stack;
+pub mod startup;
 #[cfg(target_os = "linux")]
 pub mod thread_stack;
-#[cfg(target_os = "linux")]
 pub mod threads;
 mod unrecorded;
+mod wait;
 
-pub use fork::{Generation, ProcessLock};
-pub use inherited_lock::{InheritedLock, PostponedForks, wait_until};
+pub use fork::{ForkHandlers, Generation};
+pub use inherited_lock::InheritedLock;
 pub use latch::Latch;
+pub use locked::{Locked, lock};
 pub use names::{prepare_thread_names, program_name, program_path, thread_name};
-pub use unrecorded::{Locked, Unrecorded, lock, own_work, unrecorded, write_unrecorded};
+pub use postponed_forks::PostponedForks;
+pub use process_lock::ProcessLock;
+pub use unrecorded::{Unrecorded, own_work, unrecorded, write_unrecorded};
+pub use wait::wait_until;

@@ -6,11 +6,9 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::ops::Deref;
 
-use crate::gate::{self, Held};
-use crate::inherited_lock::PostponedForks;
+use crate::gate;
 use crate::spare_stack::{self, Room};
 
 /// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
@@ -102,34 +100,5 @@ impl<T> Deref for Unrecorded<T> {
 impl<T: fmt::Debug> fmt::Debug for Unrecorded<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         T::fmt(self, f)
-    }
-}
-
-/// A held lock, under which nothing is recorded. The user's code must not run under it.
-pub struct Locked<'a, T> {
-    guard: MutexGuard<'a, T>,
-    /// Declared after `guard`, so that it lasts until the mutex is free.
-    pub(crate) postponed_forks: Option<PostponedForks>,
-    _paused: Held,
-}
-
-/// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
-pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
-    let _paused = gate::pause();
-    let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
-    Locked { guard, postponed_forks: None, _paused }
-}
-
-impl<T> Deref for Locked<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.guard
-    }
-}
-
-impl<T> DerefMut for Locked<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.guard
     }
 }

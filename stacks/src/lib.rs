@@ -2,22 +2,6 @@
 //!
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 
-/// Keeps the first items where the fast walker has a port, and the second ones elsewhere.
-macro_rules! if_ported {
-    ({ $($ported:item)* } else { $($other:item)* }) => {
-        $(#[cfg(all(
-            target_os = "linux",
-            any(target_arch = "x86_64", target_arch = "aarch64"),
-            not(feature = "portable")
-        ))] $ported)*
-        $(#[cfg(not(all(
-            target_os = "linux",
-            any(target_arch = "x86_64", target_arch = "aarch64"),
-            not(feature = "portable")
-        )))] $other)*
-    };
-}
-
 #[allow(dead_code, reason = "only the fast walker follows links")]
 mod fiber;
 mod fingerprint;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::single_writer::Lease;
 use stackspy_stacks::guest::ReadStack;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
@@ -15,7 +16,6 @@ use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::ledger::{Ledger, Request, RowIndex, RowTag, Variant};
 use crate::scope::{BucketKey, Scope};
-use crate::single_writer::Lease;
 
 /// Beyond this many live blocks that wait, all are given up.
 const MOST_WAITING_BLOCKS: usize = 1 << 20;

@@ -6,8 +6,9 @@
 
 pub(crate) mod allocator;
 mod binding;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub mod malloc;
+stackspy_process::if_malloc_can_be_tracked!({
+    pub mod malloc;
+});
 pub(crate) mod reach;
 pub(crate) mod recorder;
 

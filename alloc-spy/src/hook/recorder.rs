@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
-use stackspy_stacks::guest::{Occasion, ReadStack};
+use stackspy_process::single_writer::Counter;
+use stackspy_stacks::guest::{self, Occasion, ReadStack};
 use stackspy_stacks::labels::{self, LabelId};
 use stackspy_stacks::store::NEVER_SUPPLIED;
 use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
-use stackspy_stacks::{Fingerprint, RawFrame, guest};
+use stackspy_stacks::{Fingerprint, RawFrame};
 
 use super::binding::{Allocation, Binding};
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
 use crate::scope::ledger::{Request, Row};
-use crate::single_writer::Counter;
 
 thread_local! {
     static RESIZED_FROM: Cell<usize> = const { Cell::new(0) };
@@ -263,11 +263,12 @@ impl Recorder {
         }
     }
 
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[inline(always)]
-    pub(super) fn heaps(&self) -> &[HeapWriter] {
-        &self.heaps
-    }
+    stackspy_process::if_malloc_can_be_tracked!({
+        #[inline(always)]
+        pub(super) fn heaps(&self) -> &[HeapWriter] {
+            &self.heaps
+        }
+    });
 
     pub(crate) fn begin_resize(&mut self, address: usize, size: usize) {
         self.heaps.iter_mut().for_each(|heap| heap.begin_resize(address, size));

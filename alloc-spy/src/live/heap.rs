@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 use stackspy_process::inline::InlineAtomic;
+use stackspy_process::single_writer::Pool;
 use stackspy_stacks::store::BucketId;
 
 use super::sampled_blocks::SampledBlocks;
@@ -12,7 +13,6 @@ use super::shadow::ShadowMap;
 use super::spin::Spin;
 use super::sums::{LiveCounts, Sums, SumsTable};
 use crate::sampling::Weight;
-use crate::single_writer::Pool;
 
 /// A code for each block, by its address; 0 for those of no concern.
 pub(super) enum Blocks {
@@ -173,24 +173,25 @@ impl LiveHeap {
     }
 }
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-impl LiveHeap {
-    pub(crate) const LARGEST_KEPT_SIZE: usize = (1 << 31) - 2;
+stackspy_process::if_malloc_can_be_tracked!({
+    impl LiveHeap {
+        pub(crate) const LARGEST_KEPT_SIZE: usize = (1 << 31) - 2;
 
-    /// Keeps the size of a block that has just been recorded, unless it is too large.
-    #[inline(always)]
-    pub(crate) fn keep_size(&self, address: usize, size: usize) {
-        let may_have_block = !self.is_sampled() || super::may_be_sampled(address);
-        if may_have_block && size <= Self::LARGEST_KEPT_SIZE {
-            self.sizes.set(address, size as u32 + 1);
+        /// Keeps the size of a block that has just been recorded, unless it is too large.
+        #[inline(always)]
+        pub(crate) fn keep_size(&self, address: usize, size: usize) {
+            let may_have_block = !self.is_sampled() || super::may_be_sampled(address);
+            if may_have_block && size <= Self::LARGEST_KEPT_SIZE {
+                self.sizes.set(address, size as u32 + 1);
+            }
+        }
+
+        #[inline(always)]
+        pub(crate) fn take_size(&self, address: usize) -> Option<usize> {
+            (self.sizes.take_unless(address, 0) as usize).checked_sub(1)
         }
     }
-
-    #[inline(always)]
-    pub(crate) fn take_size(&self, address: usize) -> Option<usize> {
-        (self.sizes.take_unless(address, 0) as usize).checked_sub(1)
-    }
-}
+});
 
 impl Drop for LiveHeap {
     fn drop(&mut self) {

@@ -4,10 +4,10 @@
 //! Only the sums over all tables are amounts.
 
 use stackspy_process::os::KeepErrno;
+use stackspy_process::single_writer::Counter;
 use stackspy_stacks::store::BucketId;
 
 use crate::sampling::Weight;
-use crate::single_writer::Counter;
 
 /// One allocation or free.
 #[derive(Clone, Copy)]

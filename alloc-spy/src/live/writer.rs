@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackspy_process::Generation;
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::single_writer::Lease;
 use stackspy_stacks::store::BucketId;
 
 use super::heap::{LiveHeap, Shared};
 use super::sums::{Change, Sums, SumsTable};
 use crate::sampling::Weight;
-use crate::single_writer::Lease;
 
 /// The code of a block whose bucket is in [`Shared::waiting`].
 const WAITING: u32 = 1;

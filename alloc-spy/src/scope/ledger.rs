@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
+use stackspy_process::single_writer::Counter;
 use stackspy_report::Metric;
 use stackspy_report::internals::MetricInternals;
 use stackspy_stacks::Fingerprint;
 use stackspy_stacks::store::BucketId;
 
 use crate::sampling::Weight;
-use crate::single_writer::Counter;
 
 /// Whether an allocation is new or a resize.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use stackspy_process::Generation;
+use stackspy_process::single_writer::Pool;
 use stackspy_report::model::Extent;
 use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
 use stackspy_report::{SourceFilter, View};
@@ -23,7 +24,6 @@ use self::ledger::Ledger;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::snapshot::{Snapshot, StackCounts};
 use crate::live::LiveHeap;
-use crate::single_writer::Pool;
 
 pub(crate) const LIBRARY_UNSEEN: &str = "the standard library is linked dynamically, and stackspy \
     cannot see what it allocates, as for `format!`. Build without `-C prefer-dynamic` and without \

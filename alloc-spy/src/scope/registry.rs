@@ -2,11 +2,11 @@
 //! The functions that only read run in the allocator hook.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use stackspy_process::inline::InlineAtomic;
-use stackspy_process::{ProcessLock, gate, os};
+use stackspy_process::{ForkHandlers, ProcessLock, gate};
 
 use super::Scope;
 
@@ -53,11 +53,12 @@ pub(crate) fn tracks_malloc() -> bool {
     SWITCHES.tracks_malloc.load_inline(Relaxed) != 0
 }
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub(crate) fn note_tracked_malloc() {
-    SWITCHES.tracks_malloc.store(1, Relaxed);
-    SWITCHES.quick_epoch.fetch_add(1 << (usize::BITS - 1), Relaxed);
-}
+stackspy_process::if_malloc_can_be_tracked!({
+    pub(crate) fn note_tracked_malloc() {
+        SWITCHES.tracks_malloc.store(1, Relaxed);
+        SWITCHES.quick_epoch.fetch_add(1 << (usize::BITS - 1), Relaxed);
+    }
+});
 
 /// Never 0.
 #[inline(always)]
@@ -104,12 +105,9 @@ extern "C" fn announce() {
 }
 
 pub(crate) fn open(scope: &Arc<Scope>) {
-    static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
-    if !WATCHES_FORKS.load(Relaxed) {
-        // The child's one thread then drops what it inherited before it records again.
-        os::after_fork_in_child(announce);
-        WATCHES_FORKS.store(true, Relaxed);
-    }
+    // A child's one thread then drops what it inherited before it records again.
+    static FORK_HANDLERS: ForkHandlers = ForkHandlers::in_child(announce);
+    FORK_HANDLERS.install();
     if scope.is_shared() {
         let _shut = gate::shut();
         SHARED.lock().push(scope.clone());

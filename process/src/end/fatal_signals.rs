@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::time::Duration;
 
-use super::{BEGUN, STAGE, interrupted, is_report_owed, report_once};
+use super::{interrupted, last_report};
 use crate::os::{self, KeepErrno};
 use crate::{gate, lifecycle};
 
@@ -26,6 +26,10 @@ const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(20);
 
 static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
+/// Whether the program is one of stackspy's own commands, and no host.
+static IS_COMMAND: AtomicBool = AtomicBool::new(false);
+/// Whether a [`PostponedSignals`] exists.
+static ARE_POSTPONED: AtomicBool = AtomicBool::new(false);
 /// The microseconds at which the first signal came, above its number in the low byte; else 0.
 static FIRST: AtomicU64 = AtomicU64::new(0);
 /// The kernel's number for the timer, or -1.
@@ -37,6 +41,38 @@ pub fn catch_fatal_signals() {
     interrupted::prepare();
     ARE_CAUGHT.store(true, Relaxed);
     ENDING_SIGNALS.into_iter().for_each(catch);
+}
+
+/// Like [`catch_fatal_signals`], for a command of stackspy's. It also takes over `SIGPIPE`, and
+/// as process 1 it exits with 128 plus the signal's number.
+pub fn catch_fatal_signals_of_command() {
+    IS_COMMAND.store(true, Relaxed);
+    catch_fatal_signals();
+    catch(libc::SIGPIPE);
+}
+
+/// Holds back the report on a fatal signal until this is dropped. A later signal still ends the
+/// process, and so does the deadline, except after Ctrl-C: whoever pressed that can do so again.
+#[must_use]
+pub struct PostponedSignals(());
+
+impl PostponedSignals {
+    /// There may be only one at a time.
+    #[expect(clippy::new_without_default, reason = "it changes how the process ends")]
+    pub fn new() -> Self {
+        ARE_POSTPONED.store(true, SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for PostponedSignals {
+    fn drop(&mut self) {
+        ARE_POSTPONED.store(false, SeqCst);
+        if first_signal().is_some() && last_report::is_owed() {
+            last_report::make_once(|| {});
+            die_if_signalled();
+        }
+    }
 }
 
 /// Takes over `SIGABRT` too, since an allocation has failed. Runs in the allocator hook.
@@ -67,7 +103,7 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
     if !is_caught(signal) {
         return;
     }
-    if !is_report_owed() {
+    if !last_report::is_owed() {
         return die_of(signal);
     }
     // SAFETY: The kernel has called this, and passes both.
@@ -76,40 +112,62 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
     let earlier = FIRST.compare_exchange(0, now << 8 | signal as u64, SeqCst, SeqCst).err();
     let waited = Duration::from_micros(earlier.map_or(0, |first| now.saturating_sub(first >> 8)));
     let must_not_return = is_sent_by_this_process(info);
+    let first = first_signal().unwrap_or(signal);
     match earlier {
-        None => create_timer(signal),
+        None => create_timer(signal_for_timer(signal)),
         Some(_) if is_from_timer(info) && waited >= DEADLINE => {
-            return give_up(b"stackspy: no report: it took more than 20 seconds\n", signal);
+            return give_up(b"stackspy: no report: it took more than 20 seconds\n", first);
         }
         Some(_) if is_from_timer(info) => {}
+        // Each write to a closed pipe brings one, and no user sent it.
+        Some(_) if signal == libc::SIGPIPE => return,
         Some(_) if waited > DUPLICATES_WITHIN => return die_of(signal),
         // `abort` would go on to end the process.
         Some(_) if signal == libc::SIGABRT => return die_if_signalled(),
         Some(_) => return,
     }
-
+    let is_postponed = ARE_POSTPONED.load(SeqCst) && first != libc::SIGABRT;
+    if is_postponed && first == libc::SIGINT {
+        return;
+    }
     let is_in_c_library = !must_not_return
         && waited < LONGEST_WAIT_FOR_C_LIBRARY
         && interrupted::was_in_c_library(context);
-    let must_retry = STAGE.load(SeqCst) != BEGUN && (gate::is_own_work() || is_in_c_library);
+    let may_hold_lock = gate::is_own_work() || is_in_c_library;
+    let must_retry = !is_postponed && !last_report::is_under_way() && may_hold_lock;
     if !set_timer(if must_retry { RETRY_AFTER } else { DEADLINE.saturating_sub(waited) }) {
-        return give_up(b"stackspy: no report: the system refused a timer\n", signal);
+        return give_up(b"stackspy: no report: the system refused a timer\n", first);
     }
+    let has_reported = !must_retry && !is_postponed && last_report::make_once(let_signals_in);
     // If the report has begun elsewhere, the process dies when that is done.
-    if !must_retry && report_once(let_signals_in) || STAGE.load(SeqCst) == super::DONE {
-        die_of(signal);
+    if has_reported || last_report::is_done() {
+        die_of(first);
+    }
+}
+
+fn first_signal() -> Option<c_int> {
+    Some(c_int::from(FIRST.load(SeqCst) as u8)).filter(|&signal| signal != 0)
+}
+
+/// `SIGPIPE` is blocked while a report is written, so the deadline needs another signal.
+fn signal_for_timer(first: c_int) -> c_int {
+    match first {
+        libc::SIGPIPE => {
+            ENDING_SIGNALS.into_iter().find(|&other| is_caught(other)).unwrap_or(first)
+        }
+        _ => first,
     }
 }
 
 /// If a signal has come, waits for the report and dies of the signal.
 pub(super) fn die_if_signalled() {
-    let first = FIRST.load(SeqCst);
-    if first != 0 && super::OWNER.get().is_some_and(|&(owner, _)| owner == std::process::id()) {
-        let has_time = || microseconds().saturating_sub(first >> 8) < DEADLINE.as_micros() as u64;
-        while is_report_owed() && !lifecycle::works_at_exit() && has_time() {
+    if let Some(signal) = first_signal().filter(|_| last_report::is_of_this_process()) {
+        let came_at = FIRST.load(SeqCst) >> 8;
+        let has_time = || microseconds().saturating_sub(came_at) < DEADLINE.as_micros() as u64;
+        while last_report::is_owed() && !lifecycle::works_at_exit() && has_time() {
             std::thread::sleep(Duration::from_millis(1));
         }
-        die_of(c_int::from(first as u8));
+        die_of(signal);
     }
 }
 
@@ -123,13 +181,16 @@ fn give_up(message: &[u8], signal: c_int) {
     die_of(signal);
 }
 
-/// It returns only in process 1, which the kernel spares signals that are at their default.
+/// Returns only in a host that is process 1, which the kernel spares signals that are at their default.
 fn die_of(signal: c_int) {
-    // SAFETY: The default is no function of ours, and `raise` takes no pointer.
+    // SAFETY: The default is no function of ours, and the other calls take no pointer.
     unsafe {
         os::set_handler(signal, libc::SIG_DFL);
         os::unblock_signals(&[signal]);
         libc::raise(signal);
+        if IS_COMMAND.load(Relaxed) {
+            libc::_exit(128 + signal);
+        }
     }
 }
 

@@ -18,42 +18,24 @@ pub use thread_local_exit::ThreadExit;
 #[cfg(windows)]
 mod exit_process;
 
-#[cfg(target_os = "linux")]
-mod ancestry;
-#[cfg(target_os = "linux")]
-pub use ancestry::run_began;
-#[cfg(target_os = "linux")]
-mod program;
-#[cfg(target_os = "linux")]
-pub use program::*;
-#[cfg(target_os = "linux")]
-mod handlers;
-#[cfg(target_os = "linux")]
-pub use handlers::{handler_of, set_handler, unblock_signals};
-#[cfg(target_os = "linux")]
-mod resident;
-#[cfg(target_os = "linux")]
-pub use resident::{address_space_left, peak_private_bytes, resident_bytes};
+crate::if_cfg!(target_os = "linux"; {
+    mod ancestry;
+    mod handlers;
+    mod program;
+    mod resident;
+    pub(crate) mod thread_ids;
+
+    pub use ancestry::run_began;
+    pub use handlers::{handler_of, set_handler, unblock_signals};
+    pub use program::*;
+    pub use resident::{address_space_left, peak_private_bytes, resident_bytes};
+} else {
+    mod without_proc;
+    pub use without_proc::*;
+});
 
 mod ticks;
 pub use ticks::{TickRate, ticks};
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn program_path() -> Option<std::path::PathBuf> {
-    std::env::current_exe().ok()
-}
-
-/// Not known here.
-#[cfg(not(target_os = "linux"))]
-pub fn run_began() -> Option<std::time::SystemTime> {
-    None
-}
-
-/// Not known here.
-#[cfg(not(target_os = "linux"))]
-pub fn peak_private_bytes() -> Option<u64> {
-    None
-}
 
 /// Whether this is the thread that the process began with; false where that is not known.
 pub fn is_main_thread() -> bool {

@@ -26,9 +26,7 @@ pub fn thread_cpu_time() -> Option<std::time::Duration> {
 }
 
 /// There is no `fork` here.
-pub fn after_fork_in_child(_: extern "C" fn()) {}
-
-pub(crate) fn around_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
+pub(crate) fn around_fork(_: Option<[extern "C" fn(); 2]>, _: extern "C" fn()) {}
 
 /// Does nothing: the destructors of an unloaded library do not run here.
 pub fn stay_loaded() {}

@@ -1,31 +1,13 @@
 //! Stacks of our own, for when the host's has too little room. Runs in the allocator hook.
 
-#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-mod linux;
-#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub use linux::*;
+mod stack_bytes;
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-mod other;
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-pub use other::*;
+pub use stack_bytes::{Room, Unfinished};
 
-/// The bytes of stack that some work may use when unoptimised, with a margin.
-#[derive(Clone, Copy)]
-pub struct Room(pub usize);
-
-impl Room {
-    /// For the slow paths of the hook, such as reading unwind tables.
-    pub const HOOK: Self = Self(64 << 10);
-    /// For naming, printing and compressing.
-    pub const REPORT: Self = Self(768 << 10);
-}
-
-/// Why [`run_abandonable`] did not finish its work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unfinished {
-    /// There was no memory for a stack, so it never began.
-    NoStack,
-    /// It was left in the middle, with whatever locks it held.
-    Abandoned,
-}
+crate::if_supported_linux!({
+    mod linux;
+    pub use linux::*;
+} else {
+    mod other;
+    pub use other::*;
+});

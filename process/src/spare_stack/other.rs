@@ -1,6 +1,6 @@
 //! Where we cannot switch stacks, all work stays on the host's.
 
-use super::{Room, Unfinished};
+use super::stack_bytes::{Room, Unfinished};
 
 /// Always true.
 #[inline(always)]

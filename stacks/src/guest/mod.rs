@@ -7,9 +7,9 @@ mod detail;
 mod frame;
 #[allow(dead_code, reason = "only the fast walker unwinds it")]
 pub(crate) mod generated;
-if_ported!({
+stackspy_process::if_fast_walker!({
     pub(crate) mod outside;
-} else {});
+});
 pub(crate) mod placement;
 mod pushed;
 mod reading;

@@ -70,7 +70,7 @@ static THREAD_EXIT: ThreadExit = ThreadExit::new(|| {
     thread.move_to(Box::default());
 });
 
-if_ported!({
+stackspy_process::if_fast_walker!({
     use super::outside;
 } else {
     /// Without a sampler, nothing looks at a thread from outside.

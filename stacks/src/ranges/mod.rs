@@ -118,7 +118,7 @@ impl<T> Ranges<T> {
         let (path, _) = unsafe { self.search(entry.range.start) };
         for (level, links) in path.iter().enumerate().rev() {
             if ptr::eq(links[level].load(Relaxed), entry) {
-                links[level].store(entry.next[level].load(Relaxed), Release);
+                links[level].store(entry.next[level].load(Relaxed), SeqCst);
             }
         }
         self.removals.fetch_add(1, Release);

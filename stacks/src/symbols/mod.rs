@@ -11,7 +11,7 @@ mod naming;
 pub use afterwards::SymbolFile;
 pub use naming::{Namer, release_symbols};
 
-if_ported!({
+stackspy_process::if_fast_walker!({
     mod elf;
     pub(crate) mod loaded;
     use loaded::Symbols;

@@ -15,7 +15,7 @@ pub struct Memo {
     pub value: usize,
 }
 
-if_ported!({
+stackspy_process::if_fast_walker!({
     mod linux;
     pub use linux::*;
 } else {

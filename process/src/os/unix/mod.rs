@@ -44,20 +44,12 @@ pub fn has_our_variables() -> bool {
     }
 }
 
-/// Runs `function` in every forked child. It must be async-signal-safe.
-pub fn after_fork_in_child(function: extern "C" fn()) {
-    // SAFETY: The function takes nothing and is safe to call.
-    unsafe { libc::pthread_atfork(None, None, Some(function)) };
-}
-
-/// Runs functions before each fork, and after it in both processes.
-pub(crate) fn around_fork(
-    before: extern "C" fn(),
-    parent: extern "C" fn(),
-    child: extern "C" fn(),
-) {
+/// Runs functions before and after each fork in the parent, and after it in the child.
+pub(crate) fn around_fork(in_parent: Option<[extern "C" fn(); 2]>, in_child: extern "C" fn()) {
+    let [before, after] =
+        [0, 1].map(|at| in_parent.map(|both| both[at] as unsafe extern "C" fn()));
     // SAFETY: The functions take nothing and are safe to call.
-    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+    unsafe { libc::pthread_atfork(before, after, Some(in_child)) };
 }
 
 /// Keeps the library that we are linked into from being unloaded. Call it in ordinary code, before

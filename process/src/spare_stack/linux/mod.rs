@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Room, Unfinished};
+use super::stack_bytes::{Room, Unfinished};
 use crate::inline::Cell;
 use crate::os::{self, BlockedSignals, KeepErrno};
 use crate::{alternate_stack, thread_stack};
@@ -86,6 +86,20 @@ pub fn abandon() {
         // used or freed again, so its frames are as those of a thread that sleeps for ever.
         unsafe { switch::go_back(way_back) }
     }
+}
+
+/// Calls `function` on the stack that ends at `top`. It is for a signal handler that has its own.
+///
+/// # Safety
+/// That stack must be unused, aligned to 16 bytes and large enough. `function` must not unwind.
+#[inline(always)]
+pub unsafe fn call_on_stack<T>(
+    top: usize,
+    function: extern "C" fn(&mut T, usize),
+    argument: &mut T,
+) {
+    // SAFETY: The caller vouches for the stack and the function.
+    unsafe { switch::call(argument, function, top) }
 }
 
 struct Call<'a> {

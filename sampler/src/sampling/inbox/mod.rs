@@ -190,8 +190,8 @@ impl<'a> RecordWriter<'a> {
     }
 
     /// The end of the buffer's stack, aligned to 16 bytes.
-    pub(super) fn stack_top(&self) -> *mut u8 {
-        self.buffer.stack.as_ptr_range().end as *mut u8
+    pub(super) fn stack_top(&self) -> usize {
+        self.buffer.stack.as_ptr_range().end.expose_provenance()
     }
 
     /// # Safety

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::alternate_stack;
 use stackspy_process::os::KeepErrno;
+use stackspy_process::spare_stack::call_on_stack;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::labels::LabelId;
-use stackspy_stacks::unwind::call_on_stack;
 use stackspy_stacks::unwind::interrupted::{
     ask_for_guest_stack, interrupted_labels, stack_pointer_of,
 };
@@ -54,7 +54,7 @@ fn count_loss(inbox: &Inbox, source: Source) {
     }
 }
 
-extern "C" fn record_or_count_loss(job: &mut Job) {
+extern "C" fn record_or_count_loss(job: &mut Job, _: usize) {
     let _errno = KeepErrno::now();
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| record(job))) {
         // Freeing it would call the allocator.

@@ -6,9 +6,9 @@
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use stackspy_process::wait_until;
+use stackspy_process::readers::{CountedReader, ReaderCount};
 
 use super::inbox::Inbox;
 
@@ -94,7 +94,7 @@ impl Token {
 
 struct RouteSlot {
     inbox: AtomicPtr<Inbox>,
-    visitors: AtomicUsize,
+    readers: ReaderCount,
     /// Odd while the entry is taken.
     serial: AtomicU32,
 }
@@ -102,7 +102,7 @@ struct RouteSlot {
 static TABLE: [RouteSlot; 256] = [const {
     RouteSlot {
         inbox: AtomicPtr::new(ptr::null_mut()),
-        visitors: AtomicUsize::new(0),
+        readers: ReaderCount::new(),
         serial: AtomicU32::new(0),
     }
 }; 256];
@@ -110,16 +110,15 @@ static TABLE: [RouteSlot; 256] = [const {
 impl RouteSlot {
     #[inline(always)]
     fn visit(&'static self) -> Option<Visit> {
-        // Pairs with `Route::drop`: either it sees this visitor, or the visitor sees null.
-        self.visitors.fetch_add(1, SeqCst);
-        let visit = Visit { entry: self, inbox: self.inbox.load(SeqCst) };
+        let _reader = self.readers.enter();
+        let visit = Visit { _reader, inbox: self.inbox.load(SeqCst) };
         if visit.inbox.is_null() { None } else { Some(visit) }
     }
 }
 
 /// Keeps an inbox alive.
 pub(crate) struct Visit {
-    entry: &'static RouteSlot,
+    _reader: CountedReader,
     inbox: *const Inbox,
 }
 
@@ -128,13 +127,6 @@ impl Visit {
     pub(super) fn inbox(&self) -> &Inbox {
         // SAFETY: The pointer is not null, and its route waits for this visit to end.
         unsafe { &*self.inbox }
-    }
-}
-
-impl Drop for Visit {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.entry.visitors.fetch_sub(1, SeqCst);
     }
 }
 
@@ -171,7 +163,7 @@ impl Drop for Route {
     fn drop(&mut self) {
         let entry = &TABLE[usize::from(self.index)];
         entry.inbox.store(ptr::null_mut(), SeqCst);
-        if wait_until(|| entry.visitors.load(SeqCst) == 0) {
+        if entry.readers.wait_until_unused() {
             entry.serial.store(self.serial.wrapping_add(1), SeqCst);
         } else {
             // A visitor is stopped, or was lost in a fork. Leaking is better than hanging.

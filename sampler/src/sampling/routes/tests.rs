@@ -1,6 +1,6 @@
 //! Seeded visitors race with routes that open and close. CI also runs these under ThreadSanitizer.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::*;
 

@@ -22,6 +22,6 @@ mod tests;
 mod walk;
 
 pub use capturer::Capturer;
-pub use cpu::{call_on_stack, stack_pointer};
+pub use cpu::stack_pointer;
 pub(super) use quick_rules::CountedFrames;
 pub use walk::Registers;

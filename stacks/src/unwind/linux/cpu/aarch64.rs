@@ -86,21 +86,6 @@ pub fn stack_pointer() -> usize {
     sp
 }
 
-/// Calls `function` on the stack that ends at `top`.
-///
-/// # Safety
-/// That stack must be unused, aligned to 16 bytes and large enough.
-#[inline(always)]
-pub unsafe fn call_on_stack<T>(top: *mut u8, function: extern "C" fn(&mut T), argument: &mut T) {
-    // SAFETY: The caller vouches for the stack, and the callee preserves x20.
-    unsafe {
-        asm!(
-            "mov x20, sp", "mov sp, x1", "blr x2", "mov sp, x20",
-            in("x0") argument, in("x1") top, in("x2") function, out("x20") _, clobber_abi("C"),
-        );
-    }
-}
-
 /// Reads a stack slot. In assembly, because the slot belongs to no Rust value that we may borrow.
 ///
 /// # Safety

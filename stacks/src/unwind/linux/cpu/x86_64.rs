@@ -115,21 +115,6 @@ pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usiz
     (Registers { pc, sp, fp }, None)
 }
 
-/// Calls `function` on the stack that ends at `top`.
-///
-/// # Safety
-/// That stack must be unused, aligned to 16 bytes and large enough.
-#[inline(always)]
-pub unsafe fn call_on_stack<T>(top: *mut u8, function: extern "C" fn(&mut T), argument: &mut T) {
-    // SAFETY: The caller vouches for the stack, and the callee preserves r12.
-    unsafe {
-        asm!(
-            "mov r12, rsp", "mov rsp, rsi", "call rdx", "mov rsp, r12",
-            in("rdi") argument, in("rsi") top, in("rdx") function, out("r12") _, clobber_abi("C"),
-        );
-    }
-}
-
 /// Reads a stack slot. In assembly, because the slot belongs to no Rust value that we may borrow.
 ///
 /// # Safety

@@ -1,36 +1,39 @@
 //! Tables that one thread at a time writes without a lock, and that reports read at any time.
-//! Runs in the allocator hook. Whoever takes one of these locks must have the gate shut.
+//! Runs in the allocator hook. The locks of a pool that the hook uses need the gate at `InHook`.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use stackspy_process::inline::InlineAtomic;
-use stackspy_process::lock;
+use crate::inline::InlineAtomic;
+use crate::lock;
 
 /// A number with one writer at a time, so that adding is a plain load and store. It wraps.
 #[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+pub struct Counter(AtomicU64);
 
 impl Counter {
+    /// The number.
     #[inline(always)]
-    pub(crate) fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load_inline(Relaxed)
     }
 
+    /// Replaces the number. Only the writer may call this.
     #[inline(always)]
-    pub(crate) fn set(&self, value: u64) {
+    pub fn set(&self, value: u64) {
         self.0.store_inline(value, Relaxed);
     }
 
+    /// Adds to the number. Only the writer may call this.
     #[inline(always)]
-    pub(crate) fn add(&self, amount: u64) {
+    pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
 
     /// Moves all that it has to `other`.
-    pub(crate) fn move_to(&self, other: &Self) {
+    pub fn move_to(&self, other: &Self) {
         let amount = self.get();
         self.set(0);
         other.add(amount);
@@ -51,17 +54,18 @@ struct Table<T> {
 unsafe impl<T: Send + Sync> Sync for Table<T> {}
 
 /// The right to write one table's [`Counter`]s.
-pub(crate) struct Lease<T>(Arc<Table<T>>);
+pub struct Lease<T>(Arc<Table<T>>);
 
 impl<T> Lease<T> {
+    /// The table, which readers may be looking at too.
     #[inline(always)]
-    pub(crate) fn get(&self) -> &T {
+    pub fn get(&self) -> &T {
         // SAFETY: Only `restructure` makes a mutable reference, and it borrows all of `self`.
         unsafe { &*self.0.value.get() }
     }
 
     /// For growing the table, and for changes that a report must see whole.
-    pub(crate) fn restructure<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
+    pub fn restructure<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
         let _no_readers = lock(&self.0.lock);
         // SAFETY: This is the only lease, and the lock keeps readers out.
         change(unsafe { &mut *self.0.value.get() })
@@ -69,7 +73,7 @@ impl<T> Lease<T> {
 }
 
 /// Tables that pass from thread to thread, so that memory follows how many run at once.
-pub(crate) struct Pool<T>(Mutex<Tables<T>>);
+pub struct Pool<T>(Mutex<Tables<T>>);
 
 struct Tables<T> {
     all: Vec<Arc<Table<T>>>,
@@ -78,13 +82,18 @@ struct Tables<T> {
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self(Mutex::new(Tables { all: Vec::new(), idle: Vec::new() }))
+        Self::new()
     }
 }
 
 impl<T> Pool<T> {
+    /// A pool without tables.
+    pub const fn new() -> Self {
+        Self(Mutex::new(Tables { all: Vec::new(), idle: Vec::new() }))
+    }
+
     /// An idle table, or else the one that `make` makes of its number.
-    pub(crate) fn lease(&self, make: impl FnOnce(u32) -> T) -> Lease<T> {
+    pub fn lease(&self, make: impl FnOnce(u32) -> T) -> Lease<T> {
         let mut tables = lock(&self.0);
         tables.idle.pop().unwrap_or_else(|| {
             let value = UnsafeCell::new(make(tables.all.len() as u32));
@@ -94,11 +103,13 @@ impl<T> Pool<T> {
         })
     }
 
-    pub(crate) fn give_back(&self, lease: Lease<T>) {
+    /// Leaves a table, counts and all, to the next thread.
+    pub fn give_back(&self, lease: Lease<T>) {
         lock(&self.0).idle.push(lease);
     }
 
-    pub(crate) fn read_each(&self, mut read: impl FnMut(&T)) {
+    /// Lends each table to `read`, whether it is leased or idle.
+    pub fn read_each(&self, mut read: impl FnMut(&T)) {
         for table in &lock(&self.0).all {
             let _no_restructuring = lock(&table.lock);
             // SAFETY: There is a mutable reference only while the writer holds that lock.

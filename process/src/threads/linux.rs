@@ -1,11 +1,11 @@
-//! Threads that are stackspy's own. For Linux. [`current`] runs in the signal handler.
+//! Threads that are stackspy's own.
 //!
 //! Hazard: when the last thread ends, it runs the host's exit handlers, which need the host's
 //! descriptors. A thread with a table of its own must never be the last. So if its starter ends
 //! first, that leaves a keeper behind, which shares the host's table and waits for the thread.
 
 use std::collections::HashMap;
-use std::ffi::{c_long, c_void};
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,39 +13,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, ptr};
 
+use crate::os::thread_ids::{ThreadId, current, id_of};
 use crate::os::{self, BlockedSignals, ThreadExit};
 use crate::{Latch, ProcessLock, gate, lock};
 
-/// The kernel's number for a thread.
-pub type ThreadId = libc::pid_t;
-
 const STACK_BYTES: usize = 1 << 20;
-
-/// That of this thread.
-pub fn current() -> ThreadId {
-    // SAFETY: This thread is alive.
-    unsafe { id_of(libc::pthread_self()) }
-}
-
-/// From the thread's clock id, which libc makes without a system call.
-///
-/// # Safety
-/// The thread must not have ended.
-unsafe fn id_of(thread: libc::pthread_t) -> ThreadId {
-    let mut clock = 0;
-    // SAFETY: The call only reads the thread's control block.
-    unsafe { libc::pthread_getcpuclockid(thread, &mut clock) };
-    !(clock >> 3)
-}
-
-/// Whether the process has no thread of that number. It changes `errno`.
-pub(crate) fn has_ended(thread: ThreadId) -> bool {
-    let [process, thread, no_signal] =
-        [std::process::id() as ThreadId, thread, 0].map(c_long::from);
-    // SAFETY: The call takes no pointer, and sends nothing.
-    let is_refused = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, no_signal) } != 0;
-    is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
-}
 
 #[derive(Default)]
 struct Registry {

@@ -1,0 +1,30 @@
+//! On the other platforms, signals are left as they are.
+
+use std::ffi::c_int;
+
+/// Does nothing.
+pub fn catch_fatal_signals() {}
+
+/// Does nothing.
+pub fn catch_fatal_signals_of_command() {}
+
+/// Does nothing.
+pub fn expect_abort() {}
+
+/// Always false.
+pub fn is_caught(_: c_int) -> bool {
+    false
+}
+
+/// There is no caught signal to postpone.
+pub struct PostponedSignals;
+
+impl PostponedSignals {
+    /// Does nothing.
+    #[expect(clippy::new_without_default, reason = "as on Linux")]
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+pub(super) fn die_if_signalled() {}

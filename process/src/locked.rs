@@ -1,0 +1,36 @@
+//! The guard of all stackspy's mutexes, under which nothing is recorded.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::gate::{self, Held};
+use crate::postponed_forks::PostponedForks;
+
+/// A held lock, under which nothing is recorded. The user's code must not run under it.
+pub struct Locked<'a, T> {
+    guard: MutexGuard<'a, T>,
+    /// Declared after `guard`, so that it lasts until the mutex is free.
+    pub(crate) postponed_forks: Option<PostponedForks>,
+    _paused: Held,
+}
+
+/// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
+pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
+    let _paused = gate::pause();
+    let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    Locked { guard, postponed_forks: None, _paused }
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}

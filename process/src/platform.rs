@@ -1,0 +1,47 @@
+//! Names each condition on the platform, so that no other file spells one out.
+//!
+//! Each macro takes `{ items } else { items }`, and keeps the first items where its condition holds.
+
+/// Keeps the first items where a `cfg` condition holds, and the second ones elsewhere.
+#[macro_export]
+macro_rules! if_cfg {
+    ($condition:meta; { $($then:item)* } $(else { $($otherwise:item)* })?) => {
+        $(#[cfg($condition)] $then)*
+        $($(#[cfg(not($condition))] $otherwise)*)?
+    };
+}
+
+/// Linux on a processor whose registers and stacks stackspy knows.
+#[macro_export]
+macro_rules! if_supported_linux {
+    ($($branches:tt)*) => {
+        $crate::if_cfg!(
+            all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"));
+            $($branches)*
+        );
+    };
+}
+
+/// Where the fast stack walker and the sampler run. The calling crate's feature `portable`
+/// switches them off, so that tests on Linux can take the path of the other platforms.
+#[macro_export]
+macro_rules! if_fast_walker {
+    ($then:tt $(else $otherwise:tt)?) => {
+        $crate::if_supported_linux!({
+            $crate::if_cfg!(not(feature = "portable"); $then $(else $otherwise)?);
+        } $(else $otherwise)?);
+    };
+}
+
+/// Where a program can define `malloc`, and still call glibc's.
+#[macro_export]
+macro_rules! if_malloc_can_be_tracked {
+    ($then:tt $(else $otherwise:tt)?) => {
+        $crate::if_supported_linux!({
+            $crate::if_cfg!(
+                all(target_env = "gnu", not(target_feature = "crt-static"));
+                $then $(else $otherwise)?
+            );
+        } $(else $otherwise)?);
+    };
+}

@@ -1,0 +1,34 @@
+//! When and in which folder this process started, as far as stackspy saw it.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use once_cell::race::OnceBox;
+
+use crate::own_work;
+
+struct Startup {
+    time: SystemTime,
+    folder: PathBuf,
+}
+
+fn startup() -> &'static Startup {
+    // Racing, not blocking: a child forked in the middle of this must not wait for a lost thread.
+    static STARTUP: OnceBox<Startup> = OnceBox::new();
+    STARTUP.get().unwrap_or_else(|| {
+        own_work(|| {
+            let folder = std::env::current_dir().unwrap_or_default();
+            STARTUP.get_or_init(|| Box::new(Startup { time: SystemTime::now(), folder }))
+        })
+    })
+}
+
+/// The time of the first call of this module, which is before `main` if any variable is set.
+pub fn time() -> SystemTime {
+    startup().time
+}
+
+/// The working directory at that [`time`].
+pub fn folder() -> &'static Path {
+    &startup().folder
+}
