@@ -34,7 +34,6 @@
 mod label_layer;
 pub mod process;
 mod repetitions;
-mod run;
 #[cfg(feature = "serve")]
 pub mod serve;
 
@@ -74,16 +73,17 @@ pub mod probe {
 
 #[cfg(feature = "tracing")]
 pub use label_layer::LabelLayer;
-pub use repetitions::{Repetition, RepetitionRecorder};
+pub use repetitions::Repetition;
+pub use repetitions::RepetitionRecorder;
 pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
     ScopeHandle, SharedAllocSpy, diff, measure, measure_future, track_malloc,
 };
+pub use stackspy_model::{Limit, Metric, SourceFilter, SourceSection, StackTraceEntry, Tag, View};
 pub use stackspy_probe::{CpuTracer, CpuTracerBuilder, Payload, StillCollecting, probe};
 pub use stackspy_process::unrecorded;
 pub use stackspy_report::{
-    Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
-    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
+    Change, Context, Coverage, Diff, FileError, Label, Profile, ProfileRow, Site, SourceCoverage,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
 pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels};

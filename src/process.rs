@@ -9,23 +9,16 @@
 //! Any thread may ask at any time, and the run goes on. Each function returns `None` if `STACKSPY`
 //! does not name its mode, if `STACKSPY_SCOPE` is set, and in a forked child.
 
-use stackspy_alloc_spy::__private::process_run;
-
-use crate::{AllocReport, Clock, Profile, run};
-
-/// What `STACKSPY=alloc` or `live` has recorded. A live heap that has no time axis yet gets one
-/// from the first call on.
-pub fn allocations() -> Option<AllocReport> {
-    process_run::keep_time_axis();
-    process_run::report()
-}
+pub use stackspy_alloc_spy::process::allocations;
+use stackspy_report::Profile;
+use stackspy_sampler::{Clock, process_profile};
 
 /// What `STACKSPY=cpu` has recorded.
 pub fn cpu() -> Option<Profile> {
-    run::profile(Clock::Cpu)
+    process_profile(Clock::Cpu)
 }
 
 /// What `STACKSPY=wall` has recorded.
 pub fn wall() -> Option<Profile> {
-    run::profile(Clock::Wall)
+    process_profile(Clock::Wall)
 }

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stackspy_report::settings::selection::Selection;
+use stackspy_model::Selection;
 use stackspy_stacks::unwind::{Capturer, Depth, Registers, modules};
 use stackspy_stacks::{Fingerprint, RawFrame};
 use stackspy_workloads::Workload;

@@ -30,6 +30,7 @@
 mod budget;
 mod hook;
 mod live;
+pub mod process;
 mod report;
 mod sampling;
 mod scope;
@@ -43,20 +44,22 @@ pub use spy::builder::AllocSpyBuilder;
 pub use spy::handle::{Entered, ScopeHandle, measure_future};
 pub use spy::open_scope::NotInstalled;
 pub use spy::shared::SharedAllocSpy;
+pub use spy::totals::AllocationTotals;
 pub use spy::{AllocSpy, measure};
+#[doc(inline)]
+pub use stackspy_model::{Limit, Metric, SourceFilter, SourceSection, StackTraceEntry, Tag, View};
 #[doc(inline)]
 pub use stackspy_process::unrecorded;
 #[doc(inline)]
 pub use stackspy_report::{
-    Change, Context, Coverage, Diff, FileError, Label, Limit, Metric, Profile, ProfileRow, Site,
-    SourceCoverage, SourceFilter, SourceSection, StackTraceEntry, Tag, View,
+    Change, Context, Coverage, Diff, FileError, Label, Profile, ProfileRow, Site, SourceCoverage,
 };
 #[doc(inline)]
 pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels};
 #[doc(inline)]
 pub use stackspy_stacks::release_symbols;
 
-/// For the crate `stackspy`, and no part of the API.
+/// For the expansion of `track_malloc!`, and no part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use stackspy_process::if_malloc_can_be_tracked;
@@ -64,6 +67,4 @@ pub mod __private {
     stackspy_process::if_malloc_can_be_tracked!({
         pub use crate::hook::malloc;
     });
-    pub use crate::spy::process_run;
-    pub use crate::spy::totals::AllocationTotals;
 }

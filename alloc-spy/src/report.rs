@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use stackspy_model::{Facts, Kind, Metric, Sample, Values};
 use stackspy_process::{Unrecorded, own_work};
-use stackspy_report::model::{Facts, Kind, Sample};
-use stackspy_report::{Context, Diff, FileError, Metric, Profile, Site, Tally, Values};
+use stackspy_report::{Context, Diff, FileError, Profile, ProfileContents, Site, Tally};
 use stackspy_stacks::symbols::Namer;
 
 use crate::scope::{Snapshot, StackCounts};
@@ -39,7 +39,7 @@ impl AllocReport {
         &self.0.snapshot.blank.facts
     }
 
-    pub(crate) fn presentation(&self) -> &stackspy_report::settings::Presentation {
+    pub(crate) fn presentation(&self) -> &stackspy_model::Presentation {
         &self.0.snapshot.blank.presentation
     }
 

@@ -3,7 +3,8 @@
 use stackspy_workloads::Workload;
 use stackspy_workloads::serve::PAIRS;
 
-use crate::pairs::{Median, Timer};
+use crate::median::Median;
+use crate::pairs::Timer;
 use crate::program::{Build, Program};
 
 /// Prints the names of the columns that [`row`] fills.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::pairs::Median;
+use crate::median::Median;
 
 pub fn run() {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();

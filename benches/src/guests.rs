@@ -74,7 +74,7 @@ pub fn wasm(timer: Timer) {
     for count in ["10000", "100000", "1000000"] {
         println!("{count:>8} functions: {:.0?}", generated.with(&[count]).results());
     }
-    let worker = Program::build("../wasmtime/tests", "worker", Build::Release);
+    let worker = Program::build("../adapters/wasmtime/tests", "worker", Build::Release);
     let ratio = |workload, base, mode| {
         timer.ratio(&worker.with(&[workload, base]), &worker.with(&[workload, mode]))
     };

@@ -4,6 +4,7 @@ mod allocations;
 mod dependency;
 mod formats;
 mod guests;
+mod median;
 mod pairs;
 mod program;
 mod sampler;

@@ -1,12 +1,12 @@
 //! Times two programs in turns. Absolute times swing on a shared machine, and ratios far less.
 
-use std::fmt;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::Instant;
 
 use stackspy_workloads::serve::RESULT;
 
+use crate::median::Median;
 use crate::program::Program;
 
 /// A running program that does a round of work on request.
@@ -57,38 +57,6 @@ impl Drop for Worker {
         self.signal(libc::SIGCONT);
         // Closes its input, which ends it.
         self.child.wait().unwrap();
-    }
-}
-
-/// A median, and half the width of its 95% confidence interval.
-#[derive(Clone, Copy)]
-pub struct Median {
-    pub value: f64,
-    pub margin: f64,
-}
-
-impl Median {
-    pub fn of(mut values: Vec<f64>) -> Self {
-        values.sort_by(f64::total_cmp);
-        let middle = values.len() / 2;
-        // The number of values below the true median is binomial.
-        let ranks = (0.98 * (values.len() as f64).sqrt()).ceil() as usize;
-        let high = values[(middle + ranks).min(values.len() - 1)];
-        Self { value: values[middle], margin: (high - values[middle.saturating_sub(ranks)]) / 2.0 }
-    }
-
-    pub fn geometric_mean(all: &[Self]) -> Self {
-        let count = all.len() as f64;
-        let value = (all.iter().map(|median| median.value.ln()).sum::<f64>() / count).exp();
-        let squares = all.iter().map(|median| (median.margin / median.value).powi(2));
-        Self { value, margin: value * squares.sum::<f64>().sqrt() / count }
-    }
-}
-
-impl fmt::Display for Median {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = if self.value < 1.2 { 3 } else { 2 };
-        f.pad(&format!("{:.decimals$}±{:.decimals$}", self.value, self.margin))
     }
 }
 

@@ -70,7 +70,7 @@ impl Program {
 
     /// The median of its first result over several runs.
     pub fn typical_result(&self) -> f64 {
-        crate::pairs::Median::of((0..7).map(|_| self.results()[0]).collect()).value
+        crate::median::Median::of((0..7).map(|_| self.results()[0]).collect()).value
     }
 
     /// The instructions of one round after the first, as callgrind counts them.

@@ -2,7 +2,8 @@
 
 use stackspy_workloads::Workload;
 
-use crate::pairs::{Median, Timer};
+use crate::median::Median;
+use crate::pairs::Timer;
 use crate::program::{Build, Program};
 
 pub fn run(timer: Timer) {

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use stackspy_workloads::serve::PAIRS;
 
-use crate::pairs::{Median, Timer, Worker};
+use crate::median::Median;
+use crate::pairs::{Timer, Worker};
 use crate::program::{Build, Program};
 
 /// The sampled live heap and CPU time at 100 Hz, each with labels and a time axis.

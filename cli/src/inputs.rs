@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::Recording;
-use stackspy_report::{Loaded, Merger};
+use stackspy_model::Recording;
+use stackspy_model::internals::EntryInternals;
+use stackspy_report::{FileError, FileErrorInternals, Loaded, Merger};
 use stackspy_stacks::symbols::SymbolFile;
 
 use crate::options::Options;
@@ -30,7 +30,7 @@ impl<'a> Inputs<'a> {
         for path in &options.symbols {
             symbols.push(Symbols {
                 path: path.clone(),
-                file: SymbolFile::open(path)?,
+                file: SymbolFile::open(path).map_err(|cause| FileError::reading(path, cause))?,
                 is_used: false,
             });
         }

@@ -1,6 +1,5 @@
 //! The `stackspy` command.
 
-mod compare;
 mod inputs;
 mod options;
 
@@ -10,9 +9,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use stackspy_report::model::Recording;
-use stackspy_report::settings::environment::Environment;
-use stackspy_report::{Loaded, save_difference, text};
+use stackspy_model::Recording;
+use stackspy_report::{Loaded, ProfileContents, save_difference, text};
+use stackspy_run::Environment;
 
 use crate::inputs::Inputs;
 use crate::options::Options;
@@ -79,7 +78,7 @@ fn diff(
     fail_over: Option<f64>,
     colour: bool,
 ) -> Result<ExitCode, Box<dyn Error>> {
-    let comparison = compare::compare(old, new, colour);
+    let comparison = stackspy_report::compare(old, new, colour);
     print(&comparison.text)?;
     let excesses = fail_over.map(|allowed| comparison.excesses(allowed)).unwrap_or_default();
     excesses.iter().for_each(|excess| warn(excess));

@@ -5,18 +5,17 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stackspy_report::internals::MetricInternals;
-use stackspy_report::model::{Kind, Recording};
-use stackspy_report::settings::Presentation;
-use stackspy_report::settings::environment::{self, Environment};
-use stackspy_report::settings::selection::Selection;
-use stackspy_report::{Format, Limit, Metric, View};
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{CutError, Kind, Limit, Metric, Presentation, Recording, Selection, View};
+use stackspy_report::text::Number;
+use stackspy_report::{Format, parse};
+use stackspy_run::Environment;
 
 /// They win over the `STACKSPY_*` variables, and those over the settings in the file.
 #[derive(clap::Args)]
 pub struct Options {
     /// Visible frames in an allocation context, or `all`
-    #[arg(long, value_name = "N", value_parser = |text: &str| expecting(environment::context_size(text)))]
+    #[arg(long, value_name = "N", value_parser = |text: &str| expecting(parse::context_size(text)))]
     context_size: Option<Limit>,
     /// Path prefixes of frames to drop; `none` brings back the standard library
     #[arg(long, value_name = "PREFIXES")]
@@ -28,7 +27,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_parser = view)]
     view: Vec<View>,
     /// Rows in each histogram, or `all`
-    #[arg(long, value_name = "N", value_parser = |text: &str| expecting(environment::limit(text)))]
+    #[arg(long, value_name = "N", value_parser = |text: &str| expecting(parse::limit(text)))]
     limit: Option<Limit>,
     /// What to weigh functions and flame graphs by, such as allocations or live_bytes
     #[arg(long, value_parser = metric)]
@@ -64,7 +63,7 @@ fn expecting<T>(parsed: Result<T, String>) -> Result<T, String> {
 }
 
 fn view(text: &str) -> Result<View, String> {
-    expecting(environment::views(text))?.pop().ok_or_else(|| "expected a view".to_owned())
+    expecting(parse::views(text))?.pop().ok_or_else(|| "expected a view".to_owned())
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
@@ -73,7 +72,7 @@ fn label(text: &str) -> Result<(String, String), String> {
 }
 
 fn time(text: &str) -> Result<Duration, String> {
-    expecting(environment::duration(text.trim()))
+    expecting(parse::duration(text.trim()))
 }
 
 fn metric(text: &str) -> Result<Metric, String> {
@@ -107,7 +106,16 @@ impl Options {
         if range.is_empty() {
             return Err("--from must be earlier than --to".to_owned());
         }
-        if self.from.or(self.to).is_some() { recording.cut(range) } else { Ok(()) }
+        if self.from.or(self.to).is_none() {
+            return Ok(());
+        }
+        recording.cut(range).map_err(|error| match error {
+            CutError::NoTimeAxis => "it has no time axis".to_owned(),
+            CutError::Outside(whole) => {
+                let [start, end] = [whole.start, whole.end].map(Number::of_time);
+                format!("it runs from {start} to {end}, and the range lies outside that")
+            }
+        })
     }
 
     pub fn apply(
@@ -116,8 +124,8 @@ impl Options {
         environment: &Environment,
     ) -> Result<Recording, Box<dyn Error>> {
         let mut selection = Selection { context_size: self.context_size, ..Selection::default() };
-        self.exclude.iter().for_each(|list| environment::exclude(&mut selection, list));
-        selection.focus = self.focus.iter().flat_map(|list| environment::prefixes(list)).collect();
+        self.exclude.iter().for_each(|list| parse::exclude(&mut selection, list));
+        selection.focus = self.focus.iter().flat_map(|list| parse::prefixes(list)).collect();
         recording.selection = selection.or(&environment.selection).or(&recording.selection);
 
         recording.facts.iterations = self.iterations.or(recording.facts.iterations);

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use stackspy_model::internals::LimitInternals;
 use stackspy_process::{Unrecorded, write_unrecorded};
-use stackspy_report::internals::LimitInternals;
-use stackspy_report::settings::startup::environment;
 use stackspy_report::text::{Number, Page};
+use stackspy_run::environment;
 
 /// What happened to a compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,13 +7,13 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
+use stackspy_model::{SourceSection, Tag};
 use stackspy_process::{InheritedLock, Locked, ProcessLock, Unrecorded, own_work};
-use stackspy_report::{SourceSection, Tag};
 use stackspy_stacks::guest;
 
-use crate::instrument::{Audience, Trap};
+use crate::probe::{Audience, ProbeOwner, Trap};
 use crate::subscription::Listeners;
-use crate::tracer::Tracing;
+use crate::tracer::tracing::Tracing;
 use crate::{Compilations, Event, Node, Probe, Prober, ProberId, Probing, Subscription};
 
 /// Hears of changes in an engine, on the thread that makes them.
@@ -129,7 +129,8 @@ impl Engine {
     ) -> Probe {
         let mut state = self.0.state();
         let index = state.probes.len();
-        let probe = Probe::new(Arc::downgrade(&self.0), index, root, section, description);
+        let probe =
+            Probe::new(Some(Arc::<Shared>::downgrade(&self.0)), index, root, section, description);
         state.probes.push(probe.clone());
         probe
     }
@@ -175,7 +176,9 @@ impl Engine {
     /// before the tree first runs or is copied.
     pub fn apply_probers(&self, root: &str, tree: &mut dyn Node) {
         fn visit(prober: &dyn Prober, engine: &Engine, root: &str, node: &mut dyn Node) {
-            prober.visit(&mut Probing { engine, root, node });
+            let create_probe =
+                &|section, description: &str| engine.create_probe(root, section, description);
+            prober.visit(&mut Probing { create_probe, root, node });
             node.visit_children(&mut |child| visit(prober, engine, root, child));
         }
         let probers = Unrecorded::new(|| self.0.state().probers.clone());
@@ -270,8 +273,15 @@ impl Shared {
         }
         result
     }
+}
 
-    pub(crate) fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>) {
+impl ProbeOwner for Shared {
+    fn count_attachments(&self, change: isize) {
+        self.state().attachments += change;
+        self.announce_observation();
+    }
+
+    fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>) {
         let replaced = self.state().refresh(probe.index());
         drop(replaced);
         self.listeners.tell(|listener| listener.probe_tagged(probe, tag, value));

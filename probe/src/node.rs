@@ -1,13 +1,12 @@
 //! How a runtime lets its trees be probed.
 
 use std::any::Any;
-use std::sync::Weak;
 
 use once_cell::race::OnceBox;
+use stackspy_model::SourceSection;
 use stackspy_process::{Unrecorded, own_work, unrecorded};
-use stackspy_report::SourceSection;
 
-use crate::{Engine, Probe};
+use crate::Probe;
 
 /// A node of a runtime's tree. A prober may cast it to `&dyn Any` to get the runtime's own type.
 pub trait Node: Any {
@@ -35,7 +34,7 @@ pub struct ProbeSlot(Probe);
 /// Fills empty slots, so that checking a slot needs no test for emptiness.
 fn never_active() -> &'static Probe {
     static PROBE: OnceBox<Probe> = OnceBox::new();
-    let make = || Box::new(Probe::new(Weak::new(), 0, "", None, ""));
+    let make = || Box::new(Probe::new(None, 0, "", None, ""));
     PROBE.get().unwrap_or_else(|| own_work(|| PROBE.get_or_init(make)))
 }
 
@@ -75,13 +74,13 @@ impl<F: Fn(&mut Probing) + Send + Sync + 'static> Prober for F {
     }
 }
 
-/// Names a registered prober, for [`Engine::unregister_prober`].
+/// Names a registered prober, for [`Engine::unregister_prober`](crate::Engine::unregister_prober).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProberId(pub(crate) u64);
 
 /// A prober's view of one node.
 pub struct Probing<'a> {
-    pub(crate) engine: &'a Engine,
+    pub(crate) create_probe: &'a dyn Fn(Option<SourceSection>, &str) -> Probe,
     pub(crate) root: &'a str,
     pub(crate) node: &'a mut dyn Node,
 }
@@ -98,8 +97,7 @@ impl Probing<'_> {
             let (section, description) =
                 unrecorded(|| (self.node.section(), self.node.description()));
             let description = Unrecorded::from(description);
-            *self.node.probe_slot()? =
-                ProbeSlot(self.engine.create_probe(self.root, section, &description));
+            *self.node.probe_slot()? = ProbeSlot((self.create_probe)(section, &description));
         }
         self.node.probe_slot()?.get().cloned()
     }

@@ -3,24 +3,29 @@
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
+use stackspy_model::{SourceSection, Tag};
 use stackspy_process::{InheritedLock, Unrecorded, gate};
-use stackspy_report::{SourceSection, Tag};
-use stackspy_stacks::guest::{self, GuestFrame};
+use stackspy_stacks::guest::GuestFrame;
 
 use crate::counter::Counter;
-use crate::engine::Shared;
-use crate::instrument::{Attached, Audience};
-use crate::{Attachment, Event, Execution, Instrument};
+use crate::event::Event;
 
 /// What an execution of the probe has to do. With none of these, it does nothing.
-const COUNT: u8 = 1;
-const PUSH_FRAME: u8 = 2;
-const TELL_AUDIENCE: u8 = 4;
+pub(crate) const COUNT: u8 = 1;
+pub(crate) const PUSH_FRAME: u8 = 2;
+pub(crate) const TELL_AUDIENCE: u8 = 4;
+
+/// What a probe tells the engine that it belongs to.
+pub(crate) trait ProbeOwner: Send + Sync {
+    fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>);
+
+    /// The probe has gained or lost this many instruments.
+    fn count_attachments(&self, change: isize);
+}
 
 /// Binds one place in a guest program to tags, and to the instruments attached at run time.
 ///
@@ -40,17 +45,17 @@ const TELL_AUDIENCE: u8 = 4;
 /// execution.returned(Event::new().with_tier(0), Some(&value));
 /// ```
 #[derive(Clone)]
-pub struct Probe(Unrecorded<Arc<ProbeState>>);
+pub struct Probe(pub(crate) Unrecorded<Arc<ProbeState>>);
 
 #[derive(Default)]
-struct ProbeState {
-    duties: AtomicU8,
-    counter: OnceLock<Counter>,
-    frame: OnceLock<GuestFrame>,
+pub(crate) struct ProbeState {
+    pub(crate) duties: AtomicU8,
+    pub(crate) counter: OnceLock<Counter>,
+    pub(crate) frame: OnceLock<GuestFrame>,
     root: String,
     section: Option<SourceSection>,
     description: String,
-    engine: Weak<Shared>,
+    engine: Option<Weak<dyn ProbeOwner>>,
     /// Its position among the engine's probes.
     index: usize,
     tags: InheritedLock<Vec<Tag>>,
@@ -61,7 +66,7 @@ struct ProbeState {
 
 impl Probe {
     pub(crate) fn new(
-        engine: Weak<Shared>,
+        engine: Option<Weak<dyn ProbeOwner>>,
         index: usize,
         root: &str,
         section: Option<SourceSection>,
@@ -103,7 +108,7 @@ impl Probe {
         }
         tags.push(tag.clone());
         drop(tags);
-        if let Some(engine) = self.0.engine.upgrade() {
+        if let Some(engine) = self.engine() {
             engine.probe_tagged(self, &tag, value);
         }
     }
@@ -118,23 +123,14 @@ impl Probe {
         self.0.tags.lock().clone()
     }
 
-    /// Attaches an instrument until the result is dropped. It may be called from any thread, and
-    /// from inside an instrument.
-    pub fn attach<I: Instrument>(&self, instrument: I) -> Attachment<I> {
-        let attached = Unrecorded::new(|| Attached::new(instrument));
-        self.change_audience(|audience| {
-            audience.instruments.push(Arc::<Attached<I>>::clone(&attached))
-        });
-        let attachment = Attachment { probe: self.clone(), attached };
-        self.count_attachments(1);
-        attachment
+    pub(crate) fn count_attachments(&self, change: isize) {
+        if let Some(engine) = self.engine() {
+            engine.count_attachments(change);
+        }
     }
 
-    pub(crate) fn count_attachments(&self, change: isize) {
-        if let Some(engine) = self.0.engine.upgrade() {
-            engine.state().attachments += change;
-            engine.announce_observation();
-        }
+    fn engine(&self) -> Option<Arc<dyn ProbeOwner>> {
+        self.0.engine.as_ref()?.upgrade()
     }
 
     /// Whether any tool needs to hear of executions. It is one load, and while it is false, a
@@ -144,47 +140,7 @@ impl Probe {
         self.0.duties.load(Ordering::Relaxed) != 0
     }
 
-    /// Reports that the code at the probe starts to run. Call it from the function that runs it.
-    #[inline(always)]
-    pub fn enter(&self, event: Event) -> Execution<'_> {
-        let (duties, tier) = (self.0.duties.load(Ordering::Acquire), event.tier());
-        if duties & COUNT != 0
-            && let Some(counter) = self.0.counter.get()
-        {
-            counter.add(tier);
-        }
-        let mut execution = Execution {
-            probe: self,
-            audience: None,
-            tier,
-            has_frame: false,
-            _this_thread: PhantomData,
-        };
-        if duties > COUNT {
-            if let Some(frame) = self.0.frame.get().filter(|_| duties & PUSH_FRAME != 0) {
-                guest::push(tier.map_or(*frame, |tier| frame.with_tier(tier)));
-                execution.has_frame = true;
-            }
-            if duties & TELL_AUDIENCE != 0 {
-                execution.audience = Some(self.tell_audience(&event));
-            }
-        }
-        execution
-    }
-
-    #[cold]
-    fn tell_audience(&self, event: &Event) -> Arc<Audience> {
-        let mut audience = self.audience();
-        if let Some(trap) = &audience.trap {
-            trap(self, event);
-            // An instrument that the trap attaches hears this execution.
-            drop(Unrecorded::from(std::mem::replace(&mut audience, self.audience())));
-        }
-        audience.attached().for_each(|instrument| instrument.on_enter(self, event));
-        audience
-    }
-
-    fn audience(&self) -> Arc<Audience> {
+    pub(crate) fn audience(&self) -> Arc<Audience> {
         // A thread's first load allocates.
         let _paused = gate::pause();
         self.0.audience.load_full()
@@ -253,5 +209,52 @@ impl fmt::Debug for Probe {
             .field("description", &self.0.description)
             .field("tags", &self.tags())
             .finish()
+    }
+}
+
+/// Hears the executions of a probe, on the threads that run it.
+///
+/// It may attach and detach instruments, itself included. One that is attached in the middle of
+/// an execution does not hear that execution's end.
+#[allow(unused_variables, reason = "the names document the default methods")]
+pub trait Instrument: Send + Sync + 'static {
+    /// The code at the probe is about to run.
+    fn on_enter(&self, probe: &Probe, event: &Event) {}
+
+    /// It has ended normally, with the runtime's value if there is one.
+    fn on_return(&self, probe: &Probe, event: &Event, value: Option<&dyn Any>) {}
+
+    /// It has ended with the runtime's error, or with none if that is unknown, as in a panic.
+    fn on_exception(&self, probe: &Probe, event: &Event, error: Option<&dyn Any>) {}
+}
+
+pub(crate) struct Attached<I: ?Sized> {
+    pub(crate) is_detached: AtomicBool,
+    pub(crate) instrument: I,
+}
+
+impl<I> Attached<I> {
+    pub(crate) fn new(instrument: I) -> Arc<Self> {
+        Arc::new(Self { is_detached: AtomicBool::new(false), instrument })
+    }
+}
+
+pub(crate) type Trap = Arc<dyn Fn(&Probe, &Event) + Send + Sync>;
+
+/// Who hears a probe. It is replaced and never changed, so executions use it without a lock.
+#[derive(Clone, Default)]
+pub(crate) struct Audience {
+    pub(crate) trap: Option<Trap>,
+    pub(crate) instruments: Vec<Arc<Attached<dyn Instrument>>>,
+}
+
+impl Audience {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.trap.is_none() && self.instruments.is_empty()
+    }
+
+    pub(crate) fn attached(&self) -> impl DoubleEndedIterator<Item = &dyn Instrument> {
+        let attached = self.instruments.iter().filter(|a| !a.is_detached.load(Ordering::Acquire));
+        attached.map(|attached| &attached.instrument)
     }
 }

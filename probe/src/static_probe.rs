@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use once_cell::race::OnceRef;
+use stackspy_model::{SourceSection, Tag};
 use stackspy_process::{InheritedLock, wait_until};
-use stackspy_report::{SourceSection, Tag};
 
 use crate::{Engine, Event, Execution, Probe};
 

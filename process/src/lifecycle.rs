@@ -18,12 +18,20 @@ thread_local! {
     static WORKS_AT_EXIT: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Notes what only the start of the process can tell. Call it before `main`. It allocates nothing.
+pub fn prepare() {
+    #[cfg(target_os = "linux")]
+    {
+        crate::thread_stack::note_first_thread();
+        if os::has_shared_standard_library() {
+            crate::own_heap::switch_off();
+        }
+    }
+}
+
 /// Runs `work` if any `STACKSPY` variable is set. Call it only before `main`.
 pub fn at_start(work: impl FnOnce()) {
     if os::has_our_variables() {
-        // Its own constructor may be yet to run.
-        #[cfg(target_os = "linux")]
-        crate::own_heap::check_standard_library();
         let _ = catch_unwind(AssertUnwindSafe(|| own_work(work)));
     }
 }

@@ -26,17 +26,6 @@ static SIZE_CLASSES: [SizeClass; CLASSES] = [const { SizeClass::new() }; CLASSES
 /// 0 or 1, in a type that the hook can load cheaply.
 static IS_OFF: AtomicU16 = AtomicU16::new(0);
 
-#[cfg(target_os = "linux")]
-crate::before_main!(check_standard_library);
-
-#[cfg(target_os = "linux")]
-pub(crate) extern "C" fn check_standard_library() {
-    static IS_CHECKED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
-    if !IS_CHECKED.swap(true, Relaxed) && os::has_shared_standard_library() {
-        switch_off();
-    }
-}
-
 /// For a standard library that is linked dynamically, and would free our blocks as the system's.
 pub fn switch_off() {
     IS_OFF.store(1, Relaxed);

@@ -38,10 +38,8 @@ thread_local! {
     static BOUNDS: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
-crate::before_main!(note_first_thread);
-
 /// After a fork, any thread may have the process's id, so that id does not tell the first one.
-extern "C" fn note_first_thread() {
+pub(crate) fn note_first_thread() {
     let control_block = control_block();
     let here = (&raw const control_block).addr();
     // Any other thread's control block lies between its stack and the first thread's.

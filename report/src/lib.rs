@@ -1,38 +1,26 @@
-//! The profile model of stackspy, its settings, and everything that prints or saves it.
+//! Computes the views of a recording, and prints or saves them.
 //!
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 #![forbid(unsafe_code)]
 
-pub mod delivery;
+mod compare;
 mod formats;
-pub mod model;
+pub mod parse;
 mod profile;
-pub mod settings;
 pub mod text;
 mod views;
 
-/// Methods of public types that only stackspy's own crates may call.
-pub mod internals {
-    pub use crate::formats::FileErrorInternals;
-    pub use crate::model::frame::EntryInternals;
-    pub use crate::model::metric::MetricInternals;
-    pub use crate::settings::filter::FilterInternals;
-    pub use crate::settings::presentation::LimitInternals;
-}
-
+pub use compare::{Comparison, compare};
 #[cfg(feature = "html")]
 pub use formats::save_difference;
-pub use formats::{FileError, Format, Loaded, Merger, load, write_unclaimed, write_whole};
-pub use model::frame::{
-    CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
+pub use formats::{
+    FileError, FileErrorInternals, Format, Loaded, Merger, load, needs_feature, write_unclaimed,
+    write_whole,
 };
-pub use model::metric::{Metric, Values};
-pub use model::tag::Tag;
-pub use profile::Profile;
-pub use settings::filter::SourceFilter;
-pub use settings::{Limit, View};
+pub use profile::{Profile, ProfileContents};
 pub use views::context::{Context, Site};
 pub use views::coverage::{Coverage, SourceCoverage};
 pub use views::diff::{Change, Diff, SiteCounts, SiteKey, Tally};
 pub use views::label::Label;
 pub use views::rows::ProfileRow;
+pub use views::selector::visible_frames;

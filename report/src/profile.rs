@@ -4,13 +4,13 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::path::Path;
 
+use stackspy_model::{Metric, Recording, Values};
 use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 
-use crate::model::Recording;
 use crate::views::context;
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
-use crate::{Context, Coverage, FileError, Metric, ProfileRow, Site, Values, formats, text};
+use crate::{Context, Coverage, FileError, ProfileRow, Site, formats, text};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
 ///
@@ -22,19 +22,28 @@ pub struct Profile {
     recording: Unrecorded<Recording>,
 }
 
-impl Recording {
+/// Turns a recording into a [`Profile`] and back. `stackspy` does not export it.
+pub trait ProfileContents {
     /// The recording in its public form.
-    pub fn into_profile(self) -> Profile {
+    fn into_profile(self) -> Profile;
+
+    /// The contents of a profile.
+    fn of(profile: &Profile) -> &Self;
+
+    /// The contents of a profile, without a copy.
+    fn from_profile(profile: Profile) -> Self;
+}
+
+impl ProfileContents for Recording {
+    fn into_profile(self) -> Profile {
         Profile { recording: self.into() }
     }
 
-    /// The contents of a profile.
-    pub fn of(profile: &Profile) -> &Self {
+    fn of(profile: &Profile) -> &Self {
         &profile.recording
     }
 
-    /// The same, to keep.
-    pub fn from_profile(profile: Profile) -> Self {
+    fn from_profile(profile: Profile) -> Self {
         profile.recording.consume(|recording| recording)
     }
 }
@@ -124,8 +133,8 @@ impl Profile {
         self
     }
 
-    crate::presentation_methods!(recording);
-    crate::selection_methods!(recording, contexts);
+    stackspy_model::presentation_methods!(recording);
+    stackspy_model::selection_methods!(recording, contexts);
 }
 
 impl fmt::Display for Profile {

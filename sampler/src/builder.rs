@@ -2,79 +2,21 @@
 
 use std::time::Duration;
 
+use stackspy_model::{
+    Build, Extent, Facts, Kind, Presentation, Recording, Selection, presentation_methods,
+    selection_methods,
+};
 use stackspy_process::Unrecorded;
-use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
-use stackspy_report::settings::Presentation;
-use stackspy_report::settings::environment::Mode;
-use stackspy_report::settings::selection::Selection;
-use stackspy_report::settings::startup::environment;
-use stackspy_report::{delivery, presentation_methods, selection_methods};
+use stackspy_run::{delivery, environment};
 
 use crate::CpuSampler;
+use crate::error::SamplerError;
+use crate::plan::{Clock, PerfEvents, Plan};
 
 /// Below this, a thread would do little but take signals.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(100);
 const LONGEST_PERIOD: Duration = Duration::from_secs(3600);
 const MOST_FRAMES: usize = 16_384;
-
-/// Which time a sampler measures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Clock {
-    /// The time that threads run, in the program or in the kernel.
-    #[default]
-    Cpu,
-    /// All time, waiting included. A blocked thread is read from outside, and its call goes on.
-    Wall,
-}
-
-/// Why a sampler could not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SamplerError {
-    /// The period is out of range.
-    #[error("the sampling period must be from 100 µs to an hour, not {0:?}")]
-    Period(Duration),
-    /// The stack limit is out of range.
-    #[error("the stack limit must be from 1 to 16,384 frames, not {0}")]
-    StackLimit(usize),
-    /// The sampler has no port to this platform.
-    #[error("the sampler runs only on Linux, on x86-64 and aarch64")]
-    Unsupported,
-    /// Too many samplers are open at once.
-    #[error("256 samplers are open already; close one first")]
-    TooMany,
-    /// The system refused something that the sampler needs.
-    #[error("the sampler cannot {action}: {cause}")]
-    #[non_exhaustive]
-    System {
-        /// What was refused.
-        action: &'static str,
-        /// What the system said.
-        cause: std::io::Error,
-    },
-}
-
-/// Whether to use perf events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum PerfEvents {
-    Never,
-    /// Unless there is a seccomp filter, which might kill the program for asking.
-    WhereSafe,
-    Always,
-}
-
-/// A sampler's settings, checked and complete.
-#[derive(Clone, Debug)]
-#[allow(clippy::allow_attributes, dead_code, reason = "unread where there is no port")]
-pub(crate) struct Plan {
-    pub(crate) period: Duration,
-    pub(crate) delay: Duration,
-    pub(crate) stack_limit: usize,
-    pub(crate) perf_events: PerfEvents,
-    /// The profile's facts and settings, without samples.
-    pub(crate) blank: Recording,
-}
 
 #[derive(Clone, Debug, Default)]
 struct Settings {
@@ -99,7 +41,27 @@ pub struct CpuSamplerBuilder {
     settings: Unrecorded<Settings>,
 }
 
+impl CpuSampler {
+    /// Opens a sampler of this thread that obeys the environment. It samples if `STACKSPY` names
+    /// `cpu` or `wall` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    pub fn open(name: &str) -> Self {
+        Self::builder().open(name)
+    }
+
+    /// A builder with every setting.
+    pub fn builder() -> CpuSamplerBuilder {
+        CpuSamplerBuilder::default()
+    }
+}
+
 impl CpuSamplerBuilder {
+    /// The settings of a sampler over the whole process, as `STACKSPY` asks for one.
+    pub(crate) fn for_process(clock: Clock) -> Self {
+        let mut builder = Self::default().clock(clock);
+        builder.settings.update(|settings| settings.extent = Some(Extent::Process));
+        builder
+    }
+
     /// Names the profile.
     pub fn name(mut self, name: &str) -> Self {
         self.settings.update(|settings| settings.name = Some(name.to_owned()));
@@ -159,10 +121,9 @@ impl CpuSamplerBuilder {
     /// Like [`CpuSampler::open`], with these settings.
     pub fn open(mut self, name: &str) -> CpuSampler {
         let environment = environment();
-        let named = [(Mode::Cpu, Clock::Cpu), (Mode::Wall, Clock::Wall)];
-        let clock = named.into_iter().find(|&(mode, _)| environment.has(mode));
+        let clock = Clock::named_in(&environment.modes).next();
         match clock.filter(|_| environment.selects_scope(name)) {
-            Some((_, clock)) => {
+            Some(clock) => {
                 self.settings.update(|settings| {
                     settings.clock.get_or_insert(clock);
                     settings.extent.get_or_insert(Extent::ThisThread);
@@ -179,13 +140,6 @@ impl CpuSamplerBuilder {
             started.map_err(delivery::warn).unwrap_or_else(|()| CpuSampler::inert())
         })
     }
-}
-
-/// Starts the sampler over the whole process that `STACKSPY` asks for.
-pub fn sample_process(clock: Clock) -> Result<CpuSampler, SamplerError> {
-    let mut builder = CpuSampler::builder().clock(clock);
-    builder.settings.update(|settings| settings.extent = Some(Extent::Process));
-    builder.start()
 }
 
 impl Settings {

@@ -3,22 +3,24 @@
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 
 mod builder;
+mod error;
+mod process_run;
 mod sampler;
+mod thread_stack;
 
-#[cfg(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-))]
-mod sampling;
-#[cfg(not(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    not(feature = "portable")
-)))]
-#[path = "unsupported.rs"]
-mod sampling;
+stackspy_process::if_fast_walker!({
+    mod plan;
+    mod sampling;
+} else {
+    #[allow(dead_code, reason = "only a platform reads all of a plan")]
+    mod plan;
+    #[allow(dead_code, reason = "the core is compiled here, and waits for a platform")]
+    mod sampling;
+});
 
-pub use builder::{Clock, CpuSamplerBuilder, SamplerError, sample_process};
-pub use sampler::{CpuSampler, ThreadStack};
-pub use sampling::prepare_process;
+pub use builder::CpuSamplerBuilder;
+pub use error::SamplerError;
+pub use plan::Clock;
+pub use process_run::process_profile;
+pub use sampler::CpuSampler;
+pub use thread_stack::ThreadStack;

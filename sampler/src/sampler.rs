@@ -2,14 +2,16 @@
 
 use std::fmt;
 
+use stackspy_model::{Facts, Kind, Recording};
 use stackspy_process::{Unrecorded, gate, own_work};
-use stackspy_report::model::{Facts, Kind, Recording};
-use stackspy_report::{Profile, StackTraceEntry, delivery};
+use stackspy_report::{Profile, ProfileContents};
+use stackspy_run::delivery;
 use stackspy_stacks::guest::DetailRequest;
 
-use crate::builder::Plan;
+use crate::SamplerError;
+use crate::plan::Plan;
 use crate::sampling::Sampling;
-use crate::{CpuSamplerBuilder, SamplerError};
+use crate::thread_stack::ThreadStack;
 
 /// Samples the stacks of running threads, native and guest frames alike.
 ///
@@ -38,17 +40,6 @@ struct Active {
 }
 
 impl CpuSampler {
-    /// Opens a sampler of this thread that obeys the environment. It samples if `STACKSPY` names
-    /// `cpu` or `wall` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
-    pub fn open(name: &str) -> Self {
-        Self::builder().open(name)
-    }
-
-    /// A builder with every setting.
-    pub fn builder() -> CpuSamplerBuilder {
-        CpuSamplerBuilder::default()
-    }
-
     pub(crate) fn inert() -> Self {
         Self { active: Unrecorded::from(None) }
     }
@@ -142,31 +133,5 @@ impl Drop for CpuSampler {
 impl fmt::Debug for CpuSampler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CpuSampler").field("is_enabled", &self.is_enabled()).finish()
-    }
-}
-
-/// One thread's answer to [`CpuSampler::take_sample`].
-#[derive(Clone, Debug)]
-pub struct ThreadStack {
-    pub(crate) id: u64,
-    pub(crate) name: Unrecorded<String>,
-    pub(crate) frames: Unrecorded<Option<Vec<StackTraceEntry>>>,
-}
-
-impl ThreadStack {
-    /// The system's id of the thread.
-    pub fn id(&self) -> u64 {
-        self.id
-    }
-
-    /// The thread's name. The system keeps 15 bytes of it.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The frames, top first, as the sampler's view and filter select them. `None` if the thread
-    /// did not answer in time, as when it runs with signals blocked.
-    pub fn frames(&self) -> Option<&[StackTraceEntry]> {
-        self.frames.as_deref()
     }
 }

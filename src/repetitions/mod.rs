@@ -1,66 +1,20 @@
 //! Records the repetitions of a benchmark, and which of them met a compilation.
 
 mod output;
+mod repetition;
 
 use std::cell::RefCell;
 use std::fmt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use stackspy_alloc_spy::__private::AllocationTotals;
+use stackspy_alloc_spy::AllocationTotals;
 use stackspy_probe::{Activity, Compilations, Engine};
 use stackspy_process::{Unrecorded, os, own_work, write_unrecorded};
 use stackspy_report::FileError;
-use stackspy_report::settings::environment::Mode;
-use stackspy_report::settings::startup::environment;
+use stackspy_run::{Mode, environment};
 
-/// What one repetition took.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Repetition {
-    wall_time: Duration,
-    cpu_time: Option<Duration>,
-    context_switches: Option<u64>,
-    allocated: Option<(u64, u64)>,
-    compilations: u64,
-    compile_time: Duration,
-}
-
-impl Repetition {
-    /// The time that passed.
-    pub fn wall_time(&self) -> Duration {
-        self.wall_time
-    }
-
-    /// The thread's CPU time, where threads have such a clock.
-    pub fn cpu_time(&self) -> Option<Duration> {
-        self.cpu_time
-    }
-
-    /// How often the thread lost or gave up its processor; known on Linux.
-    pub fn context_switches(&self) -> Option<u64> {
-        self.context_switches
-    }
-
-    /// The thread's allocations, if stackspy is the global allocator.
-    pub fn allocations(&self) -> Option<u64> {
-        self.allocated.map(|(allocations, _)| allocations)
-    }
-
-    /// The bytes that those asked for.
-    pub fn bytes(&self) -> Option<u64> {
-        self.allocated.map(|(_, bytes)| bytes)
-    }
-
-    /// The compilations that ran during any part of it, on any thread.
-    pub fn compilations(&self) -> u64 {
-        self.compilations
-    }
-
-    /// The part of their time that fell within it.
-    pub fn compile_time(&self) -> Duration {
-        self.compile_time
-    }
-}
+pub use repetition::Repetition;
 
 /// Times the repetitions of a benchmark on this thread, and tags those that met a compilation, so
 /// that they can be analysed apart. It prints all, compiling and quiet repetitions side by side.
@@ -132,20 +86,26 @@ impl RepetitionRecorder {
 
     /// Writes a `.csv`, `.json` or `.txt` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        own_work(|| output::save(self, path.as_ref()))
+        own_work(|| self.with_recorded(|recorded| output::save(recorded, path.as_ref())))
+    }
+
+    fn with_recorded<T>(&self, read: impl FnOnce(output::Recorded<'_>) -> T) -> T {
+        read(output::Recorded { name: &self.name, repetitions: &self.repetitions.borrow() })
     }
 }
 
 impl fmt::Display for RepetitionRecorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_unrecorded(f, || output::summary(self))
+        write_unrecorded(f, || self.with_recorded(output::summary))
     }
 }
 
 impl Drop for RepetitionRecorder {
     fn drop(&mut self) {
         if environment().has(Mode::Compile) {
-            own_work(|| environment().selects_scope(&self.name).then(|| output::deliver(self)));
+            own_work(|| {
+                environment().selects_scope(&self.name).then(|| self.with_recorded(output::deliver))
+            });
         }
     }
 }

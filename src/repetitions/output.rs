@@ -4,12 +4,18 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use stackspy_report::internals::FileErrorInternals;
-use stackspy_report::settings::startup::environment;
 use stackspy_report::text::{Number, Page, Row, Table};
-use stackspy_report::{FileError, Format, delivery, write_whole};
+use stackspy_report::{FileError, FileErrorInternals, Format, write_whole};
+use stackspy_run::{delivery, environment};
 
-use super::{Repetition, RepetitionRecorder};
+use super::repetition::Repetition;
+
+/// The repetitions of one benchmark.
+#[derive(Clone, Copy)]
+pub(super) struct Recorded<'a> {
+    pub(super) name: &'a str,
+    pub(super) repetitions: &'a [Repetition],
+}
 
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
@@ -32,52 +38,57 @@ fn suits(format: Format) -> bool {
     matches!(format, Format::Csv | Format::Json | Format::Text)
 }
 
-fn write(recorder: &RepetitionRecorder, format: Format, out: &mut dyn Write) -> io::Result<()> {
+fn write(recorded: Recorded<'_>, format: Format, out: &mut dyn Write) -> io::Result<()> {
     match format {
-        Format::Csv => write_csv(recorder, out),
-        Format::Json => write_json(recorder, out),
-        _ => out.write_all(summary(recorder).as_bytes()),
+        #[cfg(feature = "csv")]
+        Format::Csv => write_csv(recorded, out),
+        #[cfg(not(feature = "csv"))]
+        Format::Csv => Err(stackspy_report::needs_feature("CSV", "csv")),
+        #[cfg(feature = "json")]
+        Format::Json => write_json(recorded, out),
+        #[cfg(not(feature = "json"))]
+        Format::Json => Err(stackspy_report::needs_feature("JSON", "json")),
+        _ => out.write_all(summary(recorded).as_bytes()),
     }
 }
 
-pub(super) fn save(recorder: &RepetitionRecorder, path: &Path) -> Result<(), FileError> {
+pub(super) fn save(recorded: Recorded<'_>, path: &Path) -> Result<(), FileError> {
     let Some(format) = Format::of(path).filter(|&format| suits(format)) else {
         let cause = "repetitions are saved as .csv, .json or .txt";
         return Err(FileError::writing(path, io::Error::new(io::ErrorKind::InvalidInput, cause)));
     };
-    write_whole(path, |out| write(recorder, format, out))
+    write_whole(path, |out| write(recorded, format, out))
 }
 
-pub(super) fn deliver(recorder: &RepetitionRecorder) {
-    let write = |format, out: &mut dyn Write| write(recorder, format, out);
-    let saved = delivery::save_outputs("repetitions", Some(&recorder.name), suits, write);
-    saved.messages.iter().for_each(delivery::warn);
-    if !saved.is_written {
-        delivery::print(&(summary(recorder) + "\n"));
-    }
+pub(super) fn deliver(recorded: Recorded<'_>) {
+    let write = |format, out: &mut dyn Write| write(recorded, format, out);
+    let saved = delivery::save_outputs("repetitions", Some(recorded.name), suits, write);
+    saved.announce_or(|| delivery::print(&(summary(recorded) + "\n")));
 }
 
-fn write_csv(recorder: &RepetitionRecorder, out: &mut dyn Write) -> io::Result<()> {
+#[cfg(feature = "csv")]
+fn write_csv(recorded: Recorded<'_>, out: &mut dyn Write) -> io::Result<()> {
     // A spreadsheet would run `=1+1` and turn `3-4` into a date. An apostrophe keeps them text.
-    let guard = if recorder.name.starts_with(char::is_alphabetic) { "" } else { "'" };
-    let name = format!("{guard}{}", *recorder.name);
+    let guard = if recorded.name.starts_with(char::is_alphabetic) { "" } else { "'" };
+    let name = format!("{guard}{}", recorded.name);
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(["name", "repetition"].into_iter().chain(COLUMNS.map(|column| column.0)))?;
-    for (number, repetition) in (1u64..).zip(recorder.repetitions()) {
+    for (number, repetition) in (1u64..).zip(recorded.repetitions) {
         let values = COLUMNS
-            .map(|column| column.3(&repetition).map(|value| value.to_string()).unwrap_or_default());
+            .map(|column| column.3(repetition).map(|value| value.to_string()).unwrap_or_default());
         csv.write_record([name.clone(), number.to_string()].into_iter().chain(values))?;
     }
     csv.flush()
 }
 
-fn write_json(recorder: &RepetitionRecorder, out: &mut dyn Write) -> io::Result<()> {
+#[cfg(feature = "json")]
+fn write_json(recorded: Recorded<'_>, out: &mut dyn Write) -> io::Result<()> {
     let object = |repetition: &Repetition| {
         COLUMNS.map(|column| (column.0, column.3(repetition))).into_iter().collect()
     };
-    let repetitions: Vec<serde_json::Value> = recorder.repetitions().iter().map(object).collect();
+    let repetitions: Vec<serde_json::Value> = recorded.repetitions.iter().map(object).collect();
     let file = serde_json::json!({
-        "format": "stackspy-repetitions", "version": 1, "name": *recorder.name, "repetitions": repetitions,
+        "format": "stackspy-repetitions", "version": 1, "name": recorded.name, "repetitions": repetitions,
     });
     writeln!(out, "{file:#}")
 }
@@ -93,8 +104,8 @@ fn median_and_spread(mut values: Vec<u64>) -> Option<[u64; 2]> {
     Some([quartile(2), quartile(3) - quartile(1)])
 }
 
-pub(super) fn summary(recorder: &RepetitionRecorder) -> String {
-    let repetitions = recorder.repetitions();
+pub(super) fn summary(recorded: Recorded<'_>) -> String {
+    let repetitions = recorded.repetitions;
     let all: Vec<&Repetition> = repetitions.iter().collect();
     let (compiling, quiet) = all.iter().partition(|repetition| repetition.compilations > 0);
     let groups: [Vec<&Repetition>; 3] = [all, compiling, quiet];
@@ -120,7 +131,7 @@ pub(super) fn summary(recorder: &RepetitionRecorder) -> String {
         }
     }
     let mut page = Page::new(&environment().presentation, false);
-    page.title(&format!("stackspy: {}, repetitions", *recorder.name));
+    page.title(&format!("stackspy: {}, repetitions", recorded.name));
     let columns = ["all", "compiling", "quiet"].map(str::to_owned).to_vec();
     Table { subject: String::new(), columns, rows }.write(&mut page);
     page.finish()

@@ -10,6 +10,7 @@
 //!
 //! `STACKSPY_SERVE` serves the same routes from a thread of stackspy's.
 
+mod response;
 mod routes;
 #[cfg(target_os = "linux")]
 mod server;
@@ -17,26 +18,9 @@ mod server;
 use std::net::SocketAddr;
 
 use stackspy_process::own_work;
-use stackspy_report::delivery;
+use stackspy_run::{Instrument, Role, delivery, environment};
 
-/// The answer to a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Response {
-    /// The HTTP status. Unless it is 200, the body is text that names the cause.
-    pub status: u16,
-    /// For the header `Content-Type`.
-    pub content_type: &'static str,
-    /// The body.
-    pub body: Vec<u8>,
-}
-
-impl Response {
-    fn refusal(status: u16, cause: impl std::fmt::Display) -> Self {
-        let body = format!("{cause}\n").into_bytes();
-        Self { status, content_type: "text/plain; charset=utf-8", body }
-    }
-}
+pub use response::Response;
 
 /// Answers a `GET` of a path with its query.
 ///
@@ -55,16 +39,31 @@ impl Response {
 /// Two requests can sample at once, and a third gets the status 503.
 pub fn respond(path_and_query: &str) -> Response {
     own_work(|| {
-        #[cfg(target_os = "linux")]
-        if let Err(cause) = crate::run::check_room_for_report() {
+        if let Err(cause) = stackspy_run::check_room_for_report() {
             return Response::refusal(503, cause);
         }
         routes::respond(path_and_query, &|| false)
     })
 }
 
+struct ProcessServer;
+
+stackspy_run::register!(ProcessServer);
+
+impl Instrument for ProcessServer {
+    fn role(&self) -> Role {
+        Role::Server
+    }
+
+    fn start(&self) {
+        if let Some(address) = environment().serve_at {
+            start(address);
+        }
+    }
+}
+
 /// Serves the routes for the rest of the run, and says where.
-pub(crate) fn start(address: SocketAddr) {
+fn start(address: SocketAddr) {
     #[cfg(target_os = "linux")]
     let started = server::start(address);
     #[cfg(not(target_os = "linux"))]

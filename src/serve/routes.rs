@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stackspy_alloc_spy::__private::process_run;
+use stackspy_model::{Kind, Recording};
 use stackspy_process::{ProcessLock, program_name};
-use stackspy_report::Format;
-use stackspy_report::model::{Kind, Recording};
-use stackspy_report::settings::environment::Mode;
-use stackspy_report::settings::startup::environment;
+use stackspy_report::{Format, ProfileContents};
+use stackspy_run::{Mode, Role, environment, recordings_of, share_label_totals};
 
-use super::Response;
-use crate::{AllocSpy, CpuSampler, Metric, NotInstalled, SharedAllocSpy, run};
+use super::response::Response;
+use crate::{AllocReport, AllocSpy, CpuSampler, Metric, NotInstalled, SharedAllocSpy, process};
 
 /// These three are Go's.
 const HEAP_SAMPLE_BYTES: u64 = 512 << 10;
@@ -56,24 +54,31 @@ fn page(mut recording: Recording) -> Result<Response, Response> {
     Ok(Response { status: 200, content_type: "text/html; charset=utf-8", body })
 }
 
+/// These recordings of allocations and then the run's samples, with their label totals shared.
+fn with_samples(mut recordings: Vec<Recording>) -> Vec<Recording> {
+    recordings.extend(recordings_of(Role::Sampler));
+    share_label_totals(&mut recordings);
+    recordings
+}
+
 fn heap_page() -> Result<Response, Response> {
-    page(run::recordings(Some(heap()?)).swap_remove(0))
+    page(with_samples(vec![heap()?]).swap_remove(0))
 }
 
 fn sampler_page(kind: Kind) -> Result<Response, Response> {
-    let recordings = run::recordings(process_run::recording());
+    let recordings = with_samples(recordings_of(Role::Allocations));
     let recording = recordings.into_iter().find(|recording| recording.facts.kind == kind);
     let absent = || Response::refusal(404, format_args!("STACKSPY does not name {}", kind.name()));
     page(recording.ok_or_else(absent)?)
 }
 
-fn has_live_run() -> bool {
-    environment().has(Mode::Live) && process_run::is_open()
+fn live_heap_of_run() -> Option<AllocReport> {
+    environment().has(Mode::Live).then(process::allocations)?
 }
 
 /// Starts recording now, so that the first request finds all that is alive.
 pub(super) fn prepare_heap() {
-    if !has_live_run() {
+    if live_heap_of_run().is_none() {
         // A request for the heap gets the cause.
         let _ = sampled_heap();
     }
@@ -91,13 +96,11 @@ fn sampled_heap() -> Result<Arc<SharedAllocSpy>, NotInstalled> {
 }
 
 fn heap() -> Result<Recording, Response> {
-    let recording = if has_live_run() {
-        process_run::keep_time_axis();
-        process_run::recording()
-    } else {
-        let spy = sampled_heap().map_err(|cause| Response::refusal(500, cause))?;
-        spy.snapshot().map(|report| Recording::of(report.profile()).clone())
+    let report = match live_heap_of_run() {
+        Some(report) => Some(report),
+        None => sampled_heap().map_err(|cause| Response::refusal(500, cause))?.snapshot(),
     };
+    let recording = report.map(|report| Recording::of(report.profile()).clone());
     recording.ok_or_else(|| Response::refusal(503, "the program is ending"))
 }
 

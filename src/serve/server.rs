@@ -14,7 +14,8 @@ use crossbeam_channel::{Receiver, TrySendError};
 use stackspy_process::Latch;
 use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 
-use super::{Response, routes};
+use super::response::Response;
+use super::routes;
 
 const WORKERS: usize = 4;
 const MOST_WAITING: usize = 8;
@@ -63,7 +64,7 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
             }
         };
         // Here, since a new worker might get no memory.
-        if let Err(cause) = crate::run::check_room_for_report() {
+        if let Err(cause) = stackspy_run::check_room_for_report() {
             let _ = send(&stream, &Response::refusal(503, cause));
             continue;
         }

@@ -1,6 +1,6 @@
 //! Frames as they are captured: one word each. Runs in the signal handler and the allocator hook.
 
-use stackspy_report::FrameData;
+use stackspy_model::FrameData;
 
 use crate::guest::{self, Interned};
 
@@ -206,7 +206,7 @@ impl RawFrame {
         match self.kind() {
             ABSOLUTE => Decoded::Absolute(place as usize),
             MARK => Decoded::Mark(Mark::ALL[place as usize]),
-            kind @ GUEST.. => match guest::interned((place & INDEX_MASK) as usize) {
+            kind @ GUEST.. => match &*guest::interned((place & INDEX_MASK) as usize) {
                 Interned::NativeCall(address) => Decoded::NativeCall(*address),
                 Interned::UnknownNativeCall => Decoded::UnknownNativeCall,
                 Interned::Frame(data) => Decoded::Guest(Box::new(FrameData {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use stackspy::{AllocSpy, CpuSampler, Metric, Profile, View};
-use stackspy_report::model::Recording;
+use stackspy_model::Recording;
+use stackspy_report::ProfileContents;
 
 use crate::support::time::{burn, placed, weight};
 use crate::support::{alone, assert_has};

@@ -2,8 +2,9 @@
 #![allow(missing_docs, reason = "public only so that each test binary may use just a part")]
 
 use stackspy::{AllocReport, AllocSpy, Metric, Profile};
-use stackspy_report::model::Recording;
-use stackspy_report::model::labels::Entries;
+use stackspy_model::Recording;
+use stackspy_model::labels::Entries;
+use stackspy_report::ProfileContents;
 
 /// The sum over the stacks whose label has this value, or that lack the label.
 pub fn total(profile: &Profile, key: &str, value: Option<&str>, metric: Metric) -> u64 {

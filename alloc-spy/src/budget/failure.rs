@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use stackspy_report::model::Recording;
-use stackspy_report::text::{self, Number, Page};
-use stackspy_report::{Label, Metric, Site, Tally};
+use stackspy_model::{Metric, Recording};
+use stackspy_report::text::{self, FactsText, Number, Page};
+use stackspy_report::{Label, ProfileContents, Site, Tally};
 
 use super::record::Record;
 use crate::AllocReport;

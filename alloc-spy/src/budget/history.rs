@@ -6,9 +6,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use stackspy_model::Metric;
 use stackspy_process::ProcessLock;
 use stackspy_report::text::escape;
-use stackspy_report::{Metric, SiteCounts, SiteKey, Tally, write_whole};
+use stackspy_report::{SiteCounts, SiteKey, Tally, write_whole};
 
 use super::record::Record;
 use crate::AllocReport;

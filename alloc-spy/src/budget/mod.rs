@@ -2,13 +2,15 @@
 
 #[cfg(feature = "baselines")]
 mod baseline;
+mod check;
 mod failure;
 mod history;
 mod record;
 
 #[cfg(not(feature = "baselines"))]
 mod baseline {
-    use super::{AllocReport, BaselinePlan, Check};
+    use super::check::{BaselinePlan, Check};
+    use crate::AllocReport;
 
     pub(super) fn check(
         name: &str,
@@ -23,9 +25,10 @@ mod baseline {
 use std::fmt;
 use std::panic::Location;
 
+use stackspy_model::Extent;
 use stackspy_process::{Unrecorded, unrecorded};
-use stackspy_report::model::Extent;
 
+use self::check::{BaselinePlan, Check};
 use self::failure::{Bound, Excess};
 use self::history::History;
 use crate::scope::Settings;
@@ -59,22 +62,6 @@ struct Plan {
     all_threads: bool,
     baseline_name: Option<String>,
     baseline: BaselinePlan,
-}
-
-#[derive(Clone, Debug, Default)]
-struct BaselinePlan {
-    tolerance_percent: f64,
-    pins_live_heap: bool,
-    fails_if_stale: Option<bool>,
-}
-
-/// Which check is being made.
-struct Check<'a> {
-    name: &'a str,
-    /// The closure's type names the function around it, which stays when lines move.
-    closure: &'a str,
-    #[cfg_attr(not(feature = "baselines"), expect(dead_code, reason = "only baselines need it"))]
-    caller: &'a Location<'a>,
 }
 
 impl Budget {

@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
+use stackspy_model::Metric;
+use stackspy_model::internals::MetricInternals;
 use stackspy_process::single_writer::Counter;
-use stackspy_report::Metric;
-use stackspy_report::internals::MetricInternals;
 use stackspy_stacks::Fingerprint;
 use stackspy_stacks::store::BucketId;
 

@@ -11,11 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
+use stackspy_model::selection::DEFAULT_CONTEXT_SIZE;
+use stackspy_model::{Extent, SourceFilter, View};
 use stackspy_process::Generation;
 use stackspy_process::single_writer::Pool;
-use stackspy_report::model::Extent;
-use stackspy_report::settings::selection::DEFAULT_CONTEXT_SIZE;
-use stackspy_report::{SourceFilter, View};
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::Buckets;
 use stackspy_stacks::unwind::Depth;

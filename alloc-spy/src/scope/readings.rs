@@ -3,12 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use stackspy_model::time_axis::TimeAxis;
+use stackspy_model::timeline::{History, Timeline};
+use stackspy_model::{Metric, Values};
 use stackspy_process::{Generation, Latch, lock};
-use stackspy_report::model::time_axis::TimeAxis;
-use stackspy_report::model::timeline::{History, Timeline};
-use stackspy_report::{Metric, Values};
 
 use super::Scope;
+use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::{gate, os};
+use std::time::Instant;
 
 const METRICS: [Metric; 6] = [
     Metric::Allocations,
@@ -91,18 +94,7 @@ impl Reader {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
-fn spawn(_: Arc<Scope>, _: Arc<Mutex<Readings>>, _: Arc<Latch<()>>) -> Option<()> {
-    None
-}
-
-#[cfg(target_os = "linux")]
 fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>) -> Option<()> {
-    use std::time::Instant;
-
-    use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
-    use stackspy_process::{gate, os};
-
     const LONGEST_SLEEP: Duration = Duration::from_millis(500);
     let work = move |thread: &OwnThread| {
         let _shut = gate::shut();

@@ -1,11 +1,7 @@
 //! The settings of an allocation scope.
 
-use stackspy_report::View;
-use stackspy_report::model::Extent;
-use stackspy_report::settings::Presentation;
-use stackspy_report::settings::environment::Mode;
-use stackspy_report::settings::selection::Selection;
-use stackspy_report::settings::startup::environment;
+use stackspy_model::{Extent, Presentation, Selection, View};
+use stackspy_run::{Mode, environment};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::timeline::History;
+use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Values};
 use stackspy_process::{gate, lock, os};
-use stackspy_report::internals::MetricInternals;
-use stackspy_report::model::timeline::History;
-use stackspy_report::model::{Build, Extent, Facts, Kind, Recording};
 use stackspy_report::text::Number;
-use stackspy_report::{Metric, Values};
 use stackspy_stacks::store::{Bucket, StackId, Stacks};
 
 use super::readings::{Reading, Readings};
@@ -100,7 +99,6 @@ impl Scope {
 
     /// Each bucket's numbers, without the allocations that are yet to move to another. Call this
     /// with the gate shut.
-    #[cfg(target_os = "linux")]
     pub(super) fn settled_reading(&self) -> Vec<Reading> {
         let live = self.live.as_ref().map(|heap| heap.snapshot());
         let (allocated, _) = self.read_ledgers();

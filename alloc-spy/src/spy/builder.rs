@@ -1,9 +1,8 @@
 //! How users set up an allocation scope.
 
+use stackspy_model::{Extent, presentation_methods, selection_methods};
 use stackspy_process::Unrecorded;
-use stackspy_report::model::Extent;
-use stackspy_report::settings::startup::environment;
-use stackspy_report::{presentation_methods, selection_methods};
+use stackspy_run::environment;
 
 use crate::scope::Settings;
 use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
@@ -16,6 +15,19 @@ use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 #[must_use]
 pub struct AllocSpyBuilder {
     settings: Unrecorded<Settings>,
+}
+
+impl AllocSpy {
+    /// Opens a scope that obeys the environment. It records if `STACKSPY` names `alloc` or
+    /// `live` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    pub fn open(name: &str) -> Self {
+        Self::builder().open(name)
+    }
+
+    /// A builder with every setting.
+    pub fn builder() -> AllocSpyBuilder {
+        AllocSpyBuilder::default()
+    }
 }
 
 impl AllocSpyBuilder {

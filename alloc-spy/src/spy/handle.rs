@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 
+use stackspy_model::Extent;
 use stackspy_process::Unrecorded;
 use stackspy_process::gate::{self, Gate};
-use stackspy_report::model::Extent;
 
 use crate::scope::{Scope, Settings, registry};
 use crate::spy::open_scope::OpenScope;

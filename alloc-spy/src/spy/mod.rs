@@ -3,19 +3,19 @@
 pub(crate) mod builder;
 pub(crate) mod handle;
 pub(crate) mod open_scope;
-pub mod process_run;
 pub(crate) mod shared;
 pub(crate) mod totals;
 
 use std::fmt;
 
+use stackspy_model::{Extent, Recording};
 use stackspy_process::gate::{self, Gate};
-use stackspy_report::delivery;
-use stackspy_report::model::{Extent, Recording};
+use stackspy_report::ProfileContents;
+use stackspy_run::delivery;
 
 use crate::scope::{Scope, Settings};
 use crate::spy::open_scope::OpenScope;
-use crate::{AllocReport, AllocSpyBuilder, Entered, NotInstalled, ScopeHandle};
+use crate::{AllocReport, Entered, NotInstalled, ScopeHandle};
 
 /// A scope that records the allocations of the thread that opened it.
 ///
@@ -48,17 +48,6 @@ struct Active {
 }
 
 impl AllocSpy {
-    /// Opens a scope that obeys the environment. It records if `STACKSPY` names `alloc` or
-    /// `live` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
-    pub fn open(name: &str) -> Self {
-        Self::builder().open(name)
-    }
-
-    /// A builder with every setting.
-    pub fn builder() -> AllocSpyBuilder {
-        AllocSpyBuilder::default()
-    }
-
     pub(crate) fn inert() -> Self {
         Self { active: None }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
 use stackspy_process::{gate, lock, os, own_work, prepare_thread_names};
-use stackspy_report::delivery;
+use stackspy_run::delivery;
 use stackspy_stacks::guest;
 use stackspy_stacks::labels::EntryLog;
 

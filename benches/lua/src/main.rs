@@ -1,4 +1,4 @@
-//! Runs one of `lua/programs`, in the mode that the second argument names.
+//! Runs one of `adapters/lua/programs`, in the mode that the second argument names.
 
 use stackspy::{AllocSpy, CpuSampler, Metric};
 use stackspy_workloads::serve::{RESULT, serve_rounds};
@@ -8,7 +8,8 @@ static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
-    let path = format!("{}/../../lua/programs/{}.lua", env!("CARGO_MANIFEST_DIR"), arguments[1]);
+    let path =
+        format!("{}/../../adapters/lua/programs/{}.lua", env!("CARGO_MANIFEST_DIR"), arguments[1]);
     let mode = arguments[2].as_str();
     let lua = mlua::Lua::new();
     let script = lua.load(std::path::Path::new(&path)).into_function().unwrap();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use stackspy_model::internals::FilterInternals;
+use stackspy_model::{SourceFilter, Tag};
 use stackspy_process::Unrecorded;
-use stackspy_report::internals::FilterInternals;
-use stackspy_report::settings::environment::Mode;
-use stackspy_report::settings::startup::environment;
-use stackspy_report::{Format, SourceFilter, Tag, delivery};
+use stackspy_report::Format;
+use stackspy_run::{Mode, delivery, environment};
 
 use super::scope::{Role, Scope};
 use super::{CpuTracer, StillCollecting};
@@ -29,6 +29,19 @@ pub fn filter_of_environment() -> SourceFilter {
         return filter.tag(Tag::ROOT).tag(Tag::STATEMENT);
     }
     filter
+}
+
+impl CpuTracer {
+    /// Opens a tracer of the process-wide engine that obeys the environment. It counts if `STACKSPY`
+    /// names `trace` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    pub fn open(name: &str) -> Self {
+        Self::builder().open(name)
+    }
+
+    /// A builder with every setting.
+    pub fn builder() -> CpuTracerBuilder {
+        CpuTracerBuilder::default()
+    }
 }
 
 impl CpuTracerBuilder {

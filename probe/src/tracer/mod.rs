@@ -2,63 +2,25 @@
 
 mod builder;
 mod payload;
+mod recording;
 mod scope;
+pub(crate) mod tracing;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use stackspy_model::SourceFilter;
 use stackspy_process::{Unrecorded, own_work};
-use stackspy_report::internals::FilterInternals;
-use stackspy_report::model::{Build, Extent, Facts, FrameTable, Kind, Recording};
-use stackspy_report::settings::startup::environment;
-use stackspy_report::{Coverage, Profile, SourceFilter, Tag};
+use stackspy_report::{Coverage, Profile, ProfileContents};
 
-pub use self::builder::{CpuTracerBuilder, filter_of_environment};
-pub use self::payload::Payload;
+use self::recording::recording;
 use self::scope::Scope;
-use crate::counter::Counts;
-use crate::{Engine, Probe};
+use self::tracing::Tracing;
+use crate::Engine;
 
-/// The tracer's part of an engine.
-#[derive(Default)]
-pub(crate) struct Tracing {
-    is_switched_on: bool,
-    /// How many scopes are collecting.
-    scopes: usize,
-    filter: SourceFilter,
-    /// By index, each probe that has been counted, with what its counter read at the start.
-    counted: BTreeMap<usize, Counts>,
-}
-
-impl Tracing {
-    pub(crate) fn is_collecting(&self) -> bool {
-        self.is_switched_on || self.scopes > 0
-    }
-
-    pub(crate) fn refresh(&mut self, probe: &Probe, tags: &[Tag]) {
-        let counts = self.is_collecting()
-            && (self.filter.has_tags() || tags.contains(&Tag::ROOT))
-            && self.filter.matches_place(probe.root_name(), probe.section(), tags);
-        if counts {
-            self.counted.entry(probe.index()).or_insert_with(|| probe.counter().read());
-        }
-        probe.set_counting(counts);
-    }
-
-    /// Most executions first. `since` has later readings to count from.
-    fn payloads(&self, probes: &[Probe], since: &BTreeMap<usize, Counts>) -> Vec<Payload> {
-        let payload = |(&index, first): (&usize, &Counts)| {
-            let before = since.get(&index).unwrap_or(first);
-            let (probe, now) = (probes[index].clone(), probes[index].counter().read());
-            let counts = std::array::from_fn(|slot| now[slot].wrapping_sub(before[slot]));
-            Payload { tags: probe.tags().into(), probe, counts }
-        };
-        let mut payloads: Vec<_> = self.counted.iter().map(payload).collect();
-        payloads.sort_by_key(|payload| std::cmp::Reverse(payload.count()));
-        payloads
-    }
-}
+pub use builder::{CpuTracerBuilder, filter_of_environment};
+pub use payload::Payload;
 
 /// The tracer's filter cannot change while it is collecting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,17 +55,6 @@ impl CpuTracer {
     /// The engine's own tracer. At first it is not collecting.
     pub fn find(engine: &Engine) -> Self {
         Self { engine: engine.clone(), scope: None.into() }
-    }
-
-    /// Opens a tracer of the process-wide engine that obeys the environment. It counts if `STACKSPY`
-    /// names `trace` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
-    pub fn open(name: &str) -> Self {
-        Self::builder().open(name)
-    }
-
-    /// A builder with every setting.
-    pub fn builder() -> CpuTracerBuilder {
-        CpuTracerBuilder::default()
     }
 
     /// Whether the tracer exists for real. One that `open` left inert counts nothing.
@@ -181,29 +132,11 @@ impl CpuTracer {
         })
     }
 
-    /// Which lines and functions ran. For lines, the filter must include [`Tag::STATEMENT`].
+    /// Which lines and functions ran. For lines, the filter must include
+    /// [`Tag::STATEMENT`](stackspy_model::Tag::STATEMENT).
     pub fn coverage(&self) -> Coverage {
         self.profile().coverage()
     }
-}
-
-/// Without the name of a scope, it is that of the process.
-fn recording(engine: &Engine, scope: Option<&str>, payloads: &[Payload]) -> Recording {
-    let mut frames = FrameTable::default();
-    let samples = payloads.iter().flat_map(|one| payload::samples(one, &mut frames)).collect();
-    let facts = Facts {
-        kind: Kind::Trace,
-        name: scope.map_or_else(stackspy_process::program_name, str::to_owned),
-        extent: if scope.is_some() { Extent::AllThreads } else { Extent::Process },
-        build: Some(Build::CURRENT),
-        notes: engine.0.state().notes.clone(),
-        ..Facts::default()
-    };
-    // The tracer's own filter has been applied already.
-    let mut presentation = environment().presentation.clone();
-    presentation.filter = SourceFilter::new();
-    let frames = frames.into_frames();
-    Recording { facts, frames, samples, presentation, ..Recording::default() }
 }
 
 impl fmt::Display for CpuTracer {

@@ -1,9 +1,10 @@
 //! The counts of one probe.
 
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{
+    FrameData, FrameTable, Metric, Origin, Sample, SourceSection, StackTraceEntry, Tag,
+};
 use stackspy_process::Unrecorded;
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::{FrameTable, Sample};
-use stackspy_report::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag};
 
 use crate::Probe;
 use crate::counter::{Counts, tier_of_slot};

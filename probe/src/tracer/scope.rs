@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::{InheritedLock, Unrecorded, own_work};
-use stackspy_report::delivery;
+use stackspy_run::delivery;
 
-use super::{Payload, recording};
+use super::Payload;
+use super::recording::recording;
 use crate::Engine;
 use crate::counter::Counts;
 

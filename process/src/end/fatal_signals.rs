@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::{interrupted, last_report};
@@ -28,8 +28,8 @@ const DEADLINE: Duration = Duration::from_secs(20);
 static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
 /// Whether the program is one of stackspy's own commands, and no host.
 static IS_COMMAND: AtomicBool = AtomicBool::new(false);
-/// Whether a [`PostponedSignals`] exists.
-static ARE_POSTPONED: AtomicBool = AtomicBool::new(false);
+/// How many [`PostponedSignals`] exist.
+static POSTPONEMENTS: AtomicUsize = AtomicUsize::new(0);
 /// The microseconds at which the first signal came, above its number in the low byte; else 0.
 static FIRST: AtomicU64 = AtomicU64::new(0);
 /// The kernel's number for the timer, or -1.
@@ -57,21 +57,22 @@ pub fn catch_fatal_signals_of_command() {
 pub struct PostponedSignals(());
 
 impl PostponedSignals {
-    /// There may be only one at a time.
+    /// Postpones signals from now on.
     #[expect(clippy::new_without_default, reason = "it changes how the process ends")]
     pub fn new() -> Self {
-        ARE_POSTPONED.store(true, SeqCst);
+        POSTPONEMENTS.fetch_add(1, SeqCst);
         Self(())
     }
 }
 
 impl Drop for PostponedSignals {
     fn drop(&mut self) {
-        ARE_POSTPONED.store(false, SeqCst);
+        // A signal that comes after the count has fallen is not postponed, so none is missed.
+        POSTPONEMENTS.fetch_sub(1, SeqCst);
         if first_signal().is_some() && last_report::is_owed() {
             last_report::make_once(|| {});
-            die_if_signalled();
         }
+        die_if_signalled();
     }
 }
 
@@ -126,7 +127,7 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
         Some(_) if signal == libc::SIGABRT => return die_if_signalled(),
         Some(_) => return,
     }
-    let is_postponed = ARE_POSTPONED.load(SeqCst) && first != libc::SIGABRT;
+    let is_postponed = POSTPONEMENTS.load(SeqCst) > 0 && first != libc::SIGABRT;
     if is_postponed && first == libc::SIGINT {
         return;
     }

@@ -11,10 +11,10 @@ crate::if_supported_linux!({
     use other as signals;
 });
 
-pub use self::signals::{
+use crate::os;
+pub use signals::{
     PostponedSignals, catch_fatal_signals, catch_fatal_signals_of_command, expect_abort, is_caught,
 };
-use crate::os;
 
 /// Has `report` run in [`at_exit`](crate::lifecycle::at_exit) at the end of this process, and not
 /// of its children. Only the first call counts.

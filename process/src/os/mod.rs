@@ -62,18 +62,6 @@ pub fn context_switches() -> Option<u64> {
     return None;
 }
 
-/// Runs `$function` before `main`, or when the library that holds it is loaded.
-#[macro_export]
-macro_rules! before_main {
-    ($function:path) => {
-        #[used]
-        #[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
-        #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-        #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
-        static BEFORE_MAIN: extern "C" fn() = $function;
-    };
-}
-
 /// Runs `function` when the process exits, whether `main` returned or not. It may run twice.
 pub fn at_exit(function: extern "C" fn()) {
     unsafe extern "C" {

@@ -12,6 +12,11 @@ pub fn current() -> ThreadId {
     unsafe { id_of(libc::pthread_self()) }
 }
 
+/// The number of the thread that the process began with, or that forked it.
+pub fn main_thread() -> ThreadId {
+    std::process::id() as ThreadId
+}
+
 /// From the thread's clock id, which libc makes without a system call.
 ///
 /// # Safety

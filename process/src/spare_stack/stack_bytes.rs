@@ -11,7 +11,7 @@ impl Room {
     pub const REPORT: Self = Self(768 << 10);
 }
 
-/// Why [`run_abandonable`] did not finish its work.
+/// Why `run_abandonable` did not finish its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfinished {
     /// There was no memory for a stack, so it never began.

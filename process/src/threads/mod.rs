@@ -3,7 +3,7 @@
 crate::if_cfg!(target_os = "linux"; {
     mod linux;
     pub use linux::*;
-    pub use crate::os::thread_ids::{ThreadId, current};
+    pub use crate::os::thread_ids::{ThreadId, current, main_thread};
 } else {
     mod other;
     pub use other::*;

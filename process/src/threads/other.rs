@@ -10,6 +10,11 @@ pub fn current() -> ThreadId {
     0
 }
 
+/// Always 0, like [`current`].
+pub fn main_thread() -> ThreadId {
+    0
+}
+
 /// A thread of stackspy's. There is no such value here.
 pub enum OwnThread {}
 

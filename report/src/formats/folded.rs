@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::model::{FrameId, Recording, Sample};
+use stackspy_model::{FrameId, Metric, Recording, Sample, StackTraceEntry};
+
 use crate::text::escape;
 use crate::views::selector::Selector;
-use crate::{Metric, StackTraceEntry};
 
 /// The format has no quoting. So the separator becomes its full-width twin, and a space before a
 /// final number, which readers would take for a second weight, becomes a no-break one.

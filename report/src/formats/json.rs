@@ -7,21 +7,17 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
+use stackspy_model::{
+    Build, CodeAddress, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric, ModuleInfo,
+    NamingContext, Origin, Recording, Sample, Sampling, Segment, SourceSection, StackTraceEntry,
+    Tag, Ticker, WaitKind,
+};
 
 use super::json_services::{Columns, Labels, Timeline};
 use super::json_settings::Settings;
-use super::numbering::Numbering;
-use super::read::DEEPEST_STACK;
+use super::read::limits::DEEPEST_STACK;
 use super::time::{nanoseconds, unix_nanoseconds};
-use crate::internals::{EntryInternals, MetricInternals};
-use crate::model::{
-    Build, Extent, Facts, FrameId, Kind, NamingContext, Recording, Sample, Sampling, Ticker,
-    WaitKind,
-};
-use crate::{
-    CodeAddress, FrameData, Metric, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
-    Tag,
-};
 
 const FORMAT: &str = "stackspy-profile";
 const VERSION: u32 = 2;
@@ -144,9 +140,9 @@ fn columns(recording: &Recording) -> Columns {
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let (facts, columns) = (&recording.facts, columns(recording));
     let (mut modules, mut threads, mut labels) =
-        (Numbering::new(), Numbering::new(), Numbering::new());
+        (Interner::default(), Interner::default(), Interner::default());
     for set in recording.label_totals.keys() {
-        labels.index(set.clone());
+        labels.intern(set.clone());
     }
     let frame = |data: &FrameData| Frame {
         name: data.name.clone(),
@@ -157,7 +153,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         tier: data.tier,
         tags: data.tags.iter().map(Tag::to_string).collect(),
         type_argument: data.type_argument.clone(),
-        code: data.code.as_ref().map(|code| (modules.index(code.module.clone()), code.offset)),
+        code: data.code.as_ref().map(|code| (modules.intern(code.module.clone()), code.offset)),
         dependency: data.is_dependency,
         serves_interpreter: data.serves_interpreter,
         makes: data.makes.clone(),
@@ -165,8 +161,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let frames = recording.frames.iter().map(StackTraceEntry::data).map(frame).collect();
     let stack = |sample: &Sample| Stack {
         frames: sample.stack.clone(),
-        thread: sample.thread.clone().map(|thread| threads.index(thread)),
-        labels: (!sample.labels.is_empty()).then(|| labels.index(sample.labels.clone())),
+        thread: sample.thread.clone().map(|thread| threads.intern(thread)),
+        labels: (!sample.labels.is_empty()).then(|| labels.intern(sample.labels.clone())),
         wait: sample.wait,
         values: columns.list(&sample.values),
         history: columns.lists(&sample.history),
@@ -200,14 +196,14 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         naming: facts.naming.clone(),
         settings: Settings::of(&recording.selection, &recording.presentation),
         metrics: columns.0.iter().map(|metric| metric.name().to_owned()).collect(),
-        threads: threads.0,
+        threads: threads.into_values(),
         labels: labels
-            .0
+            .values()
             .iter()
             .map(|set| Labels::of(set, recording.label_totals.get(set)))
             .collect(),
         timeline: recording.timeline.as_ref().map(|timeline| Timeline::of(timeline, &columns)),
-        modules: modules.0.iter().map(module).collect(),
+        modules: modules.values().iter().map(module).collect(),
         frames,
         stacks,
     };

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stackspy_model::labels::{self, LabelSet, LabelTotals};
+use stackspy_model::timeline::{self, History};
+use stackspy_model::{Metric, Values};
 
 use super::time::nanoseconds;
-use crate::model::labels::{self, LabelSet, LabelTotals};
-use crate::model::timeline::{self, History};
-use crate::{Metric, Values};
 
 /// More than any release records, and few enough to draw at once.
 const MOST_STEPS: usize = 4096;

@@ -1,12 +1,12 @@
 //! The settings in a saved profile. The line width is left out: it belongs to whoever reads.
 
 use serde::{Deserialize, Serialize};
+use stackspy_model::internals::{FilterInternals, MetricInternals, ViewInternals};
+use stackspy_model::{
+    Criteria, Limit, Metric, Patterns, Presentation, Selection, SourceFilter, View,
+};
 
-use crate::internals::MetricInternals;
-use crate::settings::Presentation;
-use crate::settings::environment::{self, Patterns};
-use crate::settings::selection::Selection;
-use crate::{Limit, Metric, SourceFilter, View};
+use crate::parse;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -60,6 +60,7 @@ impl Settings {
             bar_size,
             filter,
         } = presentation.clone();
+        let filter = filter.criteria();
         let view_name = |view| {
             View::NAMES.iter().find(|(_, named)| *named == view).map(|(name, _)| name.to_string())
         };
@@ -91,7 +92,7 @@ impl Settings {
     pub(super) fn into_parts(self) -> Result<(Selection, Presentation), String> {
         let damaged = |accepted| format!("it is damaged: a setting is not {accepted}");
         let limit = |text: Option<String>| {
-            text.map(|text| environment::limit(&text)).transpose().map_err(damaged)
+            text.map(|text| parse::limit(&text)).transpose().map_err(damaged)
         };
         let Self {
             exclude_library,
@@ -105,7 +106,8 @@ impl Settings {
             bar_size,
             ..
         } = self;
-        let filter = SourceFilter {
+        let mut filter = SourceFilter::new();
+        *filter.criteria_mut() = Criteria {
             roots: Patterns::new(self.filter_roots),
             files: Patterns::new(self.filter_files),
             languages: Patterns::new(self.filter_languages),
@@ -119,7 +121,7 @@ impl Settings {
             internal: self.filter_internal,
         };
         let presentation = Presentation {
-            views: environment::views(&self.views.join(",")).map_err(damaged)?,
+            views: parse::views(&self.views.join(",")).map_err(damaged)?,
             metric: self.metric.as_deref().and_then(Metric::named),
             limit: limit(self.limit)?,
             bytes,

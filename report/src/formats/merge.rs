@@ -1,10 +1,8 @@
 //! Adds up recordings.
 
 use hashbrown::HashMap;
-
-use crate::model::labels::LabelSet;
-use crate::model::{FrameId, FrameTable, Kind, Recording, Sample, WaitKind};
-use crate::{Metric, Values};
+use stackspy_model::labels::LabelSet;
+use stackspy_model::{FrameId, FrameTable, Kind, Metric, Recording, Sample, Values, WaitKind};
 
 /// All that tells two samples apart.
 type SampleKey = (Vec<FrameId>, Option<std::sync::Arc<str>>, LabelSet, Option<WaitKind>);

@@ -4,16 +4,14 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use flate2::write::GzEncoder;
+use prost::Message;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameId, Interner, Kind, Metric, ModuleInfo, Recording, Segment};
 
-use super::numbering::Numbering;
 use super::pprof_messages::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
-use super::protobuf::Message;
 use super::time::{nanoseconds, unix_nanoseconds};
-use crate::internals::EntryInternals;
-use crate::model::{FrameId, Kind, Recording};
 use crate::text::escape;
 use crate::views::selector::Selector;
-use crate::{Metric, ModuleInfo, Segment};
 
 /// Frames keep offsets and no addresses, so each module gets a range of this size to itself.
 const MODULE_SPAN: u64 = 1 << 40;
@@ -36,11 +34,11 @@ pub(super) fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'sta
     }
 }
 
-struct Strings(Numbering<String>);
+struct Strings(Interner<String>);
 
 impl Strings {
     fn index(&mut self, text: &str) -> u64 {
-        self.0.index(escape(text)) as u64
+        self.0.intern(escape(text)) as u64
     }
 
     fn value_type(&mut self, name: &str, unit: &str) -> ValueType {
@@ -60,7 +58,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         true => (began.map(|began| began.saturating_add(duration)), 0),
         false => (began, duration),
     };
-    let mut strings = Strings(Numbering::new());
+    let mut strings = Strings(Interner::default());
     strings.index("");
     let mut profile = Profile {
         sample_types: types.iter().map(|(_, name, unit)| strings.value_type(name, unit)).collect(),
@@ -85,7 +83,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         let [inner, outer] = [inner, outer].map(|id| recording.frame(id).data());
         inner.inlined == Some(true) && inner.code.is_some() && inner.code == outer.code
     };
-    let mut locations = Numbering::new();
+    let mut locations = Interner::default();
     for (sample, frames) in Selector::new(recording).exported() {
         let ours = [("scope", Some(facts.name.as_str())), ("thread", sample.thread.as_deref())];
         let ours = ours.into_iter().filter(|(key, _)| sample.labels.get(key).is_none());
@@ -93,7 +91,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         profile.samples.push(Sample {
             locations: frames
                 .chunk_by(is_one_location)
-                .map(|at| locations.index(at.to_vec()) as u64 + 1)
+                .map(|at| locations.intern(at.to_vec()) as u64 + 1)
                 .collect(),
             values: types
                 .iter()
@@ -104,11 +102,11 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
                 .collect(),
         });
     }
-    add_places(&mut profile, recording, &locations.0, &mut strings);
-    profile.strings = strings.0.0;
+    add_places(&mut profile, recording, locations.values(), &mut strings);
+    profile.strings = strings.0.into_values().into_iter().map(String::into_bytes).collect();
 
     let mut gzip = GzEncoder::new(out, flate2::Compression::fast());
-    gzip.write_all(&profile.encode())?;
+    gzip.write_all(&profile.encode_to_vec())?;
     gzip.finish().map(drop)
 }
 
@@ -118,18 +116,19 @@ fn add_places(
     locations: &[Vec<FrameId>],
     strings: &mut Strings,
 ) {
-    let (mut functions, mut modules) = (Numbering::new(), Numbering::<Arc<ModuleInfo>>::new());
+    let (mut functions, mut modules) =
+        (Interner::default(), Interner::<Arc<ModuleInfo>>::default());
     // pprof takes the first mapping for the program.
     let mut of_program = recording.frames.iter().filter(|frame| frame.name().contains("::"));
     if let Some(code) = of_program.find_map(|frame| frame.data().code.as_ref()) {
-        modules.index(code.module.clone());
+        modules.intern(code.module.clone());
     }
     for (id, frames) in (1..).zip(locations) {
         let line = |&frame: &FrameId| {
             let frame = recording.frame(frame);
             let (name, file, line) = frame.to_plain();
             let function = functions
-                .index((strings.index(name), strings.index(file.unwrap_or_default())))
+                .intern((strings.index(name), strings.index(file.unwrap_or_default())))
                 as u64
                 + 1;
             let column = frame.section().and_then(|section| section.column());
@@ -137,7 +136,7 @@ fn add_places(
         };
         let (mapping, address) =
             recording.frame(frames[0]).data().code.as_ref().map_or((0, 0), |code| {
-                let mapping = modules.index(code.module.clone()) as u64 + 1;
+                let mapping = modules.intern(code.module.clone()) as u64 + 1;
                 (mapping, load_address(mapping) + code.offset % MODULE_SPAN)
             });
         profile.locations.push(Location {
@@ -147,12 +146,12 @@ fn add_places(
             lines: frames.iter().map(line).collect(),
         });
     }
-    profile.functions.extend((1..).zip(functions.0).map(|(id, (name, file))| Function {
-        id,
-        name,
-        file,
-    }));
-    profile.mappings.extend((1..).zip(modules.0).map(|(id, module)| mapping(id, &module, strings)));
+    profile.functions.extend(
+        (1..).zip(functions.into_values()).map(|(id, (name, file))| Function { id, name, file }),
+    );
+    profile
+        .mappings
+        .extend((1..).zip(modules.into_values()).map(|(id, module)| mapping(id, &module, strings)));
 }
 
 /// The first module keeps the addresses of its file, which `go tool pprof -disasm` needs.

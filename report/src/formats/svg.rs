@@ -2,9 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::internals::MetricInternals;
-use crate::model::Recording;
-use crate::model::metric::Unit;
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Recording, Unit};
 
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let mut folded = Vec::new();

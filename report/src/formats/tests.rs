@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use stackspy_model::internals::{EntryInternals, MetricInternals, ViewInternals};
+use stackspy_model::timeline::{Step, Timeline};
+use stackspy_model::{
+    Facts, FrameData, FrameTable, Kind, Metric, Origin, Sample, SourceSection, StackTraceEntry,
+    Tag, Values, View, WaitKind,
+};
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
-use crate::internals::{EntryInternals, MetricInternals};
-use crate::model::timeline::{Step, Timeline};
-use crate::model::{Facts, FrameTable, Sample, WaitKind};
+use crate::profile::ProfileContents;
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
-use crate::{FrameData, Metric, Origin, SourceSection, StackTraceEntry, Tag, Values, View};
 
 const AWKWARD: [&str; 9] = [
     "f::<[u8; 2]>",

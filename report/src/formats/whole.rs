@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use stackspy_process::{lifecycle, os};
 
-use super::{FileError, Format};
-use crate::internals::FileErrorInternals;
+use super::error::{FileError, FileErrorInternals};
+use super::format::Format;
 
 /// Replaces the file. Readers never see half of it, and a failure leaves the old one whole.
 pub fn write_whole(

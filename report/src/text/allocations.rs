@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::heading::has_peak;
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Extent, Facts, Kind, Limit, Metric, Recording, Values, View};
+
+use super::heading::{FactsText, has_peak};
 use super::table::Detail;
 use super::{Number, Page, Row, Table, owners};
-use crate::internals::MetricInternals;
-use crate::model::{Extent, Facts, Kind, Recording};
 use crate::views::context::{self, Context, Site};
-use crate::{Limit, Metric, Values, View};
 
 /// How many of the heaviest threads get a report of their own.
 const THREADS_IN_DETAIL: usize = 3;

@@ -1,8 +1,9 @@
 //! The `blocked` view.
 
+use stackspy_model::WaitKind;
+
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
-use crate::model::WaitKind;
 use crate::views::blocked::{self, Blocked};
 use crate::views::selector::Selector;
 

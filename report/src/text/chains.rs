@@ -1,9 +1,10 @@
 //! Folds the calls in a printed tree that only lead on to one other.
 
+use stackspy_model::Owner;
+use stackspy_model::internals::EntryInternals;
+
 use super::fit;
 use crate::ProfileRow;
-use crate::internals::EntryInternals;
-use crate::model::identity::Owner;
 
 /// A call leads on to another that has all but one part in this many of its weight.
 const PARTS: u64 = 50;

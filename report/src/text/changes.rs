@@ -1,8 +1,14 @@
 //! Lists what changed between two reports, or every site of one, for a failing test.
 
+use std::fmt;
+
+use stackspy_model::{Metric, StackTraceEntry};
+use stackspy_process::write_unrecorded;
+
 use super::table::Detail;
 use super::{Number, Page, owners};
-use crate::{Change, Context, Diff, Label, Metric, Site, StackTraceEntry};
+use crate::views::diff::{Change, Diff};
+use crate::{Context, Label, Site, text};
 
 const CALLERS_SHOWN: usize = 2;
 
@@ -80,5 +86,15 @@ pub fn every_site(page: &mut Page, sites: &[Site], [count, bytes]: [Metric; 2], 
         let call = heading(site.call(), site.label());
         page.frame(&format!("  {count:>digits$}  {bytes:>9}  {call} in "), site.frame());
         write_users_caller(page, site.contexts(), ranking, &[]);
+    }
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_unrecorded(f, || {
+            let mut page = Page::uncut(&self.presentation);
+            text::write_diff(&mut page, self);
+            page.finish()
+        })
     }
 }

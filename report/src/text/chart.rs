@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::timeline::Step;
+use stackspy_model::timeline::Step;
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Ticks are at least this many columns apart.

@@ -1,10 +1,8 @@
 //! Makes names harmless to a terminal, and shortens them by dropping their least telling part.
 
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{StackTraceEntry, path, source};
 use unicode_width::UnicodeWidthStr;
-
-use crate::StackTraceEntry;
-use crate::internals::EntryInternals;
-use crate::model::{path, source};
 
 /// Spells out control characters and those that reorder or break lines.
 pub fn escape(text: &str) -> String {

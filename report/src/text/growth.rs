@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
+use stackspy_model::{Metric, Recording};
+
 use super::table::Detail;
 use super::{Number, Page, Row, Table, allocations, chart};
-use crate::Metric;
-use crate::model::Recording;
 use crate::views::context;
 use crate::views::growth::{self, FEWEST_STEPS};
 

@@ -1,24 +1,35 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
-use std::num::NonZeroU64;
+use stackspy_model::{Extent, Facts, Kind, Metric, Recording, Sampling, Ticker, Values};
 
 use super::{Number, Page};
-use crate::model::{Extent, Facts, Kind, Recording, Sampling, Ticker};
-use crate::{Metric, Values};
 
-impl Extent {
-    pub(crate) fn description(self) -> &'static str {
-        match self {
-            Self::ThisThread => "this thread only",
-            Self::EnteredThreads => "the threads that entered it",
-            Self::AllThreads | Self::Process => "all threads",
-        }
+/// Whose work a recording holds, in words.
+pub(crate) fn describe_extent(extent: Extent) -> &'static str {
+    match extent {
+        Extent::ThisThread => "this thread only",
+        Extent::EnteredThreads => "the threads that entered it",
+        Extent::AllThreads | Extent::Process => "all threads",
     }
 }
 
-impl Facts {
-    /// The name, with whose work it holds if that is known.
-    pub fn title(&self) -> String {
+/// How reports word the facts of a recording.
+pub trait FactsText {
+    /// The recording's name, with whose work it holds if that is known.
+    fn title(&self) -> String;
+
+    /// Whose work the recording holds, and its build: `this thread only, debug build`.
+    fn circumstances(&self) -> String;
+
+    /// A value as reports print it: per iteration, if the recording has iterations.
+    fn number(&self, metric: Metric, value: u64) -> Number;
+
+    /// A total with what it covers: `2.0 KiB in all`.
+    fn total(&self, metric: Metric, value: u64) -> String;
+}
+
+impl FactsText for Facts {
+    fn title(&self) -> String {
         match (self.kind, &self.range) {
             (Kind::Folded, _) => self.name.clone(),
             (_, None) => format!("{}, {}", self.name, self.circumstances()),
@@ -29,32 +40,24 @@ impl Facts {
         }
     }
 
-    /// What a value is divided by in reports.
-    pub fn divisor(&self, metric: Metric) -> Option<NonZeroU64> {
-        self.iterations.filter(|_| !metric.is_level())
+    fn circumstances(&self) -> String {
+        let extent = describe_extent(self.extent);
+        match self.build {
+            Some(build) => format!("{extent}, {} build", build.name()),
+            None => extent.to_owned(),
+        }
     }
 
-    /// A value as reports print it.
-    pub(super) fn number(&self, metric: Metric, value: u64) -> Number {
+    fn number(&self, metric: Metric, value: u64) -> Number {
         match self.divisor(metric) {
             Some(iterations) => Number::Decimal(metric, value as f64 / iterations.get() as f64),
             None => Number::of(metric, value),
         }
     }
 
-    /// Such as `2.0 KiB in all`.
-    pub(super) fn total(&self, metric: Metric, value: u64) -> String {
+    fn total(&self, metric: Metric, value: u64) -> String {
         let extent = if self.divisor(metric).is_some() { "per iteration" } else { "in all" };
         format!("{} {extent}", self.number(metric, value))
-    }
-
-    /// Such as `this thread only, debug build`.
-    pub fn circumstances(&self) -> String {
-        let extent = self.extent.description();
-        match self.build {
-            Some(build) => format!("{extent}, {} build", build.name()),
-            None => extent.to_owned(),
-        }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use stackspy_model::labels::LabelTotals;
+use stackspy_model::{Kind, Metric, Recording, Values};
+
 use super::{Number, Page, Row, Table};
-use crate::model::labels::LabelTotals;
-use crate::model::{Kind, Recording};
-use crate::{Metric, Values};
 
 /// How many of the heaviest values get a report of their own.
 const VALUES_IN_DETAIL: usize = 3;

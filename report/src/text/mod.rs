@@ -5,6 +5,7 @@ mod blocked;
 mod chains;
 mod changes;
 mod chart;
+mod coverage;
 mod fit;
 mod growth;
 mod heading;
@@ -18,22 +19,24 @@ mod tests;
 mod timeline;
 mod weights;
 
-use crate::model::{Kind, Recording};
+use stackspy_model::{Kind, Recording, View};
+
+use crate::ProfileRow;
 use crate::views::rows;
 use crate::views::selector::Selector;
-use crate::{ProfileRow, View};
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
+pub use heading::FactsText;
 pub use number::Number;
-pub use owners::{mark_users_code, users_caller};
+pub(crate) use owners::{mark_users_code, users_caller};
 pub use page::Page;
 pub use table::{Row, Table};
 #[cfg(feature = "html")]
 pub(crate) use {
     blocked::wait_name,
     fit::{name_forms, whole_place},
-    heading::{has_peak, summary},
+    heading::{describe_extent, has_peak, summary},
     number::Scale,
 };
 
@@ -110,6 +113,6 @@ fn write_view(page: &mut Page, selector: &Selector) {
 }
 
 /// The functions that the printed histogram lists.
-pub fn histogram(recording: &Recording) -> Vec<ProfileRow> {
+pub(crate) fn histogram(recording: &Recording) -> Vec<ProfileRow> {
     rows::histogram(&Selector::for_text(recording))
 }

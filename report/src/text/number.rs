@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Metric;
-use crate::model::metric::Unit;
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Metric, Unit};
 
 /// A number with its unit.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use stackspy_model::internals::{EntryInternals, MetricInternals};
+use stackspy_model::{Metric, Owner, StackTraceEntry};
+
 use super::page::USERS_MARK;
 use super::table::Detail;
 use super::{Number, Page};
-use crate::internals::{EntryInternals, MetricInternals};
-use crate::model::identity::Owner;
 use crate::views::selector::Selector;
-use crate::{Context, Metric, ProfileRow, StackTraceEntry};
+use crate::{Context, ProfileRow};
 
 const DEPENDENCIES_SHOWN: usize = 4;
 

@@ -3,14 +3,12 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{Owner, Presentation, StackTraceEntry};
 use stackspy_process::os;
 use unicode_width::UnicodeWidthStr;
 
 use super::fit::{self, escape};
-use crate::StackTraceEntry;
-use crate::internals::EntryInternals;
-use crate::model::identity::Owner;
-use crate::settings::Presentation;
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const STRONG: Style = Style::new().bold();

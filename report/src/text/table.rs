@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use stackspy_model::StackTraceEntry;
+use stackspy_model::internals::EntryInternals;
 use unicode_width::UnicodeWidthStr;
 
 use super::page::{BAR, FAINT, PLAIN, Span};
 use super::{Number, Page, fit};
-use crate::StackTraceEntry;
 
 const CALLEES_SHOWN: usize = 3;
 

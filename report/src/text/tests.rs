@@ -1,10 +1,15 @@
 //! Reports on a service whose stacks are known.
 
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{
+    Facts, FrameData, FrameTable, Kind, Metric, Origin, Recording, Sample, SourceFilter,
+    SourceSection, StackTraceEntry, View, path,
+};
+
 use super::{Page, every_site, render};
-use crate::internals::EntryInternals;
-use crate::model::{Facts, FrameTable, Kind, Recording, Sample, path};
+use crate::Tally;
+use crate::profile::ProfileContents;
 use crate::views::context;
-use crate::{FrameData, Metric, Origin, SourceFilter, SourceSection, StackTraceEntry, Tally, View};
 
 const MAIN: &str =
     "std::rt::lang_start app::main tokio::block_on tokio::enter tokio::poll app::serve";

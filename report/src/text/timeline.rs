@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::timeline::Step;
+use stackspy_model::{FrameId, Kind, Metric, Recording, Sample, StackTraceEntry};
+
 use super::page::{BAR, FAINT};
 use super::{Number, Page, chart};
-use crate::internals::MetricInternals;
-use crate::model::timeline::Step;
-use crate::model::{FrameId, Kind, Recording, Sample};
 use crate::views::selector::Selector;
 use crate::views::{context, rows};
-use crate::{Metric, StackTraceEntry};
 
 /// The lines for the first total; all else gets one.
 const TOTAL_HEIGHT: usize = 4;

@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Facts, Kind, Metric, View};
+
 use super::chains::{self, Folded};
+use super::heading::FactsText;
 use super::table::Detail;
 use super::{Number, Page, Row, Table, owners};
-use crate::internals::MetricInternals;
-use crate::model::{Facts, Kind};
+use crate::ProfileRow;
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
-use crate::{Metric, ProfileRow, View};
 
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;

@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use stackspy_model::{FrameId, Metric, Owner, Sample, StackTraceEntry, WaitKind, path};
+
 use super::idiom;
 use super::selector::Selector;
-use crate::model::identity::Owner;
-use crate::model::{FrameId, Sample, WaitKind, path};
-use crate::{Metric, StackTraceEntry};
 
 /// The functions in which a thread waits until there is something for it to do.
 const WAITS_FOR_WORK: [&str; 9] = [

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameId, Metric, Origin, Recording, StackTraceEntry, Values};
 use stackspy_process::Unrecorded;
 
-use crate::internals::EntryInternals;
-use crate::model::{FrameId, Recording};
+use crate::Label;
 use crate::views::idiom::{self, Call};
 use crate::views::selector::Selector;
-use crate::{Label, Metric, Origin, StackTraceEntry, Values};
 
 /// The allocations that share what was called and the visible frames above it.
 #[derive(Clone, Debug, Eq)]

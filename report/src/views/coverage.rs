@@ -1,21 +1,16 @@
 //! Which lines and functions ran, from a tracer's counts.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
 
-use stackspy_process::{Unrecorded, own_work, write_unrecorded};
-
-use crate::model::Recording;
-use crate::settings::Presentation;
-use crate::text::{Number, Page, Row, Table, escape};
-use crate::{Metric, Tag};
+use stackspy_model::{Metric, Presentation, Recording, Tag};
+use stackspy_process::Unrecorded;
 
 /// Which lines and functions of each source ran. It prints as a summary per source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Coverage {
-    sources: Unrecorded<Vec<SourceCoverage>>,
-    notes: Unrecorded<Vec<String>>,
-    presentation: Unrecorded<Presentation>,
+    pub(crate) sources: Unrecorded<Vec<SourceCoverage>>,
+    pub(crate) notes: Unrecorded<Vec<String>>,
+    pub(crate) presentation: Unrecorded<Presentation>,
 }
 
 /// The counts of one source. Lines and functions that never ran have a count of zero.
@@ -72,52 +67,24 @@ impl Coverage {
     pub fn sources(&self) -> &[SourceCoverage] {
         &self.sources
     }
+}
 
-    /// The tracefile that `genhtml` and coverage services read.
-    pub fn to_lcov(&self) -> String {
-        self.sources.with(|sources| sources.iter().map(SourceCoverage::to_lcov).collect())
-    }
+/// How many lines or functions ran, of how many.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Covered {
+    pub(crate) ran: u64,
+    pub(crate) all: u64,
+}
 
-    fn summary(&self) -> String {
-        let row = |SourceCoverage(source): &SourceCoverage| {
-            let [lines, functions] = [ran(source.lines.values()), ran(source.functions.values())];
-            let cells = |(ran, all)| match all {
-                0 => [Number::Blank; 3],
-                _ => [Number::Share(ran, all), Number::Count(ran), Number::Count(all)],
-            };
-            Row {
-                lead: source.source.clone(),
-                numbers: [cells(lines), cells(functions)].concat(),
-                ..Row::default()
-            }
-        };
-        let columns = ["lines", "ran", "of", "functions", "ran", "of"].map(str::to_owned).to_vec();
-        let mut page = Page::new(&self.presentation, false);
-        page.title(&format!(
-            "Coverage of {}",
-            Number::counted(self.sources.len() as u64, "source")
-        ));
-        Table {
-            subject: "source".to_owned(),
-            columns,
-            rows: self.sources.iter().map(row).collect(),
+impl Covered {
+    pub(crate) fn of(counts: impl Iterator<Item = u64>) -> Self {
+        let mut covered = Self::default();
+        for count in counts {
+            covered.ran += u64::from(count > 0);
+            covered.all += 1;
         }
-        .write(&mut page);
-        self.notes.iter().for_each(|note| page.paragraph(&format!("note: {note}")));
-        page.finish()
+        covered
     }
-}
-
-impl fmt::Display for Coverage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_unrecorded(f, || self.summary())
-    }
-}
-
-/// How many of the counts are above zero, and how many there are.
-fn ran<'a>(counts: impl ExactSizeIterator<Item = &'a u64>) -> (u64, u64) {
-    let all = counts.len() as u64;
-    (counts.filter(|&&count| count > 0).count() as u64, all)
 }
 
 impl SourceCoverage {
@@ -136,37 +103,12 @@ impl SourceCoverage {
         self.0.functions.iter().map(|((line, name), &calls)| (name.as_str(), *line, calls))
     }
 
-    /// The source's `text` with each line's count before it, and `#####` where that is zero.
-    pub fn listing(&self, text: &str) -> String {
-        let annotated =
-            (1..).zip(text.trim_start_matches('\u{feff}').lines()).map(|(number, line)| {
-                let count = match self.0.lines.get(&number) {
-                    None => String::new(),
-                    Some(0) => "#####".to_owned(),
-                    Some(&count) => Number::Count(count).to_string(),
-                };
-                format!("{count:>13} {number:>5} | {}\n", escape(&line.replace('\t', "    ")))
-            });
-        own_work(|| annotated.collect())
+    /// The count of a line, if a statement starts on it.
+    pub(crate) fn line(&self, number: u32) -> Option<u64> {
+        self.0.lines.get(&number).copied()
     }
 
-    fn to_lcov(&self) -> String {
-        let mut record = format!("TN:\nSF:{}\n", escape(&self.0.source));
-        // lcov knows a function by its name alone, which ends at a comma.
-        let name = |name: &str, line| format!("{}:{line}", escape(name).replace(',', "，"));
-        // Writing to a `String` cannot fail.
-        for (function, line, calls) in self.functions() {
-            let _ = writeln!(record, "FN:{line},{0}\nFNDA:{calls},{0}", name(function, line));
-        }
-        let (hit, found) = ran(self.0.functions.values());
-        let _ = writeln!(record, "FNF:{found}\nFNH:{hit}");
-        // genhtml drops a source without lines, so where only roots were counted, they stand in.
-        let of_roots = || self.functions().map(|(_, line, calls)| (line, calls)).collect();
-        let lines = if self.0.lines.is_empty() { &of_roots() } else { &self.0.lines };
-        for (line, count) in lines {
-            let _ = writeln!(record, "DA:{line},{count}");
-        }
-        let (hit, found) = ran(lines.values());
-        record + &format!("LF:{found}\nLH:{hit}\nend_of_record\n")
+    pub(crate) fn covered_functions(&self) -> Covered {
+        Covered::of(self.0.functions.values().copied())
     }
 }

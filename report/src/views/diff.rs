@@ -2,14 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use stackspy_process::{Unrecorded, write_unrecorded};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{Metric, Presentation, StackTraceEntry};
+use stackspy_process::Unrecorded;
 
-use crate::internals::EntryInternals;
-use crate::settings::Presentation;
-use crate::text::{self, Page};
-use crate::{Context, Label, Metric, StackTraceEntry};
+use crate::{Context, Label};
 
 /// What identifies a site across builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,22 +144,12 @@ pub struct Diff {
     changes: Unrecorded<Vec<Change>>,
     pub(crate) unchanged: usize,
     pub(crate) ranking: Metric,
-    presentation: Unrecorded<Presentation>,
+    pub(crate) presentation: Unrecorded<Presentation>,
 }
 
 impl Diff {
     /// The sites that differ, most growth first.
     pub fn changes(&self) -> &[Change] {
         &self.changes
-    }
-}
-
-impl fmt::Display for Diff {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_unrecorded(f, || {
-            let mut page = Page::uncut(&self.presentation);
-            text::write_diff(&mut page, self);
-            page.finish()
-        })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::model::timeline::Step;
+use stackspy_model::timeline::Step;
 
 const PARTS: usize = 8;
 /// With fewer steps, nothing can be told.

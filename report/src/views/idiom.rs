@@ -1,8 +1,7 @@
 //! Says what allocated in the user's words, from the library frames above the allocator.
 
-use crate::internals::EntryInternals;
-use crate::model::path;
-use crate::{Origin, StackTraceEntry};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{Origin, StackTraceEntry, path};
 
 /// What the program called, such as `Vec::push` of `u32`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -170,7 +169,7 @@ fn unwrap_storage(call: &str, ty: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{FrameData, SourceSection};
+    use stackspy_model::{FrameData, SourceSection};
 
     #[test]
     fn msvcs_names_and_paths_give_the_same_words() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::path;
+use stackspy_model::path;
 
 /// Why an allocation may not be the measured code's own doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

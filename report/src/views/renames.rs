@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::path;
+use stackspy_model::path;
+
 use crate::{SiteCounts, SiteKey, Tally};
 
 /// What a function is likely to keep under a new name.

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameId, Recording, SourceSection, StackTraceEntry, path};
 use stackspy_process::Unrecorded;
 
-use crate::internals::EntryInternals;
-use crate::model::{FrameId, Recording, path};
 use crate::views::selector::Selector;
-use crate::{SourceSection, StackTraceEntry};
 
 /// A function in a profile's histogram, or a call in its call tree.
 ///

@@ -1,11 +1,18 @@
 //! Decides which frames of a stack are visible, and which of those make its context.
 
+use stackspy_model::internals::{EntryInternals, FilterInternals};
+use stackspy_model::selection::{frame_matches, path_of};
+use stackspy_model::{
+    FrameId, Kind, Origin, Owner, Recording, Sample, StackTraceEntry, Tag, View, path,
+};
+
 use super::idiom;
-use crate::internals::{EntryInternals, FilterInternals};
-use crate::model::identity::Owner;
-use crate::model::{FrameId, Kind, Recording, Sample, path};
-use crate::settings::selection::{frame_matches, path_of};
-use crate::{Origin, StackTraceEntry, Tag, View};
+
+/// A function that gives the frames of a stack which the recording's settings leave visible.
+pub fn visible_frames(recording: &Recording) -> impl Fn(&[FrameId]) -> Vec<StackTraceEntry> {
+    let selector = Selector::new(recording);
+    move |stack| selector.visible(stack).iter().map(|&id| recording.frame(id).clone()).collect()
+}
 
 struct Verdict {
     path: String,
@@ -206,7 +213,7 @@ impl<'a> Selector<'a> {
         let passes = |frame| match kind {
             _ if kind.is_memory() => filter.matches(frame),
             Kind::Trace => true,
-            _ => !filter.has_roots_or_files() || filter.matches_sampled(frame),
+            _ => filter.matches_sampled(frame),
         };
         let is_shown: Vec<bool> = frames.iter().map(passes).collect();
         samples.iter().enumerate().filter_map(move |(index, sample)| {

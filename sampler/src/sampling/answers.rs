@@ -1,7 +1,7 @@
 //! What threads answer to `take_sample`.
 
+use stackspy_model::{FrameId, Recording};
 use stackspy_process::threads::ThreadId;
-use stackspy_report::model::{FrameId, Recording};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::{NEVER_SUPPLIED, StackId, StackStore};
 use stackspy_stacks::symbols::Namer;
@@ -50,7 +50,7 @@ impl Answers {
         let stacks: Vec<_> = self.answers.iter().map(name).collect();
         let mut recording = self.blank;
         namer.finish(&mut recording);
-        let visible = recording.visible_frames();
+        let visible = stackspy_report::visible_frames(&recording);
         let stack = |(answer, stack): (Answer, Option<Vec<FrameId>>)| ThreadStack {
             id: answer.thread as u64,
             name: answer.name.into(),

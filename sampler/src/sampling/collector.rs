@@ -5,24 +5,26 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
+use stackspy_model::labels::{LabelSet, LabelTotals};
+use stackspy_model::{Sampling, Ticker};
 use stackspy_process::os;
-use stackspy_report::model::labels::{LabelSet, LabelTotals};
-use stackspy_report::model::{Extent, Kind, Sampling, Ticker};
+use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::guest;
 use stackspy_stacks::labels::EntryLog;
 
 use super::answers::Taken;
+use super::guest_stacks::receive_guest_stack;
 use super::inbox::Inbox;
-use super::linux::handler;
 use super::notes::Notes;
-use super::routes::{Route, Source};
+use super::routes::Route;
 use super::samples::Samples;
+use super::source::Source;
 use super::sums::{Amount, Axis, Key, METRICS, Unnamed};
-use super::threads::{self, ThreadId};
+use super::thread_clocks::ThreadClocks;
 use super::waits::{Found, Look, Waits};
 use super::weights::{Accounts, Opening};
 use crate::SamplerError;
-use crate::builder::Plan;
+use crate::plan::Plan;
 
 /// The period is shortened by an irrational factor, so that work which repeats with just the
 /// period asked for is sampled at every phase in turn.
@@ -30,16 +32,6 @@ const DETUNING: f64 = 0.961_803_398_875;
 
 /// Asking the kernel costs more than all the rest of an idle round.
 const RESIDENT_EVERY: Duration = Duration::from_secs(1);
-
-impl Plan {
-    pub(super) fn is_wall(&self) -> bool {
-        self.blank.facts.kind == Kind::Wall
-    }
-
-    pub(super) fn is_for_one_thread(&self) -> bool {
-        self.blank.facts.extent == Extent::ThisThread
-    }
-}
 
 /// When the present stretch of sampling began.
 struct StretchStart {
@@ -51,7 +43,6 @@ struct StretchStart {
 }
 
 /// All that `clear_data` forgets.
-#[derive(Default)]
 struct Data {
     samples: Samples,
     waits: Waits,
@@ -67,7 +58,25 @@ struct Data {
     resident_is_due: Duration,
 }
 
-pub(super) struct Collector {
+impl Data {
+    fn new(clocks: &'static dyn ThreadClocks) -> Self {
+        Self {
+            samples: Samples::new(clocks),
+            waits: Waits::default(),
+            started: None,
+            duration: Duration::ZERO,
+            cpu_time: 0,
+            label_totals: BTreeMap::new(),
+            axis: None,
+            next_reading: Duration::ZERO,
+            resident: 0,
+            resident_is_due: Duration::ZERO,
+        }
+    }
+}
+
+pub(crate) struct Collector {
+    clocks: &'static dyn ThreadClocks,
     pub(super) plan: Plan,
     pub(super) route: Route,
     /// The real period, in nanoseconds.
@@ -85,15 +94,16 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub(super) fn new(plan: Plan) -> Result<Self, SamplerError> {
-        guest::send_supplied_stacks_to_samplers(handler::receive_guest_stack);
+    pub(super) fn new(plan: Plan, clocks: &'static dyn ThreadClocks) -> Result<Self, SamplerError> {
+        guest::send_supplied_stacks_to_samplers(receive_guest_stack);
         let buffers =
-            if plan.is_for_one_thread() { 3 } else { threads::processors().clamp(2, 16) * 2 };
+            if plan.is_for_one_thread() { 3 } else { clocks.processors().clamp(2, 16) * 2 };
         let inbox = Inbox::new(buffers, plan.stack_limit, plan.period.as_nanos() as u64);
         let route = Route::open(inbox).ok_or(SamplerError::TooMany)?;
         // Of two signals that come at once, one is dropped. So no two samplers stay in step.
         let detuning = DETUNING - f64::from(route.token(Source::Perf).index % 16) / 1000.0;
         Ok(Self {
+            clocks,
             route,
             period: plan.period.mul_f64(detuning).as_nanos() as u64,
             starter: threads::current(),
@@ -103,25 +113,24 @@ impl Collector {
             accounts: Accounts::default(),
             taken: HashMap::new(),
             stretch: None,
-            data: Data::default(),
+            data: Data::new(clocks),
             plan,
         })
     }
 
     /// The nanoseconds in which half of the inbox may fill.
     pub(super) fn drain_interval(&self) -> u64 {
-        let running = if self.plan.is_for_one_thread() { 1 } else { threads::processors() };
+        let running = if self.plan.is_for_one_thread() { 1 } else { self.clocks.processors() };
         (self.route.inbox.capacity() / running / 2) as u64 * self.period
     }
 
     /// The CPU time of all that is sampled.
     pub(super) fn cpu_time(&self) -> u64 {
-        let of_thread = |thread| threads::cpu_time(thread).unwrap_or(0);
         if self.plan.is_for_one_thread() {
-            return of_thread(self.starter);
+            self.clocks.cpu_time(self.starter).unwrap_or(0)
+        } else {
+            self.clocks.host_cpu_time()
         }
-        let own = stackspy_process::threads::own_cpu_time(of_thread);
-        threads::process_cpu_time().saturating_sub(own)
     }
 
     pub(super) fn begin_stretch(&mut self) {
@@ -160,7 +169,7 @@ impl Collector {
 
     /// Call this between stretches.
     pub(super) fn clear(&mut self) {
-        self.data = Data::default();
+        self.data = Data::new(self.clocks);
         self.route.inbox.lost.store(0, Relaxed);
     }
 

@@ -1,42 +1,57 @@
 //! A running sampler.
 //!
-//! The platform's signal handler walks the interrupted stack into the [`inbox`]. The [`collector`]
-//! empties that, [`weights`] each sample, and sums the stacks. On the wall clock it adds the
-//! [`waits`] of blocked threads. A thread of ours keeps all this going, and takes [`requests`].
+//! A [`platform`] stops running threads, and walks their stacks into the [`inbox`]. The
+//! [`collector`] empties that, [`weights`] each sample, and sums the stacks. On the wall clock it
+//! adds the [`waits`] of blocked threads. The [`driver`] keeps all this going on a thread of ours,
+//! and takes [`requests`]. All but the platform compiles everywhere.
 
 mod answers;
 mod collector;
+mod driver;
+mod guest_stacks;
 mod inbox;
-mod linux;
 mod notes;
+mod platform;
 mod requests;
 mod routes;
 mod run_queue;
 mod samples;
+mod source;
 mod sums;
-mod threads;
+mod thread_clocks;
+mod thread_name;
 mod throttle;
 mod tickets;
 mod waits;
 mod weights;
 
+stackspy_process::if_fast_walker!({
+    mod linux;
+    type Host = linux::Linux;
+} else {
+    mod unsupported;
+    type Host = unsupported::Unsupported;
+});
+
 use std::sync::{Arc, Mutex};
 
+use stackspy_model::Recording;
 use stackspy_process::requests::{Reply, channel};
 use stackspy_process::threads::OwnThread;
 use stackspy_process::{Generation, lifecycle, lock, own_work};
-use stackspy_report::model::Recording;
 use stackspy_stacks::guest::{Occasion, ReadStack};
 
 use self::collector::Collector;
-use self::linux::driver::Driver;
+use self::driver::Driver;
+use self::platform::Platform;
 use self::requests::{Request, Requests};
-use crate::builder::Plan;
+use crate::error::system;
+use crate::plan::Plan;
 use crate::{SamplerError, ThreadStack};
 
 /// Call this before `main`, whether or not a sampler will run.
-pub fn prepare_process() {
-    stackspy_process::alternate_stack::prepare();
+pub(crate) fn prepare_process() {
+    Host::prepare_process();
 }
 
 /// A running sampler. In a forked child it does nothing, since its thread is the parent's.
@@ -49,10 +64,9 @@ pub(crate) struct Sampling {
 
 impl Sampling {
     pub(crate) fn start(plan: Plan) -> Result<Self, SamplerError> {
-        let collector = Arc::new(Mutex::new(Collector::new(plan)?));
+        let collector = Arc::new(Mutex::new(Collector::new(plan, Host::clocks()?)?));
         let (requests, queue) = channel();
-        let driver = Driver::new(collector.clone(), requests.clone())
-            .map_err(system("install its signal handler"))?;
+        let driver = Driver::<Host>::new(collector.clone(), requests.clone())?;
         let thread = OwnThread::spawn(move |thread| driver.run(thread, queue))
             .map_err(system("start its thread"))?;
         let generation = Generation::current();
@@ -107,8 +121,4 @@ impl Drop for Sampling {
             self.thread.join();
         }
     }
-}
-
-fn system(action: &'static str) -> impl Fn(std::io::Error) -> SamplerError {
-    move |cause| SamplerError::System { action, cause }
 }

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 
-use super::linux::long_names;
 use super::sums::{Amount, Key, Sums};
-use super::threads::{self, ThreadId, ThreadName};
+use super::thread_clocks::ThreadClocks;
+use super::thread_name::ThreadName;
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
+use stackspy_process::threads::{self, ThreadId};
 
 /// Those of threads that have ended stay until there are this many.
 const MOST_LONG_NAMES: usize = 1 << 16;
 
 /// The sums, and the samples among them that wait for a guest stack.
-#[derive(Default)]
 pub(super) struct Samples {
+    clocks: &'static dyn ThreadClocks,
     pub(super) sums: Sums,
     pub(super) tickets: Tickets,
     names: HashMap<(ThreadName, bool), Arc<str>>,
@@ -27,6 +28,11 @@ pub(super) struct Samples {
 }
 
 impl Samples {
+    pub(super) fn new(clocks: &'static dyn ThreadClocks) -> Self {
+        let (sums, tickets, names, long_names) = Default::default();
+        Self { clocks, sums, tickets, names, long_names, part_of_period: 0 }
+    }
+
     pub(super) fn name(
         &mut self,
         thread: ThreadId,
@@ -44,7 +50,7 @@ impl Samples {
         if self.long_names.len() >= MOST_LONG_NAMES {
             self.long_names.clear();
         }
-        let whole = long_names::read(thread, name).map_or(short, Arc::from);
+        let whole = self.clocks.whole_name(thread, name).map_or(short, Arc::from);
         self.long_names.insert(thread, (name, whole.clone()));
         whole
     }

@@ -4,16 +4,15 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stackspy_report::model::time_axis::TimeAxis;
-use stackspy_report::model::timeline::History;
-use stackspy_report::model::{FrameId, Recording, Sample, WaitKind, path};
-use stackspy_report::{Metric, StackTraceEntry};
+use stackspy_model::time_axis::TimeAxis;
+use stackspy_model::timeline::History;
+use stackspy_model::{FrameId, Metric, Recording, Sample, StackTraceEntry, WaitKind, path};
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{Bucket, BucketId, Buckets, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
-use super::threads::ThreadName;
+use super::thread_name::ThreadName;
 
 /// Samples, and the time that they stand for.
 #[derive(Clone, Copy, Default)]

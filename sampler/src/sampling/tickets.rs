@@ -1,11 +1,11 @@
 //! Pairs samples with the guest stack that their runtime supplies later.
 
 use hashbrown::HashMap;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::{BucketId, Waiting};
 
 use super::sums::{Amount, Sums};
-use super::threads::ThreadId;
 
 /// Beyond this many, all are given up. Each is left by a runtime that never reached a safe point.
 const MOST_TICKETS: usize = 1 << 14;

@@ -5,12 +5,12 @@
 //! two looks found, or else to the next one that is found.
 
 use hashbrown::HashMap;
+use stackspy_model::WaitKind;
 use stackspy_process::threads::ThreadId;
-use stackspy_report::model::WaitKind;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::labels::LabelId;
 
-use super::threads::ThreadName;
+use super::thread_name::ThreadName;
 
 /// Time that this many looks in a row found no wait for was not spent waiting. It may have been
 /// taken by a hypervisor.

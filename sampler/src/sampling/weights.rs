@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use stackspy_process::threads::ThreadId;
 
 use super::inbox::Header;
-use super::routes::Source;
+use super::source::Source;
 
 /// Stands for a clock that was not read. A perf event then takes its whole period.
 pub(super) const UNREAD: u64 = u64::MAX;

@@ -1,7 +1,7 @@
 //! What runtimes have said of their native functions.
 
+use stackspy_model::NamingContext;
 use stackspy_process::InheritedLock;
-use stackspy_report::model::NamingContext;
 
 struct Declarations {
     interpreter: Vec<String>,

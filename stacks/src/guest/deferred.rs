@@ -12,15 +12,12 @@ use once_cell::race::OnceBox;
 use stackspy_process::{gate, inline, own_work};
 
 use super::GuestFrame;
-use super::reading::{Occasion, Read, StackReading};
+use super::runtime::{MOST_FRAMES, Runtime, Wake};
+use super::stack_reading::{Occasion, StackReading};
 use super::thread::{Thread, this_thread};
 use crate::store::NEVER_SUPPLIED;
 use crate::{Mark, RawFrame};
 
-/// The most frames that are taken from one supply.
-pub(super) const MOST_FRAMES: usize = 2048;
-
-type Wake = unsafe extern "C" fn(*mut c_void);
 type ForSamplers = fn(u32, &[RawFrame]);
 type ForAllocator = fn(&[RawFrame]);
 
@@ -44,14 +41,6 @@ pub fn ask_for_allocation(frames: usize) {
     thread.for_allocator.set(thread.for_allocator.get().max(frames));
     // Each time, since a runtime may have been unable to act on the last call.
     thread.wake_runtimes();
-}
-
-/// A node in the thread's list of deferred runtimes.
-pub(super) struct Runtime {
-    pub(super) next: inline::Cell<*const Runtime>,
-    pub(super) reader: inline::Cell<Option<(Read, *mut c_void)>>,
-    wake: Option<(Wake, *mut c_void)>,
-    buffer: Cell<Vec<RawFrame>>,
 }
 
 impl Thread {

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use once_cell::race::OnceBox;
-use stackspy_report::internals::FilterInternals;
-use stackspy_report::{SourceFilter, Tag};
+use stackspy_model::internals::FilterInternals;
+use stackspy_model::{SourceFilter, Tag};
 
 const TAGS: [Tag; 2] = [Tag::STATEMENT, Tag::EXPRESSION];
 /// For each of those tags, how many samplers ask for it.

@@ -1,34 +1,15 @@
 //! Guest frames as one word each.
 
 use std::fmt;
+use std::sync::Arc;
 
-use hashbrown::HashMap;
-use stackspy_process::{InheritedLock, Unrecorded, own_work};
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameData, Origin, SourceSection, StackTraceEntry, Tag};
+use stackspy_process::own_work;
 
+use super::interned::{Interned, index_of};
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
-
-/// What a guest frame's word stands for. It is never freed, so names outlive their VM.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Interned {
-    Frame(Box<FrameData>),
-    NativeCall(usize),
-    UnknownNativeCall,
-}
-
-#[derive(Default)]
-struct Table {
-    all: Vec<&'static Interned>,
-    indices: HashMap<&'static Interned, usize>,
-}
-
-static TABLE: InheritedLock<Option<Table>> = InheritedLock::new(None);
-
-pub(crate) fn interned(index: usize) -> &'static Interned {
-    TABLE.lock().get_or_insert_default().all[index]
-}
 
 /// A function, statement or expression of a guest program, with the tier that runs it.
 ///
@@ -80,17 +61,11 @@ impl GuestFrame {
     }
 
     fn intern(make: impl FnOnce() -> Interned) -> Self {
-        let interned = Unrecorded::new(make);
-        let is_native_call = !matches!(*interned, Interned::Frame(_));
-        let mut table = TABLE.lock();
-        let Table { all, indices } = table.get_or_insert_default();
-        let index = indices.get(&*interned).copied().unwrap_or_else(|| {
-            let interned = &*Box::leak(interned.consume(Box::new));
-            indices.insert(interned, all.len());
-            all.push(interned);
-            all.len() - 1
-        });
-        Self(RawFrame::guest(index, is_native_call))
+        own_work(|| {
+            let interned = Arc::new(make());
+            let is_native_call = !matches!(*interned, Interned::Frame(_));
+            Self(RawFrame::guest(index_of(interned), is_native_call))
+        })
     }
 
     /// This frame while a line of its source runs. Sites and listings then name that line, and a

@@ -7,7 +7,12 @@ mod detail;
 mod frame;
 #[allow(dead_code, reason = "only the fast walker unwinds it")]
 pub(crate) mod generated;
+mod interned;
+mod runtime;
+mod stack_reading;
+
 stackspy_process::if_fast_walker!({
+    mod directory;
     pub(crate) mod outside;
 });
 pub(crate) mod placement;
@@ -15,6 +20,7 @@ mod pushed;
 mod reading;
 pub(crate) mod thread;
 
+pub(crate) use self::interned::{Interned, interned};
 pub use declarations::{declare_constructor, declare_interpreter, declare_interpreter_dependency};
 pub use deferred::DeferredStack;
 pub use deferred::{
@@ -22,13 +28,13 @@ pub use deferred::{
 };
 pub use detail::{DetailRequest, is_tag_sampled, on_detail_change};
 pub use frame::GuestFrame;
-pub(crate) use frame::{Interned, interned};
 pub use generated::{GeneratedCode, GeneratedCodeBuilder, Unwinding};
 pub use pushed::{
     Coroutine, FrameGuard, Resumed, depth, pop, push, push_from_hook, replace_top, set_tier,
     truncate,
 };
-pub use reading::{Occasion, ReadStack, StackReading};
+pub use reading::ReadStack;
+pub use stack_reading::{Occasion, StackReading};
 pub(crate) use thread::{Merger, Position, PushedFrame, with_pushed};
 pub use thread::{is_deferred, is_present};
 

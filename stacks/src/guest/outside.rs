@@ -4,46 +4,21 @@ use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hashbrown::HashMap;
-use stackspy_process::ProcessLock;
-use stackspy_process::os::ThreadSlot;
-use stackspy_process::threads::{self, ThreadId};
+use stackspy_process::threads::ThreadId;
 
-use super::reading::{Occasion, ReadStack};
+use super::directory::{FOR_HANDLER, LISTED};
+use super::reading::ReadStack;
+use super::stack_reading::Occasion;
 use super::thread::{Merger, PushedFrame, Thread, this_thread};
 use crate::RawFrame;
 use crate::labels::LabelId;
 use crate::unwind::cpu::read_word;
-
-/// The address of the thread's state, once it has any. A handler must not use the thread-local:
-/// in a library that was loaded late, its first use allocates.
-static FOR_HANDLER: ThreadSlot = ThreadSlot::new();
-/// The same for other threads. While it is locked, no listed thread ends or moves its entries.
-static LISTED: ProcessLock<HashMap<ThreadId, usize>> = ProcessLock::new();
-
-pub(super) fn announce(thread: &Thread, may_list: bool) {
-    let address = ptr::from_ref(thread).expose_provenance();
-    FOR_HANDLER.prepare();
-    FOR_HANDLER.set(address, false);
-    if may_list {
-        LISTED.lock().insert(threads::current(), address);
-    }
-}
 
 /// A forked child starts with an empty list, whatever its thread has announced before.
 pub(crate) fn announce_again() {
     if FOR_HANDLER.get() != 0 {
         this_thread().announce();
     }
-}
-
-pub(super) fn withdraw() {
-    LISTED.lock().remove(&threads::current());
-}
-
-/// Until the result is dropped, no other thread reads this one's entries.
-pub(super) fn keep_out() -> impl Sized {
-    LISTED.lock()
 }
 
 fn fresh_ticket() -> u32 {

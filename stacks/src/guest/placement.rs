@@ -1,8 +1,7 @@
 //! Puts guest frames among the native ones, where stack addresses do not tell their places.
 
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::{FrameId, path};
-use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameData, FrameId, Origin, SourceSection, StackTraceEntry, path};
 
 /// One item of a supplied stack.
 pub(crate) enum Supplied {

@@ -11,7 +11,7 @@ use stackspy_process::gate;
 use stackspy_process::inline::Cell;
 use stackspy_process::os::{self, ThreadExit};
 
-use super::deferred::Runtime;
+use super::runtime::Runtime;
 use crate::RawFrame;
 
 #[derive(Clone, Copy, Debug)]
@@ -66,16 +66,16 @@ thread_local! {
 static THREAD_EXIT: ThreadExit = ThreadExit::new(|| {
     let thread = this_thread();
     thread.has_exited.set(true);
-    outside::withdraw();
+    directory::withdraw();
     thread.move_to(Box::default());
 });
 
 stackspy_process::if_fast_walker!({
-    use super::outside;
+    use super::directory;
 } else {
     /// Without a sampler, nothing looks at a thread from outside.
-    mod outside {
-        pub(super) fn announce(_: &super::Thread, _may_list: bool) {}
+    mod directory {
+        pub(super) fn announce(_address: usize, _may_list: bool) {}
         pub(super) fn withdraw() {}
         pub(super) fn keep_out() -> impl Sized {}
     }
@@ -92,7 +92,7 @@ impl Thread {
     pub(super) fn announce(&self) {
         os::stay_loaded();
         THREAD_EXIT.arm();
-        outside::announce(self, !self.has_exited.get());
+        directory::announce(ptr::from_ref(self).expose_provenance(), !self.has_exited.get());
     }
 
     /// Tells it from the last few threads that entered labels; 0 until it has entered any.
@@ -145,7 +145,7 @@ impl Thread {
         } else {
             Box::into_raw(buffer).cast::<PushedFrame>()
         };
-        let _kept_out = outside::keep_out();
+        let _kept_out = directory::keep_out();
         let entries = self.entries();
         let kept = entries.len().min(capacity);
         // SAFETY: `kept` entries fit both buffers. A handler reads the old one until `moving` is

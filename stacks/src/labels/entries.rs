@@ -3,43 +3,19 @@
 //! The counts only grow. Each instrument subtracts those that it found at its start.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceBox;
+use stackspy_model::labels::{Entries, LabelSet, LabelTotals};
 use stackspy_process::gate;
 use stackspy_process::os::{TickRate, ticks};
-use stackspy_report::model::labels::{Entries, LabelSet, LabelTotals};
 
 use super::LabelId;
+use super::histograms::{SHARDS, STEPS_IN_OCTAVE};
 use crate::guest::thread::this_thread;
 
-/// A time is known to within one part in twice this.
-const STEPS_IN_OCTAVE: usize = 16;
-const OCTAVES: usize = 61;
-/// Threads spread over these, so that few share a cache line.
-const SHARDS: usize = 8;
-
 static OPEN_LOGS: AtomicUsize = AtomicUsize::new(0);
-
-#[derive(Default)]
-pub(super) struct Histograms([OnceBox<Shard>; SHARDS]);
-
-#[repr(align(64))]
-struct Shard {
-    suspended: AtomicU64,
-    octaves: [OnceBox<Octave>; OCTAVES],
-}
-
-#[derive(Default)]
-#[repr(align(64))]
-struct Octave([AtomicU64; STEPS_IN_OCTAVE]);
-
-impl Default for Shard {
-    fn default() -> Self {
-        Self { suspended: AtomicU64::new(0), octaves: [const { OnceBox::new() }; OCTAVES] }
-    }
-}
 
 #[inline]
 fn get_or_default<T: Default>(place: &OnceBox<T>) -> &T {
@@ -143,6 +119,7 @@ impl Drop for EntryLog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::labels::histograms::OCTAVES;
 
     #[test]
     fn every_time_has_a_step_whose_middle_is_near_it() {

@@ -92,9 +92,11 @@ pub struct Labelled<F> {
     entry: Resumable,
 }
 
-impl<F> Labelled<F> {
-    pub(super) fn new(labels: Labels, future: F) -> Self {
-        Self { future, entry: Resumable::new(labels) }
+impl Labels {
+    /// Labels `future` on whichever thread polls it, and nothing between polls.
+    #[inline]
+    pub fn wrap<F: Future>(&self, future: F) -> Labelled<F> {
+        Labelled { future, entry: Resumable::new(*self) }
     }
 }
 

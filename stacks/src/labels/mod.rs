@@ -4,16 +4,17 @@
 
 mod entries;
 mod future;
+mod histograms;
 mod sets;
 mod table;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-pub use self::entries::EntryLog;
-pub use self::future::{Labelled, Resumable, Stay};
-pub use self::sets::LabelId;
 use crate::guest::thread::this_thread;
+pub use entries::EntryLog;
+pub use future::{Labelled, Resumable, Stay};
+pub use sets::LabelId;
 
 /// Keys with values, which allocations and samples carry while a thread or future is inside them.
 ///
@@ -68,12 +69,6 @@ impl Labels {
     #[inline]
     pub fn enter(&self) -> LabelGuard {
         LabelGuard { outer: Place::enter(self.all), own: self.own, began: entries::now() }
-    }
-
-    /// Labels `future` on whichever thread polls it, and nothing between polls.
-    #[inline]
-    pub fn wrap<F: Future>(&self, future: F) -> Labelled<F> {
-        Labelled::new(*self, future)
     }
 }
 

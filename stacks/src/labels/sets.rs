@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use once_cell::race::OnceBox;
+use stackspy_model::labels::LabelSet;
 use stackspy_process::{ProcessLock, gate};
-use stackspy_report::model::labels::LabelSet;
 
-use super::entries::Histograms;
+use super::histograms::Histograms;
 use super::table::Table;
 
 const MOST_KEYS: usize = 64;

@@ -1,8 +1,8 @@
 //! Numbers the things that an instrument keeps sums for. Runs in the allocator hook.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use stackspy_model::Interner;
 
 use super::{StackId, StackStore, Stacks};
 use crate::RawFrame;
@@ -25,15 +25,12 @@ pub struct Bucket<K> {
 /// A [`StackStore`] with the buckets of its stacks, numbered from 0.
 pub struct Buckets<K> {
     store: StackStore,
-    all: Vec<Bucket<K>>,
-    index: HashTable<BucketId>,
-    hasher: DefaultHashBuilder,
+    all: Interner<Bucket<K>>,
 }
 
 impl<K> Default for Buckets<K> {
     fn default() -> Self {
-        let (store, all, index, hasher) = Default::default();
-        Self { store, all, index, hasher }
+        Self { store: StackStore::default(), all: Interner::default() }
     }
 }
 
@@ -70,12 +67,12 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
 
     /// The bucket with this id.
     pub fn get(&self, id: BucketId) -> &Bucket<K> {
-        &self.all[id.0 as usize]
+        &self.all()[id.0 as usize]
     }
 
     /// The buckets so far, by id.
     pub fn all(&self) -> &[Bucket<K>] {
-        &self.all
+        self.all.values()
     }
 
     /// The frames of their stacks.
@@ -84,14 +81,6 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
     }
 
     fn id_of(&mut self, bucket: Bucket<K>) -> BucketId {
-        let Self { all, index, hasher, .. } = self;
-        let is_same = |id: &BucketId| all[id.0 as usize] == bucket;
-        let rehash = |id: &BucketId| hasher.hash_one(&all[id.0 as usize]);
-        let entry = index.entry(hasher.hash_one(&bucket), is_same, rehash);
-        let id = *entry.or_insert(BucketId(all.len() as u32)).get();
-        if id.0 as usize == all.len() {
-            all.push(bucket);
-        }
-        id
+        BucketId(self.all.intern(bucket) as u32)
     }
 }

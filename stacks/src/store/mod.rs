@@ -12,9 +12,9 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-pub use self::buckets::{Bucket, BucketId, Buckets};
-pub use self::waiting::{NEVER_SUPPLIED, Waiting};
 use crate::{Mark, RawFrame};
+pub use buckets::{Bucket, BucketId, Buckets};
+pub use waiting::{NEVER_SUPPLIED, Waiting};
 
 /// Further stacks are all [`StackId::OVERFLOW`].
 const MOST_STACKS: usize = 1 << 18;

@@ -4,9 +4,8 @@ use std::io;
 use std::path::Path;
 
 use hashbrown::HashMap;
-use stackspy_report::internals::{EntryInternals, FileErrorInternals};
-use stackspy_report::model::{FrameId, Recording};
-use stackspy_report::{FileError, FrameData, ModuleInfo};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameData, FrameId, ModuleInfo, Recording};
 
 use super::classify::{Classifier, Named, Start};
 use super::elf::{ElfFile, ModuleFiles, Role, hexadecimal};
@@ -17,11 +16,9 @@ pub struct SymbolFile(ModuleFiles);
 
 impl SymbolFile {
     /// Fails unless it is an ELF file with a build id and symbols.
-    pub fn open(path: &Path) -> Result<Self, FileError> {
-        let refusal = |cause: &str| {
-            FileError::reading(path, io::Error::new(io::ErrorKind::InvalidData, cause))
-        };
-        let file = ElfFile::map(path).map_err(|cause| FileError::reading(path, cause))?;
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let refusal = |cause: &str| io::Error::new(io::ErrorKind::InvalidData, cause);
+        let file = ElfFile::map(path)?;
         if file.build_id().is_empty() {
             return Err(refusal(
                 "it has no build id to match a profile by; link with -Wl,--build-id",

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::{FrameId, FrameTable, NamingContext, path, source};
-use stackspy_report::settings::environment::Patterns;
-use stackspy_report::settings::selection;
-use stackspy_report::{FrameData, Origin, SourceSection, StackTraceEntry};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{
+    FrameData, FrameId, FrameTable, NamingContext, Origin, Patterns, SourceSection,
+    StackTraceEntry, path, selection, source,
+};
 
 use super::closures::Owners;
 
@@ -118,7 +118,7 @@ impl Classifier {
         };
         let file = || section.source().replace('\\', "/");
         !path::has_module(&path::plain(&frame.name))
-            && ["alloc-spy", "probe", "process", "report", "sampler", "stacks"]
+            && ["alloc-spy", "model", "probe", "process", "report", "run", "sampler", "stacks"]
                 .iter()
                 .any(|package| file().contains(&format!("{checkout}{package}/src/")))
     }

@@ -2,8 +2,7 @@
 //! `{closure#0}`, and the body of an `async fn` just `{async_fn#0}`.
 
 use hashbrown::HashMap;
-use stackspy_report::model::{path, source};
-use stackspy_report::{FrameData, SourceSection};
+use stackspy_model::{FrameData, SourceSection, path, source};
 
 /// Keeps the user's source files that it has read; empty where that failed.
 #[derive(Default)]

@@ -1,8 +1,7 @@
 //! What a build lacks for good names, and how to get it.
 
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::path;
-use stackspy_report::{Origin, StackTraceEntry};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{Origin, StackTraceEntry, path};
 
 const NO_SYMBOLS: &str = "the program has no symbols";
 const NO_LINES: &str = "this build has no files or lines";

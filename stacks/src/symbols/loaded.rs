@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 use once_cell::race::OnceBox;
-use stackspy_process::{ProcessLock, os};
-use stackspy_report::settings::startup;
-use stackspy_report::{FrameData, ModuleInfo, Origin};
+use stackspy_model::{FrameData, ModuleInfo, Origin};
+use stackspy_process::{ProcessLock, os, startup};
 
 use super::elf::{ElfFile, ModuleFiles, Role, SymbolTable, demangle, hexadecimal};
 use super::lack::Lack;

@@ -1,11 +1,9 @@
 //! Turns captured stacks into named frames: once per distinct address, and only when asked.
 
 use hashbrown::HashMap;
-use stackspy_process::{Locked, ProcessLock};
-use stackspy_report::internals::EntryInternals;
-use stackspy_report::model::{FrameId, NamingContext, Recording};
-use stackspy_report::settings::startup;
-use stackspy_report::{Origin, StackTraceEntry, View};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameId, NamingContext, Origin, Recording, StackTraceEntry, View};
+use stackspy_process::{Locked, ProcessLock, startup};
 
 use super::Symbols;
 use super::classify::{self, Classifier, Named, Start};

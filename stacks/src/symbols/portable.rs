@@ -1,7 +1,6 @@
 //! Names through `backtrace`, for platforms that the fast walker has no port to.
 
-use stackspy_report::model::path;
-use stackspy_report::{FrameData, Origin, SourceSection};
+use stackspy_model::{FrameData, Origin, SourceSection, path};
 
 use super::classify::origin_of;
 use super::lack::Lack;

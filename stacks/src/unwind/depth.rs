@@ -1,6 +1,6 @@
 //! How far the stack of an allocation is captured. [`Depth::deeper`] runs in the allocator hook.
 
-use stackspy_report::settings::selection::Selection;
+use stackspy_model::Selection;
 
 use super::CountedFrames;
 

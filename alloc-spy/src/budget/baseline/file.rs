@@ -5,12 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use serde::Deserialize;
-use stackspy_report::internals::FileErrorInternals;
-use stackspy_report::model::path;
-use stackspy_report::{FileError, SiteCounts, SiteKey, Tally, write_whole};
+use stackspy_model::path;
+use stackspy_report::{FileError, FileErrorInternals, SiteCounts, SiteKey, Tally, write_whole};
 
-use super::user::User;
-use super::{Alive, Baseline};
+use super::contents::{Alive, Baseline, User};
 use crate::budget::record::Record;
 
 const VERSION: u32 = 2;

@@ -1,41 +1,27 @@
 //! Compares a report with a baseline file that is checked in beside the test.
 
+mod contents;
 mod file;
 mod user;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use stackspy_report::model::Build;
-use stackspy_report::settings::startup::{self, environment};
+use stackspy_model::Build;
+use stackspy_process::startup;
+use stackspy_report::Tally;
 use stackspy_report::text::{self, Number, Page, escape};
-use stackspy_report::{Tally, delivery};
+use stackspy_run::{delivery, environment};
 
-use self::user::User;
+use self::contents::{Alive, Baseline, User};
+use super::check::{BaselinePlan, Check};
 use super::failure::{self, Bound, Excess};
 use super::record::Record;
-use super::{BaselinePlan, Check};
 use crate::AllocReport;
 
 /// A run that is further under its baseline than this, and than the tolerance, makes that stale.
 const STALE_PERCENT: f64 = 10.0;
 const HOW_TO_UPDATE: &str = "run the test with STACKSPY_UPDATE=1 and commit the file.";
-
-/// What a file holds. Version 1 has only the record.
-struct Baseline {
-    record: Record,
-    peak: Option<Alive>,
-    left: Option<Alive>,
-    user: Option<User>,
-    /// The compiler and the target.
-    toolchain: Option<[String; 2]>,
-}
-
-/// What was alive at some moment.
-struct Alive {
-    bytes: u64,
-    tally: Tally,
-}
 
 impl Baseline {
     fn of(report: &AllocReport, plan: &BaselinePlan, user: User) -> Self {
@@ -77,7 +63,7 @@ impl Baseline {
     }
 }
 
-fn toolchain() -> [String; 2] {
+pub(super) fn toolchain() -> [String; 2] {
     [env!("BUILT_WITH"), env!("BUILT_FOR")].map(str::to_owned)
 }
 

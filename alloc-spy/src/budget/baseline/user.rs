@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stackspy_model::path;
 use stackspy_process::ProcessLock;
-use stackspy_report::model::path;
 use stackspy_report::text::escape;
 
-use super::Baseline;
+use super::contents::{Baseline, User};
 use crate::AllocReport;
-use crate::budget::{BaselinePlan, Check};
+use crate::budget::check::{BaselinePlan, Check};
 
 /// The first check of each file in this process, in words, with its totals.
 static CLAIMS: ProcessLock<BTreeMap<PathBuf, (String, Totals)>> = ProcessLock::new();
@@ -36,15 +36,6 @@ impl Totals {
         let mut pairs = self.0.into_iter().zip(other.0);
         pairs.any(|pair| matches!(pair, (Some(own), Some(other)) if own != other))
     }
-}
-
-/// The test that a file belongs to.
-#[derive(PartialEq)]
-pub(super) struct User {
-    /// The path of the function around the closure.
-    pub(super) function: String,
-    /// The name of its source file, which lies beside the baselines' folder.
-    pub(super) file: String,
 }
 
 impl User {

@@ -12,12 +12,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub(crate) use self::aborts::CaughtAborts;
-#[cfg(not(target_vendor = "apple"))]
-pub use self::keys::ThreadExit;
-pub use self::keys::ThreadSlot;
 pub(crate) use self::memory::*;
-pub use self::signals::*;
-pub use self::stderr::{stderr_columns, write_stderr};
+#[cfg(not(target_vendor = "apple"))]
+pub use keys::ThreadExit;
+pub use keys::ThreadSlot;
+pub use signals::*;
+pub use stderr::{stderr_columns, write_stderr};
 
 /// Whether the program runs with rights that its caller lacks, as a setuid one does.
 pub fn is_privileged() -> bool {

@@ -1,15 +1,12 @@
 //! Numbers the functions and frames of a page, and says what they are called.
 
 use serde::Serialize;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameId, Interner, Origin, Owner, Recording, StackTraceEntry, source};
 
 use super::stacks::Stack;
-use crate::formats::numbering::Numbering;
-use crate::internals::EntryInternals;
-use crate::model::identity::Owner;
-use crate::model::{FrameId, Recording, source};
 use crate::text::{self, escape};
 use crate::views::rows;
-use crate::{Origin, StackTraceEntry};
 
 /// What gives a function its colour.
 #[derive(Serialize)]
@@ -80,7 +77,7 @@ impl<'a> Catalog<'a> {
             stack.frames.iter().for_each(|&(id, _)| is_used[stack.side][id as usize] = true);
         }
         let mut catalog = Self { functions: Vec::new(), frames: Vec::new(), indices: Vec::new() };
-        let mut functions = Numbering::new();
+        let mut functions = Interner::default();
         for (recording, is_used) in sides.iter().zip(is_used) {
             let mut classes = rows::functions(recording);
             classes.push(classes.len() as FrameId);
@@ -89,7 +86,7 @@ impl<'a> Catalog<'a> {
             entries.sort_by_key(|(_, entry)| entry.sort_key());
             let mut indices = vec![0; is_used.len()];
             for (id, entry) in entries {
-                let function = functions.index(if sides.len() == 1 {
+                let function = functions.intern(if sides.len() == 1 {
                     FunctionKey::InRecording(classes[id])
                 } else {
                     let file = entry.to_plain().1.filter(|_| entry.is_guest());

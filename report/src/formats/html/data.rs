@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{Kind, Metric, Recording, Sample, StackTraceEntry, Unit};
 
 use super::catalog::{Catalog, Function};
 use super::facets::{Facet, Facets};
@@ -10,12 +12,8 @@ use super::metrics::{self, Description, Metrics};
 use super::source::{self, Excerpt};
 use super::stacks::{self, Stack};
 use crate::formats::time::nanoseconds;
-use crate::internals::EntryInternals;
-use crate::model::metric::Unit;
-use crate::model::{Kind, Recording, Sample};
-use crate::text::{self, Number, Scale, escape};
+use crate::text::{self, FactsText, Number, Scale, escape};
 use crate::views::rows::NO_FRAMES;
-use crate::{Metric, StackTraceEntry};
 
 /// Function, tier, place, excerpt, first line and last line.
 type Frame = (usize, Option<u8>, String, Option<usize>, u32, u32);
@@ -76,7 +74,7 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
     let title = if is_diff { format!("Changes in {}", facts.name) } else { facts.title() };
     Data {
         title: escape(&title),
-        extent: facts.extent.description(),
+        extent: text::describe_extent(facts.extent),
         summary: summary(&sides, files.len()),
         is_diff,
         has_sites: facts.kind.is_memory() && !is_diff,

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use stackspy_model::labels::{Entries, LabelSet};
+use stackspy_model::{Interner, Recording, WaitKind};
 
 use super::stacks::Stack;
-use crate::formats::numbering::Numbering;
-use crate::model::labels::{Entries, LabelSet};
-use crate::model::{Recording, WaitKind};
 use crate::text::{self, Number, escape};
 
 #[derive(Serialize)]
@@ -37,12 +36,12 @@ pub(super) struct Facets {
 
 impl Facets {
     pub(super) fn new(recording: &Recording, stacks: &[Stack]) -> Self {
-        let mut groups = Numbering::<Group>::new();
+        let mut groups = Interner::<Group>::default();
         let group_of_stack = stacks.iter().map(|Stack { sample, .. }| {
-            groups.index((sample.thread.as_deref(), &sample.labels, sample.wait))
+            groups.intern((sample.thread.as_deref(), &sample.labels, sample.wait))
         });
         let group_of_stack = group_of_stack.collect();
-        let groups = groups.0;
+        let groups = groups.into_values();
         let mut all =
             Self { facets: Vec::new(), groups: vec![Vec::new(); groups.len()], group_of_stack };
         let no_note = |_: &str| String::new();

@@ -1,12 +1,10 @@
 //! The metrics that a page offers, and how it writes and joins their numbers.
 
 use serde::Serialize;
+use stackspy_model::Metric::{self, *};
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Joining, Kind, Recording, Unit};
 
-use crate::Metric::{self, *};
-use crate::internals::MetricInternals;
-use crate::model::metric::Unit;
-use crate::model::timeline::Joining;
-use crate::model::{Kind, Recording};
 use crate::text::{self, Scale};
 
 #[derive(Serialize)]

@@ -9,7 +9,7 @@ mod stacks;
 
 use std::io::{self, Write};
 
-use crate::model::Recording;
+use stackspy_model::Recording;
 
 /// Each after those whose values it needs at once.
 const MODULES: [&str; 20] = [

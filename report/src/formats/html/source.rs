@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
+use stackspy_model::{Metric, Recording, SourceSection, source};
+use stackspy_process::startup;
 
 use super::catalog::Catalog;
 use super::stacks::{Fold, Stack};
-use crate::model::{Recording, source};
-use crate::settings::startup;
 use crate::text::escape;
-use crate::{Metric, SourceSection};
 
 /// A frame is hot if it has this much of some metric.
 const LEAST_SHARE: f64 = 0.001;

@@ -1,7 +1,7 @@
 //! The stacks of a page, with all the frames that its switch can bring back.
 
-use crate::formats::numbering::Numbering;
-use crate::model::{FrameId, Recording, Sample};
+use stackspy_model::{FrameId, Interner, Recording, Sample};
+
 use crate::views::context;
 use crate::views::selector::Selector;
 
@@ -40,7 +40,7 @@ pub(super) fn of(
 ) -> (Vec<Stack<'_>>, Vec<Call>) {
     let (selector, unfolded) = (Selector::for_text(recording), Selector::with_library(recording));
     let has_sites = has_calls && recording.facts.kind.is_memory();
-    let (mut calls, mut site_of) = (Numbering::new(), vec![None; recording.samples.len()]);
+    let (mut calls, mut site_of) = (Interner::default(), vec![None; recording.samples.len()]);
     let mut sites = Vec::new();
     if has_sites {
         for (index, site) in context::sites(context::contexts(recording).0).iter().enumerate() {
@@ -62,13 +62,13 @@ pub(super) fn of(
             }
             None if has_calls => {
                 let callee = selector.hidden_callee(&sample.stack, &visible);
-                callee.map(|name| calls.index(Call { name, site: None }))
+                callee.map(|name| calls.intern(Call { name, site: None }))
             }
             None => None,
         };
         stacks.push(Stack { side, sample, frames, call });
     }
-    (stacks, if has_sites { sites } else { calls.0 })
+    (stacks, if has_sites { sites } else { calls.into_values() })
 }
 
 /// Marks those of `all` that are not `visible`. Both come innermost first.

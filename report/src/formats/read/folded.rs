@@ -3,12 +3,11 @@
 use std::io::{self, BufRead};
 
 use hashbrown::HashMap;
+use stackspy_model::{Facts, FrameId, Interner, Kind, Metric, Recording, Sample, Values};
 
-use super::{DEEPEST_STACK, foreign_entry, invalid};
-use crate::formats::Loaded;
-use crate::formats::numbering::Numbering;
-use crate::model::{Facts, FrameId, Kind, Recording, Sample};
-use crate::{Metric, Values};
+use super::foreign::foreign_entry;
+use super::limits::{DEEPEST_STACK, invalid};
+use crate::formats::loaded::Loaded;
 
 const MILLION: u128 = 1_000_000;
 
@@ -91,11 +90,11 @@ fn recording<'a>(
     // Beside a total that large, decimals tell nothing.
     let keeps_decimals = weights.clone().any(|weight| weight % MILLION != 0)
         && u64::try_from(weights.sum::<u128>()).is_ok();
-    let (mut names, mut samples) = (Numbering::new(), Vec::new());
+    let (mut names, mut samples) = (Interner::default(), Vec::new());
     for (text, line, millionths) in stacks {
         let frames = text.rsplit(';').map(str::trim).filter(|frame| !frame.is_empty());
         let stack: Vec<_> =
-            frames.take(DEEPEST_STACK + 1).map(|frame| names.index(frame) as FrameId).collect();
+            frames.take(DEEPEST_STACK + 1).map(|frame| names.intern(frame) as FrameId).collect();
         if stack.len() > DEEPEST_STACK {
             return Err(invalid(format!(
                 "line {line} has more frames than the limit of {DEEPEST_STACK}"
@@ -110,7 +109,7 @@ fn recording<'a>(
     }
     Ok(Recording {
         facts: Facts { kind: Kind::Folded, name: name.to_owned(), ..Facts::default() },
-        frames: names.0.into_iter().map(foreign_entry).collect(),
+        frames: names.into_values().into_iter().map(foreign_entry).collect(),
         samples,
         ..Recording::default()
     })

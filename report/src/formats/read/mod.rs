@@ -1,6 +1,8 @@
 //! Reads a saved profile, a pprof file or folded stacks, whatever the file's name.
 
 mod folded;
+mod foreign;
+pub(super) mod limits;
 #[cfg(feature = "pprof")]
 mod pprof;
 
@@ -10,39 +12,11 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Loaded;
-use crate::internals::EntryInternals;
-use crate::model::{path, source};
-use crate::{FrameData, Origin, SourceSection, StackTraceEntry};
+use self::limits::{LARGEST_FILE, Limited, invalid, too_large};
+use super::loaded::Loaded;
 
-const LARGEST_FILE: u64 = 2 << 30;
-pub(super) const DEEPEST_STACK: usize = 65_536;
 /// Enough to tell the formats apart.
 const HEAD_BYTES: u64 = 256;
-
-fn invalid(cause: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.into())
-}
-
-fn too_large() -> io::Error {
-    invalid("it is larger than the limit of 2 GiB")
-}
-
-/// Fails where a pipe or a compressed file goes past the limit.
-struct Limited<R>(io::Take<R>);
-
-impl<R: Read> Limited<R> {
-    fn new(input: R) -> Self {
-        Self(input.take(LARGEST_FILE + 1))
-    }
-}
-
-impl<R: Read> Read for Limited<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        if self.0.limit() == 0 { Err(too_large()) } else { Ok(count) }
-    }
-}
 
 /// The first bytes, and a reader that begins with them again.
 fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
@@ -87,7 +61,7 @@ fn uncompressed(input: impl Read, name: &str) -> io::Result<Loaded> {
         #[cfg(feature = "pprof")]
         return pprof::read(&all(&mut input)?, name).map(Loaded::from).map_err(invalid);
         #[cfg(not(feature = "pprof"))]
-        return Err(super::needs_feature("pprof", "pprof"));
+        return Err(super::error::needs_feature("pprof", "pprof"));
     } else {
         folded::read(input, name)
     }
@@ -96,24 +70,4 @@ fn uncompressed(input: impl Read, name: &str) -> io::Result<Loaded> {
 fn all(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.read_to_end(&mut bytes).map(|_| bytes)
-}
-
-/// A frame of another tool's file, which may be of any language.
-fn foreign_frame(name: &str, section: Option<SourceSection>, is_inlined: bool) -> FrameData {
-    let file = section.as_ref().map(SourceSection::source);
-    let is_library = match file {
-        Some(file) => source::is_library(file),
-        None => name.contains("::") && path::is_library(&path::plain(name)),
-    };
-    FrameData {
-        name: name.to_owned(),
-        origin: if is_library { Origin::Library } else { Origin::Program },
-        inlined: file.is_some_and(|file| file.ends_with(".rs")).then_some(is_inlined),
-        section,
-        ..FrameData::default()
-    }
-}
-
-fn foreign_entry(name: &str) -> StackTraceEntry {
-    StackTraceEntry::from_data(foreign_frame(name, None, false))
 }

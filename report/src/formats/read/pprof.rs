@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
+use prost::Message;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{
+    Extent, Facts, FrameId, FrameTable, Kind, Metric, Recording, Sample, SourceSection,
+    StackTraceEntry,
+};
 
-use super::{DEEPEST_STACK, foreign_frame};
+use super::foreign::foreign_frame;
+use super::limits::DEEPEST_STACK;
 use crate::formats::pprof::sample_types;
 use crate::formats::pprof_messages::{Location, Profile};
-use crate::formats::protobuf::Message;
-use crate::internals::EntryInternals;
-use crate::model::{Extent, Facts, FrameId, FrameTable, Kind, Recording, Sample};
-use crate::{Metric, SourceSection, StackTraceEntry};
 
 const NEGATIVE: &str =
     "it has negative values, as a difference does; give both profiles to `stackspy diff`";
@@ -20,7 +23,20 @@ fn damaged(what: &str, id: u64) -> String {
     format!("it is a damaged pprof file: there is no {what} {id}")
 }
 
-impl Profile {
+/// A decoded file, with its strings as text.
+struct File {
+    profile: Profile,
+    strings: Vec<String>,
+}
+
+impl File {
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut profile = Profile::decode(bytes).ok()?;
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        let strings: Vec<_> = profile.strings.drain(..).map(text).collect();
+        (!strings.is_empty()).then_some(Self { profile, strings })
+    }
+
     fn text(&self, index: u64) -> Result<&str, String> {
         self.strings.get(index as usize).map(String::as_str).ok_or_else(|| damaged("string", index))
     }
@@ -28,8 +44,11 @@ impl Profile {
     /// The kind of ours whose sample types the file has, with the column of each metric. Any other
     /// file is weighed by its default type.
     fn columns(&self) -> Result<(Kind, Vec<(Metric, usize)>), String> {
-        let types =
-            self.sample_types.iter().map(|ty| Ok((self.text(ty.name)?, self.text(ty.unit)?)));
+        let types = self
+            .profile
+            .sample_types
+            .iter()
+            .map(|ty| Ok((self.text(ty.name)?, self.text(ty.unit)?)));
         let types: Vec<_> = types.collect::<Result<_, String>>()?;
         for kind in [Kind::Live, Kind::Alloc, Kind::Cpu, Kind::Wall] {
             let column = |&(metric, name, unit)| {
@@ -42,7 +61,11 @@ impl Profile {
                 return Ok((kind, columns));
             }
         }
-        let default = self.sample_types.iter().position(|ty| ty.name == self.default_sample_type);
+        let default = self
+            .profile
+            .sample_types
+            .iter()
+            .position(|ty| ty.name == self.profile.default_sample_type);
         let column = default.or(types.len().checked_sub(1)).ok_or("it has no sample types")?;
         Ok((Kind::Folded, vec![(Metric::Samples, column)]))
     }
@@ -50,9 +73,9 @@ impl Profile {
     /// The frames of each location by its id, innermost first.
     fn frames(&self, table: &mut FrameTable) -> Result<HashMap<u64, Vec<FrameId>>, String> {
         let functions: HashMap<_, _> =
-            self.functions.iter().map(|function| (function.id, function)).collect();
+            self.profile.functions.iter().map(|function| (function.id, function)).collect();
         let mut frames = HashMap::new();
-        for location in &self.locations {
+        for location in &self.profile.locations {
             let mut found = Vec::new();
             for (at, line) in location.lines.iter().enumerate() {
                 let function = functions
@@ -79,7 +102,8 @@ impl Profile {
     }
 
     fn unnamed(&self, location: &Location) -> Result<String, String> {
-        let Some(mapping) = self.mappings.iter().find(|mapping| mapping.id == location.mapping)
+        let Some(mapping) =
+            self.profile.mappings.iter().find(|mapping| mapping.id == location.mapping)
         else {
             return Ok(format!("{:#x}", location.address));
         };
@@ -90,11 +114,10 @@ impl Profile {
 }
 
 pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
-    let profile = Profile::decode(bytes).filter(|profile| !profile.strings.is_empty());
-    let profile = profile.ok_or("it is neither text nor a whole pprof file")?;
-    let (kind, columns) = profile.columns()?;
+    let file = File::decode(bytes).ok_or("it is neither text nor a whole pprof file")?;
+    let (profile, (kind, columns)) = (&file.profile, file.columns()?);
     let mut table = FrameTable::default();
-    let locations = profile.frames(&mut table)?;
+    let locations = file.frames(&mut table)?;
     let mut samples = Vec::with_capacity(profile.samples.len());
     for sample in &profile.samples {
         let mut stack = Vec::new();
@@ -111,7 +134,7 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
         };
         let (mut thread, mut labels) = (None, Vec::new());
         for label in &sample.labels {
-            match (profile.text(label.key)?, profile.text(label.text)?) {
+            match (file.text(label.key)?, file.text(label.text)?) {
                 ("thread", name) => thread = Some(Arc::from(name)),
                 // The second has a number in place of a text.
                 ("scope", _) | (_, "") => {}

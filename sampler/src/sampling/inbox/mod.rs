@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use stackspy_process::lock;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
-use super::routes::Source;
-use super::threads::{ThreadId, ThreadName};
+use super::source::Source;
+use super::thread_name::ThreadName;
 
 /// What a record says besides its frames.
 #[derive(Clone, Copy, Debug)]

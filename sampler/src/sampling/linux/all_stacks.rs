@@ -8,16 +8,19 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use stackspy_process::lock;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::StackStore;
 
 use super::blocked::BlockedReader;
+use super::threads::{self, CpuTime};
+use super::tick_signal::tick_signal;
 use super::timer::Timer;
 use super::{long_names, procfs, signals};
 use crate::sampling::answers::{Answer, Answers, Taken};
 use crate::sampling::collector::Collector;
-use crate::sampling::routes::{Source, Token};
-use crate::sampling::threads::{self, CpuTime, ThreadId};
+use crate::sampling::routes::Token;
+use crate::sampling::source::Source;
 use crate::sampling::waits::{Found, Wait};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -101,7 +104,7 @@ pub(super) fn take(
 
 fn ask_running(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {
     if !asked.contains_key(&thread)
-        && !procfs::blocks(thread, signals::tick_signal())
+        && !procfs::blocks(thread, tick_signal())
         && let Ok(_timer) = Timer::start(thread, CpuTime::Exact, TIMER_PERIOD, token)
     {
         asked.insert(thread, Asked::ByTimer { _timer });
@@ -110,9 +113,7 @@ fn ask_running(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Ask
 
 fn ask_by_signal(thread: ThreadId, token: Token, asked: &mut HashMap<ThreadId, Asked>) {
     let now = Instant::now();
-    if Asked::may_be_signalled(asked.get(&thread), now)
-        && !procfs::blocks(thread, signals::tick_signal())
-    {
+    if Asked::may_be_signalled(asked.get(&thread), now) && !procfs::blocks(thread, tick_signal()) {
         signals::send(thread, token);
         asked.insert(thread, Asked::BySignal { sent: now });
     }

@@ -11,12 +11,12 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use hashbrown::HashMap;
+use perf_event_open_sys::bindings::{PERF_RECORD_FORK, perf_event_mmap_page};
 use stackspy_process::lock;
-use stackspy_process::threads::{OwnThread, remove_own};
+use stackspy_process::threads::{OwnThread, ThreadId, remove_own};
 
 use super::perf::owned;
-use super::{checked, is_filtered};
-use crate::sampling::threads::{self, ThreadId};
+use super::{checked, is_filtered, threads};
 use crate::sampling::throttle::Throttle;
 
 /// Each takes two pages of the memory that a user may lock.
@@ -55,17 +55,16 @@ impl Ring {
 
     /// Adds the threads that have been started since the last call.
     fn read_into(&mut self, born: &mut Vec<ThreadId>) {
-        const HEAD_OFFSET: usize = 1024;
+        const HEAD_OFFSET: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
         /// A header, the ids of the new task and of its parent, and a time. An exit looks alike.
         const RECORD_BYTES: u64 = 32;
-        const RECORD_FORK: u32 = 7;
         let (head, capacity) = (self.word(HEAD_OFFSET), self.page_bytes as u64);
         for at in
             (self.read.max(head.saturating_sub(capacity))..head).step_by(RECORD_BYTES as usize)
         {
             let field = |at: u64| self.word(self.page_bytes + (at % capacity) as usize) as u32;
             let (kind, process, thread) = (field(at), field(at + 8), field(at + 16));
-            if kind == RECORD_FORK && process == std::process::id() {
+            if kind == PERF_RECORD_FORK && process == std::process::id() {
                 born.push(thread as ThreadId);
             }
         }

@@ -2,12 +2,13 @@
 
 use std::io;
 
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::{BlockedStack, BlockedWalker};
 
 use super::procfs::{self, Activity, ProcessMemory};
-use super::signals;
+use super::tick_signal::tick_signal;
+use super::{signals, threads};
 use crate::sampling::routes::Token;
-use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::waits::{Found, Wait};
 
 pub(super) struct BlockedReader {
@@ -40,7 +41,7 @@ impl BlockedReader {
         let stack = self.walker.walk(thread, stopped, &mut ProcessMemory::open()?);
         let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);
         // Once for each safe point of the runtime, so a call that restarts is not signalled again.
-        if stack.needs_wake && !procfs::blocks(thread, signals::tick_signal()) {
+        if stack.needs_wake && !procfs::blocks(thread, tick_signal()) {
             signals::send(thread, self.wake_token);
         }
         if !has_stood_still {

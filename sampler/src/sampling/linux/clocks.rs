@@ -8,18 +8,21 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use hashbrown::HashMap;
+use stackspy_model::Ticker;
 use stackspy_process::lock;
-use stackspy_report::model::Ticker;
+use stackspy_process::threads::ThreadId;
 
 use super::births::Births;
 use super::perf::Perf;
+use super::threads::{self, CpuTime};
+use super::tick_signal::tick_signal;
 use super::timer::Timer;
 use super::{procfs, signals};
-use crate::builder::PerfEvents;
+use crate::plan::PerfEvents;
 use crate::sampling::collector::Collector;
 use crate::sampling::notes::Note;
-use crate::sampling::routes::{Source, Token};
-use crate::sampling::threads::{self, CpuTime, ThreadId};
+use crate::sampling::routes::Token;
+use crate::sampling::source::Source;
 use crate::sampling::weights::Opening;
 
 /// No kernel ticks faster than this, so such a timer fires on every tick.
@@ -193,15 +196,13 @@ impl Clocks {
             return;
         }
         if matches!(sampled.clock, Clock::Off) {
-            if before.is_some() && !procfs::blocks(thread, signals::tick_signal()) {
+            if before.is_some() && !procfs::blocks(thread, tick_signal()) {
                 self.attach_anew(thread, births);
             }
             return;
         }
         let owed = lock(&self.collector).accounts.owed(thread, cpu_time);
-        if owed > LONGEST_TICK + 2 * self.period
-            && procfs::holds_back(thread, signals::tick_signal())
-        {
+        if owed > LONGEST_TICK + 2 * self.period && procfs::holds_back(thread, tick_signal()) {
             sampled.clock = Clock::Off;
             signals::discard_pending();
             lock(&self.collector).notes.add(Note::SignalBlocked);

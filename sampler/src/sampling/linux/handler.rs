@@ -10,15 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackspy_process::alternate_stack;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::spare_stack::call_on_stack;
-use stackspy_stacks::RawFrame;
-use stackspy_stacks::labels::LabelId;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::interrupted::{
     ask_for_guest_stack, interrupted_labels, stack_pointer_of,
 };
 
+use super::threads;
+use crate::sampling::guest_stacks::write_guest_stack;
 use crate::sampling::inbox::{Caches, Header, Inbox, LastThread, RecordWriter};
-use crate::sampling::routes::{self, Source, Token};
-use crate::sampling::threads::{self, ThreadId, ThreadName};
+use crate::sampling::routes::Token;
+use crate::sampling::source::Source;
 use crate::sampling::weights::UNREAD;
 
 struct Job<'a> {
@@ -84,7 +85,7 @@ fn record(job: &mut Job) {
     }
     // Now and then, in case the thread has been renamed.
     if last_thread.visits % 64 == 0 {
-        last_thread.name = ThreadName::of_this_thread();
+        last_thread.name = threads::current_name();
     }
     last_thread.visits = last_thread.visits.wrapping_add(1);
     if source == Source::SchedulerTick {
@@ -118,25 +119,4 @@ fn record(job: &mut Job) {
     if usual_cost > inbox.period / 2 {
         last_thread.rests_until = ended.saturating_add(usual_cost);
     }
-}
-
-/// Gives every sampler the guest stack that a runtime has just supplied. Runs in ordinary code.
-pub(crate) fn receive_guest_stack(ticket: u32, frames: &[RawFrame]) {
-    let thread = threads::current();
-    for visit in routes::visit_all() {
-        if let Some(mut writer) = visit.inbox().begin_record(thread) {
-            write_guest_stack(&mut writer, thread, ticket, frames);
-        }
-    }
-}
-
-fn write_guest_stack(
-    writer: &mut RecordWriter,
-    thread: ThreadId,
-    ticket: u32,
-    frames: &[RawFrame],
-) {
-    frames.iter().all(|&frame| writer.push(frame));
-    let (source, name, labels) = (Source::GuestStack, ThreadName::default(), LabelId::NONE);
-    writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
 }

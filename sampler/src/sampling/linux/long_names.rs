@@ -8,11 +8,12 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Thread;
 
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::Memory;
 
 use super::is_filtered;
 use super::procfs::ProcessMemory;
-use crate::sampling::threads::{ThreadId, ThreadName};
+use crate::sampling::thread_name::ThreadName;
 
 const WORD: usize = size_of::<usize>();
 /// How far the standard library's thread-local may lie from ours.

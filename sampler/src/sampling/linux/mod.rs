@@ -1,24 +1,28 @@
 //! What the sampler needs of Linux.
 //!
-//! The [`driver`] is the sampler's own thread. It keeps [`clocks`] on the host's threads, which
-//! send [`signals`] to the [`handler`] while they run. Its [`observer`] looks at those that wait.
+//! A [`stretch`] keeps [`clocks`] on the host's threads, which send [`signals`] to the [`handler`]
+//! while they run. Its [`observer`] looks at the threads that wait.
 
 mod all_stacks;
 mod births;
 mod blocked;
 mod clocks;
-pub(super) mod driver;
-pub(super) mod handler;
-pub(super) mod long_names;
+mod handler;
+mod long_names;
 mod observer;
 mod perf;
+mod platform;
 mod procfs;
 mod signals;
 mod stretch;
 mod system_call;
+mod threads;
+mod tick_signal;
 mod timer;
 
 use std::io;
+
+pub(super) use self::platform::Linux;
 
 /// The result of a call that returns a negative number and sets `errno` when it fails.
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {

@@ -6,12 +6,12 @@
 use std::io;
 
 use hashbrown::HashMap;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::{Mark, RawFrame};
 
 use super::blocked::BlockedReader;
-use super::procfs;
+use super::{procfs, threads};
 use crate::sampling::run_queue::RunQueue;
-use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
 

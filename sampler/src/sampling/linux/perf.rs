@@ -3,39 +3,24 @@
 //! The signal of a task clock carries no value of ours, only the number of the descriptor through
 //! which it was switched on. So each sampler switches all its clocks on through one number.
 
-use std::ffi::{c_int, c_long};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_COUNT_SW_TASK_CLOCK, PERF_FLAG_FD_CLOEXEC, PERF_TYPE_SOFTWARE,
+    perf_event_attr,
+};
+use perf_event_open_sys::perf_event_open;
+use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{checked, is_filtered, signals};
-use crate::builder::PerfEvents;
+use stackspy_process::threads::ThreadId;
+
+use super::tick_signal::tick_signal;
+use super::{checked, is_filtered};
+use crate::plan::PerfEvents;
 use crate::sampling::routes::{self, Token};
-use crate::sampling::threads::ThreadId;
 
-/// The first version of `struct perf_event_attr`.
-#[derive(Default)]
-#[repr(C)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type_and_read_format: [u64; 2],
-    flags: u64,
-    wakeup_bytes: u32,
-    unused: [u32; 3],
-}
-
-const TYPE_SOFTWARE: u32 = 1;
-const COUNT_TASK_CLOCK: u64 = 1;
-const COUNT_NOTHING: u64 = 9;
-/// Also where the kernel would allow it: a signal raised inside a system call causes `EINTR`.
-const EXCLUDE_KERNEL_AND_HYPERVISOR: u64 = 1 << 5 | 1 << 6;
-const RECORD_TASKS: u64 = 1 << 13;
-const WAKE_BY_BYTES: u64 = 1 << 14;
-const FLAG_CLOSE_ON_EXEC: libc::c_ulong = 8;
 const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: c_int = 15;
 const F_OWNER_TID: c_int = 0;
@@ -97,7 +82,7 @@ impl Perf {
         Ok(Self { choice, numbered, placeholder })
     }
 
-    fn open(&self, thread: ThreadId, attributes: Attributes) -> io::Result<OwnedFd> {
+    fn open(&self, thread: ThreadId, mut attributes: perf_event_attr) -> io::Result<OwnedFd> {
         // Each time, since the host may put a filter on all threads at once.
         if self.choice != PerfEvents::Always && is_filtered() {
             return Err(io::Error::other(
@@ -105,18 +90,15 @@ impl Perf {
                  perf_event_open, set STACKSPY_PERF_EVENTS=1",
             ));
         }
-        let attributes = Attributes {
-            kind: TYPE_SOFTWARE,
-            size: size_of::<Attributes>() as u32,
-            flags: attributes.flags | EXCLUDE_KERNEL_AND_HYPERVISOR,
-            ..attributes
-        };
-        let (thread, any_cpu, no_group): (c_long, c_long, c_long) = (thread.into(), -1, -1);
+        attributes.type_ = PERF_TYPE_SOFTWARE;
+        attributes.size = size_of::<perf_event_attr>() as u32;
+        // Also where the kernel would allow more: a signal raised inside a system call causes `EINTR`.
+        attributes.set_exclude_kernel(1);
+        attributes.set_exclude_hv(1);
+        let (any_cpu, no_group, flags) = (-1, -1, PERF_FLAG_FD_CLOEXEC.into());
         // SAFETY: The attributes are valid for their stated size, and the descriptor is new.
-        let event = unsafe {
-            let (open, flags) = (libc::SYS_perf_event_open, FLAG_CLOSE_ON_EXEC);
-            owned(libc::syscall(open, &attributes, thread, any_cpu, no_group, flags) as c_int)?
-        };
+        let event =
+            unsafe { owned(perf_event_open(&mut attributes, thread, any_cpu, no_group, flags))? };
         if event.as_raw_fd() >= descriptor_limit() - SPARE_DESCRIPTORS {
             return Err(too_few_descriptors());
         }
@@ -126,14 +108,14 @@ impl Perf {
     /// Signals a thread after each period that ends in user mode, until the result is dropped.
     /// Unlike a CPU timer, it is not bound to the kernel's tick.
     pub(super) fn task_clock(&mut self, thread: ThreadId, period: u64) -> io::Result<OwnedFd> {
-        let attributes =
-            Attributes { config: COUNT_TASK_CLOCK, sample_period: period, ..Attributes::default() };
+        let mut attributes = perf_event_attr::default();
+        (attributes.config, attributes.sample_period) = (PERF_COUNT_SW_TASK_CLOCK.into(), period);
         let event = self.open(thread, attributes)?;
         let (descriptor, number) = (event.as_raw_fd(), self.numbered.as_raw_fd());
         // SAFETY: All three descriptors are ours, and the owner has the layout of `f_owner_ex`.
         unsafe {
             // First, since the signal would otherwise be SIGIO, which kills.
-            checked(libc::fcntl(descriptor, F_SETSIG, signals::tick_signal()))?;
+            checked(libc::fcntl(descriptor, F_SETSIG, tick_signal()))?;
             checked(libc::fcntl(descriptor, F_SETOWN_EX, &[F_OWNER_TID, thread]))?;
             checked(libc::dup3(descriptor, number, libc::O_CLOEXEC))?;
             let switched_on = checked(libc::fcntl(number, libc::F_SETFL, libc::O_ASYNC));
@@ -145,8 +127,11 @@ impl Perf {
 
     /// An event that records the threads and processes which a thread starts, and wakes for each.
     pub(super) fn births(&self, thread: ThreadId) -> io::Result<OwnedFd> {
-        let (config, flags) = (COUNT_NOTHING, RECORD_TASKS | WAKE_BY_BYTES);
-        self.open(thread, Attributes { config, flags, wakeup_bytes: 1, ..Attributes::default() })
+        let mut attributes = perf_event_attr::default();
+        (attributes.config, attributes.wakeup_watermark) = (PERF_COUNT_SW_DUMMY.into(), 1);
+        attributes.set_task(1);
+        attributes.set_watermark(1);
+        self.open(thread, attributes)
     }
 }
 

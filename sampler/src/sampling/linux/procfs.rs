@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::{Memory, Stopped};
 
 use super::system_call::SystemCall;
 use crate::sampling::run_queue::Stays;
-use crate::sampling::threads::{ThreadId, ThreadName};
+use crate::sampling::thread_name::ThreadName;
 
 /// Lends the content of a thread's short file to `parse`. One read takes all of it.
 fn read<T>(thread: ThreadId, file: &str, parse: impl FnOnce(&[u8]) -> Option<T>) -> io::Result<T> {

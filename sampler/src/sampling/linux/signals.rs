@@ -12,16 +12,16 @@
 use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::{io, ptr};
 
+use stackspy_process::threads::ThreadId;
 use stackspy_process::{ProcessLock, os};
 
-use super::{checked, handler, perf};
+use super::tick_signal::{move_ticks_to_sigwinch, tick_signal};
+use super::{checked, handler, perf, threads};
 use crate::sampling::routes::Token;
-use crate::sampling::threads::{self, ThreadId};
 
-static SIGNAL: AtomicI32 = AtomicI32::new(libc::SIGURG);
 /// The code of a signal from a descriptor that has become readable.
 const POLL_IN: c_int = 1;
 
@@ -30,11 +30,6 @@ const POLL_IN: c_int = 1;
 /// Our signal is blocked without its bit, and the gap marks the handler of any copy of stackspy.
 fn handler_mask() -> u64 {
     !(bit(tick_signal()) | bit(libc::SIGKILL) | bit(libc::SIGSTOP))
-}
-
-/// The signal that ticks are now.
-pub(super) fn tick_signal() -> c_int {
-    SIGNAL.load(Relaxed)
 }
 
 fn bit(signal: c_int) -> u64 {
@@ -165,7 +160,7 @@ pub(super) fn install() -> io::Result<usize> {
     let mut installed = exchange(None)?;
     let is_hosts = has_handler(&installed) && entry_of(&installed).is_none();
     if tick_signal() == libc::SIGURG && is_hosts && !is_another_copys(&installed) {
-        SIGNAL.store(libc::SIGWINCH, Relaxed);
+        move_ticks_to_sigwinch();
         HAS_INSTALLED.store(false, Relaxed);
         installed = exchange(None)?;
     }

@@ -4,30 +4,29 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use stackspy_process::lock;
+use stackspy_process::threads::ThreadId;
 
 use super::births::Births;
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
 use super::observer::{Observer, Occasion};
-use super::signals;
+use super::{signals, threads};
 use crate::SamplerError;
+use crate::error::system;
 use crate::sampling::collector::Collector;
 use crate::sampling::notes::Note;
+use crate::sampling::platform::LONGEST_INTERVAL;
 use crate::sampling::requests::{Request, Requests};
-use crate::sampling::system;
-use crate::sampling::threads::{self, ThreadId};
 use crate::sampling::throttle::Throttle;
 
-/// Nanoseconds between rounds, at most. A round costs as much as several samples.
-pub(super) const LONGEST_INTERVAL: u64 = 125_000_000;
-/// The same while a thread may be waiting to be found, or for its first round.
+/// Nanoseconds between rounds, at most, while a thread may be waiting to be found, or for its first round.
 const INTERVAL_FOR_NEW_THREADS: u64 = 25_000_000;
 const SHORTEST_INTERVAL: u64 = 5_000_000;
 /// Less CPU time than this is an error of reading, and too little to start a thread.
 const LEAST_ACTIVITY: u64 = 10_000;
 
 /// Dropping it stops the signals, and ends the collector's stretch.
-pub(super) struct Stretch {
+pub(crate) struct Stretch {
     /// Declared first, so that its thread has ended before the clocks go.
     births: Option<Births>,
     clocks: Arc<Mutex<Clocks>>,

@@ -2,7 +2,7 @@
 
 use std::ffi::c_long;
 
-use stackspy_report::model::WaitKind;
+use stackspy_model::WaitKind;
 
 /// The call that a thread is blocked in.
 pub(super) struct SystemCall {

@@ -4,9 +4,12 @@
 use std::time::Duration;
 use std::{io, ptr};
 
-use super::{checked, signals};
+use stackspy_process::threads::ThreadId;
+
+use super::checked;
+use super::threads::CpuTime;
+use super::tick_signal::tick_signal;
 use crate::sampling::routes::Token;
-use crate::sampling::threads::{CpuTime, ThreadId};
 
 pub(super) struct Timer(usize);
 
@@ -28,7 +31,7 @@ impl Timer {
             let mut event: libc::sigevent = std::mem::zeroed();
             event.sigev_notify = libc::SIGEV_THREAD_ID;
             event.sigev_notify_thread_id = thread;
-            event.sigev_signo = signals::tick_signal();
+            event.sigev_signo = tick_signal();
             event.sigev_value.sival_ptr = token.word() as *mut _;
             checked(libc::timer_create(clock.of(thread), &mut event, &mut id))?;
             let timer = Self(id as usize);

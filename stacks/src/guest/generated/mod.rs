@@ -2,6 +2,7 @@
 
 mod prologues;
 pub(crate) mod table;
+mod unwinding;
 
 use std::fmt;
 use std::ops::Range;
@@ -11,22 +12,7 @@ use stackspy_process::Unrecorded;
 use self::table::{CODE, CodeTable};
 use super::GuestFrame;
 use crate::ranges::Registration;
-
-/// How to get from generated code to its caller.
-///
-/// A *frame record* is the caller's frame pointer, with the return address above it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Unwinding {
-    /// The frame pointer points to a frame record. The usual prologues and epilogues are recognised.
-    FramePointer,
-    /// The caller's stack pointer is this many bytes higher, and a frame record is the last 16.
-    FixedSize(u32),
-    /// The stack and the frame pointer are as the call left them.
-    NoFrame,
-    /// A stack ends here, with `[callers unknown]`.
-    Unknown,
-}
+pub use unwinding::Unwinding;
 
 /// Shows generated code in samples and allocation contexts, until it is dropped.
 ///

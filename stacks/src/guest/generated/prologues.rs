@@ -3,7 +3,7 @@
 //! Bytes are matched without decoding. A match inside another instruction does no harm, since only
 //! the address of an interrupted instruction is looked up here.
 
-use super::Unwinding;
+use super::unwinding::Unwinding;
 
 /// The frame record is on the stack, and the frame pointer is still the caller's.
 const RECORD_ONLY: Unwinding = Unwinding::FixedSize(16);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Unwinding, prologues};
+use super::prologues;
+use super::unwinding::Unwinding;
 use crate::guest::GuestFrame;
 use crate::ranges::{Ranges, Reader};
 use crate::{Mark, RawFrame};

@@ -1,7 +1,7 @@
 //! Finds a program's dependencies without debug info, in the file names that panics print.
 
 use hashbrown::HashSet;
-use stackspy_report::model::source;
+use stackspy_model::source;
 
 use super::file::ElfFile;
 

@@ -1,13 +1,13 @@
 //! Reads files, lines, inlined functions and element types from a module's debug info.
 
-use std::convert::Infallible;
 use std::path::Path;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, Dwarf, DwarfFileType, UnitHeader, UnitOffset};
-use stackspy_report::SourceSection;
+use stackspy_model::SourceSection;
 
-use super::file::{Bytes, ElfFile};
+use super::file::ElfFile;
+use super::sections::{self, Buffers, Bytes};
 use super::separate;
 use super::split::SplitFiles;
 use super::table::SymbolTable;
@@ -21,63 +21,90 @@ pub(super) struct Function {
     pub(super) instance: Option<String>,
 }
 
-/// A module's symbols with its debug info.
-pub(super) struct DebugInfo {
-    /// These two borrow from the others, and are declared first so that they are dropped first.
-    context: Option<Context<Bytes>>,
-    units: Vec<UnitHeader<Bytes>>,
-    pub(super) split: SplitFiles,
-    _supplement: Option<ElfFile>,
-    pub(super) table: SymbolTable,
+/// All that a module's debug info is read from.
+struct Files {
+    table: SymbolTable,
+    supplement: Option<ElfFile>,
+    package: Option<ElfFile>,
+    buffers: Buffers,
 }
 
-fn complete<L: LookupContinuation<Buf = Bytes>>(
+struct Parsed<'a> {
+    context: Option<Context<Bytes<'a>>>,
+    units: Vec<UnitHeader<Bytes<'a>>>,
+    split: SplitFiles<'a>,
+}
+
+self_cell::self_cell!(
+    /// A module's symbols with its debug info.
+    pub(super) struct DebugInfo {
+        owner: Files,
+        #[not_covariant]
+        dependent: Parsed,
+    }
+);
+
+impl DebugInfo {
+    /// `path` is where the table's file lies, and `module` where the file with the code does.
+    pub(super) fn open(table: SymbolTable, path: &Path, module: &Path) -> Self {
+        let supplement = separate::supplement(&table.file, path);
+        let package = ElfFile::map(&module.with_added_extension("dwp")).ok();
+        let files = Files { table, supplement, package, buffers: Buffers::with_capacity(1) };
+        Self::new(files, |Files { table, supplement, package, buffers }| {
+            let usual_name = |id: gimli::SectionId| Some(id.name());
+            let mut dwarf = sections::dwarf(table.file.elf(), usual_name, buffers);
+            if let Some(supplement) = supplement {
+                dwarf.set_sup(sections::dwarf(supplement.elf(), usual_name, buffers));
+            }
+            let (units, context) = (units_of(&dwarf), Context::from_dwarf(dwarf).ok());
+            Parsed { context, units, split: SplitFiles::new(module, package.as_ref(), buffers) }
+        })
+    }
+
+    pub(super) fn table(&self) -> &SymbolTable {
+        &self.borrow_owner().table
+    }
+
+    /// The name of a file of split debug info that was asked for in vain.
+    pub(super) fn missing_file(&self) -> Option<String> {
+        self.with_dependent(|_, parsed| parsed.split.missing.clone())
+    }
+
+    /// The functions at `offset`, inlined ones first.
+    pub(super) fn functions(&mut self, offset: u64) -> Vec<Function> {
+        self.with_dependent_mut(|files, parsed| parsed.functions(offset, &files.buffers))
+    }
+}
+
+fn complete<'a, L: LookupContinuation<Buf = Bytes<'a>>>(
     mut lookup: LookupResult<L>,
-    split: &mut SplitFiles,
+    split: &mut SplitFiles<'a>,
+    buffers: &'a Buffers,
 ) -> L::Output {
     loop {
         match lookup {
             LookupResult::Output(output) => return output,
             LookupResult::Load { load, continuation } => {
-                lookup = continuation.resume(split.load(&load))
+                lookup = continuation.resume(split.load(&load, buffers))
             }
         }
     }
 }
 
-fn units_of(dwarf: &Dwarf<Bytes>) -> Vec<UnitHeader<Bytes>> {
+fn units_of<'a>(dwarf: &Dwarf<Bytes<'a>>) -> Vec<UnitHeader<Bytes<'a>>> {
     let mut headers = dwarf.units();
     std::iter::from_fn(|| headers.next().ok()?).collect()
 }
 
-impl DebugInfo {
-    /// `path` is that of the table's file, and `module` that of the file with the code.
-    pub(super) fn new(mut table: SymbolTable, path: &Path, module: &Path) -> Self {
-        let load = |file: &mut ElfFile| {
-            let Ok(dwarf) = Dwarf::load(|id| {
-                // SAFETY: Both files go into fields that outlive `context` and `units`.
-                Ok::<_, Infallible>(unsafe { file.debug_section(Some(id.name())) })
-            });
-            dwarf
-        };
-        let (mut dwarf, mut supplement) =
-            (load(&mut table.file), separate::supplement(&table.file, path));
-        if let Some(supplement) = &mut supplement {
-            dwarf.set_sup(load(supplement));
-        }
-        let (units, context) = (units_of(&dwarf), Context::from_dwarf(dwarf).ok());
-        Self { context, units, split: SplitFiles::of(module), _supplement: supplement, table }
-    }
-
-    /// The functions at `offset`, inlined ones first.
-    pub(super) fn functions(&mut self, offset: u64) -> Vec<Function> {
+impl<'a> Parsed<'a> {
+    fn functions(&mut self, offset: u64, buffers: &'a Buffers) -> Vec<Function> {
         let Some(context) = &self.context else { return Vec::new() };
-        let Ok(mut frames) = complete(context.find_frames(offset), &mut self.split) else {
+        let Ok(mut frames) = complete(context.find_frames(offset), &mut self.split, buffers) else {
             return Vec::new();
         };
-        let unit = complete(context.find_dwarf_and_unit(offset), &mut self.split);
+        let unit = complete(context.find_dwarf_and_unit(offset), &mut self.split, buffers);
         let frames = std::iter::from_fn(|| frames.next().ok()?);
-        let describe = |frame: addr2line::Frame<Bytes>| {
+        let describe = |frame: addr2line::Frame<Bytes<'a>>| {
             let section = frame.location.and_then(|at| {
                 let section = SourceSection::new(at.file?, at.line.unwrap_or(0));
                 Some(section.with_column(at.column.unwrap_or(0)))
@@ -98,7 +125,7 @@ impl DebugInfo {
     /// `DW_AT_name`, which alone has the generic arguments under legacy mangling.
     fn instance_name(
         &self,
-        unit: gimli::UnitRef<Bytes>,
+        unit: gimli::UnitRef<Bytes<'a>>,
         at: UnitOffset,
         hops: u8,
     ) -> Option<String> {

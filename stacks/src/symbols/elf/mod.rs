@@ -3,6 +3,7 @@
 mod dependencies;
 mod dwarf;
 mod file;
+mod sections;
 mod separate;
 mod split;
 mod table;
@@ -12,21 +13,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use stackspy_report::model::{path, source};
-use stackspy_report::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection};
+use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, path, source};
 
 use self::dwarf::{DebugInfo, Function};
-pub(super) use self::file::ElfFile;
+pub(super) use self::file::{ElfFile, hexadecimal};
 pub(super) use self::table::SymbolTable;
 use super::classify::origin_of;
 use super::lack::Lack;
 
 pub(super) fn demangle(name: &str) -> String {
     format!("{:#}", rustc_demangle::demangle(name))
-}
-
-pub(super) fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whose code a module holds.
@@ -92,10 +88,10 @@ impl ModuleFiles {
         let (debug, more_symbols) = match separate {
             // The system's debug info is large, and tells of nobody's code that reports show.
             Some((file, found)) if role != Role::System => {
-                (Some(DebugInfo::new(SymbolTable::new(file), &found, path)), own)
+                (Some(DebugInfo::open(SymbolTable::new(file), &found, path)), own)
             }
             separate => (
-                own.map(|own| DebugInfo::new(own, path, path)),
+                own.map(|own| DebugInfo::open(own, path, path)),
                 separate.map(|(file, _)| SymbolTable::new(file)),
             ),
         };
@@ -113,7 +109,7 @@ impl ModuleFiles {
     }
 
     fn tables(&self) -> impl Iterator<Item = &SymbolTable> {
-        self.debug.iter().map(|debug| &debug.table).chain(&self.more_symbols)
+        self.debug.iter().map(DebugInfo::table).chain(&self.more_symbols)
     }
 
     /// What it has been found to lack, apart from lines.
@@ -124,10 +120,10 @@ impl ModuleFiles {
             {
                 Some(Lack::Symbols { build_id: self.info.build_id.clone() })
             }
-            Some(debug) if self.role != Role::System && debug.table.file.needs_decompressor() => {
+            Some(debug) if self.role != Role::System && debug.table().file.needs_decompressor() => {
                 Some(Lack::Decompressor)
             }
-            debug => debug.as_ref()?.split.missing.clone().map(Lack::SplitFile),
+            debug => debug.as_ref()?.missing_file().map(Lack::SplitFile),
         }
     }
 

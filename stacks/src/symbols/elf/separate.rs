@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
-use super::file::ElfFile;
-use super::hexadecimal;
+use super::file::{ElfFile, hexadecimal};
 
 pub(super) const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
@@ -16,7 +15,7 @@ fn by_build_id(build_id: &[u8], root: &Path) -> Option<PathBuf> {
 
 /// The debug file of the module at `path`, and where that is.
 pub(super) fn debug_file(module: &ElfFile, path: &Path, root: &Path) -> Option<(ElfFile, PathBuf)> {
-    let (folder, link) = (path.parent()?, module.elf.gnu_debuglink().ok().flatten());
+    let (folder, link) = (path.parent()?, module.elf().gnu_debuglink().ok().flatten());
     let mut candidates = Vec::from_iter(by_build_id(module.build_id(), root));
     if let Some((name, _)) = link {
         let below_root = root.join(folder.strip_prefix("/").unwrap_or(folder));
@@ -28,7 +27,7 @@ pub(super) fn debug_file(module: &ElfFile, path: &Path, root: &Path) -> Option<(
         #[cfg(not(feature = "compressed-debug-info"))]
         [] => false,
         #[cfg(feature = "compressed-debug-info")]
-        [] => link.is_some_and(|(_, checksum)| crc32fast::hash(file.elf.data()) == checksum),
+        [] => link.is_some_and(|(_, checksum)| crc32fast::hash(file.elf().data()) == checksum),
         build_id => file.build_id() == build_id,
     };
     let opened = candidates.into_iter().filter_map(|path| Some((ElfFile::map(&path).ok()?, path)));
@@ -38,7 +37,7 @@ pub(super) fn debug_file(module: &ElfFile, path: &Path, root: &Path) -> Option<(
 
 /// The file into which `dwz` has moved what several debug files share.
 pub(super) fn supplement(debug_file: &ElfFile, path: &Path) -> Option<ElfFile> {
-    let (name, build_id) = debug_file.elf.gnu_debugaltlink().ok()??;
+    let (name, build_id) = debug_file.elf().gnu_debugaltlink().ok()??;
     let linked = std::fs::canonicalize(path).ok()?.with_file_name(&*String::from_utf8_lossy(name));
     let candidates = [Some(linked), by_build_id(build_id, Path::new(SYSTEM_FOLDER))];
     let mut opened = candidates.into_iter().flatten().filter_map(|path| ElfFile::map(&path).ok());

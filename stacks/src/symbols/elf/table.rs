@@ -30,11 +30,11 @@ impl SymbolTable {
 
     fn symbols(
         &self,
-    ) -> &object::read::elf::SymbolTable<'static, object::elf::FileHeader64<NativeEndian>> {
+    ) -> &object::read::elf::SymbolTable<'_, object::elf::FileHeader64<NativeEndian>> {
         if self.file.has_symbols() {
-            self.file.elf.elf_symbol_table()
+            self.file.elf().elf_symbol_table()
         } else {
-            self.file.elf.elf_dynamic_symbol_table()
+            self.file.elf().elf_dynamic_symbol_table()
         }
     }
 

@@ -8,8 +8,9 @@
 use hashbrown::HashMap;
 use stackspy_process::threads::ThreadId;
 
+use super::registers::Registers;
 use super::rules::{self, Code, Rule, Rules};
-use super::walk::{self, End, Registers, Walker};
+use super::walk::{self, End, Walker};
 use super::{cpu, modules};
 use crate::guest::generated::table::Place;
 use crate::guest::{Merger, Position, outside};

@@ -8,8 +8,9 @@ use stackspy_process::thread_stack;
 
 use super::last_stack::LastStack;
 use super::quick_walk::{Halt, RuleFinder, Start, Step};
+use super::registers::Registers;
 use super::shapes::{Enough, Shapes};
-use super::walk::{KnownStack, Registers};
+use super::walk::KnownStack;
 use super::{modules, plain_walk};
 use crate::guest::{self, PushedFrame};
 use crate::unwind::walked::{MOST_FRAMES, Walked};

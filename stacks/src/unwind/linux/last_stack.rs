@@ -13,7 +13,7 @@
 
 use super::cpu;
 use super::quick_walk::{Halt, RuleFinder, Start, Step, push_frame};
-use super::walk::Check;
+use super::registers::Check;
 use crate::guest::PushedFrame;
 use crate::unwind::walked::Walked;
 use crate::{Fingerprint, Fingerprinter, Sequence};

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::modules;
 use super::quick_walk::RuleFinder;
+use super::registers::Registers;
 use super::rules::Code;
 use super::shapes::Enough;
-use super::walk::{self, End, KnownStack, Registers, Walker};
+use super::walk::{self, End, KnownStack, Walker};
 use crate::guest::Position;
 use crate::unwind::walked::Walked;
 use crate::{Mark, RawFrame};

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceBox;
+use stackspy_model::Selection;
 use stackspy_process::ProcessLock;
 use stackspy_process::inline::InlineAtomic;
-use stackspy_report::settings::selection::Selection;
 
 use super::rules::{Code, Rule};
 use super::{cpu, modules};

@@ -11,8 +11,9 @@ use stackspy_process::os::KeepErrno;
 
 use super::generated_rules::GeneratedRules;
 use super::quick_rules::{CountedFrames, QuickRule};
+use super::registers::Registers;
 use super::rules::{Code, Rules};
-use super::walk::{KnownStack, Registers};
+use super::walk::KnownStack;
 use super::{cpu, modules};
 use crate::RawFrame;
 use crate::unwind::walked::Walked;

@@ -7,7 +7,7 @@
 
 use super::cpu;
 use super::quick_walk::{Start, Step};
-use super::walk::Check;
+use super::registers::Check;
 use crate::guest::PushedFrame;
 
 /// The native part of a shape.

@@ -6,35 +6,13 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::cpu;
+use super::registers::Registers;
 use super::rules::{Code, Rule};
 use crate::fiber::{FIBERS, Parent};
 use crate::guest::Position;
 use crate::guest::generated::table::{CODE, Place};
 use crate::ranges::{Entry, Reader};
 use crate::{Mark, RawFrame};
-
-/// The registers that a walk needs. The hook keeps them on the stack, so that a remembered shape
-/// checks `pc` and `fp` like any other slots.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Registers {
-    /// The program counter.
-    pub(crate) pc: usize,
-    /// The stack pointer.
-    pub(crate) sp: usize,
-    /// The frame pointer register, whatever the code uses it for.
-    pub(crate) fp: usize,
-}
-
-impl Registers {
-    pub(crate) fn words(self) -> [usize; 3] {
-        [self.pc, self.sp, self.fp]
-    }
-
-    pub(crate) fn from_words([pc, sp, fp]: [usize; 3]) -> Self {
-        Self { pc, sp, fp }
-    }
-}
 
 /// A stretch of this thread's stack that is known to be mapped.
 #[derive(Clone, Copy, Debug)]
@@ -64,15 +42,6 @@ impl KnownStack {
         // SAFETY: The whole word lies in the range, which `new` vouches for.
         if self.has_word(address) { Some(unsafe { cpu::read_word(address) }) } else { None }
     }
-}
-
-/// A stack slot, and the word that it held. [`cpu::first_difference`] relies on the layout.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct Check {
-    /// An address, or an offset from some base.
-    pub(super) slot: usize,
-    pub(super) word: usize,
 }
 
 /// Supplies a walk and receives its frames.

@@ -4,8 +4,8 @@ use std::arch::asm;
 
 use gimli::{AArch64, Register};
 
-use crate::unwind::Registers;
-use crate::unwind::linux::walk::Check;
+use crate::unwind::linux::registers::Check;
+use crate::unwind::linux::registers::Registers;
 
 pub(crate) const SP: Register = AArch64::SP;
 pub(crate) const FP: Register = AArch64::X29;

@@ -4,8 +4,8 @@ use std::arch::asm;
 
 use gimli::{Register, X86_64};
 
-use crate::unwind::Registers;
-use crate::unwind::linux::walk::Check;
+use crate::unwind::linux::registers::Check;
+use crate::unwind::linux::registers::Registers;
 
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;

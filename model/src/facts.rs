@@ -1,0 +1,208 @@
+//! What is known of a recording besides its stacks.
+//!
+//! The variants of these enums are words in saved files, and must keep their names.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use crate::Metric;
+use crate::metric::MetricInternals;
+
+/// Which instrument made a profile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Kind {
+    /// Allocations.
+    #[default]
+    Alloc,
+    /// Allocations with the live heap.
+    Live,
+    /// Samples on the CPU clock.
+    Cpu,
+    /// Samples on the wall clock.
+    Wall,
+    /// Exact execution counts.
+    Trace,
+    /// Weights of unknown unit, read from a folded file.
+    Folded,
+}
+
+impl Kind {
+    /// The word for it in `STACKSPY` and in file names.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alloc => "alloc",
+            Self::Live => "live",
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Trace => "trace",
+            Self::Folded => "folded",
+        }
+    }
+
+    /// Whether the profile is about memory.
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::Alloc | Self::Live)
+    }
+
+    /// Whether the profile is about time.
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Cpu | Self::Wall)
+    }
+
+    /// Whether such a profile has the metric.
+    pub fn records(self, metric: Metric) -> bool {
+        match metric {
+            Metric::Samples => matches!(self, Self::Cpu | Self::Wall | Self::Folded),
+            Metric::Millionths => self == Self::Folded,
+            Metric::Nanoseconds => self.is_time(),
+            Metric::Executions => self == Self::Trace,
+            Metric::Allocations | Metric::Bytes | Metric::Reallocations => self.is_memory(),
+            _ => self == Self::Live,
+        }
+    }
+
+    /// The metric to use where there is room for only one.
+    pub fn main_metric(self) -> Metric {
+        match self {
+            Self::Alloc | Self::Live => Metric::Bytes,
+            Self::Cpu | Self::Wall => Metric::Nanoseconds,
+            Self::Trace => Metric::Executions,
+            Self::Folded => Metric::Samples,
+        }
+    }
+}
+
+/// Whose work a profile holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Extent {
+    /// The thread that opened the scope.
+    #[default]
+    ThisThread,
+    /// The threads and tasks that entered the scope.
+    EnteredThreads,
+    /// Every thread, while the scope was open.
+    AllThreads,
+    /// Every thread, from start to exit.
+    Process,
+}
+
+/// The Cargo profile that the program was built with, as far as it shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Build {
+    /// With debug assertions.
+    Debug,
+    /// Without.
+    Release,
+}
+
+impl Build {
+    /// That of the running program.
+    pub const CURRENT: Self = if cfg!(debug_assertions) { Self::Debug } else { Self::Release };
+
+    /// `debug` or `release`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Release => "release",
+        }
+    }
+}
+
+/// What made threads take samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Ticker {
+    /// A task clock, with scheduler ticks for the time in the kernel.
+    PerfEvents,
+    /// A timer on each thread's CPU clock.
+    CpuTimers,
+    /// A monotonic timer for each thread. Only saved profiles have this.
+    WallTimers,
+}
+
+/// How a sampler ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    /// The clock.
+    pub ticker: Ticker,
+    /// The period asked for.
+    pub period: Duration,
+    /// Samples that were due and could not be stored.
+    pub lost: u64,
+}
+
+/// What is known of a recording besides its stacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// The instrument.
+    pub kind: Kind,
+    /// The scope's or the program's name.
+    pub name: String,
+    /// Whose work it holds.
+    pub extent: Extent,
+    /// Unknown for files of other tools.
+    pub build: Option<Build>,
+    /// When it began.
+    pub started: Option<SystemTime>,
+    /// How long it ran.
+    pub duration: Duration,
+    /// The part of the original recording that this one was [cut](crate::Recording::cut) to.
+    pub range: Option<Range<Duration>>,
+    /// Calls of `dealloc`.
+    pub frees: u64,
+    /// The mean bytes between sampled allocations; `None` if exact.
+    pub sample_every: Option<u64>,
+    /// For profiles of the sampler.
+    pub sampling: Option<Sampling>,
+    /// Hints and caveats to print with the report.
+    pub notes: Vec<String>,
+    /// How often the measured work was repeated, if reports are to be divided by that.
+    pub iterations: Option<NonZeroU64>,
+    /// For a program that lacks names or lines.
+    pub naming: Option<NamingContext>,
+}
+
+impl Facts {
+    /// What a metric's values are divided by in reports.
+    pub fn divisor(&self, metric: Metric) -> Option<NonZeroU64> {
+        self.iterations.filter(|_| !metric.is_level())
+    }
+}
+
+/// What naming frames needs to know of their process, besides its modules.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct NamingContext {
+    /// Source paths are given from here.
+    pub working_folder: String,
+    /// What the paths of stackspy's own sources start with, if it was built from a checkout.
+    pub checkout: Option<String>,
+    /// The patterns of the functions that runtimes have declared their own.
+    pub interpreter: Vec<String>,
+    /// Those of the functions that are theirs only where they call them.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub interpreter_dependencies: Vec<String>,
+    /// Those of the functions that make a guest's values, each with what it makes.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub constructors: Vec<(String, String)>,
+}

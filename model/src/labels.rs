@@ -1,0 +1,114 @@
+//! The labels that work was done under, and how often and how long each was entered.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Kind, Metric, Values};
+
+/// Keys with their values, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LabelSet(Option<Arc<BTreeMap<String, String>>>);
+
+impl LabelSet {
+    /// The value of a key.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Each key with its value.
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.0.iter().flat_map(|pairs| pairs.iter());
+        pairs.map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Whether it has no key.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<Text: Into<String>> FromIterator<(Text, Text)> for LabelSet {
+    fn from_iter<I: IntoIterator<Item = (Text, Text)>>(pairs: I) -> Self {
+        let pairs: BTreeMap<_, _> =
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        Self((!pairs.is_empty()).then(|| Arc::new(pairs)))
+    }
+}
+
+/// The entries of some labels that have ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entries {
+    /// How many took about each number of nanoseconds.
+    pub by_elapsed: BTreeMap<u64, u64>,
+    /// The nanoseconds that futures among them spent between polls.
+    pub suspended: u64,
+}
+
+impl Entries {
+    /// How many there were.
+    pub fn count(&self) -> u64 {
+        self.by_elapsed.values().copied().fold(0, u64::saturating_add)
+    }
+
+    /// The nanoseconds that this many percent of them took at most.
+    pub fn percentile(&self, percent: u64) -> Option<u64> {
+        let rank = (u128::from(self.count()) * u128::from(percent)).div_ceil(100);
+        let mut so_far = 0;
+        for (&elapsed, &count) in &self.by_elapsed {
+            so_far += u128::from(count);
+            if so_far >= rank {
+                return Some(elapsed);
+            }
+        }
+        None
+    }
+
+    /// Adds others.
+    pub fn add(&mut self, others: &Self) {
+        for (&elapsed, &count) in &others.by_elapsed {
+            let sum = self.by_elapsed.entry(elapsed).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        self.suspended = self.suspended.saturating_add(others.suspended);
+    }
+}
+
+/// What is known of some labels besides a recording's own stacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LabelTotals {
+    /// Their entries.
+    pub entries: Entries,
+    /// Their CPU time, if another instrument of the same run measured it.
+    pub cpu_nanoseconds: u64,
+    /// The same for the bytes that they allocated.
+    pub bytes: u64,
+}
+
+impl LabelTotals {
+    /// Adds others.
+    pub fn add(&mut self, others: &Self) {
+        self.entries.add(&others.entries);
+        self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(others.cpu_nanoseconds);
+        self.bytes = self.bytes.saturating_add(others.bytes);
+    }
+}
+
+impl LabelTotals {
+    /// The CPU time or the bytes among the values of a recording of this kind.
+    pub fn of(kind: Kind, values: &Values) -> Self {
+        let cpu_nanoseconds = if kind == Kind::Cpu { values.get(Metric::Nanoseconds) } else { 0 };
+        Self { cpu_nanoseconds, bytes: values.get(Metric::Bytes), ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_the_least_time_that_so_many_kept_to() {
+        let entries = Entries { by_elapsed: [(1, 50), (2, 49), (9, 1)].into(), suspended: 0 };
+        assert_eq!([50, 51, 99, 100].map(|at| entries.percentile(at)), [1, 2, 2, 9].map(Some));
+        assert_eq!(Entries::default().percentile(50), None);
+    }
+}

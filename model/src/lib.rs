@@ -1,0 +1,48 @@
+//! What every instrument of stackspy hands over: frames, metrics and recordings, with the settings
+//! that select from them. It is data only, with no printer and no I/O.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+#![forbid(unsafe_code)]
+
+mod builder_methods;
+mod facts;
+mod filter;
+mod frame;
+mod frame_table;
+mod identity;
+mod interner;
+pub mod labels;
+mod metric;
+pub mod path;
+mod presentation;
+mod recording;
+pub mod selection;
+mod series;
+pub mod source;
+mod tag;
+pub mod time_axis;
+pub mod timeline;
+
+/// Methods of public types that only stackspy's own crates may call.
+pub mod internals {
+    pub use crate::filter::FilterInternals;
+    pub use crate::frame::EntryInternals;
+    pub use crate::metric::MetricInternals;
+    pub use crate::presentation::{LimitInternals, ViewInternals};
+    pub use crate::tag::TagInternals;
+}
+
+pub use facts::{Build, Extent, Facts, Kind, NamingContext, Sampling, Ticker};
+pub use filter::{Criteria, Patterns, SourceFilter};
+pub use frame::{
+    CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
+};
+pub use frame_table::{FrameId, FrameTable};
+pub use identity::Owner;
+pub use interner::Interner;
+pub use metric::{Joining, Metric, Unit, Values};
+pub use presentation::{Limit, Presentation, View};
+pub use recording::{Recording, Sample, WaitKind};
+pub use selection::Selection;
+pub use series::CutError;
+pub use tag::Tag;

@@ -1,0 +1,144 @@
+//! What every instrument hands over: named stacks with their numbers.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+
+use crate::facts::{Extent, Facts, Kind};
+use crate::frame_table::FrameId;
+use crate::labels::{LabelSet, LabelTotals};
+use crate::timeline::{History, Timeline};
+use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
+
+/// What a blocked thread waited for, as its system call tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum WaitKind {
+    /// A lock, or whatever else another thread gives: a message, a condition, its end.
+    Lock,
+    /// A file, a socket or a pipe.
+    Io,
+    /// Some time to pass.
+    Sleep,
+    /// A child, a signal, or what is not known.
+    Other,
+}
+
+/// One distinct stack and what it weighs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    /// Innermost first, with nothing excluded yet.
+    pub stack: Vec<FrameId>,
+    /// The thread's name, if the recording tells threads apart.
+    pub thread: Option<std::sync::Arc<str>>,
+    /// The labels that the thread had entered.
+    pub labels: LabelSet,
+    /// For the wall time of a blocked thread.
+    pub wait: Option<WaitKind>,
+    /// The numbers.
+    pub values: Values,
+    /// How they divide over the recording's timeline.
+    pub history: History,
+}
+
+/// The contents of a profile.
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// What is known besides the stacks.
+    pub facts: Facts,
+    /// Every distinct frame.
+    pub frames: Vec<StackTraceEntry>,
+    /// Every stack.
+    pub samples: Vec<Sample>,
+    /// For live heaps and samples that have a time axis.
+    pub timeline: Option<Timeline>,
+    /// For recordings of all threads.
+    pub label_totals: BTreeMap<LabelSet, LabelTotals>,
+    /// Which frames make a context.
+    pub selection: Selection,
+    /// How to print it.
+    pub presentation: Presentation,
+}
+
+impl Recording {
+    /// The sums over all stacks.
+    pub fn totals(&self) -> Values {
+        self.samples.iter().map(|sample| &sample.values).sum()
+    }
+
+    /// What stacks are weighed by where there is room for only one metric.
+    pub fn metric(&self) -> Metric {
+        let has_decimals = self.facts.kind == Kind::Folded
+            && self.samples.iter().any(|sample| sample.values.get(Metric::Millionths) > 0);
+        let main = if has_decimals { Metric::Millionths } else { self.facts.kind.main_metric() };
+        self.presentation.metric.unwrap_or(main)
+    }
+
+    /// Gives whole weights in millionths too, to add them to others that have decimals, or compare.
+    pub fn add_decimals(&mut self) {
+        for Sample { values, .. } in &mut self.samples {
+            if values.get(Metric::Millionths) == 0 {
+                values
+                    .add(Metric::Millionths, values.get(Metric::Samples).saturating_mul(1_000_000));
+            }
+        }
+    }
+
+    /// Takes the standard library's table of threads out of what a process has left alive. It is
+    /// never freed, and no leak.
+    pub fn forget_thread_table(&mut self) {
+        if self.facts.extent != Extent::Process {
+            return;
+        }
+        let makes_table =
+            |frame: &StackTraceEntry| frame.name().contains("::thread_info::set_current_info");
+        let makes_table: Vec<bool> = self.frames.iter().map(makes_table).collect();
+        for sample in &mut self.samples {
+            if sample.stack.iter().any(|&id| makes_table[id as usize]) {
+                sample.values = sample.values.without(&[Metric::LiveBlocks, Metric::LiveBytes]);
+            }
+        }
+    }
+
+    /// The frame with this id.
+    pub fn frame(&self, id: FrameId) -> &StackTraceEntry {
+        &self.frames[id as usize]
+    }
+
+    /// For each frame, the id of the first one that has the same `key`.
+    pub fn classes<'a, K: std::hash::Hash + Eq>(
+        &'a self,
+        key: impl Fn(&'a StackTraceEntry) -> K,
+    ) -> Vec<FrameId> {
+        let mut first = HashMap::new();
+        (0..).zip(&self.frames).map(|(id, frame)| *first.entry(key(frame)).or_insert(id)).collect()
+    }
+}
+
+impl Recording {
+    /// Takes the CPU time or the bytes of each label from another recording of the same run.
+    pub fn add_label_totals_of(&mut self, other: &Self) {
+        if other.samples.iter().all(|sample| sample.labels.is_empty()) {
+            return;
+        }
+        for sample in &other.samples {
+            let totals = self.label_totals.entry(sample.labels.clone()).or_default();
+            totals.add(&LabelTotals::of(other.facts.kind, &sample.values));
+        }
+    }
+
+    /// Keeps only the work that was done under labels which pass.
+    pub fn retain_labels(&mut self, passes: impl Fn(&LabelSet) -> bool) {
+        self.samples.retain(|sample| passes(&sample.labels));
+        self.label_totals.retain(|labels, _| passes(labels));
+        // Neither of these is kept by label.
+        self.facts.frees = 0;
+        for step in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
+            step.lighter_stacks = Values::default();
+        }
+    }
+}

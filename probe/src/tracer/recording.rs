@@ -1,0 +1,26 @@
+//! Turns a tracer's counts into a recording.
+
+use stackspy_model::{Build, Extent, Facts, FrameTable, Kind, Recording, SourceFilter};
+use stackspy_run::environment;
+
+use super::payload::{self, Payload};
+use crate::Engine;
+
+/// Without the name of a scope, it is that of the process.
+pub(super) fn recording(engine: &Engine, scope: Option<&str>, payloads: &[Payload]) -> Recording {
+    let mut frames = FrameTable::default();
+    let samples = payloads.iter().flat_map(|one| payload::samples(one, &mut frames)).collect();
+    let facts = Facts {
+        kind: Kind::Trace,
+        name: scope.map_or_else(stackspy_process::program_name, str::to_owned),
+        extent: if scope.is_some() { Extent::AllThreads } else { Extent::Process },
+        build: Some(Build::CURRENT),
+        notes: engine.0.state().notes.clone(),
+        ..Facts::default()
+    };
+    // The tracer's own filter has been applied already.
+    let mut presentation = environment().presentation.clone();
+    presentation.filter = SourceFilter::new();
+    let frames = frames.into_frames();
+    Recording { facts, frames, samples, presentation, ..Recording::default() }
+}

@@ -1,0 +1,36 @@
+//! Writes coverage as an lcov tracefile.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::text::escape;
+use crate::views::coverage::{Coverage, Covered, SourceCoverage};
+
+impl Coverage {
+    /// The tracefile that `genhtml` and coverage services read.
+    pub fn to_lcov(&self) -> String {
+        self.sources.with(|sources| sources.iter().map(record).collect())
+    }
+}
+
+fn record(source: &SourceCoverage) -> String {
+    let mut record = format!("TN:\nSF:{}\n", escape(source.source()));
+    // lcov knows a function by its name alone, which ends at a comma.
+    let name = |name: &str, line| format!("{}:{line}", escape(name).replace(',', "，"));
+    // Writing to a `String` cannot fail.
+    for (function, line, calls) in source.functions() {
+        let _ = writeln!(record, "FN:{line},{0}\nFNDA:{calls},{0}", name(function, line));
+    }
+    let Covered { ran, all } = source.covered_functions();
+    let _ = writeln!(record, "FNF:{all}\nFNH:{ran}");
+    let mut lines: BTreeMap<u32, u64> = source.lines().collect();
+    // genhtml drops a source without lines, so where only roots were counted, they stand in.
+    if lines.is_empty() {
+        lines = source.functions().map(|(_, line, calls)| (line, calls)).collect();
+    }
+    for (line, count) in &lines {
+        let _ = writeln!(record, "DA:{line},{count}");
+    }
+    let Covered { ran, all } = Covered::of(lines.into_values());
+    record + &format!("LF:{all}\nLH:{ran}\nend_of_record\n")
+}

@@ -1,0 +1,18 @@
+//! What reading a file yields.
+
+use stackspy_model::Recording;
+
+/// What a file holds.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The profile.
+    pub recording: Recording,
+    /// The one before it, if the file is the difference of two.
+    pub earlier: Option<Recording>,
+}
+
+impl From<Recording> for Loaded {
+    fn from(recording: Recording) -> Self {
+        Self { recording, earlier: None }
+    }
+}

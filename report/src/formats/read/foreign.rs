@@ -1,0 +1,28 @@
+//! Makes frames from the names in another tool's file.
+
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameData, Origin, SourceSection, StackTraceEntry, path, source};
+
+/// A frame of another tool's file, which may be of any language.
+pub(super) fn foreign_frame(
+    name: &str,
+    section: Option<SourceSection>,
+    is_inlined: bool,
+) -> FrameData {
+    let file = section.as_ref().map(SourceSection::source);
+    let is_library = match file {
+        Some(file) => source::is_library(file),
+        None => name.contains("::") && path::is_library(&path::plain(name)),
+    };
+    FrameData {
+        name: name.to_owned(),
+        origin: if is_library { Origin::Library } else { Origin::Program },
+        inlined: file.is_some_and(|file| file.ends_with(".rs")).then_some(is_inlined),
+        section,
+        ..FrameData::default()
+    }
+}
+
+pub(super) fn foreign_entry(name: &str) -> StackTraceEntry {
+    StackTraceEntry::from_data(foreign_frame(name, None, false))
+}

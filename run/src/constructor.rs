@@ -1,0 +1,67 @@
+//! The one function of stackspy that runs before `main`, or when the library that holds it is loaded.
+
+use stackspy_process::lifecycle;
+
+use crate::environment::environment;
+use crate::instrument::Role;
+use crate::stderr::warn;
+use crate::variables::Environment;
+use crate::{last_report, registry, triggers};
+
+#[used]
+#[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+static CONSTRUCTOR: extern "C" fn() = before_main;
+
+extern "C" fn before_main() {
+    // The `stackspy` command reads the variables, and records nothing.
+    if registry::instruments().next().is_none() {
+        return;
+    }
+    lifecycle::prepare();
+    registry::instruments().for_each(|instrument| instrument.prepare());
+    lifecycle::at_start(start);
+}
+
+fn start() {
+    let environment = environment();
+    registry::instruments().for_each(|instrument| instrument.start());
+    let is_served = |&mode| registry::find(Role::serving(mode)).is_some();
+    let has_run = environment.process_modes().iter().any(is_served);
+    if has_run {
+        last_report::report_at_end();
+    }
+    if registry::find(Role::Sampler).is_none() {
+        return warn_of_light_crates_limits(environment);
+    }
+    if environment.writes_while_running() && has_run {
+        triggers::start();
+    } else if environment.writes_while_running() && !environment.modes.is_empty() {
+        warn(
+            "STACKSPY_EVERY and STACKSPY_SIGNAL write the whole process, which STACKSPY_SCOPE \
+             switches off",
+        );
+    }
+    if let Some(address) = environment.serve_at
+        && registry::find(Role::Server).is_none()
+    {
+        warn(format_args!("cannot serve {address} without stackspy's feature `serve`"));
+    }
+}
+
+fn warn_of_light_crates_limits(environment: &Environment) {
+    if environment.modes.iter().any(|&mode| Role::serving(mode) != Role::Allocations) {
+        warn(
+            "stackspy-alloc-spy serves only STACKSPY=alloc and live. For the others, depend on \
+             the crate stackspy",
+        );
+    }
+    let wants_more = environment.writes_while_running() || environment.serve_at.is_some();
+    if wants_more && !environment.modes.is_empty() {
+        warn(
+            "stackspy-alloc-spy reports only at the end. For STACKSPY_EVERY, STACKSPY_SIGNAL and \
+             STACKSPY_SERVE, depend on the crate stackspy",
+        );
+    }
+}

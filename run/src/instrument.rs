@@ -1,0 +1,58 @@
+//! What the run asks of each part that takes part in it.
+
+use crate::report::Report;
+use crate::variables::Mode;
+
+/// A part of the process-wide run. It joins the run through [`register!`](crate::register).
+pub trait Instrument: Sync {
+    /// Which part this is.
+    fn role(&self) -> Role;
+
+    /// Runs before `main`, whether or not any variable is set. It must not allocate.
+    fn prepare(&self) {}
+
+    /// Runs before `main` if any variable is set, and starts what the variables ask of this part.
+    fn start(&self) {}
+
+    /// What has been recorded so far. Any thread may ask, and recording goes on.
+    fn snapshot(&self) -> Vec<Report> {
+        Vec::new()
+    }
+
+    /// Runs for every part before any [finishes](Self::finish), so that none records the reports.
+    fn stop(&self) {}
+
+    /// All that has been recorded, at the end of the process. This may run in a signal handler.
+    fn finish(&self) -> Vec<Report> {
+        self.snapshot()
+    }
+}
+
+/// The parts of a run, in the order in which they start, stop and report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A command of stackspy's, with the instruments that its arguments ask for.
+    Command,
+    /// The allocation scope.
+    Allocations,
+    /// The samplers.
+    Sampler,
+    /// The tracer and the compilation log.
+    Probes,
+    /// The server of `STACKSPY_SERVE`.
+    Server,
+}
+
+impl Role {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Command, Self::Allocations, Self::Sampler, Self::Probes, Self::Server];
+
+    /// The part that records for a mode.
+    pub(crate) fn serving(mode: Mode) -> Self {
+        match mode {
+            Mode::Alloc | Mode::Live => Self::Allocations,
+            Mode::Cpu | Mode::Wall => Self::Sampler,
+            Mode::Trace | Mode::Compile => Self::Probes,
+        }
+    }
+}

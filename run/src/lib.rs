@@ -1,0 +1,38 @@
+//! The process-wide run that the `STACKSPY` variables ask for.
+//!
+//! Each [`Instrument`] that is linked into the program [registers](register) here. One constructor
+//! starts them before `main`, triggers write their reports while the program runs, and one last
+//! report follows at its end.
+//!
+//! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
+
+mod constructor;
+pub mod delivery;
+mod environment;
+mod instrument;
+mod last_report;
+mod registry;
+mod report;
+mod snapshots;
+mod stderr;
+mod variables;
+
+stackspy_process::if_cfg!(all(target_os = "linux", feature = "triggers"); {
+    mod triggers;
+} else {
+    mod triggers {
+        pub(crate) fn start() {
+            crate::delivery::warn("STACKSPY_EVERY and STACKSPY_SIGNAL work only on Linux");
+        }
+
+        pub(crate) fn stop() {}
+    }
+});
+
+pub use environment::environment;
+pub use instrument::{Instrument, Role};
+pub use last_report::report_at_end_of_command;
+pub use registry::Registration;
+pub use report::Report;
+pub use snapshots::{check_room_for_report, recordings_of, share_label_totals};
+pub use variables::{Environment, Mode, Signal};

@@ -1,0 +1,47 @@
+//! Captures whole stacks with `backtrace`. Runs in the allocator hook.
+
+use super::Registers;
+use crate::unwind::walked::Walked;
+use crate::unwind::{Depth, Memo, fallback};
+use crate::{Fingerprint, Fingerprinter, RawFrame, guest};
+
+/// Captures whole stacks, whatever the depth.
+#[derive(Default)]
+pub struct Capturer(Walked);
+
+impl Capturer {
+    /// Nothing depends on the thread here.
+    ///
+    /// # Safety
+    /// It is always sound here, and unsafe only to match the other platforms.
+    pub unsafe fn move_to_this_thread(&mut self) {}
+
+    /// Nothing depends on the depth here.
+    pub fn set_depth(&mut self, _: Depth) {}
+
+    /// Captures the callers of the function that owns `registers`, with the pushed guest frames.
+    pub fn capture(&mut self, registers: &Registers) -> Fingerprint {
+        fallback::capture(std::ptr::from_ref(registers).addr(), &mut self.0, RawFrame::absolute);
+        guest::with_pushed(|pushed| self.0.merge(pushed));
+        self.0.fingerprint(Fingerprinter::of_process())
+    }
+
+    /// The same.
+    #[inline(always)]
+    pub fn capture_inside_runtime(&mut self, registers: &Registers) -> Fingerprint {
+        self.capture(registers)
+    }
+
+    /// No stack is recognised here.
+    pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<usize> {
+        None
+    }
+
+    /// Does nothing.
+    pub fn remember(&mut self, _: Memo) {}
+
+    /// The frames of the last capture, innermost first.
+    pub fn frames(&mut self) -> &[RawFrame] {
+        self.0.frames()
+    }
+}
