@@ -15,7 +15,7 @@ use stackspy::probe::Engine;
 #[global_allocator]
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
-/// Its functions get hot in different repetitions.
+/// A program whose functions get hot in different repetitions.
 const BENCHMARK: &str = "
     fn square(x) { return x * x; }
     fn row(n) { let sum = 0; while n > 0 { sum = sum + square(n) % 7; n = n - 1; } return sum; }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 
 use stackspy_process::{Unrecorded, unrecorded};
-use stackspy_stacks::labels::{Labels, Resumable, Stay};
+use stackspy_stacks::labels::{ActivePeriod, Labels, Resumable};
 use tracing_core::Subscriber;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
@@ -20,8 +20,8 @@ use tracing_subscriber::registry::LookupSpan;
 /// let subscriber = tracing_subscriber::registry().with(labels);
 /// ```
 ///
-/// A span is one entry of its labels, from when it is first entered until it is last left. The
-/// time between is shown as suspended. It also keeps the labels that it was created under.
+/// A span is one entry of its labels, from when it is first entered until it is last left. The time
+/// between is shown as suspended. A span also keeps the labels that it was created under.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LabelLayer {
@@ -31,11 +31,11 @@ pub struct LabelLayer {
 
 thread_local! {
     /// The labelled spans that this thread is in, outermost first.
-    static STAYS: RefCell<Vec<(Id, Stay)>> = const { RefCell::new(Vec::new()) };
+    static ACTIVE_PERIODS: RefCell<Vec<(Id, ActivePeriod)>> = const { RefCell::new(Vec::new()) };
 }
 
 impl LabelLayer {
-    /// One that has chosen nothing.
+    /// A layer that has chosen no span and no field.
     pub fn new() -> Self {
         Self::default()
     }
@@ -81,16 +81,18 @@ impl Visit for ChosenFields<'_> {
     }
 }
 
-/// Lends `change` the entry of a labelled span, and this thread's stays.
+/// Lends `change` the entry of a labelled span, and this thread's active periods.
 fn with_entry<S: Subscriber + for<'a> LookupSpan<'a>>(
     id: &Id,
     context: &Context<'_, S>,
-    change: impl FnOnce(&mut Resumable, &mut Vec<(Id, Stay)>),
+    change: impl FnOnce(&mut Resumable, &mut Vec<(Id, ActivePeriod)>),
 ) {
     let Some(span) = context.span(id) else { return };
     if let Some(entry) = span.extensions_mut().get_mut::<Resumable>() {
         // A thread that is exiting has no labels left to change.
-        let _ = unrecorded(|| STAYS.try_with(|stays| change(entry, &mut stays.borrow_mut())));
+        let _ = unrecorded(|| {
+            ACTIVE_PERIODS.try_with(|periods| change(entry, &mut periods.borrow_mut()))
+        });
     }
 }
 
@@ -115,24 +117,24 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LabelLayer {
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
         unrecorded(|| {
             let labels = self.chosen(|visitor| values.record(visitor));
-            with_entry(id, &context, |entry, stays| {
+            with_entry(id, &context, |entry, periods| {
                 labels.iter().for_each(|(key, value)| entry.add(key, value));
-                if let Some((id, stay)) = stays.pop_if(|(innermost, _)| innermost == id) {
-                    entry.suspend(stay);
-                    stays.push((id, entry.resume()));
+                if let Some((id, period)) = periods.pop_if(|(innermost, _)| innermost == id) {
+                    entry.suspend(period);
+                    periods.push((id, entry.resume()));
                 }
             });
         });
     }
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        with_entry(id, &context, |entry, stays| stays.push((id.clone(), entry.resume())));
+        with_entry(id, &context, |entry, periods| periods.push((id.clone(), entry.resume())));
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        with_entry(id, &context, |entry, stays| {
-            if let Some(at) = stays.iter().rposition(|(entered, _)| entered == id) {
-                entry.suspend(stays.remove(at).1);
+        with_entry(id, &context, |entry, periods| {
+            if let Some(at) = periods.iter().rposition(|(entered, _)| entered == id) {
+                entry.suspend(periods.remove(at).1);
             }
         });
     }

@@ -10,7 +10,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | see where a stretch of code allocates | [`AllocSpy`], [`measure`] |
+//! | see where a piece of code allocates | [`AllocSpy`], [`measure`] |
 //! | fail a test that allocates too much | [`Budget`] |
 //! | see where time goes | [`CpuSampler`] |
 //! | read a service's profile while it runs | [`process`], [`SharedAllocSpy`] |

@@ -79,7 +79,7 @@ fn a_block_of_any_size_leaves_the_heap_as_it_came() {
         let report = live(|| free(malloc(size)));
         assert_eq!((report.peak_bytes(), report.live_bytes()), (Some(size as u64), Some(0)));
     }
-    // This one counts with the size that it got.
+    // A block this large counts with the size that it got.
     let report = live(|| free(malloc(1 << 31)));
     assert_eq!((report.bytes() >> 20, report.live_bytes()), (2048, Some(0)));
 }
@@ -155,7 +155,7 @@ fn sampled_mode_estimates_both_heaps_once() {
 #[test]
 fn stacks_run_through_the_frames_of_a_library_that_is_loaded_later() {
     extern "C" fn copy_text() {
-        // SAFETY: It is a C string.
+        // SAFETY: The argument is a C string.
         free(unsafe { libc::strdup(black_box(c"a text of 23 characters".as_ptr())) }.cast());
     }
     let plugin = Plugin::new("c_function", 64);

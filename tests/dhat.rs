@@ -20,17 +20,17 @@ fn chosen() -> &'static dyn GlobalAlloc {
 // SAFETY: Every call goes to the system allocator unchanged.
 unsafe impl GlobalAlloc for Either {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { chosen().alloc(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { chosen().realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { chosen().dealloc(block, layout) }
     }
 }

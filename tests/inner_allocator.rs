@@ -31,22 +31,22 @@ fn note(method: &'static str, layout: Layout, block: *mut u8) -> *mut u8 {
 // SAFETY: Every call goes to mimalloc unchanged.
 unsafe impl GlobalAlloc for Noting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         note("alloc", layout, unsafe { MiMalloc.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         note("alloc_zeroed", layout, unsafe { MiMalloc.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         note("realloc", layout, unsafe { MiMalloc.realloc(block, layout, size) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { MiMalloc.dealloc(note("dealloc", layout, block), layout) }
     }
 }

@@ -16,12 +16,12 @@ use stackspy_stacks::{Fingerprint, RawFrame};
 use stackspy_workloads::Workload;
 
 /// A capturer, with what it has said so far.
-struct Witness {
+struct CheckedCapturer {
     capturer: Capturer,
     frames_of: HashMap<Fingerprint, Vec<RawFrame>>,
 }
 
-impl Witness {
+impl CheckedCapturer {
     fn new(depth: Depth) -> Self {
         let mut capturer = Capturer::default();
         capturer.set_depth(depth);
@@ -36,8 +36,8 @@ impl Witness {
 }
 
 struct Comparison {
-    whole: Witness,
-    context: Witness,
+    whole: CheckedCapturer,
+    context: CheckedCapturer,
     compared: usize,
     first_mismatch: Option<[Vec<RawFrame>; 3]>,
 }
@@ -76,7 +76,7 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
 #[inline(never)]
 fn on_allocation() {
     let registers = Registers::here();
-    // While it is borrowed, the allocations are the comparison's own.
+    // While the comparison is borrowed, the allocations are its own.
     let _ = COMPARISON.try_with(|slot| {
         if let Ok(Some(comparison)) = slot.try_borrow_mut().as_deref_mut() {
             compare(&registers, comparison);
@@ -90,12 +90,12 @@ struct Comparing;
 unsafe impl GlobalAlloc for Comparing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         on_allocation();
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -106,8 +106,8 @@ static ALLOC: stackspy::Allocator<Comparing> = stackspy::Allocator::new(Comparin
 impl Comparison {
     fn new() -> Self {
         Self {
-            whole: Witness::new(Depth::whole()),
-            context: Witness::new(Depth::context(&Selection::default(), true)),
+            whole: CheckedCapturer::new(Depth::whole()),
+            context: CheckedCapturer::new(Depth::context(&Selection::default(), true)),
             compared: 0,
             first_mismatch: None,
         }

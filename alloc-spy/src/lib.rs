@@ -19,7 +19,8 @@
 //! }
 //! ```
 //!
-//! `STACKSPY=alloc` or `live` reports on the whole program. Writing text and folded stacks needs no feature.
+//! `STACKSPY=alloc` or `live` reports on the whole program. Writing text and folded stacks needs no
+//! feature.
 //!
 //! | Feature | Adds |
 //! |---|---|

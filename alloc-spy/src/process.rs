@@ -7,21 +7,22 @@ use stackspy_report::ProfileContents;
 use stackspy_run::{Instrument, Report, Role, environment};
 
 use crate::report::AllocReport;
-use crate::scope::{Settings, registry};
+use crate::scope::{ScopeSettings, registry};
 use crate::spy::open_scope::{NotInstalled, OpenScope};
 
 /// The scope over all threads, which starts before `main`.
 static SCOPE: OnceLock<OpenScope> = OnceLock::new();
 
-/// `None` in a forked child, which therefore never reports what is its parent's.
+/// The run's scope. It is `None` in a forked child, which therefore never reports what is its
+/// parent's.
 fn open_scope() -> Option<&'static OpenScope> {
     SCOPE.get().filter(|open| open.scope().is_open())
 }
 
 /// What `STACKSPY=alloc` or `live` has recorded so far. Any thread may ask, and the run goes on.
 ///
-/// It is `None` without those modes, with `STACKSPY_SCOPE`, and in a forked child. A live heap
-/// that has no time axis yet gets one from the first call on.
+/// The result is `None` without those modes, with `STACKSPY_SCOPE`, and in a forked child. A live
+/// heap that has no time axis yet gets one from the first call on.
 pub fn allocations() -> Option<AllocReport> {
     let open = open_scope()?;
     open.keep_time_axis();
@@ -42,7 +43,7 @@ impl Instrument for ProcessAllocations {
             return;
         }
         let name = stackspy_process::program_name();
-        let settings = Settings { name, extent: Extent::Process, ..Settings::default() };
+        let settings = ScopeSettings { name, extent: Extent::Process, ..ScopeSettings::default() };
         match settings.if_switched_on().map(|settings| OpenScope::open(|| settings)) {
             Some(Ok(open)) => _ = SCOPE.set(open),
             Some(Err(not_installed)) => NotInstalled::warn(not_installed),

@@ -53,7 +53,7 @@ impl AllocReport {
         self.total(Metric::Allocations)
     }
 
-    /// The bytes that they asked for; for `realloc`, the new size.
+    /// The bytes that the allocations asked for; for `realloc`, the new size.
     pub fn bytes(&self) -> u64 {
         self.total(Metric::Bytes)
     }

@@ -11,13 +11,14 @@ pub(crate) const FRACTIONS: u64 = 1024;
 /// What one recorded allocation stands for.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Weight {
-    /// In [`FRACTIONS`] if sampled.
+    /// The number of allocations, in [`FRACTIONS`] if they are sampled.
     pub(crate) count: u64,
     pub(crate) bytes: u64,
 }
 
 impl Weight {
-    /// It depends on the size alone, so a free takes off just what the allocation added.
+    /// The weight of an allocation. It depends on the size alone, so a free takes off just what the
+    /// allocation added.
     #[inline(always)]
     pub(crate) fn of(size: usize, sample_every: Option<u64>) -> Self {
         match sample_every {

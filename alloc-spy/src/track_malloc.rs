@@ -43,7 +43,7 @@ macro_rules! track_malloc {
     };
 }
 
-/// Defines each as a jump, which leaves no frame in a stack.
+/// Defines each C function as a jump, which leaves no frame in a stack.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __define_c_functions {

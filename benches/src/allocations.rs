@@ -60,7 +60,7 @@ pub fn peers(timer: Timer) {
     let output = folder.path().join("profile");
     let plain = Program::build("workers", "plain", Build::Release);
     let tracked = plain.under(&["heaptrack", "--output", output.to_str().unwrap()]);
-    // Not pinned: its analyser is a second process, which may use the other CPU.
+    // heaptrack is not pinned: its analyser is a second process, which may use the other CPU.
     row("heaptrack", |work| {
         timer.compare([&plain.with(&[work]), &tracked.with(&[work])], |[plain, tracked]| {
             tracked / plain

@@ -34,7 +34,7 @@ fn clean_build(project: &Path) -> (usize, f64) {
     let target = tempfile::tempdir().unwrap();
     let mut build = Command::new("time");
     build.args(["--format=%U %S", env!("CARGO"), "build", "--target-dir"]).arg(target.path());
-    // Cargo builds crates from a registry without it, and those from a path with it.
+    // Cargo builds crates from a registry without incremental data, and those from a path with it.
     build.env("CARGO_INCREMENTAL", "0");
     let output = build.current_dir(project).output().expect("GNU time is needed");
     let log = String::from_utf8_lossy(&output.stderr);

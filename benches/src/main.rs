@@ -16,7 +16,7 @@ use clap::{Parser, ValueEnum};
 enum Section {
     /// Slowdown of each allocation mode, in release
     Alloc,
-    /// The same under dhat, heapscope, heaptrack, stats_alloc and rpprof
+    /// Slowdown under dhat, heapscope, heaptrack, stats_alloc and rpprof
     Peers,
     /// Slowdown in the default debug profile, beside dhat
     Debug,
@@ -30,7 +30,7 @@ enum Section {
     Sampler,
     /// Labels, C's heap beside heaptrack, and the example service's throughput
     Services,
-    /// That service's memory over ten minutes
+    /// The example service's memory over ten minutes
     Soak,
     /// Guest frames and probes, on the example language
     Guests,

@@ -24,7 +24,7 @@ impl Worker {
         worker
     }
 
-    /// Nanoseconds.
+    /// Has the worker do one round, and returns its nanoseconds.
     pub fn round(&mut self) -> f64 {
         writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
         let result = self.lines.find_map(|line| line.unwrap().strip_prefix(RESULT)?.parse().ok());
@@ -55,7 +55,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.signal(libc::SIGCONT);
-        // Closes its input, which ends it.
+        // Waiting closes the worker's input, which ends it.
         self.child.wait().unwrap();
     }
 }

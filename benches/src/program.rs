@@ -48,7 +48,8 @@ impl Program {
         Self(wrapper.iter().map(OsString::from).chain(self.0.iter().cloned()).collect())
     }
 
-    /// On one CPU, so that both sides of a pair meet the same noise, and helper threads count.
+    /// The program on one CPU, so that both sides of a pair meet the same noise, and helper threads
+    /// count.
     pub fn pinned(&self) -> Self {
         self.under(&["taskset", "--cpu-list", "0"])
     }
@@ -59,7 +60,7 @@ impl Program {
         command
     }
 
-    /// Runs it to its end, and returns the numbers on its result lines.
+    /// Runs the program to its end, and returns the numbers on its result lines.
     pub fn results(&self) -> Vec<f64> {
         let output = self.command().stderr(Stdio::inherit()).output().unwrap();
         assert!(output.status.success(), "{:?} failed", self.0);
@@ -68,7 +69,7 @@ impl Program {
         numbers.flat_map(str::split_whitespace).map(|number| number.parse().unwrap()).collect()
     }
 
-    /// The median of its first result over several runs.
+    /// The median of the program's first result over several runs.
     pub fn typical_result(&self) -> f64 {
         crate::median::Median::of((0..7).map(|_| self.results()[0]).collect()).value
     }

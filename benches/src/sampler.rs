@@ -34,7 +34,7 @@ pub fn run(timer: Timer) {
 }
 
 fn slowdown(timer: Timer) {
-    // On one CPU, so that the time of the sampler's threads counts.
+    // The program runs on one CPU, so that the time of the sampler's threads counts.
     let sampled = Program::build("workers", "sampled", Build::Release).pinned();
     let seconds = (timer.seconds * 15.0).to_string();
     let times = Workload::TUNED.map(|work| sampled.with(&[work.name(), &seconds]).results());

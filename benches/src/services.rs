@@ -51,7 +51,7 @@ fn sqlite(timer: Timer) {
     let folder = tempfile::tempdir().unwrap();
     let output = folder.path().join("profile");
     let heaptrack = plain.under(&["heaptrack", "--output", output.to_str().unwrap()]);
-    // Not pinned: its analyser is a second process, which may use the other CPU.
+    // heaptrack is not pinned: its analyser is a second process, which may use the other CPU.
     let ratio = timer.compare([&plain, &heaptrack], |[plain, tracked]| tracked / plain);
     println!("SQLite, heaptrack: {ratio}");
 }

@@ -85,7 +85,7 @@ impl<'a> Inputs<'a> {
         Err(format!("cannot compare {old} with {new}: {cause}").into())
     }
 
-    /// Refuses a file that is a difference.
+    /// Loads one profile. A file that is a difference is refused.
     fn single(&mut self, path: &Path) -> Result<Recording, Box<dyn Error>> {
         match self.load(path)? {
             Loaded { recording, earlier: None } => Ok(recording),

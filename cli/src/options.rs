@@ -11,7 +11,7 @@ use stackspy_report::text::Number;
 use stackspy_report::{Format, parse};
 use stackspy_run::Environment;
 
-/// They win over the `STACKSPY_*` variables, and those over the settings in the file.
+/// The options win over the `STACKSPY_*` variables, and those over the settings in the file.
 #[derive(clap::Args)]
 pub struct Options {
     /// Visible frames in an allocation context, or `all`
@@ -23,7 +23,8 @@ pub struct Options {
     /// Only frames with these path prefixes count: toward the context size, or for time
     #[arg(long, value_name = "PREFIXES")]
     focus: Vec<String>,
-    /// contexts, sites, histogram, calltree, timeline, growth or blocked, with tiers, guest or native
+    /// contexts, sites, histogram, calltree, timeline, growth or blocked, with tiers, guest or
+    /// native
     #[arg(long, value_delimiter = ',', value_parser = view)]
     view: Vec<View>,
     /// Rows in each histogram, or `all`

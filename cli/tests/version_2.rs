@@ -55,7 +55,7 @@ fn a_range_leaves_out_what_happened_at_other_times() {
 fn a_diff_of_live_heaps_leads_with_what_is_alive_and_gates_on_it_only_if_asked() {
     let scratch = Scratch::new();
     let [early, late] = ["early.json", "late.json"].map(|name| scratch.path(name));
-    // The second has allocated less, and more is alive at its end.
+    // The second profile has allocated less, and more is alive at its end.
     printed(&["show", LIVE, "--to=1500ms", "-o", &early]);
     printed(&["show", LIVE, "--from=3700ms", "-o", &late]);
     let text = printed(&["diff", &early, &late, "--fail-over=0"]);

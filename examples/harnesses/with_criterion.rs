@@ -1,4 +1,5 @@
-//! One profile for each benchmark of criterion: `cargo bench --bench with_criterion`, in this folder.
+//! One profile for each benchmark of criterion: `cargo bench --bench with_criterion`, in this
+//! folder.
 
 mod profile;
 mod words;

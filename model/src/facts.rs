@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The word for it in `STACKSPY` and in file names.
+    /// The kind's word in `STACKSPY` and in file names.
     pub fn name(self) -> &'static str {
         match self {
             Self::Alloc => "alloc",
@@ -105,14 +105,14 @@ pub enum Extent {
     serde(rename_all = "snake_case")
 )]
 pub enum Build {
-    /// With debug assertions.
+    /// A build with debug assertions.
     Debug,
-    /// Without.
+    /// A build without debug assertions.
     Release,
 }
 
 impl Build {
-    /// That of the running program.
+    /// The build of the running program.
     pub const CURRENT: Self = if cfg!(debug_assertions) { Self::Debug } else { Self::Release };
 
     /// `debug` or `release`.
@@ -158,13 +158,13 @@ pub struct Facts {
     pub kind: Kind,
     /// The scope's or the program's name.
     pub name: String,
-    /// Whose work it holds.
+    /// Whose work the recording holds.
     pub extent: Extent,
-    /// Unknown for files of other tools.
+    /// The program's build; unknown for files of other tools.
     pub build: Option<Build>,
-    /// When it began.
+    /// When the recording began.
     pub started: Option<SystemTime>,
-    /// How long it ran.
+    /// How long the recording ran.
     pub duration: Duration,
     /// The part of the original recording that this one was [cut](crate::Recording::cut) to.
     pub range: Option<Range<Duration>>,
@@ -172,13 +172,13 @@ pub struct Facts {
     pub frees: u64,
     /// The mean bytes between sampled allocations; `None` if exact.
     pub sample_every: Option<u64>,
-    /// For profiles of the sampler.
+    /// How the sampler ran, if it made the recording.
     pub sampling: Option<Sampling>,
     /// Hints and caveats to print with the report.
     pub notes: Vec<String>,
     /// How often the measured work was repeated, if reports are to be divided by that.
     pub iterations: Option<NonZeroU64>,
-    /// For a program that lacks names or lines.
+    /// What is needed to name the frames later, if the program lacks names or lines.
     pub naming: Option<NamingContext>,
 }
 
@@ -193,16 +193,16 @@ impl Facts {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct NamingContext {
-    /// Source paths are given from here.
+    /// The folder that source paths are relative to.
     pub working_folder: String,
     /// What the paths of stackspy's own sources start with, if it was built from a checkout.
     pub checkout: Option<String>,
     /// The patterns of the functions that runtimes have declared their own.
     pub interpreter: Vec<String>,
-    /// Those of the functions that are theirs only where they call them.
+    /// The patterns of the functions that belong to a runtime only where that runtime calls them.
     #[cfg_attr(feature = "serde", serde(default))]
     pub interpreter_dependencies: Vec<String>,
-    /// Those of the functions that make a guest's values, each with what it makes.
+    /// The patterns of the functions that make a guest's values, each with the kind of value.
     #[cfg_attr(feature = "serde", serde(default))]
     pub constructors: Vec<(String, String)>,
 }

@@ -13,12 +13,12 @@ use crate::{SourceSection, StackTraceEntry, Tag};
 pub struct Patterns(Unrecorded<Vec<String>>);
 
 impl Patterns {
-    /// These patterns.
+    /// Wraps the patterns.
     pub fn new(patterns: Vec<String>) -> Self {
         Self(patterns.into())
     }
 
-    /// The patterns.
+    /// A copy of the patterns.
     pub fn to_vec(&self) -> Vec<String> {
         self.0.to_vec()
     }
@@ -33,7 +33,7 @@ impl Patterns {
     }
 
     fn accepts_any(&self, texts: &[&str]) -> bool {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         let matches = |pattern: &str| {
             let pattern = WildMatch::new(pattern);
             texts.iter().any(|text| pattern.matches(text))
@@ -134,7 +134,7 @@ impl SourceFilter {
         language: &str,
         tags: &[Tag],
     ) -> bool {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         let source = section.map_or("", SourceSection::source);
         let path_ends = source.match_indices(['/', '\\']).map(|(at, _)| &source[at + 1..]);
         let overlaps = |lines: &RangeInclusive<u32>| {

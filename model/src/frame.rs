@@ -8,7 +8,7 @@ use stackspy_process::Unrecorded;
 
 use crate::Tag;
 
-/// A stretch of a source file. Lines and columns start at 1, and both ends are included.
+/// A range of a source file. Lines and columns start at 1, and both ends are included.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceSection {
     source: Arc<str>,
@@ -124,11 +124,11 @@ pub enum Origin {
 /// An executable or shared library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleInfo {
-    /// Where it was loaded from.
+    /// The file that the module was loaded from.
     pub path: String,
-    /// In hexadecimal; empty if it has none.
+    /// The build id in hexadecimal; empty if the module has none.
     pub build_id: String,
-    /// Where its code lies, if its file could be read.
+    /// Where the module's code lies, if its file could be read.
     pub code: Option<Segment>,
 }
 
@@ -136,11 +136,11 @@ pub struct ModuleInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Segment {
-    /// Its first address, as the file states it.
+    /// The segment's first address, as the file states it.
     pub address: u64,
-    /// Where it starts in the file.
+    /// Where the segment starts in the file.
     pub file_offset: u64,
-    /// Its size.
+    /// The segment's size.
     pub bytes: u64,
 }
 
@@ -162,13 +162,13 @@ pub struct FrameData {
     pub section: Option<SourceSection>,
     /// All of a guest's root or statement, if `section` is one line in it.
     pub whole_section: Option<SourceSection>,
-    /// Whose code it is.
+    /// Whose code the frame is.
     pub origin: Origin,
-    /// `None` if unknown.
+    /// Whether the frame was inlined into its caller; `None` if unknown.
     pub inlined: Option<bool>,
-    /// `None` if unknown or native.
+    /// The tier that ran a guest frame; `None` if unknown or native.
     pub tier: Option<u8>,
-    /// Empty for native frames.
+    /// The tags of a guest frame; empty for native frames.
     pub tags: Vec<Tag>,
     /// The first generic argument of a library function.
     pub type_argument: Option<String>,
@@ -176,9 +176,9 @@ pub struct FrameData {
     pub code: Option<CodeAddress>,
     /// Whether native code without a source file is known to be a dependency's.
     pub is_dependency: bool,
-    /// Whether it is an interpreter's wherever that calls it.
+    /// Whether the function belongs to an interpreter wherever the interpreter calls it.
     pub serves_interpreter: bool,
-    /// The kind of guest value that it makes.
+    /// The kind of guest value that the function makes.
     pub makes: Option<String>,
 }
 
@@ -270,7 +270,7 @@ pub trait EntryInternals: Sized {
     /// A note in a stack.
     fn marker(text: &str) -> Self;
 
-    /// All its fields.
+    /// All the frame's fields.
     fn data(&self) -> &FrameData;
 
     /// Whose code the frame is.

@@ -8,7 +8,7 @@ use crate::{path, source};
 pub enum Owner {
     /// The program's author.
     User,
-    /// With the name of the crate or the shared library.
+    /// A dependency's author. The text is the name of the crate or the shared library.
     Dependency(String),
     /// The standard library, a note, or code of which nothing is known.
     Nobody,
@@ -36,7 +36,7 @@ impl FrameData {
         }
     }
 
-    /// Whether it is Rust's standard library, compiled into a guest.
+    /// Whether the frame is in Rust's standard library, compiled into a guest.
     pub fn is_guests_library(&self) -> bool {
         let is_library = |section: &SourceSection| {
             section.source().ends_with(".rs") && source::is_library(section.source())

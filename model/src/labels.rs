@@ -21,7 +21,7 @@ impl LabelSet {
         pairs.map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    /// Whether it has no key.
+    /// Whether the set has no key.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
@@ -35,22 +35,22 @@ impl<Text: Into<String>> FromIterator<(Text, Text)> for LabelSet {
     }
 }
 
-/// The entries of some labels that have ended.
+/// The finished entries into one set of labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entries {
-    /// How many took about each number of nanoseconds.
+    /// How many entries took about each number of nanoseconds.
     pub by_elapsed: BTreeMap<u64, u64>,
-    /// The nanoseconds that futures among them spent between polls.
+    /// The nanoseconds that the entries which were futures spent between polls.
     pub suspended: u64,
 }
 
 impl Entries {
-    /// How many there were.
+    /// How many entries there were.
     pub fn count(&self) -> u64 {
         self.by_elapsed.values().copied().fold(0, u64::saturating_add)
     }
 
-    /// The nanoseconds that this many percent of them took at most.
+    /// The nanoseconds that this many percent of the entries took at most.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
         let rank = (u128::from(self.count()) * u128::from(percent)).div_ceil(100);
         let mut so_far = 0;
@@ -63,7 +63,7 @@ impl Entries {
         None
     }
 
-    /// Adds others.
+    /// Adds other entries to these.
     pub fn add(&mut self, others: &Self) {
         for (&elapsed, &count) in &others.by_elapsed {
             let sum = self.by_elapsed.entry(elapsed).or_default();
@@ -76,16 +76,16 @@ impl Entries {
 /// What is known of some labels besides a recording's own stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LabelTotals {
-    /// Their entries.
+    /// How often and how long the labels were entered.
     pub entries: Entries,
-    /// Their CPU time, if another instrument of the same run measured it.
+    /// The CPU time under the labels, if another instrument of the same run measured it.
     pub cpu_nanoseconds: u64,
-    /// The same for the bytes that they allocated.
+    /// The bytes allocated under the labels, if another instrument of the same run measured them.
     pub bytes: u64,
 }
 
 impl LabelTotals {
-    /// Adds others.
+    /// Adds other totals to these.
     pub fn add(&mut self, others: &Self) {
         self.entries.add(&others.entries);
         self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(others.cpu_nanoseconds);

@@ -14,7 +14,7 @@ pub enum Metric {
     Allocations,
     /// Bytes asked for; for `realloc`, the new size.
     Bytes,
-    /// Those allocations that were calls of `realloc`.
+    /// The allocations that were calls of `realloc`.
     Reallocations,
     /// Executions that the tracer counted.
     Executions,
@@ -65,7 +65,7 @@ pub enum Unit {
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub enum Joining {
-    /// The two are added.
+    /// The two values are added.
     Sum,
     /// The later step's value counts.
     Later,
@@ -81,13 +81,13 @@ pub trait MetricInternals: Sized {
     /// The words for all metrics in saved files and on the command line, in the enum's order.
     const NAMES: [(&str, Self); 20];
 
-    /// Its word in files.
+    /// The metric's word in files.
     fn name(self) -> &'static str;
 
     /// The metric with this word.
     fn named(name: &str) -> Option<Self>;
 
-    /// Its heading in reports.
+    /// The metric's heading in reports.
     fn title(self) -> &'static str;
 
     /// How the metric's numbers are written.

@@ -107,7 +107,8 @@ fn with_impl_as_qualifier(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// Respells a name from MSVC's debug info, such as `app::impl$4::parse::closure$0`, as DWARF has it.
+/// Respells a name from MSVC's debug info, such as `app::impl$4::parse::closure$0`, as DWARF has
+/// it.
 pub fn from_msvc(name: &str) -> String {
     let of_enum = name.strip_prefix("enum2$").and_then(split_angled);
     let mut name = of_enum.map_or(name.to_owned(), |(ty, rest)| format!("{}{rest}", ty.trim_end()));
@@ -121,7 +122,8 @@ pub fn from_msvc(name: &str) -> String {
     name
 }
 
-/// Whether a path says where its function lies. With `line-tables-only`, an inlined one's does not.
+/// Whether a path says where its function lies. With `line-tables-only`, an inlined function's path
+/// does not.
 pub fn has_module(path: &str) -> bool {
     path.split("::").filter(|segment| !is_closure(segment)).nth(1).is_some()
 }
@@ -152,7 +154,8 @@ pub fn has_prefix(path: &str, prefix: &str) -> bool {
             .all(|wanted| found.next().is_some_and(|at| letters(at).eq(letters(wanted))))
 }
 
-// Users name their test crates `alloc` and `test` too, so these two are told by their modules.
+// The modules of the standard library's `alloc`. Users name their test crates `alloc` and `test`
+// too, so those two crates are told by their modules.
 const ALLOC_MODULES: &str = "alloc borrow boxed bstr collections ffi fmt raw_vec rc slice str \
     string sync task vec wtf8";
 const LIBTEST_ITEMS: &str = "__rust_begin_short_backtrace assert_test_result bench cli console \

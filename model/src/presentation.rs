@@ -85,7 +85,7 @@ impl ViewInternals for View {
 /// The settings that change how a report is shown. `None` and empty mean the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Presentation {
-    /// Of views that exclude each other, the last one wins.
+    /// The views to print. Of views that exclude each other, the last one wins.
     pub views: Vec<View>,
     /// What to weigh stacks by where there is room for only one metric.
     pub metric: Option<Metric>,

@@ -18,7 +18,7 @@ use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
     serde(rename_all = "snake_case")
 )]
 pub enum WaitKind {
-    /// A lock, or whatever else another thread gives: a message, a condition, its end.
+    /// A lock, or whatever else another thread gives: a message, a condition, or that thread's end.
     Lock,
     /// A file, a socket or a pipe.
     Io,
@@ -31,17 +31,17 @@ pub enum WaitKind {
 /// One distinct stack and what it weighs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
-    /// Innermost first, with nothing excluded yet.
+    /// The frames, innermost first, with nothing excluded yet.
     pub stack: Vec<FrameId>,
     /// The thread's name, if the recording tells threads apart.
     pub thread: Option<std::sync::Arc<str>>,
     /// The labels that the thread had entered.
     pub labels: LabelSet,
-    /// For the wall time of a blocked thread.
+    /// What the thread waited for, if this is the wall time of a blocked thread.
     pub wait: Option<WaitKind>,
-    /// The numbers.
+    /// What the stack weighs in each metric.
     pub values: Values,
-    /// How they divide over the recording's timeline.
+    /// How the values divide over the recording's timeline.
     pub history: History,
 }
 
@@ -54,13 +54,13 @@ pub struct Recording {
     pub frames: Vec<StackTraceEntry>,
     /// Every stack.
     pub samples: Vec<Sample>,
-    /// For live heaps and samples that have a time axis.
+    /// The steps of time, for live heaps and samples that have a time axis.
     pub timeline: Option<Timeline>,
-    /// For recordings of all threads.
+    /// What is known of each label besides its stacks. Only recordings of all threads have any.
     pub label_totals: BTreeMap<LabelSet, LabelTotals>,
     /// Which frames make a context.
     pub selection: Selection,
-    /// How to print it.
+    /// How to print the recording.
     pub presentation: Presentation,
 }
 
@@ -88,8 +88,8 @@ impl Recording {
         }
     }
 
-    /// Takes the standard library's table of threads out of what a process has left alive. It is
-    /// never freed, and no leak.
+    /// Takes the standard library's table of threads out of what a process has left alive. That
+    /// table is never freed, and is no leak.
     pub fn forget_thread_table(&mut self) {
         if self.facts.extent != Extent::Process {
             return;
@@ -135,7 +135,7 @@ impl Recording {
     pub fn retain_labels(&mut self, passes: impl Fn(&LabelSet) -> bool) {
         self.samples.retain(|sample| passes(&sample.labels));
         self.label_totals.retain(|labels, _| passes(labels));
-        // Neither of these is kept by label.
+        // Neither frees nor the timeline are kept by label.
         self.facts.frees = 0;
         for step in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
             step.lighter_stacks = Values::default();

@@ -37,8 +37,8 @@ impl Selection {
         self.context_size.unwrap_or(DEFAULT_CONTEXT_SIZE).get().max(1)
     }
 
-    /// Whether a symbol's name alone proves that its frame will count toward the context size.
-    /// In doubt it does not, so that the walk goes further.
+    /// Whether a symbol's name alone proves that its frame will count toward the context size. In
+    /// doubt the answer is no, so that the walk goes further.
     pub fn proves_counted(&self, name: &str, is_v0: bool) -> bool {
         let path = path::plain(name);
         let may_be_library = path::is_library(&path) || (is_v0 && path::may_be_library_impl(name));
@@ -46,7 +46,7 @@ impl Selection {
         let may_be_dropped = (may_be_library && drops_library)
             || matches_any(&self.exclude, &path)
             || is_profiler(&path)
-            // C functions and the allocator's entry points.
+            // Names without a path are C functions and the allocator's entry points.
             || !path.contains("::")
             || path.starts_with("__rustc::");
         !may_be_dropped && (self.focus.is_empty() || matches_any(&self.focus, &path))

@@ -12,7 +12,7 @@ use crate::{FrameId, Joining, Metric, Recording, Sample, StackTraceEntry, Values
 pub enum CutError {
     /// The recording has no time axis.
     NoTimeAxis,
-    /// The range lies outside the recording's time, which is this.
+    /// The range lies outside the recording's time. The value is that time.
     Outside(Range<Duration>),
 }
 
@@ -37,13 +37,13 @@ impl Recording {
         sums
     }
 
-    /// The same over all stacks.
+    /// For each step, a metric's sum over all stacks.
     pub fn total_series(&self, metric: Metric) -> Vec<u64> {
         let heavy = self.series(&self.samples, metric).into_iter().zip(self.steps());
         heavy.map(|(sum, step)| sum.saturating_add(step.lighter_stacks.get(metric))).collect()
     }
 
-    /// None, if it has no time axis.
+    /// The steps of the time axis; empty if the recording has none.
     pub fn steps(&self) -> &[Step] {
         self.timeline.as_ref().map_or(&[], |timeline| &timeline.steps)
     }
@@ -59,8 +59,8 @@ impl Recording {
         })
     }
 
-    /// Keeps what happened in a range of time, to the nearest step. What is alive is then what was
-    /// so at its end.
+    /// Keeps what happened in a range of time, to the nearest step. The live metrics then tell what
+    /// was alive at the end of the range.
     pub fn cut(&mut self, range: Range<Duration>) -> Result<(), CutError> {
         let Some((first, last)) = self.steps().first().zip(self.steps().last()) else {
             return Err(CutError::NoTimeAxis);
@@ -106,7 +106,7 @@ impl Recording {
         (self.facts.duration, self.facts.frees) = (time.end - time.start, 0);
         self.facts.range = Some(time);
         self.timeline = Some(Timeline { steps, peak_at });
-        // They are known only for the whole run.
+        // Label totals are known only for the whole run.
         self.label_totals.clear();
         Ok(())
     }

@@ -23,7 +23,7 @@ struct Span<const N: usize> {
     end: Duration,
     resident: u64,
     total: [u64; N],
-    /// Sorted by bucket.
+    /// The values of each bucket, sorted by bucket.
     rows: Vec<(u32, [u64; N])>,
 }
 
@@ -35,12 +35,13 @@ pub struct TimeAxis<const N: usize> {
     previous: Vec<[u64; N]>,
     step: Duration,
     closed: Vec<Span<N>>,
-    /// It keeps all its rows, so that a bucket can become heavy little by little.
+    /// The step that is being filled. It keeps all its rows, so that a bucket can become heavy
+    /// little by little.
     open: Option<Span<N>>,
 }
 
 impl<const N: usize> TimeAxis<N> {
-    /// One without readings.
+    /// An axis without readings.
     pub fn new(metrics: [Metric; N]) -> Self {
         Self { metrics, previous: Vec::new(), step: FIRST_STEP, closed: Vec::new(), open: None }
     }
@@ -51,7 +52,8 @@ impl<const N: usize> TimeAxis<N> {
         usual.max(cost * PARTS_OF_PROCESSOR)
     }
 
-    /// Adds a reading of all buckets. Sums are from the beginning, and peaks since the last reading.
+    /// Adds a reading of all buckets. Sums are from the beginning, and peaks since the last
+    /// reading.
     pub fn add(&mut self, at: Duration, resident: u64, buckets: impl Iterator<Item = [u64; N]>) {
         let mut span = Span { end: at, resident, total: [0; N], rows: Vec::new() };
         for (bucket, mut values) in buckets.enumerate() {

@@ -11,16 +11,16 @@ pub type History = Vec<(usize, Values)>;
 /// A recording's time in steps. Times are from its beginning.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timeline {
-    /// In order, and without gaps.
+    /// The steps, in order and without gaps.
     pub steps: Vec<Step>,
     /// The first reading after a live heap's peak.
     pub peak_at: Option<Duration>,
 }
 
-/// A stretch of a [`Timeline`].
+/// One interval of a [`Timeline`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
-    /// When it was.
+    /// When the step began and ended.
     pub time: Range<Duration>,
     /// The process's highest resident bytes; 0 if they are not known.
     pub resident: u64,

@@ -14,8 +14,8 @@ impl Probe {
     /// from inside an instrument.
     pub fn attach<I: Instrument>(&self, instrument: I) -> Attachment<I> {
         let attached = Unrecorded::new(|| Attached::new(instrument));
-        self.change_audience(|audience| {
-            audience.instruments.push(Arc::<Attached<I>>::clone(&attached))
+        self.change_observers(|observers| {
+            observers.instruments.push(Arc::<Attached<I>>::clone(&attached))
         });
         let attachment = Attachment { probe: self.clone(), attached };
         self.count_attachments(1);
@@ -31,7 +31,7 @@ pub struct Attachment<I: Instrument> {
 }
 
 impl<I: Instrument> Attachment<I> {
-    /// The probe that it is attached to.
+    /// The probe that the instrument is attached to.
     pub fn probe(&self) -> &Probe {
         &self.probe
     }
@@ -53,7 +53,7 @@ impl<I: Instrument> Drop for Attachment<I> {
         self.attached.is_detached.store(true, Ordering::Release);
         let is_other =
             |other: &Arc<_>| !std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.attached));
-        self.probe.change_audience(|audience| audience.instruments.retain(is_other));
+        self.probe.change_observers(|observers| observers.instruments.retain(is_other));
         self.probe.count_attachments(-1);
     }
 }

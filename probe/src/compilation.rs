@@ -16,7 +16,7 @@ use crate::{CompilationEvent, CompilationLog, CompilationStage, Subscription};
 /// The log keeps this many of the latest events.
 const LOGGED_EVENTS: usize = 100_000;
 
-/// An engine's compilation events. Clones are the same, and any thread may use them.
+/// An engine's compilation events. Clones share the events, and any thread may use them.
 ///
 /// ```
 /// let engine = stackspy::probe::Engine::new();
@@ -27,18 +27,18 @@ const LOGGED_EVENTS: usize = 100_000;
 /// println!("{}", engine.compilations().log());
 /// ```
 #[derive(Clone, Default)]
-pub struct Compilations(Unrecorded<Arc<Shared>>);
+pub struct Compilations(Unrecorded<Arc<CompilationSums>>);
 
-struct Shared {
+struct CompilationSums {
     began: Instant,
     ended: AtomicU64,
     nanoseconds: AtomicU64,
     cpu_nanoseconds: AtomicU64,
-    history: InheritedLock<History>,
+    history: InheritedLock<EventHistory>,
     subscribers: Listeners<dyn Fn(&CompilationEvent) + Send + Sync>,
 }
 
-impl Default for Shared {
+impl Default for CompilationSums {
     fn default() -> Self {
         let (ended, nanoseconds, cpu_nanoseconds, history, subscribers) = Default::default();
         Self { began: Instant::now(), ended, nanoseconds, cpu_nanoseconds, history, subscribers }
@@ -46,7 +46,7 @@ impl Default for Shared {
 }
 
 #[derive(Default)]
-struct History {
+struct EventHistory {
     events: VecDeque<CompilationEvent>,
     dropped: u64,
     started: u64,
@@ -54,33 +54,37 @@ struct History {
     running_since: Duration,
 }
 
-/// The state of compiling at one instant. Two of them tell what overlapped the time between.
+/// The state of compiling at one instant. Two such states tell what overlapped the time between.
 #[derive(Clone, Copy, Debug)]
-pub struct Activity {
+pub struct CompileActivity {
     /// Compilations started.
     pub started: u64,
     /// Compilations finished or failed.
     pub ended: u64,
-    /// Their time, with that of the running ones so far.
+    /// The time of all compilations, with that of the running ones so far.
     pub time: Duration,
 }
 
 impl Compilations {
     /// Reports that a root waits to be compiled to a tier.
     pub fn queue(&self, root: &str, tier: u8, reason: &str) -> QueuedCompilation {
-        let job = Job::new(self, root, tier, reason);
+        let job = PendingCompilation::new(self, root, tier, reason);
         job.report(CompilationStage::Queued, reason, None);
         QueuedCompilation(Some(job))
     }
 
     /// Reports that this thread starts to compile a root that was never queued.
     pub fn start(&self, root: &str, tier: u8, reason: &str) -> RunningCompilation {
-        QueuedCompilation(Some(Job::new(self, root, tier, reason))).start()
+        QueuedCompilation(Some(PendingCompilation::new(self, root, tier, reason))).start()
     }
 
     /// Reports that a root's compiled code has been thrown away.
     pub fn invalidate(&self, root: &str, tier: u8, reason: &str) {
-        Job::new(self, root, tier, reason).report(CompilationStage::Invalidated, reason, None);
+        PendingCompilation::new(self, root, tier, reason).report(
+            CompilationStage::Invalidated,
+            reason,
+            None,
+        );
     }
 
     /// The compilations that have finished or failed. It is one load.
@@ -88,12 +92,14 @@ impl Compilations {
         self.0.ended.load(Relaxed)
     }
 
-    /// The wall time of those compilations, to the nanosecond. It is one load.
+    /// The wall time of the compilations that have finished or failed, to the nanosecond. It is one
+    /// load.
     pub fn total_time(&self) -> Duration {
         Duration::from_nanos(self.0.nanoseconds.load(Relaxed))
     }
 
-    /// The CPU time that compiler threads spent on them; zero where threads have no CPU clock.
+    /// The CPU time that compiler threads spent on the compilations that have finished or failed;
+    /// zero where threads have no CPU clock.
     pub fn cpu_time(&self) -> Duration {
         Duration::from_nanos(self.0.cpu_nanoseconds.load(Relaxed))
     }
@@ -121,8 +127,8 @@ impl Compilations {
     }
 }
 
-impl Activity {
-    /// That of this instant.
+impl CompileActivity {
+    /// The state of compiling at this instant.
     pub fn of(compilations: &Compilations) -> Self {
         let history = compilations.0.history.lock();
         let (started, ended) = (history.started, compilations.count());
@@ -139,21 +145,22 @@ impl fmt::Debug for Compilations {
 }
 
 #[derive(Debug)]
-struct Job {
+struct PendingCompilation {
     compilations: Compilations,
     root: Unrecorded<String>,
     tier: u8,
     reason: Unrecorded<String>,
 }
 
-impl Job {
+impl PendingCompilation {
     fn new(compilations: &Compilations, root: &str, tier: u8, reason: &str) -> Self {
         let (root, reason) =
             (Unrecorded::new(|| root.to_owned()), Unrecorded::new(|| reason.to_owned()));
         Self { compilations: compilations.clone(), root, tier, reason }
     }
 
-    /// `started` is when the compilation that this event ends began. Returns the event's time.
+    /// Reports an event, and returns its time. `started` is when the compilation that the event
+    /// ends began.
     fn report(&self, stage: CompilationStage, reason: &str, started: Option<Duration>) -> Duration {
         let shared = &self.compilations.0;
         let event = {
@@ -185,10 +192,10 @@ impl Job {
 /// A compilation that waits for a thread. Dropping it reports a failure that took no time.
 #[derive(Debug)]
 #[must_use = "dropping it reports that it was cancelled"]
-pub struct QueuedCompilation(Option<Job>);
+pub struct QueuedCompilation(Option<PendingCompilation>);
 
 impl QueuedCompilation {
-    /// Reports that this thread starts on it.
+    /// Reports that this thread starts the compilation.
     pub fn start(mut self) -> RunningCompilation {
         let job = self.0.take();
         let started =
@@ -212,7 +219,7 @@ impl Drop for QueuedCompilation {
 #[derive(Debug)]
 #[must_use = "dropping it reports that it was abandoned"]
 pub struct RunningCompilation {
-    job: Option<Job>,
+    job: Option<PendingCompilation>,
     started: Option<Duration>,
     cpu_time: Option<Duration>,
     _this_thread: PhantomData<*const ()>,

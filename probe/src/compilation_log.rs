@@ -12,15 +12,15 @@ use stackspy_run::environment;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CompilationStage {
-    /// It waits for a thread.
+    /// The compilation waits for a thread.
     Queued,
-    /// A thread has begun on it.
+    /// A thread has begun the compilation.
     Started,
-    /// Its code is ready.
+    /// The compiled code is ready.
     Finished,
-    /// It was given up.
+    /// The compilation was given up.
     Failed,
-    /// Its code was thrown away.
+    /// The compiled code was thrown away.
     Invalidated,
 }
 
@@ -58,17 +58,17 @@ impl CompilationEvent {
         &self.root
     }
 
-    /// The tier that it is compiled to.
+    /// The tier that the root is compiled to.
     pub fn tier(&self) -> u8 {
         self.tier
     }
 
-    /// Why it is compiled, or why it failed or was thrown away.
+    /// Why the root is compiled, or why the compilation failed or its code was thrown away.
     pub fn reason(&self) -> &str {
         &self.reason
     }
 
-    /// When, since the engine was made.
+    /// When the event happened, since the engine was made.
     pub fn time(&self) -> Duration {
         self.time
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackspy_process::single_writer::{self, Lease, Pool};
 use stackspy_process::{InheritedLock, own_work};
 
-/// The unknown tier, then tiers 0 to 6. Higher tiers count as 6.
+/// A count for the unknown tier, then one for each of tiers 0 to 6. Higher tiers count as 6.
 pub(crate) type Counts = [u64; 8];
 
 pub(crate) fn tier_of_slot(slot: usize) -> Option<u8> {
@@ -23,24 +23,24 @@ const PAGE: usize = 256;
 const PAGES: usize = 4096;
 
 #[repr(align(64))]
-struct Page([[single_writer::Counter; 8]; PAGE]);
+struct CounterPage([[single_writer::Counter; 8]; PAGE]);
 
-type Table = [OnceLock<Box<Page>>];
+type CounterTable = [OnceLock<Box<CounterPage>>];
 
-struct Registry {
-    tables: Pool<&'static Table>,
+struct CounterRegistry {
+    tables: Pool<&'static CounterTable>,
     indices_issued: usize,
     free_indices: Vec<usize>,
 }
 
-static REGISTRY: InheritedLock<Registry> = InheritedLock::new(Registry {
+static REGISTRY: InheritedLock<CounterRegistry> = InheritedLock::new(CounterRegistry {
     tables: Pool::new(),
     indices_issued: 0,
     free_indices: Vec::new(),
 });
 
 /// Gives the table back when its thread ends.
-struct ThreadLease(Option<Lease<&'static Table>>);
+struct ThreadLease(Option<Lease<&'static CounterTable>>);
 
 impl ThreadLease {
     fn new() -> Self {
@@ -48,7 +48,7 @@ impl ThreadLease {
         Self(Some(REGISTRY.lock().tables.lease(new_table)))
     }
 
-    fn table(&self) -> &'static Table {
+    fn table(&self) -> &'static CounterTable {
         self.0.as_ref().map_or(&[], |lease| lease.get())
     }
 }
@@ -64,7 +64,7 @@ impl Drop for ThreadLease {
 
 thread_local! {
     /// The leased table, without the lease's check for destruction; empty if there is none.
-    static TABLE: Cell<&'static Table> = const { Cell::new(&[]) };
+    static TABLE: Cell<&'static CounterTable> = const { Cell::new(&[]) };
     static LEASE: ThreadLease = ThreadLease::new();
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
-    /// Its counts start at whatever an earlier counter with the same index left.
+    /// A counter whose counts start at whatever an earlier counter with the same index left.
     pub(crate) fn new() -> Self {
         let mut registry = REGISTRY.lock();
         let index = registry.free_indices.pop().unwrap_or_else(|| {
@@ -102,7 +102,7 @@ impl Counter {
             LEASE.try_with(|lease| {
                 let table = lease.table();
                 TABLE.set(table);
-                let empty = || Box::new(Page(std::array::from_fn(|_| Default::default())));
+                let empty = || Box::new(CounterPage(std::array::from_fn(|_| Default::default())));
                 table.get(self.index / PAGE).map(|page| page.get_or_init(empty));
             })
         });

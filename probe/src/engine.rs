@@ -11,12 +11,12 @@ use stackspy_model::{SourceSection, Tag};
 use stackspy_process::{InheritedLock, Locked, ProcessLock, Unrecorded, own_work};
 use stackspy_stacks::guest;
 
-use crate::probe::{Audience, ProbeOwner, Trap};
+use crate::probe::{Observers, ProbeOwner, Trap};
 use crate::subscription::Listeners;
 use crate::tracer::tracing::Tracing;
 use crate::{Compilations, Event, Node, Probe, Prober, ProberId, Probing, Subscription};
 
-/// Hears of changes in an engine, on the thread that makes them.
+/// Is told of changes in an engine, on the thread that makes them.
 #[allow(unused_variables, reason = "the names document the default methods")]
 pub trait ProbeListener: Send + Sync + 'static {
     /// A probe has been made. It has no tags yet.
@@ -25,10 +25,12 @@ pub trait ProbeListener: Send + Sync + 'static {
     /// A probe has got a new tag, with the value that [`Probe::tag_as`] was given.
     fn probe_tagged(&self, probe: &Probe, tag: &Tag, value: Option<&dyn Any>) {}
 
-    /// The tracer has started or stopped. For a runtime that enters its probes only on demand.
+    /// The tracer has started or stopped. A runtime that enters its probes only on demand needs
+    /// this.
     fn tracing_changed(&self, is_collecting: bool) {}
 
-    /// [`Engine::is_observed`] has changed. For such a runtime, if it serves instruments too.
+    /// [`Engine::is_observed`] has changed. A runtime that enters its probes only on demand needs
+    /// this, if it serves instruments too.
     fn observation_changed(&self, is_observed: bool) {}
 }
 
@@ -36,10 +38,10 @@ pub trait ProbeListener: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TrapError {
-    /// There is one already, on this tag.
+    /// A trap is set already, on this tag.
     #[error("a trap on `{0}` is set already; clear it first")]
     AlreadySet(Tag),
-    /// There is none to clear.
+    /// There is no trap to clear.
     #[error("no tag trap is set")]
     NotSet,
 }
@@ -59,17 +61,17 @@ pub enum TrapError {
 /// # Ok::<(), stackspy::probe::TrapError>(())
 /// ```
 #[derive(Clone)]
-pub struct Engine(pub(crate) Unrecorded<Arc<Shared>>);
+pub struct Engine(pub(crate) Unrecorded<Arc<EngineCore>>);
 
 #[derive(Default)]
-pub(crate) struct Shared {
-    state: InheritedLock<State>,
+pub(crate) struct EngineCore {
+    state: InheritedLock<EngineState>,
     pub(crate) listeners: Listeners<dyn ProbeListener>,
     compilations: Compilations,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct EngineState {
     pub(crate) probes: Vec<Probe>,
     pub(crate) tracing: Tracing,
     pub(crate) notes: Vec<String>,
@@ -82,7 +84,7 @@ pub(crate) struct State {
 }
 
 /// Every engine, so that a sampler's wish for statements reaches their probes.
-static ENGINES: ProcessLock<Vec<Weak<Shared>>> = ProcessLock::new();
+static ENGINES: ProcessLock<Vec<Weak<EngineCore>>> = ProcessLock::new();
 
 impl Engine {
     /// An engine without probes.
@@ -93,7 +95,7 @@ impl Engine {
                 let engines: Vec<_> = ENGINES.lock().iter().filter_map(Weak::upgrade).collect();
                 engines.iter().for_each(|engine| engine.change(|_| ()));
             });
-            let shared = Arc::<Shared>::default();
+            let shared = Arc::<EngineCore>::default();
             let mut engines = ENGINES.lock();
             engines.retain(|engine| engine.strong_count() > 0);
             engines.push(Arc::downgrade(&shared));
@@ -129,8 +131,13 @@ impl Engine {
     ) -> Probe {
         let mut state = self.0.state();
         let index = state.probes.len();
-        let probe =
-            Probe::new(Some(Arc::<Shared>::downgrade(&self.0)), index, root, section, description);
+        let probe = Probe::new(
+            Some(Arc::<EngineCore>::downgrade(&self.0)),
+            index,
+            root,
+            section,
+            description,
+        );
         state.probes.push(probe.clone());
         probe
     }
@@ -236,13 +243,13 @@ impl fmt::Debug for Engine {
     }
 }
 
-impl Shared {
-    pub(crate) fn state(&self) -> Locked<'_, State> {
+impl EngineCore {
+    pub(crate) fn state(&self) -> Locked<'_, EngineState> {
         self.state.lock()
     }
 
     /// Changes the state, and then brings every probe in line with it.
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut EngineState) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
         let replaced: Unrecorded<Vec<_>> =
@@ -264,7 +271,7 @@ impl Shared {
 
     /// Changes the tracer's part, and tells the listeners if it starts or stops by that.
     pub(crate) fn change_tracing<T>(&self, change: impl FnOnce(&mut Tracing) -> T) -> T {
-        let (before, result, after) = self.change(|State { tracing, .. }| {
+        let (before, result, after) = self.change(|EngineState { tracing, .. }| {
             (tracing.is_collecting(), change(tracing), tracing.is_collecting())
         });
         if before != after {
@@ -275,7 +282,7 @@ impl Shared {
     }
 }
 
-impl ProbeOwner for Shared {
+impl ProbeOwner for EngineCore {
     fn count_attachments(&self, change: isize) {
         self.state().attachments += change;
         self.announce_observation();
@@ -288,19 +295,19 @@ impl ProbeOwner for Shared {
     }
 }
 
-impl State {
+impl EngineState {
     fn is_observed(&self) -> bool {
         self.tracing.is_collecting() || self.trap.is_some() || self.attachments > 0
     }
 
-    /// Sets what a probe does when it is entered. Returns the audience that it had.
-    fn refresh(&mut self, index: usize) -> Unrecorded<Arc<Audience>> {
+    /// Sets what a probe does when it is entered. Returns the observers that it had.
+    fn refresh(&mut self, index: usize) -> Unrecorded<Arc<Observers>> {
         let probe = &self.probes[index];
         let tags = probe.tags();
         self.tracing.refresh(probe, &tags);
         // A root is on the guest stack already.
         probe.set_on_stack(!tags.contains(&Tag::ROOT) && tags.iter().any(guest::is_tag_sampled));
         let trap = self.trap.as_ref().filter(|(tag, _)| tags.contains(tag));
-        probe.change_audience(|audience| audience.trap = trap.map(|(_, trap)| trap.clone()))
+        probe.change_observers(|observers| observers.trap = trap.map(|(_, trap)| trap.clone()))
     }
 }

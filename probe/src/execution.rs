@@ -11,7 +11,7 @@ use stackspy_stacks::guest;
 
 use crate::Probe;
 use crate::event::Event;
-use crate::probe::{Audience, COUNT, PUSH_FRAME, TELL_AUDIENCE};
+use crate::probe::{COUNT, Observers, PUSH_FRAME, TELL_AUDIENCE};
 
 impl Probe {
     /// Reports that the code at the probe starts to run. Call it from the function that runs it.
@@ -25,7 +25,7 @@ impl Probe {
         }
         let mut execution = Execution {
             probe: self,
-            audience: None,
+            observers: None,
             tier,
             has_frame: false,
             _this_thread: PhantomData,
@@ -36,22 +36,22 @@ impl Probe {
                 execution.has_frame = true;
             }
             if duties & TELL_AUDIENCE != 0 {
-                execution.audience = Some(self.tell_audience(&event));
+                execution.observers = Some(self.tell_observers(&event));
             }
         }
         execution
     }
 
     #[cold]
-    fn tell_audience(&self, event: &Event) -> Arc<Audience> {
-        let mut audience = self.audience();
-        if let Some(trap) = &audience.trap {
+    fn tell_observers(&self, event: &Event) -> Arc<Observers> {
+        let mut observers = self.observers();
+        if let Some(trap) = &observers.trap {
             trap(self, event);
-            // An instrument that the trap attaches hears this execution.
-            drop(Unrecorded::from(std::mem::replace(&mut audience, self.audience())));
+            // An instrument that the trap attaches is told of this execution.
+            drop(Unrecorded::from(std::mem::replace(&mut observers, self.observers())));
         }
-        audience.attached().for_each(|instrument| instrument.on_enter(self, event));
-        audience
+        observers.attached().for_each(|instrument| instrument.on_enter(self, event));
+        observers
     }
 }
 
@@ -61,25 +61,25 @@ impl Probe {
 #[must_use = "the execution ends when this is dropped"]
 pub struct Execution<'p> {
     probe: &'p Probe,
-    audience: Option<Arc<Audience>>,
+    observers: Option<Arc<Observers>>,
     tier: Option<u8>,
     has_frame: bool,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl Execution<'_> {
-    /// Ends it normally.
+    /// Ends the execution normally.
     #[inline(always)]
     pub fn returned(mut self, event: Event, value: Option<&dyn Any>) {
-        if self.audience.is_some() {
+        if self.observers.is_some() {
             self.end(&event, Ok(value));
         }
     }
 
-    /// Ends it with an error.
+    /// Ends the execution with an error.
     #[inline(always)]
     pub fn threw(mut self, event: Event, error: Option<&dyn Any>) {
-        if self.audience.is_some() {
+        if self.observers.is_some() {
             self.end(&event, Err(error));
         }
     }
@@ -87,14 +87,14 @@ impl Execution<'_> {
     /// Lets the execution outlast this call, for a runtime that reports its end in another hook.
     /// A frame that the probe has pushed is popped now.
     pub fn keep(mut self) -> KeptExecution {
-        let heard =
-            self.audience.take().map(|audience| (self.probe.clone(), Some(audience).into()));
-        KeptExecution { heard, tier: self.tier, _this_thread: PhantomData }
+        let observed =
+            self.observers.take().map(|observers| (self.probe.clone(), Some(observers).into()));
+        KeptExecution { observed, tier: self.tier, _this_thread: PhantomData }
     }
 
     #[cold]
     fn end(&mut self, event: &Event, outcome: Outcome) {
-        tell_end(self.probe, self.audience.take().into(), event, outcome);
+        tell_end(self.probe, self.observers.take().into(), event, outcome);
     }
 }
 
@@ -107,11 +107,11 @@ fn outcome_of_drop() -> Outcome<'static> {
 
 fn tell_end(
     probe: &Probe,
-    audience: Unrecorded<Option<Arc<Audience>>>,
+    observers: Unrecorded<Option<Arc<Observers>>>,
     event: &Event,
     outcome: Outcome,
 ) {
-    for instrument in audience.iter().flat_map(|audience| audience.attached().rev()) {
+    for instrument in observers.iter().flat_map(|observers| observers.attached().rev()) {
         match outcome {
             Ok(value) => instrument.on_return(probe, event, value),
             Err(error) => instrument.on_exception(probe, event, error),
@@ -125,7 +125,7 @@ impl Drop for Execution<'_> {
         if self.has_frame {
             guest::pop();
         }
-        if self.audience.is_some() {
+        if self.observers.is_some() {
             self.end(&Event::in_tier(self.tier), outcome_of_drop());
         }
     }
@@ -140,27 +140,27 @@ impl fmt::Debug for Execution<'_> {
 /// An [`Execution`] that borrows nothing. See [`Execution::keep`].
 #[must_use = "the execution ends when this is dropped"]
 pub struct KeptExecution {
-    /// `None` if nobody has heard it begin.
-    heard: Option<(Probe, Unrecorded<Option<Arc<Audience>>>)>,
+    /// The probe, and the observers that were told of the start; `None` if there were none.
+    observed: Option<(Probe, Unrecorded<Option<Arc<Observers>>>)>,
     tier: Option<u8>,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl KeptExecution {
-    /// Ends it normally.
+    /// Ends the execution normally.
     pub fn returned(mut self, event: Event, value: Option<&dyn Any>) {
         self.end(&event, Ok(value));
     }
 
-    /// Ends it with an error.
+    /// Ends the execution with an error.
     pub fn threw(mut self, event: Event, error: Option<&dyn Any>) {
         self.end(&event, Err(error));
     }
 
     #[inline]
     fn end(&mut self, event: &Event, outcome: Outcome) {
-        if let Some((probe, audience)) = self.heard.take() {
-            tell_end(&probe, audience, event, outcome);
+        if let Some((probe, observers)) = self.observed.take() {
+            tell_end(&probe, observers, event, outcome);
         }
     }
 }

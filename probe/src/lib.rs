@@ -18,7 +18,7 @@ mod subscription;
 mod tracer;
 
 pub use attachment::Attachment;
-pub use compilation::Activity;
+pub use compilation::CompileActivity;
 pub use compilation::{Compilations, QueuedCompilation, RunningCompilation};
 pub use compilation_log::{CompilationEvent, CompilationLog, CompilationStage};
 pub use engine::{Engine, ProbeListener, TrapError};

@@ -21,7 +21,7 @@ pub trait Node: Any {
         None
     }
 
-    /// A few words on what it is.
+    /// A few words on what the node is.
     fn description(&self) -> String {
         String::new()
     }
@@ -31,7 +31,7 @@ pub trait Node: Any {
 #[derive(Clone, Debug)]
 pub struct ProbeSlot(Probe);
 
-/// Fills empty slots, so that checking a slot needs no test for emptiness.
+/// The probe of empty slots, so that checking a slot needs no test for emptiness.
 fn never_active() -> &'static Probe {
     static PROBE: OnceBox<Probe> = OnceBox::new();
     let make = || Box::new(Probe::new(None, 0, "", None, ""));

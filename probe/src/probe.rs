@@ -14,7 +14,7 @@ use stackspy_stacks::guest::GuestFrame;
 use crate::counter::Counter;
 use crate::event::Event;
 
-/// What an execution of the probe has to do. With none of these, it does nothing.
+/// The flags that say what an execution of the probe has to do. Without any, it does nothing.
 pub(crate) const COUNT: u8 = 1;
 pub(crate) const PUSH_FRAME: u8 = 2;
 pub(crate) const TELL_AUDIENCE: u8 = 4;
@@ -56,12 +56,12 @@ pub(crate) struct ProbeState {
     section: Option<SourceSection>,
     description: String,
     engine: Option<Weak<dyn ProbeOwner>>,
-    /// Its position among the engine's probes.
+    /// The probe's position among the engine's.
     index: usize,
     tags: InheritedLock<Vec<Tag>>,
-    audience: ArcSwap<Audience>,
-    /// Held while the audience is changed.
-    audience_change: InheritedLock<()>,
+    observers: ArcSwap<Observers>,
+    /// Held while the observers are changed.
+    observers_change: InheritedLock<()>,
 }
 
 impl Probe {
@@ -95,12 +95,12 @@ impl Probe {
         self.0.section.as_ref()
     }
 
-    /// A few words on what is there.
+    /// A few words on the code at the place.
     pub fn description(&self) -> &str {
         &self.0.description
     }
 
-    /// Adds a tag. The first time, the engine's listeners hear of it, and get `value`.
+    /// Adds a tag. The first time, the engine's listeners are told, and get `value`.
     pub fn tag_as(&self, tag: Tag, value: Option<&dyn Any>) {
         let mut tags = self.0.tags.lock();
         if tags.contains(&tag) {
@@ -113,12 +113,12 @@ impl Probe {
         }
     }
 
-    /// Whether it has the tag.
+    /// Whether the probe has the tag.
     pub fn is_tagged_as(&self, tag: &Tag) -> bool {
         self.0.tags.lock().contains(tag)
     }
 
-    /// Its tags, in the order in which they were added.
+    /// The probe's tags, in the order in which they were added.
     pub fn tags(&self) -> Vec<Tag> {
         self.0.tags.lock().clone()
     }
@@ -133,29 +133,30 @@ impl Probe {
         self.0.engine.as_ref()?.upgrade()
     }
 
-    /// Whether any tool needs to hear of executions. It is one load, and while it is false, a
+    /// Whether any tool needs to be told of executions. It is one load, and while it is false, a
     /// runtime may skip [`enter`](Self::enter).
     #[inline(always)]
     pub fn is_active(&self) -> bool {
         self.0.duties.load(Ordering::Relaxed) != 0
     }
 
-    pub(crate) fn audience(&self) -> Arc<Audience> {
+    pub(crate) fn observers(&self) -> Arc<Observers> {
         // A thread's first load allocates.
-        let _paused = gate::pause();
-        self.0.audience.load_full()
+        let _own_work = gate::own_work();
+        self.0.observers.load_full()
     }
 
-    /// Returns the audience as it was. Dropping that may run the user's code, so hold no lock then.
-    pub(crate) fn change_audience(
+    /// Changes the observers, and returns the old ones. Dropping those may run the user's code, so
+    /// hold no lock then.
+    pub(crate) fn change_observers(
         &self,
-        change: impl FnOnce(&mut Audience),
-    ) -> Unrecorded<Arc<Audience>> {
-        let _changing = self.0.audience_change.lock();
-        let mut changed = Audience::clone(&self.audience());
+        change: impl FnOnce(&mut Observers),
+    ) -> Unrecorded<Arc<Observers>> {
+        let _changing = self.0.observers_change.lock();
+        let mut changed = Observers::clone(&self.observers());
         change(&mut changed);
         self.set_duty(TELL_AUDIENCE, !changed.is_empty());
-        self.0.audience.swap(Arc::new(changed)).into()
+        self.0.observers.swap(Arc::new(changed)).into()
     }
 
     pub(crate) fn set_counting(&self, counts: bool) {
@@ -212,19 +213,19 @@ impl fmt::Debug for Probe {
     }
 }
 
-/// Hears the executions of a probe, on the threads that run it.
+/// Is told of the executions of a probe, on the threads that run it.
 ///
-/// It may attach and detach instruments, itself included. One that is attached in the middle of
-/// an execution does not hear that execution's end.
+/// An instrument may attach and detach instruments, itself included. One that is attached in the
+/// middle of an execution is not told of that execution's end.
 #[allow(unused_variables, reason = "the names document the default methods")]
 pub trait Instrument: Send + Sync + 'static {
     /// The code at the probe is about to run.
     fn on_enter(&self, probe: &Probe, event: &Event) {}
 
-    /// It has ended normally, with the runtime's value if there is one.
+    /// The code has ended normally, with the runtime's value if there is one.
     fn on_return(&self, probe: &Probe, event: &Event, value: Option<&dyn Any>) {}
 
-    /// It has ended with the runtime's error, or with none if that is unknown, as in a panic.
+    /// The code has ended with the runtime's error, or with none if that is unknown, as in a panic.
     fn on_exception(&self, probe: &Probe, event: &Event, error: Option<&dyn Any>) {}
 }
 
@@ -241,14 +242,15 @@ impl<I> Attached<I> {
 
 pub(crate) type Trap = Arc<dyn Fn(&Probe, &Event) + Send + Sync>;
 
-/// Who hears a probe. It is replaced and never changed, so executions use it without a lock.
+/// The trap and the instruments that are told of a probe's executions. The set is replaced and
+/// never changed, so executions use it without a lock.
 #[derive(Clone, Default)]
-pub(crate) struct Audience {
+pub(crate) struct Observers {
     pub(crate) trap: Option<Trap>,
     pub(crate) instruments: Vec<Arc<Attached<dyn Instrument>>>,
 }
 
-impl Audience {
+impl Observers {
     pub(crate) fn is_empty(&self) -> bool {
         self.trap.is_none() && self.instruments.is_empty()
     }

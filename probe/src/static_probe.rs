@@ -16,9 +16,9 @@ thread_local! {
 /// What [`probe!`](crate::probe!) expands to.
 pub struct StaticProbe {
     place: (&'static str, &'static str, u32, u32),
-    /// The probe, from when it exists.
+    /// The probe, as soon as it exists.
     made: InheritedLock<Option<&'static Probe>>,
-    /// The same, once the listeners have heard of it.
+    /// The probe, once the listeners have been told of it.
     ready: OnceRef<'static, Probe>,
 }
 
@@ -29,7 +29,7 @@ impl StaticProbe {
         Self { place, made: InheritedLock::new(None), ready: OnceRef::new() }
     }
 
-    /// Enters it.
+    /// Enters the probe, and makes it first if it is new.
     #[inline(always)]
     pub fn enter(&'static self) -> Execution<'static> {
         self.ready.get().unwrap_or_else(|| self.create()).enter(Event::new())
@@ -44,10 +44,11 @@ impl StaticProbe {
             Engine::global().announce(probe);
             probe.tag_as(Tag::ROOT, None);
         } else if !IS_ANNOUNCING.get() {
-            // What the listeners attach should hear this execution too.
+            // The instruments that the listeners attach should be told of this execution too.
             wait_until(|| self.ready.get().is_some());
         }
-        // If the maker is slow, or further up this stack. A second tagging does nothing.
+        // The thread that makes the probe may be slow, or further up this stack. A second tagging
+        // does nothing.
         probe.tag_as(Tag::ROOT, None);
         self.ready.get_or_init(|| probe)
     }

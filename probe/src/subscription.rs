@@ -40,7 +40,8 @@ impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
         })))
     }
 
-    /// No lock is held during the calls, so listeners may subscribe and unsubscribe.
+    /// Calls `tell` with each listener. No lock is held during the calls, so listeners may
+    /// subscribe and unsubscribe.
     pub(crate) fn tell(&self, mut tell: impl FnMut(&T)) {
         let listeners = Unrecorded::from(self.0.lock().clone());
         listeners.iter().for_each(|listener| tell(listener));

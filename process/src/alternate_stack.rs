@@ -12,14 +12,14 @@ const LARGER_BYTES: usize = 64 << 10;
 const TRIES: usize = 4;
 
 /// A stack that is never unmapped, and passes from a thread that has ended to the next.
-struct Larger {
+struct LargerStack {
     start: AtomicUsize,
-    /// The ids of a process and of its thread; 0 until there is a stack.
+    /// The ids of the process and the thread that own the stack; 0 until there is a stack.
     owner: AtomicU64,
 }
 
-static LARGER: [Larger; 1024] =
-    [const { Larger { start: AtomicUsize::new(0), owner: AtomicU64::new(0) } }; 1024];
+static LARGER: [LargerStack; 1024] =
+    [const { LargerStack { start: AtomicUsize::new(0), owner: AtomicU64::new(0) } }; 1024];
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 static NEXT_TRY: AtomicUsize = AtomicUsize::new(0);
 static SIZE_IN_STD: AtomicUsize = AtomicUsize::new(0);
@@ -56,7 +56,7 @@ pub(crate) fn is_in_use() -> bool {
 /// `process::exit` frees the one that the standard library makes, even from another thread, where
 /// it cannot unregister it. The next tick on the main thread would then crash the program.
 pub fn prepare() {
-    /// Ample, since a host that had none may run any handler on it.
+    /// The main thread's stack is ample, since a host that had none may run any handler on it.
     const BYTES: usize = 512 << 10;
     // SAFETY: Reads a value that the kernel gave the process at its start.
     let least_for_kernel = unsafe { libc::getauxval(libc::AT_MINSIGSTKSZ) } as usize;
@@ -72,7 +72,7 @@ pub fn prepare() {
 }
 
 /// Gives this thread a larger stack, if it has the standard library's. With wide vector registers,
-/// that has little room for a tick inside a handler of the host's. It changes `errno`.
+/// that stack has little room for a tick inside a handler of the host's. The call changes `errno`.
 ///
 /// # Safety
 /// Call it in a handler that blocks all signals and has moved to some other stack. `saved` must

@@ -1,4 +1,5 @@
-//! Installs fork handlers, and tells a process from its forked children. Runs in the allocator hook.
+//! Installs fork handlers, and tells a process from its forked children. Runs in the allocator
+//! hook.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -6,7 +7,7 @@ use crate::os;
 
 /// Functions to run around every fork. They must be async-signal-safe.
 pub struct ForkHandlers {
-    /// Before the fork, and after it in the parent.
+    /// The functions to run before the fork, and after it in the parent.
     in_parent: Option<[extern "C" fn(); 2]>,
     in_child: extern "C" fn(),
     are_installed: AtomicBool,
@@ -40,7 +41,7 @@ impl ForkHandlers {
 }
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
-/// Counts forks too.
+/// Increases in a forked child, and when [`Generation::end_current`] is called.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
 fn watch_forks() {
@@ -63,7 +64,7 @@ pub(crate) fn process_number() -> usize {
 pub struct Generation(usize);
 
 impl Generation {
-    /// That of this process.
+    /// The generation of this process.
     pub fn current() -> Self {
         watch_forks();
         Self(GENERATION.load(Ordering::Relaxed))

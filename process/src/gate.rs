@@ -8,19 +8,22 @@ use crate::inline::Cell;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Gate {
-    /// Record everything.
-    Open,
-    /// Count nothing, but still take freed blocks out of live heaps.
-    Hidden,
-    /// The same, and what is allocated is stackspy's own.
-    Paused,
-    /// The profiler's own tables are in use: touch nothing.
-    Busy,
+    /// Allocations and frees are recorded.
+    Recording,
+    /// No allocation is recorded, but freed blocks still leave the live heaps.
+    Unrecorded,
+    /// No allocation is recorded, and new blocks come from stackspy's own heap. Freed blocks still
+    /// leave the live heaps.
+    OwnWork,
+    /// The thread's tables are in use, by the hook or under a lock that it takes. The hook touches
+    /// nothing.
+    InHook,
 }
 
 thread_local! {
-    // Const and without a destructor, so it works before `main` and while a thread exits.
-    static GATE: Cell<Gate> = const { Cell::new(Gate::Open) };
+    // The gate is const and has no destructor, so that it works before `main` and while a thread
+    // exits.
+    static GATE: Cell<Gate> = const { Cell::new(Gate::Recording) };
 }
 
 #[inline(always)]
@@ -39,23 +42,23 @@ pub fn current() -> Gate {
 /// Whether what this thread allocates now is stackspy's own.
 #[inline(always)]
 pub fn is_own_work() -> bool {
-    matches!(current(), Gate::Paused | Gate::Busy)
+    matches!(current(), Gate::OwnWork | Gate::InHook)
 }
 
 /// Holds the gate at a level and restores the previous one when dropped.
 #[must_use]
-pub struct Held {
-    /// `None` if the gate was at that level already. So if guards are dropped out of order, the
-    /// gate is not left at the level of the inner one.
+pub struct GateGuard {
+    /// The level to restore; `None` if the gate was at the guard's level already. So if guards are
+    /// dropped out of order, the gate is not left at the level of the inner one.
     previous: Option<Gate>,
     _this_thread: PhantomData<*const ()>,
 }
 
-impl Held {
-    /// A gate that is shut stays so.
+impl GateGuard {
+    /// Sets the gate to `level`, unless it is at `InHook`.
     #[inline]
     fn at(level: Gate) -> Self {
-        let previous = Some(current()).filter(|&gate| gate != level && gate != Gate::Busy);
+        let previous = Some(current()).filter(|&gate| gate != level && gate != Gate::InHook);
         if previous.is_some() {
             this_threads().set(level);
         }
@@ -63,7 +66,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for GateGuard {
     #[inline]
     fn drop(&mut self) {
         if let Some(previous) = self.previous {
@@ -72,68 +75,69 @@ impl Drop for Held {
     }
 }
 
-/// Stops counting the host's work until the result is dropped.
+/// Stops recording the host's work until the result is dropped.
 #[inline]
-pub fn hide() -> Held {
-    Held::at(Gate::Hidden)
+pub fn unrecorded() -> GateGuard {
+    GateGuard::at(Gate::Unrecorded)
 }
 
 /// Marks stackspy's own work, until the result is dropped.
 #[inline]
-pub fn pause() -> Held {
-    Held::at(Gate::Paused)
+pub fn own_work() -> GateGuard {
+    GateGuard::at(Gate::OwnWork)
 }
 
-/// Counts again inside a paused stretch, until the result is dropped.
-pub fn resume() -> Held {
-    Held::at(Gate::Open)
+/// Records again inside stackspy's own work, until the result is dropped.
+pub fn recording() -> GateGuard {
+    GateGuard::at(Gate::Recording)
 }
 
-/// Shuts the hook out until the result is dropped. For code that holds a lock the hook takes.
-pub fn shut() -> Held {
-    Held::at(Gate::Busy)
+/// Keeps the hook out until the result is dropped. Code that holds a lock which the hook takes
+/// needs this.
+pub fn in_hook() -> GateGuard {
+    GateGuard::at(Gate::InHook)
 }
 
 /// Proof that this is the only profiler code that uses the thread's tables.
-pub struct Exclusive {
+pub struct HookToken {
     gate: &'static Cell<Gate>,
     previous: Gate,
 }
 
-impl Exclusive {
-    /// Shuts the gate, unless it already was shut.
+impl HookToken {
+    /// Sets the gate to `InHook`. Returns `None` if it was there already.
     #[inline(always)]
     pub fn claim() -> Option<Self> {
         let gate = this_threads();
-        match gate.replace(Gate::Busy) {
-            Gate::Busy => None,
+        match gate.replace(Gate::InHook) {
+            Gate::InHook => None,
             previous => Some(Self { gate, previous }),
         }
     }
 
-    /// Shuts the gate if allocations count now.
+    /// Sets the gate to `InHook`, if it is at `Recording`.
     #[inline(always)]
-    pub fn claim_if_open() -> Option<Self> {
+    pub fn claim_if_recording() -> Option<Self> {
         let gate = this_threads();
-        let Gate::Open = gate.get() else { return None };
-        gate.set(Gate::Busy);
-        Some(Self { gate, previous: Gate::Open })
+        let Gate::Recording = gate.get() else { return None };
+        gate.set(Gate::InHook);
+        Some(Self { gate, previous: Gate::Recording })
     }
 
     /// A second token for a callee, which leaves the gate claimed when it is dropped.
     #[inline(always)]
     pub fn nested(&self) -> Self {
-        Self { gate: self.gate, previous: Gate::Busy }
+        Self { gate: self.gate, previous: Gate::InHook }
     }
 
-    /// Whether allocations counted before the claim.
+    /// Whether the gate was at `Recording` before the claim.
     #[inline(always)]
-    pub fn was_open(&self) -> bool {
-        matches!(self.previous, Gate::Open)
+    pub fn was_recording(&self) -> bool {
+        matches!(self.previous, Gate::Recording)
     }
 }
 
-impl Drop for Exclusive {
+impl Drop for HookToken {
     #[inline(always)]
     fn drop(&mut self) {
         self.gate.set(self.previous);

@@ -10,12 +10,12 @@ use crate::{Locked, lock};
 pub struct InheritedLock<T>(Mutex<T>);
 
 impl<T> InheritedLock<T> {
-    /// One that holds `value`.
+    /// A lock that holds `value`.
     pub const fn new(value: T) -> Self {
         Self(Mutex::new(value))
     }
 
-    /// [Locks](lock) it.
+    /// Takes the lock, as [`lock`] does.
     pub fn lock(&self) -> Locked<'_, T> {
         let postponed = PostponedForks::new();
         let mut locked = lock(&self.0);

@@ -27,7 +27,7 @@ impl<T: Copy> Cell<T> {
     /// Sets the value.
     #[inline(always)]
     pub fn set(&self, value: T) {
-        // SAFETY: As in `get`.
+        // SAFETY: The type is not `Sync`, and lends out no reference to the value.
         unsafe { *self.0.get() = value }
     }
 
@@ -42,7 +42,7 @@ impl<T: Copy> Cell<T> {
 
 /// Loads and stores of an atomic, with any ordering but `SeqCst`.
 pub trait InlineAtomic {
-    /// What it holds.
+    /// The plain type that the atomic holds.
     type Value;
 
     /// Like `load`.

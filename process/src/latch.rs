@@ -9,7 +9,7 @@ use crate::lock;
 pub struct Latch<T>(Mutex<Option<T>>, Condvar);
 
 impl<T> Latch<T> {
-    /// One without a value.
+    /// A latch without a value.
     pub fn new() -> Arc<Self> {
         Arc::new(Self(Mutex::new(None), Condvar::new()))
     }

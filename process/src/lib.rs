@@ -1,5 +1,6 @@
 //! What stackspy's instruments share about the process: the gate that keeps their own allocations
-//! out of reports, calls of the operating system, forks, exit, and their own heap, stacks and threads.
+//! out of reports, calls of the operating system, forks, exit, and their own heap, stacks and
+//! threads.
 //!
 //! This crate is plumbing: programs use what `stackspy` re-exports, and nothing else is stable.
 

@@ -9,9 +9,9 @@ use crate::inline::{Cell, InlineAtomic};
 use crate::spare_stack::{self, Unfinished};
 use crate::{Generation, ProcessLock, gate, os, own_work};
 
-/// 0 or 1, in a type that the hook can load cheaply.
+/// 1 once the work at exit has begun, else 0. The hook can load this type cheaply.
 static HAS_EXIT_BEGUN: AtomicU16 = AtomicU16::new(0);
-/// The file that the work at exit is filling.
+/// The temporary file that the work at exit is filling.
 static DRAFT: ProcessLock<Option<PathBuf>> = ProcessLock::new();
 
 thread_local! {
@@ -36,13 +36,13 @@ pub fn at_start(work: impl FnOnce()) {
     }
 }
 
-/// Whether [`at_exit`] has begun its work on any thread. For the allocator hook.
+/// Whether [`at_exit`] has begun its work on any thread. The allocator hook calls this.
 #[inline(always)]
 pub fn has_exit_begun() -> bool {
     HAS_EXIT_BEGUN.load_inline(Relaxed) != 0
 }
 
-/// Whether this thread is in that work. For the allocator hook.
+/// Whether this thread is inside [`at_exit`]. The allocator hook calls this.
 pub fn works_at_exit() -> bool {
     WORKS_AT_EXIT.with(Cell::get)
 }
@@ -51,18 +51,18 @@ pub fn works_at_exit() -> bool {
 /// with one message, and the program goes on to its end.
 ///
 /// # Safety
-/// Its frames may never be dropped, so `work` must lend nothing to other threads.
+/// The frames of `work` may never be dropped, so it must lend nothing to other threads.
 pub unsafe fn at_exit(work: impl FnOnce()) {
     if works_at_exit() {
         return work();
     }
     if gate::is_own_work() {
-        // It may hold our locks.
+        // The abandoned work may still hold our locks.
         return os::write_stderr(
             b"stackspy: no report: a signal handler called exit inside stackspy\n",
         );
     }
-    let _paused = gate::pause();
+    let _own_work = gate::own_work();
     WORKS_AT_EXIT.with(|works| works.set(true));
     HAS_EXIT_BEGUN.store(1, Relaxed);
     let outcome = {

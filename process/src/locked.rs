@@ -3,22 +3,22 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::gate::{self, Held};
+use crate::gate::{self, GateGuard};
 use crate::postponed_forks::PostponedForks;
 
 /// A held lock, under which nothing is recorded. The user's code must not run under it.
 pub struct Locked<'a, T> {
     guard: MutexGuard<'a, T>,
-    /// Declared after `guard`, so that it lasts until the mutex is free.
+    /// This field is declared after `guard`, so that it lasts until the mutex is free.
     pub(crate) postponed_forks: Option<PostponedForks>,
-    _paused: Held,
+    _own_work: GateGuard,
 }
 
 /// Locks, whether or not a panic poisoned the mutex: profiler state is valid between any two steps.
 pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
-    let _paused = gate::pause();
+    let _own_work = gate::own_work();
     let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
-    Locked { guard, postponed_forks: None, _paused }
+    Locked { guard, postponed_forks: None, _own_work }
 }
 
 impl<T> Deref for Locked<'_, T> {

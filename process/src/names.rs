@@ -18,7 +18,8 @@ pub fn program_name() -> String {
     hashed.map_or(&*name, |(stem, _)| stem).to_owned()
 }
 
-/// Call this in ordinary code before [`thread_name`], or that gives only what the system keeps.
+/// Call this outside the hook, before [`thread_name`]. Otherwise that function gives only the short
+/// name that the system keeps.
 pub fn prepare_thread_names() {
     std_thread::prepare();
 }
@@ -40,7 +41,8 @@ mod std_thread {
     use std::sync::atomic::AtomicU64;
     use std::sync::atomic::Ordering::Relaxed;
 
-    /// A bit for each key that may be that one. The standard library makes it early.
+    /// A bit for each pthread key that may be the one that drops the handle. The standard library
+    /// makes that key early.
     static CANDIDATES: AtomicU64 = AtomicU64::new(0);
 
     fn keys_that_hold_one(among: u64) -> u64 {

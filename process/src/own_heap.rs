@@ -15,7 +15,7 @@ use crate::{fork, os, spare_stack};
 
 const REGION: usize = 256 << 10;
 const SMALLEST_BLOCK: usize = 16;
-/// One for each power of two below a region's size.
+/// The number of size classes: one for each power of two below a region's size.
 const CLASSES: usize = REGION.ilog2() as usize;
 const TABLE_SLOTS: usize = 1 << 14;
 
@@ -23,15 +23,16 @@ const TABLE_SLOTS: usize = 1 << 14;
 static REGIONS: [AtomicUsize; TABLE_SLOTS] = [const { AtomicUsize::new(0) }; TABLE_SLOTS];
 static SIZE_CLASSES: [SizeClass; CLASSES] = [const { SizeClass::new() }; CLASSES];
 
-/// 0 or 1, in a type that the hook can load cheaply.
+/// 1 once the heap is switched off, else 0. The hook can load this type cheaply.
 static IS_OFF: AtomicU16 = AtomicU16::new(0);
 
-/// For a standard library that is linked dynamically, and would free our blocks as the system's.
+/// Stops using our own heap. A standard library that is linked dynamically would free our blocks as
+/// the system's.
 pub fn switch_off() {
     IS_OFF.store(1, Relaxed);
 }
 
-/// Whether new blocks of ours should come from here.
+/// Whether new blocks of ours should come from this heap.
 #[inline(always)]
 pub fn is_on() -> bool {
     IS_OFF.load_inline(Relaxed) == 0
@@ -86,7 +87,8 @@ pub unsafe fn free(block: *mut u8, layout: Layout) {
     }
 }
 
-/// A new block with the contents of any other, which stays as it is; or null.
+/// A new block with the contents of `block`, which may be from any allocator and stays as it is.
+/// Null without memory.
 ///
 /// # Safety
 /// As for `GlobalAlloc::realloc`.
@@ -104,7 +106,7 @@ pub unsafe fn copy(block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
 /// Like `GlobalAlloc::realloc`.
 ///
 /// # Safety
-/// As for that, with a block from [`allocate`].
+/// As for `GlobalAlloc::realloc`, with a block from [`allocate`].
 #[inline(never)]
 pub unsafe fn resize(block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
     // SAFETY: The caller's promises are passed on.
@@ -135,7 +137,7 @@ fn map_regions(layout: Layout, retries: u32) -> *mut u8 {
     {
         return start;
     }
-    // The slot is another region's. While this one stays mapped, the next lies elsewhere.
+    // Another region has the slot. While this mapping stays, the next one lies elsewhere.
     let other = if retries > 0 { map_regions(layout, retries - 1) } else { ptr::null_mut() };
     // SAFETY: Nothing has used the mapping.
     unsafe { os::unmap_aligned(start, layout) };
@@ -146,32 +148,32 @@ fn map_regions(layout: Layout, retries: u32) -> *mut u8 {
 struct SizeClass {
     /// The number of the process that holds the lock, or 0.
     lock: AtomicUsize,
-    blocks: UnsafeCell<Blocks>,
+    blocks: UnsafeCell<UnusedBlocks>,
 }
 
 // SAFETY: The blocks are used only under the lock.
 unsafe impl Sync for SizeClass {}
 
 #[derive(Clone, Copy)]
-struct Blocks {
-    /// A list through their first words.
+struct UnusedBlocks {
+    /// The freed blocks, linked through their first words.
     freed: *mut u8,
-    /// From here to the end of its region, no block has been used yet.
+    /// The first block that has never been used. The rest of its region is unused too.
     fresh: *mut u8,
 }
 
-const NO_BLOCKS: Blocks = Blocks { freed: ptr::null_mut(), fresh: ptr::null_mut() };
+const NO_BLOCKS: UnusedBlocks = UnusedBlocks { freed: ptr::null_mut(), fresh: ptr::null_mut() };
 
 impl SizeClass {
     const fn new() -> Self {
         Self { lock: AtomicUsize::new(0), blocks: UnsafeCell::new(NO_BLOCKS) }
     }
 
-    fn with<T>(&self, work: impl FnOnce(&mut Blocks) -> T) -> T {
+    fn with<T>(&self, work: impl FnOnce(&mut UnusedBlocks) -> T) -> T {
         let process = fork::process_number();
         let mut holder = self.lock.swap(process, Acquire);
         while holder == process {
-            // A sleep, so that a holder of lower priority gets to run.
+            // Sleeping lets a holder of lower priority run, which yielding would not.
             std::thread::sleep(std::time::Duration::from_micros(1));
             holder = self.lock.swap(process, Acquire);
         }
@@ -227,7 +229,7 @@ mod tests {
             [1, 64, 4096, 2 * REGION].map(|align| Layout::from_size_align(size, align).unwrap())
         });
         let layouts: Vec<_> = layouts.cycle().take(200).collect();
-        // Twice, so that freed blocks are used again.
+        // The second round uses the freed blocks again.
         for _ in 0..2 {
             let blocks: Vec<_> = layouts.iter().map(|&layout| (allocate(layout), layout)).collect();
             for &(block, layout) in &blocks {

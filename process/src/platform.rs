@@ -1,6 +1,7 @@
 //! Names each condition on the platform, so that no other file spells one out.
 //!
-//! Each macro takes `{ items } else { items }`, and keeps the first items where its condition holds.
+//! Each macro takes `{ items } else { items }`, and keeps the first items where its condition
+//! holds.
 
 /// Keeps the first items where a `cfg` condition holds, and the second ones elsewhere.
 #[macro_export]
@@ -11,7 +12,7 @@ macro_rules! if_cfg {
     };
 }
 
-/// Linux on a processor whose registers and stacks stackspy knows.
+/// Keeps the first items on Linux, on a processor whose registers and stacks stackspy knows.
 #[macro_export]
 macro_rules! if_supported_linux {
     ($($branches:tt)*) => {
@@ -22,8 +23,9 @@ macro_rules! if_supported_linux {
     };
 }
 
-/// Where the fast stack walker and the sampler run. The calling crate's feature `portable`
-/// switches them off, so that tests on Linux can take the path of the other platforms.
+/// Keeps the first items where the fast stack walker and the sampler run. The calling crate's
+/// feature `portable` switches them off, so that tests on Linux can take the path of the other
+/// platforms.
 #[macro_export]
 macro_rules! if_fast_walker {
     ($then:tt $(else $otherwise:tt)?) => {
@@ -33,7 +35,7 @@ macro_rules! if_fast_walker {
     };
 }
 
-/// Where a program can define `malloc`, and still call glibc's.
+/// Keeps the first items where a program can define `malloc`, and still call glibc's.
 #[macro_export]
 macro_rules! if_malloc_can_be_tracked {
     ($then:tt $(else $otherwise:tt)?) => {

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::ForkHandlers;
 use crate::wait::wait_until;
 
-/// The threads that postpone forks.
+/// How many threads postpone forks.
 static HOLDERS: AtomicUsize = AtomicUsize::new(0);
-/// The threads that are forking.
+/// How many threads are forking.
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {

@@ -10,7 +10,7 @@ use crate::{Locked, gate, lock};
 pub struct ProcessLock<T>(AtomicPtr<(Generation, Mutex<T>)>);
 
 impl<T: Default + Send> ProcessLock<T> {
-    /// Holds `T::default()`.
+    /// A lock that holds `T::default()`.
     #[expect(clippy::new_without_default, reason = "only for statics")]
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
@@ -25,7 +25,7 @@ impl<T: Default + Send> ProcessLock<T> {
         Some(read(&value))
     }
 
-    /// [Locks](lock) it.
+    /// Takes the lock, as [`lock`] does.
     pub fn lock(&'static self) -> Locked<'static, T> {
         loop {
             let held = self.0.load(Ordering::Acquire);
@@ -35,7 +35,7 @@ impl<T: Default + Send> ProcessLock<T> {
             {
                 return lock(mutex);
             }
-            let _paused = gate::pause();
+            let _own_work = gate::own_work();
             let fresh = Box::into_raw(Box::new((Generation::current(), Mutex::default())));
             if self.0.compare_exchange(held, fresh, Ordering::AcqRel, Ordering::Relaxed).is_err() {
                 // SAFETY: The box was never published.

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use crate::wait::wait_until;
 
-/// A reader takes microseconds, which is less than the shortest sleep.
+/// How often to spin before sleeping. A reader takes microseconds, which is less than the shortest
+/// sleep.
 const SPINS: usize = 2000;
 
 /// The number of readers that are under way.
@@ -22,13 +23,15 @@ impl ReaderCount {
     /// Counts a reader, which must then load the shared pointer with `SeqCst`.
     #[inline(always)]
     pub fn enter(&'static self) -> CountedReader {
-        // Pairs with `wait_until_unused`: either that sees this reader, or the reader sees the removal.
+        // Pairs with `wait_until_unused`: either that sees this reader, or the reader sees the
+        // removal.
         self.0.fetch_add(1, SeqCst);
         CountedReader(self)
     }
 
     /// Call this after a `SeqCst` store has put something out of the readers' reach. If it returns
-    /// false, a reader is stopped or was lost in a fork, and the caller must leak what it would have freed.
+    /// false, a reader is stopped or was lost in a fork, and the caller must leak what it would
+    /// have freed.
     #[must_use]
     pub fn wait_until_unused(&self) -> bool {
         let is_unused = || self.0.load(SeqCst) == 0;

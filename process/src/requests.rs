@@ -11,10 +11,11 @@ use crossbeam_channel::{Receiver, Sender};
 use crate::Latch;
 use crate::threads::{self, ThreadId};
 
-/// A thread that takes longer has been stopped, and the host must not hang with it.
+/// How long a caller waits for an answer. A thread that takes longer has been stopped, and the host
+/// must not hang with it.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// The way back to a caller, who waits until this is dropped.
+/// Carries the answer to a caller, who waits until this value is dropped.
 pub struct Reply<T> {
     /// The thread that waits.
     pub caller: ThreadId,
@@ -35,7 +36,7 @@ impl<T> Drop for Reply<T> {
     }
 }
 
-/// The callers' end.
+/// The end of the channel that callers use.
 pub struct Requests<R> {
     sender: Sender<R>,
     has_mail: Arc<Latch<()>>,
@@ -47,13 +48,13 @@ impl<R> Clone for Requests<R> {
     }
 }
 
-/// The end of the thread that serves them.
+/// The end of the channel that the serving thread uses.
 pub struct Queue<R> {
     receiver: Receiver<R>,
     has_mail: Arc<Latch<()>>,
 }
 
-/// Both ends.
+/// Makes both ends of a channel.
 pub fn channel<R>() -> (Requests<R>, Queue<R>) {
     let ((sender, receiver), has_mail) = (crossbeam_channel::unbounded(), Latch::new());
     (Requests { sender, has_mail: has_mail.clone() }, Queue { receiver, has_mail })
@@ -67,7 +68,8 @@ impl<R> Requests<R> {
         }
     }
 
-    /// `None` if the thread has ended, or does not answer.
+    /// Sends a request, and waits for the answer. `None` if the thread has ended, or does not
+    /// answer.
     pub fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> R) -> Option<T> {
         let latch = Latch::new();
         self.tell(request(Reply { caller: threads::current(), value: None, latch: latch.clone() }));

@@ -32,7 +32,7 @@ impl Counter {
         self.set(self.get().wrapping_add(amount));
     }
 
-    /// Moves all that it has to `other`.
+    /// Adds this counter's number to `other`, and sets this one to 0.
     pub fn move_to(&self, other: &Self) {
         let amount = self.get();
         self.set(0);
@@ -40,10 +40,11 @@ impl Counter {
     }
 }
 
-/// Aligned, so that no block of another thread shares its cache lines.
+/// A value with one writer. It is aligned, so that no block of another thread shares its cache
+/// lines.
 #[derive(Default)]
 #[repr(align(64))]
-struct Table<T> {
+struct LeasedTable<T> {
     value: UnsafeCell<T>,
     /// Held by readers, and by the writer while it has the value as `&mut`.
     lock: Mutex<()>,
@@ -51,10 +52,10 @@ struct Table<T> {
 
 // SAFETY: Threads share the value as `&T`. It is `&mut T` only under the lock and for the one
 // lease, which keeps out the readers and the lease's other borrows.
-unsafe impl<T: Send + Sync> Sync for Table<T> {}
+unsafe impl<T: Send + Sync> Sync for LeasedTable<T> {}
 
 /// The right to write one table's [`Counter`]s.
-pub struct Lease<T>(Arc<Table<T>>);
+pub struct Lease<T>(Arc<LeasedTable<T>>);
 
 impl<T> Lease<T> {
     /// The table, which readers may be looking at too.
@@ -64,7 +65,8 @@ impl<T> Lease<T> {
         unsafe { &*self.0.value.get() }
     }
 
-    /// For growing the table, and for changes that a report must see whole.
+    /// Lends the table to `change` while no reader sees it. Growing needs this, and so does any
+    /// change that a report must see whole.
     pub fn restructure<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
         let _no_readers = lock(&self.0.lock);
         // SAFETY: This is the only lease, and the lock keeps readers out.
@@ -73,10 +75,10 @@ impl<T> Lease<T> {
 }
 
 /// Tables that pass from thread to thread, so that memory follows how many run at once.
-pub struct Pool<T>(Mutex<Tables<T>>);
+pub struct Pool<T>(Mutex<PoolTables<T>>);
 
-struct Tables<T> {
-    all: Vec<Arc<Table<T>>>,
+struct PoolTables<T> {
+    all: Vec<Arc<LeasedTable<T>>>,
     idle: Vec<Lease<T>>,
 }
 
@@ -89,7 +91,7 @@ impl<T> Default for Pool<T> {
 impl<T> Pool<T> {
     /// A pool without tables.
     pub const fn new() -> Self {
-        Self(Mutex::new(Tables { all: Vec::new(), idle: Vec::new() }))
+        Self(Mutex::new(PoolTables { all: Vec::new(), idle: Vec::new() }))
     }
 
     /// An idle table, or else the one that `make` makes of its number.
@@ -97,7 +99,7 @@ impl<T> Pool<T> {
         let mut tables = lock(&self.0);
         tables.idle.pop().unwrap_or_else(|| {
             let value = UnsafeCell::new(make(tables.all.len() as u32));
-            let table = Arc::new(Table { value, lock: Mutex::new(()) });
+            let table = Arc::new(LeasedTable { value, lock: Mutex::new(()) });
             tables.all.push(table.clone());
             Lease(table)
         })

@@ -13,7 +13,8 @@ struct Startup {
 }
 
 fn startup() -> &'static Startup {
-    // Racing, not blocking: a child forked in the middle of this must not wait for a lost thread.
+    // Threads race to fill this, and none blocks: a child forked meanwhile must not wait for a lost
+    // thread.
     static STARTUP: OnceBox<Startup> = OnceBox::new();
     STARTUP.get().unwrap_or_else(|| {
         own_work(|| {

@@ -18,9 +18,11 @@ use crate::inline::Cell;
 use crate::os::{self, KeepErrno, ThreadSlot};
 
 const PAGE: usize = 4096;
-/// Without a limit, the heap lies terabytes below the first thread's stack, and far beyond this.
+/// The most that the first thread's stack is taken to grow. Without a limit, the heap lies
+/// terabytes below that stack, and so far beyond this size.
 const LARGEST_STACK: usize = 1 << 30;
-/// Covers the size of the loader or the vDSO, and the gap that the kernel keeps below a stack.
+/// The distance to keep from the first mapping below the stack. It covers the size of the loader or
+/// the vDSO, and the gap that the kernel keeps below a stack.
 const CLEARANCE: usize = 4 << 20;
 /// Set in [`READABLE_FROM`] once that is the start of the stack.
 const IS_FINAL: usize = 1;
@@ -38,7 +40,8 @@ thread_local! {
     static BOUNDS: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
-/// After a fork, any thread may have the process's id, so that id does not tell the first one.
+/// Notes the control block of the thread that the program began with. The process's id would not
+/// tell that thread: after a fork, any thread may have that id.
 pub(crate) fn note_first_thread() {
     let control_block = control_block();
     let here = (&raw const control_block).addr();
@@ -183,9 +186,9 @@ mod tests {
         let size = |limit, loader| TOP - lowest_address(TOP, limit, [loader, TOP + PAGE, PROGRAM]);
         let usual_loader = TOP - (128 << 20);
         assert_eq!(size(8 << 20, usual_loader), 8 << 20);
-        // Raised while the program runs.
+        // The limit was raised while the program ran.
         assert_eq!(size(usize::MAX, usual_loader), 124 << 20);
-        // Unlimited from the start, so that libraries lie below the program.
+        // The stack had no limit from the start, so that libraries lie below the program.
         assert_eq!(size(usize::MAX, 0x1555_0000_0000), 1 << 30);
     }
 

@@ -1,28 +1,28 @@
 //! Keeps stackspy's own allocations out of its reports.
 //!
-//! Its data lies behind a [`lock`] or in an [`Unrecorded`], and can be changed only through those,
-//! which pause the gate. Text goes out through [`write_unrecorded`]. So only work on none of that
-//! data needs [`own_work`] itself.
+//! Our data lies behind a [`lock`] or in an [`Unrecorded`], and can be changed only through those,
+//! which set the gate to `OwnWork`. Text goes out through [`write_unrecorded`]. So only work on
+//! none of that data needs [`own_work`] itself.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use crate::gate;
-use crate::spare_stack::{self, Room};
+use crate::spare_stack::{self, StackBytes};
 
 /// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
 ///
 /// A block that a live heap already knows still leaves it when `work` frees it.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
-    let _hidden = gate::hide();
+    let _unrecorded = gate::unrecorded();
     work()
 }
 
 /// Runs work of stackspy's: unrecorded, and on a stack that has room for it.
 pub fn own_work<T>(work: impl FnOnce() -> T) -> T {
-    let _paused = gate::pause();
-    spare_stack::with_room(Room::REPORT, work)
+    let _own_work = gate::own_work();
+    spare_stack::with_stack(StackBytes::REPORT, work)
 }
 
 /// Writes the text that `render` makes. Only what the formatter itself allocates is recorded.
@@ -50,7 +50,7 @@ impl<T> Unrecorded<T> {
 
     /// Makes a small change to the value, on the caller's stack.
     pub fn update<'a, R>(&'a mut self, change: impl FnOnce(&'a mut T) -> R) -> R {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         change(&mut self.0)
     }
 
@@ -62,7 +62,7 @@ impl<T> Unrecorded<T> {
     }
 }
 
-/// For a value that was made unrecorded.
+/// Wraps a value that was made while nothing was recorded.
 impl<T> From<T> for Unrecorded<T> {
     fn from(value: T) -> Self {
         Self(ManuallyDrop::new(value))
@@ -83,7 +83,7 @@ impl<T: Clone> Clone for Unrecorded<T> {
 
 impl<T> Drop for Unrecorded<T> {
     fn drop(&mut self) {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         // SAFETY: Nothing uses the value after this.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }

@@ -8,7 +8,7 @@ use stackspy_model::{Kind, Metric, Recording};
 use crate::ProfileRow;
 use crate::text::{self, FactsText, Number, Page, Row, Table};
 
-/// The old weight and the new one. Those of one iteration have decimals.
+/// The old weight and the new one. Weights per iteration have decimals.
 type Weights = [f64; 2];
 
 /// The differences between two profiles.
@@ -94,7 +94,7 @@ struct Changes {
 }
 
 impl Changes {
-    /// Divides last, so that equal totals stay equal.
+    /// Sums the old and the new weights. It divides last, so that equal totals stay equal.
     fn sum<'a>(&self, functions: impl Iterator<Item = &'a [u64; 2]> + Clone) -> Weights {
         let sum = |side: usize| {
             functions.clone().map(|weights| weights[side]).fold(0, u64::saturating_add)
@@ -111,7 +111,7 @@ impl Changes {
         vec![part(new - old), part(old - new), self.number(old), self.number(new)]
     }
 
-    /// Returns the totals.
+    /// Writes the table of changes, and returns the totals.
     fn write(&self, page: &mut Page, limit: usize) -> Weights {
         let totals = self.sum(self.functions.iter().map(|(_, weights)| weights));
         let change = |weights: &[u64; 2]| {

@@ -14,8 +14,8 @@ use crate::{Context, Coverage, FileError, ProfileRow, Site, formats, text};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
 ///
-/// It prints as a report that fits the terminal. The methods that take `self` change how, and
-/// lose nothing that was recorded.
+/// A profile prints as a report that fits the terminal. The methods that take `self` change how,
+/// and lose nothing that was recorded.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Profile {

@@ -1,4 +1,5 @@
-//! The one function of stackspy that runs before `main`, or when the library that holds it is loaded.
+//! The one function of stackspy that runs before `main`, or when the library that holds it is
+//! loaded.
 
 use stackspy_process::lifecycle;
 

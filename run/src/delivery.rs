@@ -21,9 +21,9 @@ pub fn wants_colour() -> bool {
 /// What came of writing the output files of one report.
 #[derive(Default)]
 pub struct Saved {
-    /// Whether any was written.
+    /// Whether any file was written.
     pub is_written: bool,
-    /// A line for the user about each.
+    /// A line for the user about each file.
     pub messages: Vec<String>,
 }
 

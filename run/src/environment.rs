@@ -10,7 +10,8 @@ use crate::variables::Environment;
 
 /// The environment's settings, read once. A setuid program has the defaults.
 pub fn environment() -> &'static Environment {
-    // Racing, not blocking: a child forked in the middle of this must not wait for a lost thread.
+    // Threads race to fill this, and none blocks: a child forked meanwhile must not wait for a lost
+    // thread.
     static ENVIRONMENT: OnceBox<Environment> = OnceBox::new();
     static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
     ENVIRONMENT.get().unwrap_or_else(|| {

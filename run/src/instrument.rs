@@ -1,17 +1,18 @@
-//! What the run asks of each part that takes part in it.
+//! What the run asks of each instrument.
 
 use crate::report::Report;
 use crate::variables::Mode;
 
 /// A part of the process-wide run. It joins the run through [`register!`](crate::register).
 pub trait Instrument: Sync {
-    /// Which part this is.
+    /// Which instrument this is.
     fn role(&self) -> Role;
 
     /// Runs before `main`, whether or not any variable is set. It must not allocate.
     fn prepare(&self) {}
 
-    /// Runs before `main` if any variable is set, and starts what the variables ask of this part.
+    /// Runs before `main` if any variable is set, and starts what the variables ask of this
+    /// instrument.
     fn start(&self) {}
 
     /// What has been recorded so far. Any thread may ask, and recording goes on.
@@ -19,7 +20,8 @@ pub trait Instrument: Sync {
         Vec::new()
     }
 
-    /// Runs for every part before any [finishes](Self::finish), so that none records the reports.
+    /// Runs for every instrument before any [finishes](Self::finish), so that none records the
+    /// reports.
     fn stop(&self) {}
 
     /// All that has been recorded, at the end of the process. This may run in a signal handler.
@@ -28,7 +30,7 @@ pub trait Instrument: Sync {
     }
 }
 
-/// The parts of a run, in the order in which they start, stop and report.
+/// The instruments of a run, in the order in which they start, stop and report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// A command of stackspy's, with the instruments that its arguments ask for.
@@ -47,7 +49,7 @@ impl Role {
     pub(crate) const ALL: [Self; 5] =
         [Self::Command, Self::Allocations, Self::Sampler, Self::Probes, Self::Server];
 
-    /// The part that records for a mode.
+    /// The instrument that records for a mode.
     pub(crate) fn serving(mode: Mode) -> Self {
         match mode {
             Mode::Alloc | Mode::Live => Self::Allocations,

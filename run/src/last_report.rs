@@ -10,7 +10,8 @@ pub(crate) fn report_at_end() {
     end::catch_fatal_signals();
 }
 
-/// For a command of stackspy's: has the last report made whatever the variables say, also on `SIGPIPE`.
+/// Has the last report made whatever the variables say, also on `SIGPIPE`. Only a command of
+/// stackspy's calls this.
 pub fn report_at_end_of_command() {
     report_at_end();
     end::catch_fatal_signals_of_command();

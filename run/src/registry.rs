@@ -7,11 +7,11 @@ use std::sync::atomic::AtomicU8;
 
 use crate::instrument::{Instrument, Role};
 
-/// Its address tells this copy of the crate from other versions in the same program.
+/// The address of this static tells this copy of the crate from other versions in the same program.
 static THIS_COPY: AtomicU8 = AtomicU8::new(0);
 
-/// An entry of the section. All versions share that, so the layout must never change.
-/// A linker may pad the section with zeros, which are an empty entry.
+/// An entry of the section. All versions share the section, so the layout must never change. A
+/// linker may pad the section with zeros, which are an empty entry.
 #[repr(C, align(16))]
 pub struct Registration {
     copy: Option<&'static AtomicU8>,
@@ -21,7 +21,7 @@ pub struct Registration {
 impl Registration {
     const EMPTY: Self = Self { copy: None, instrument: None };
 
-    /// For [`register!`](crate::register).
+    /// The entry that [`register!`](crate::register) puts into the section.
     pub const fn new(instrument: &'static &'static dyn Instrument) -> Self {
         Self { copy: Some(&THIS_COPY), instrument: Some(instrument) }
     }

@@ -14,9 +14,9 @@ pub enum Report {
     Profile(Box<Recording>),
     /// A report that exists only as text.
     Log {
-        /// Its word in file names.
+        /// The log's word in file names.
         kind: &'static str,
-        /// Laid out each time that it is printed or saved.
+        /// The text, which is laid out each time that it is printed or saved.
         text: Box<dyn Display + Send>,
     },
 }

@@ -15,6 +15,6 @@ pub fn print(text: &str) {
 
 /// Prints one line that starts with our name.
 pub fn warn(message: impl Display) {
-    let _paused = gate::pause();
+    let _own_work = gate::own_work();
     print(&format!("stackspy: {}\n", text::escape(&message.to_string())));
 }

@@ -1,6 +1,6 @@
 //! The thread that writes the outputs while the program runs, by a timer or on a signal.
 //!
-//! It shares the host's descriptors, to reach standard error. So it leaves all work with files to
+//! The thread shares the host's descriptors, to reach stderr. So it leaves all work with files to
 //! a second thread, which does not.
 
 use std::ffi::{c_int, c_void};
@@ -38,7 +38,7 @@ pub(crate) fn start() {
     }
 }
 
-/// Waits for a write that is under way. No other follows.
+/// Waits for a write that is under way, and lets no other begin.
 pub(crate) fn stop() {
     if let Some(requests) = REQUESTS.get() {
         requests.ask(Stop);

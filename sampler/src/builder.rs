@@ -13,13 +13,13 @@ use crate::CpuSampler;
 use crate::error::SamplerError;
 use crate::plan::{Clock, PerfEvents, Plan};
 
-/// Below this, a thread would do little but take signals.
+/// With a shorter period, a thread would do little but take signals.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(100);
 const LONGEST_PERIOD: Duration = Duration::from_secs(3600);
 const MOST_FRAMES: usize = 16_384;
 
 #[derive(Clone, Debug, Default)]
-struct Settings {
+struct SamplerSettings {
     name: Option<String>,
     period: Option<Duration>,
     delay: Option<Duration>,
@@ -38,7 +38,7 @@ struct Settings {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CpuSamplerBuilder {
-    settings: Unrecorded<Settings>,
+    settings: Unrecorded<SamplerSettings>,
 }
 
 impl CpuSampler {
@@ -93,8 +93,8 @@ impl CpuSamplerBuilder {
         self
     }
 
-    /// Samples every thread, those born later included, or only the one that starts the sampler.
-    /// The default is every thread for `start`, and this one for `open`.
+    /// Samples every thread, those that start later included, or only the one that starts the
+    /// sampler. The default is every thread for `start`, and this one for `open`.
     pub fn all_threads(mut self, all: bool) -> Self {
         self.settings.update(|settings| {
             settings.extent = Some(if all { Extent::AllThreads } else { Extent::ThisThread })
@@ -142,7 +142,7 @@ impl CpuSamplerBuilder {
     }
 }
 
-impl Settings {
+impl SamplerSettings {
     fn plan(&self) -> Result<Plan, SamplerError> {
         let environment = environment();
         let period = self.period.or(environment.period).unwrap_or(Duration::from_millis(1));

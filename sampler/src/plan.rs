@@ -28,7 +28,8 @@ pub enum Clock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PerfEvents {
     Never,
-    /// Unless there is a seccomp filter, which might kill the program for asking.
+    /// Perf events are used unless there is a seccomp filter, which might kill the program for
+    /// asking.
     WhereSafe,
     Always,
 }

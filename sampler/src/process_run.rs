@@ -19,7 +19,8 @@ struct Started {
 
 static STARTED: OnceLock<Started> = OnceLock::new();
 
-/// Empty in a forked child, which therefore never reports what is its parent's.
+/// The run's samplers. There are none in a forked child, which therefore never reports what is its
+/// parent's.
 fn samplers() -> &'static [(Clock, CpuSampler)] {
     STARTED.get().filter(|run| run.generation.is_current()).map_or(&[], |run| &run.samplers)
 }

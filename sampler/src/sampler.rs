@@ -27,13 +27,13 @@ use crate::thread_stack::ThreadStack;
 /// # Ok(()) }
 /// ```
 ///
-/// It does not need stackspy's allocator. Several samplers can run at once.
+/// A sampler does not need stackspy's allocator. Several samplers can run at once.
 #[must_use = "sampling ends when this is dropped"]
 pub struct CpuSampler {
-    active: Unrecorded<Option<Active>>,
+    active: Unrecorded<Option<ActiveSampler>>,
 }
 
-struct Active {
+struct ActiveSampler {
     sampling: Sampling,
     prints: bool,
     _detail: DetailRequest,
@@ -47,7 +47,7 @@ impl CpuSampler {
     pub(crate) fn start(plan: Plan, prints: bool) -> Result<Self, SamplerError> {
         let _detail = DetailRequest::new(&plan.blank.presentation.filter);
         Ok(Self {
-            active: Unrecorded::from(Some(Active {
+            active: Unrecorded::from(Some(ActiveSampler {
                 sampling: Sampling::start(plan)?,
                 prints,
                 _detail,
@@ -55,15 +55,17 @@ impl CpuSampler {
         })
     }
 
-    /// Never inlined: this frame tells which samples fell into the sampler's own work.
+    /// Lends the running sampler to `work`. This is never inlined: its frame tells which samples
+    /// fell into the sampler's own work.
     #[inline(never)]
     fn with<T: Default>(&self, work: impl FnOnce(&Sampling) -> T) -> T {
-        // On the caller's own stack, so that samples of this thread reach the caller.
-        let _paused = gate::pause();
+        // The work stays on the caller's own stack, so that samples of this thread reach the
+        // caller.
+        let _own_work = gate::own_work();
         self.active.as_ref().map(|active| work(&active.sampling)).unwrap_or_default()
     }
 
-    /// Whether the sampler exists for real. One that `open` left inert does nothing.
+    /// Whether the sampler has been started. One that `open` left inert does nothing.
     pub fn is_enabled(&self) -> bool {
         self.active.is_some()
     }
@@ -73,7 +75,7 @@ impl CpuSampler {
         self.with(|sampling| sampling.set_collecting(collecting));
     }
 
-    /// Whether it is collecting, or will be once its delay has passed.
+    /// Whether the sampler is collecting, or will be once its delay has passed.
     pub fn is_collecting(&self) -> bool {
         self.with(Sampling::is_collecting)
     }
@@ -90,8 +92,9 @@ impl CpuSampler {
 
     /// The present stack of every thread of the process, whether collecting or not.
     ///
-    /// It waits half a second at most. A blocked thread is read from outside. Only where `/proc`
-    /// refuses that does it get a signal, and a call that does not restart fails with `EINTR`.
+    /// The call waits half a second at most. A blocked thread is read from outside. Only where
+    /// `/proc` refuses that does it get a signal, and a call that does not restart fails with
+    /// `EINTR`.
     pub fn take_sample(&self) -> Vec<ThreadStack> {
         self.with(Sampling::take_sample)
     }

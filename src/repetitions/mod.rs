@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use stackspy_alloc_spy::AllocationTotals;
-use stackspy_probe::{Activity, Compilations, Engine};
+use stackspy_probe::{Compilations, CompileActivity, Engine};
 use stackspy_process::{Unrecorded, os, own_work, write_unrecorded};
 use stackspy_report::FileError;
 use stackspy_run::{Mode, environment};
@@ -17,7 +17,8 @@ use stackspy_run::{Mode, environment};
 pub use repetition::Repetition;
 
 /// Times the repetitions of a benchmark on this thread, and tags those that met a compilation, so
-/// that they can be analysed apart. It prints all, compiling and quiet repetitions side by side.
+/// that they can be analysed apart. The recorder prints all, compiling and quiet repetitions side
+/// by side.
 ///
 /// ```
 /// let engine = stackspy::probe::Engine::new();
@@ -58,11 +59,11 @@ impl RepetitionRecorder {
         // The clocks are read innermost, so that the other readings do not count toward them.
         let allocated = || self.allocations.as_ref().map(AllocationTotals::read);
         let (allocated_before, switches_before) = (allocated(), os::context_switches());
-        let (before, cpu_before) = (Activity::of(&self.compilations), os::thread_cpu_time());
+        let (before, cpu_before) = (CompileActivity::of(&self.compilations), os::thread_cpu_time());
         let began = Instant::now();
         let result = std::hint::black_box(work());
         let wall_time = began.elapsed();
-        let (cpu_after, after) = (os::thread_cpu_time(), Activity::of(&self.compilations));
+        let (cpu_after, after) = (os::thread_cpu_time(), CompileActivity::of(&self.compilations));
         let repetition = Repetition {
             wall_time,
             cpu_time: cpu_after.zip(cpu_before).map(|(after, before)| after.saturating_sub(before)),

@@ -34,17 +34,17 @@ impl Repetition {
         self.allocated.map(|(allocations, _)| allocations)
     }
 
-    /// The bytes that those asked for.
+    /// The bytes that the thread's allocations asked for.
     pub fn bytes(&self) -> Option<u64> {
         self.allocated.map(|(_, bytes)| bytes)
     }
 
-    /// The compilations that ran during any part of it, on any thread.
+    /// The compilations that ran during any part of the repetition, on any thread.
     pub fn compilations(&self) -> u64 {
         self.compilations
     }
 
-    /// The part of their time that fell within it.
+    /// The part of the compilations' time that fell within the repetition.
     pub fn compile_time(&self) -> Duration {
         self.compile_time
     }

@@ -32,11 +32,11 @@ pub use response::Response;
 /// | `/debug/pprof/allocs` | the same, by bytes allocated |
 /// | `/debug/pprof/profile?seconds=30` | that many seconds of CPU samples, from 1 to 300 |
 ///
-/// The heap is that of `STACKSPY=live`. Without that, the first request for it starts one that is
-/// sampled every 512 KiB.
+/// The heap is the one of `STACKSPY=live`. Without that, the first request for it starts one that
+/// is sampled every 512 KiB.
 ///
-/// It blocks while it samples and names frames, so an async host calls it on a blocking thread.
-/// Two requests can sample at once, and a third gets the status 503.
+/// The call blocks while it samples and names frames, so an async host calls it on a blocking
+/// thread. Two requests can sample at once, and a third gets the status 503.
 pub fn respond(path_and_query: &str) -> Response {
     own_work(|| {
         if let Err(cause) = stackspy_run::check_room_for_report() {

@@ -6,7 +6,7 @@
 pub struct Response {
     /// The HTTP status. Unless it is 200, the body is text that names the cause.
     pub status: u16,
-    /// For the header `Content-Type`.
+    /// The value of the header `Content-Type`.
     pub content_type: &'static str,
     /// The body.
     pub body: Vec<u8>,

@@ -11,7 +11,7 @@ use stackspy_run::{Mode, Role, environment, recordings_of, share_label_totals};
 use super::response::Response;
 use crate::{AllocReport, AllocSpy, CpuSampler, Metric, NotInstalled, SharedAllocSpy, process};
 
-/// These three are Go's.
+/// This constant and the next two have the values that Go uses.
 const HEAP_SAMPLE_BYTES: u64 = 512 << 10;
 const CPU_PERIOD: Duration = Duration::from_millis(10);
 const USUAL_SECONDS: u64 = 30;
@@ -20,7 +20,7 @@ const MOST_CPU_PROFILES: usize = 2;
 const PATHS: &str =
     "/, /heap, /cpu, /wall, /debug/pprof/heap, /debug/pprof/allocs and /debug/pprof/profile";
 
-/// A CPU profile ends early once `must_stop` says so.
+/// Answers a request. A CPU profile ends early once `must_stop` says so.
 pub(super) fn respond(path_and_query: &str, must_stop: &dyn Fn() -> bool) -> Response {
     let (path, query) = path_and_query.split_once('?').unwrap_or((path_and_query, ""));
     let seconds = query.split('&').find_map(|pair| pair.strip_prefix("seconds="));
@@ -104,12 +104,12 @@ fn heap() -> Result<Recording, Response> {
     recording.ok_or_else(|| Response::refusal(503, "the program is ending"))
 }
 
-/// One of the places for a CPU profile.
-struct Turn;
+/// The right to take a CPU profile, which only a few requests have at once.
+struct ProfileSlot;
 
 static TURNS_TAKEN: ProcessLock<usize> = ProcessLock::new();
 
-impl Turn {
+impl ProfileSlot {
     fn take() -> Option<Self> {
         let mut taken = TURNS_TAKEN.lock();
         (*taken < MOST_CPU_PROFILES).then(|| {
@@ -119,7 +119,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ProfileSlot {
     fn drop(&mut self) {
         *TURNS_TAKEN.lock() -= 1;
     }
@@ -134,7 +134,7 @@ fn cpu_profile(seconds: Option<&str>, must_stop: &dyn Fn() -> bool) -> Result<Re
                 format_args!("`seconds` must be a number from 1 to {MOST_SECONDS}"),
             )
         })?;
-    let _turn = Turn::take().ok_or_else(|| {
+    let _turn = ProfileSlot::take().ok_or_else(|| {
         Response::refusal(503, format_args!("{MOST_CPU_PROFILES} CPU profiles are under way"))
     })?;
     let period = environment().period.unwrap_or(CPU_PERIOD);

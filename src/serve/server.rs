@@ -1,6 +1,6 @@
 //! A small HTTP server on threads of ours, with descriptors that the host cannot see.
 //!
-//! It answers one `GET` on each connection, and bounds all that a client can make it hold.
+//! The server answers one `GET` on each connection, and bounds all that a client can make it hold.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -25,7 +25,7 @@ const TIME_TO_RECEIVE: Duration = Duration::from_secs(30);
 /// How soon the server notices that the host's last thread has ended.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
-/// Returns the address that it listens at.
+/// Starts the server, and returns the address that it listens at.
 pub(super) fn start(address: SocketAddr) -> io::Result<SocketAddr> {
     let outcome = Latch::new();
     let reply = outcome.clone();
@@ -57,13 +57,13 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
         let stream = match listener.accept() {
             Ok((stream, _)) => stream,
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
-            // It may lack descriptors or memory for a while.
+            // The process may lack descriptors or memory for a while.
             Err(_) => {
                 std::thread::sleep(LONGEST_SLEEP);
                 continue;
             }
         };
-        // Here, since a new worker might get no memory.
+        // Memory is checked here, since a new worker might get none.
         if let Err(cause) = stackspy_run::check_room_for_report() {
             let _ = send(&stream, &Response::refusal(503, cause));
             continue;
@@ -73,13 +73,13 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
             workers.extend(OwnThread::spawn(move |_| work(&waiting, is_loopback, &is_ending)));
         }
         if let Err(TrySendError::Full(stream)) = connections.try_send(stream) {
-            // It fits the socket's buffer, so it is sent at once.
+            // The refusal fits the socket's buffer, so it is sent at once.
             let _ = send(&stream, &Response::refusal(503, "too many requests are waiting"));
         }
     }
     is_ending.store(true, Relaxed);
     drop(connections);
-    // None of them must be the last thread, since they lack the host's descriptors.
+    // No worker must be the last thread, since the workers lack the host's descriptors.
     workers.iter().for_each(OwnThread::join);
 }
 
@@ -136,7 +136,8 @@ fn check(request: &httparse::Request<'_, '_>, is_loopback: bool) -> Result<Strin
     Ok(request.path.unwrap_or_default().to_owned())
 }
 
-/// Any other name may be that of a web site, which has pointed it here to read the profile.
+/// Whether a `Host` header names this machine. Any other name may be that of a web site, which has
+/// pointed it here to read the profile.
 fn is_own_name(host: &str) -> bool {
     let name = match host.strip_prefix('[') {
         Some(bracketed) => bracketed.split(']').next(),

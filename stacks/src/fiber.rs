@@ -14,7 +14,7 @@ pub(crate) static FIBERS: Ranges<Parent> = Ranges::new();
 /// The registers of the call that is resuming a fiber.
 #[derive(Default)]
 pub(crate) struct Parent {
-    /// 0 outside such a call.
+    /// The call's return address; 0 while no call is resuming the fiber.
     pc: AtomicUsize,
     sp: AtomicUsize,
     fp: AtomicUsize,
@@ -48,7 +48,7 @@ impl Fiber {
     /// Registers the addresses of a stack, without its guard page.
     ///
     /// # Safety
-    /// They must stay readable until the result is dropped, or for good if that is leaked.
+    /// The addresses must stay readable until the result is dropped, or for good if that is leaked.
     pub unsafe fn register(stack: Range<usize>) -> Self {
         Self(FIBERS.insert(stack, Parent::default()))
     }

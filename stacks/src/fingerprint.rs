@@ -1,8 +1,8 @@
 //! Stands for a stack in a thread's tables, so that its frames need not be compared.
 //! Runs in the allocator hook.
 //!
-//! It has 128 bits and is keyed at random in each process. Each step can be undone, so two
-//! sequences that differ in just one word never collide.
+//! A fingerprint has 128 bits and is keyed at random in each process. Each step can be undone, so
+//! two sequences that differ in just one word never collide.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -13,7 +13,7 @@ use once_cell::race::OnceBox;
 pub struct Fingerprint(u128);
 
 impl Fingerprint {
-    /// Marks a free place in a table. No sequence has it, but by the chance of a collision.
+    /// Marks a free place in a table. No sequence has this value, except by a collision.
     pub const NONE: Self = Self(0);
 
     /// Stands for this sequence together with another, which must be of a different kind.
@@ -36,7 +36,7 @@ impl Fingerprint {
         self.0 as usize
     }
 
-    /// The same as `==`, which is a call when unoptimised.
+    /// Compares two fingerprints. Unlike `==`, this is no call when unoptimised.
     #[inline(always)]
     pub fn is(self, other: Self) -> bool {
         self.0 == other.0
@@ -60,14 +60,14 @@ pub enum Sequence {
     Supplied,
     /// All that a bucket has besides its stack.
     Key,
-    /// Nothing: it stands for the stacks that there is no room for.
+    /// The empty sequence, which stands for the stacks that there is no room for.
     Overflow,
-    /// The frames that deferred runtimes have told at once.
+    /// The frames that were read from deferred runtimes at once.
     Read,
 }
 
 impl Fingerprinter {
-    /// The one that all threads use.
+    /// The fingerprinter that all threads use.
     #[inline]
     pub fn of_process() -> Self {
         static SHARED: OnceBox<Fingerprinter> = OnceBox::new();

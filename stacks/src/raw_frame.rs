@@ -22,7 +22,7 @@ pub enum Mark {
     Supplied,
     /// A deferred runtime is yet to supply its frames.
     GuestWaiting,
-    /// It never did.
+    /// A deferred runtime never supplied its frames.
     GuestUnknown,
     /// Generated code without frames. Reports leave it out.
     Trampoline,
@@ -83,7 +83,7 @@ pub(crate) enum Decoded {
 const PLACE_BITS: u32 = 48;
 const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
 const ABSOLUTE: u16 = 0;
-/// No frame: the store keeps the index of one in the place.
+/// The kind of a word that is no frame: its place is the index of a frame in the store.
 const LINK: u16 = 0x7ffe;
 const MARK: u16 = 0x7fff;
 /// With this bit, the low byte is the tier, and the place is a line above the index of an
@@ -132,7 +132,7 @@ impl RawFrame {
         Self::new(kind, (index as u64).min(INDEX_MASK))
     }
 
-    /// For a guest frame. A line that does not fit is left out.
+    /// This guest frame at a line. A line that does not fit is left out.
     #[inline(always)]
     pub(crate) fn at_line(self, line: u32) -> Self {
         let line = if line >> (PLACE_BITS - INDEX_BITS) == 0 { line } else { 0 };
@@ -144,13 +144,13 @@ impl RawFrame {
         (self.0 >> PLACE_BITS) as u16
     }
 
-    /// For a guest frame.
+    /// This guest frame in a tier.
     #[inline(always)]
     pub(crate) fn with_tier(self, tier: u8) -> Self {
         Self::new(self.kind() & !0xff | HAS_TIER | u16::from(tier), self.0)
     }
 
-    /// For a guest frame.
+    /// This guest frame, known to be inlined or known not to be.
     #[inline(always)]
     pub(crate) fn with_inlined(self, inlined: bool) -> Self {
         Self::new(self.kind() & !INLINED | HAS_INLINED | if inlined { INLINED } else { 0 }, self.0)
@@ -161,7 +161,7 @@ impl RawFrame {
         self.kind() & (GUEST | NATIVE_CALL) == GUEST | NATIVE_CALL
     }
 
-    /// For a guest frame.
+    /// This guest frame, marked as pushed from a hook.
     #[inline(always)]
     pub(crate) fn pushed_by_hook(self) -> Self {
         Self::new(self.kind() | FROM_HOOK, self.0)
@@ -172,12 +172,12 @@ impl RawFrame {
         self.kind() & (GUEST | FROM_HOOK) == GUEST | FROM_HOOK
     }
 
-    /// Whether it is code outside the known modules.
+    /// Whether the frame is code outside the known modules.
     pub fn is_absolute(self) -> bool {
         self.kind() == ABSOLUTE
     }
 
-    /// For a frame that a walk has found: whether it is code that a runtime has registered.
+    /// Whether a frame that a walk has found is code that a runtime has registered.
     pub fn is_generated(self) -> bool {
         self.kind() & GUEST != 0 || self == Self::mark(Mark::Trampoline)
     }
@@ -195,12 +195,12 @@ impl RawFrame {
         Self(word)
     }
 
-    /// The mark, if it is one.
+    /// The mark, if the frame is one.
     pub(crate) fn as_mark(self) -> Option<Mark> {
         (self.kind() == MARK).then(|| Mark::ALL[(self.0 & PLACE_MASK) as usize])
     }
 
-    /// For a guest frame, it takes a lock.
+    /// What the word holds. Decoding a guest frame takes a lock.
     pub(crate) fn decode(self) -> Decoded {
         let place = self.0 & PLACE_MASK;
         match self.kind() {

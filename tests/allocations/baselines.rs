@@ -31,7 +31,8 @@ impl Project {
         std::fs::read_to_string(self.file()).unwrap()
     }
 
-    /// Words are arguments, or set variables. Returns what it printed, in one line.
+    /// Runs the program. Each word is an argument, or sets a variable. Returns what it printed, in
+    /// one line.
     #[track_caller]
     fn run(&self, words: &str, passes: bool) -> String {
         let mut command = support::command(&self.program.path);

@@ -169,7 +169,7 @@ fn a_run_that_ends_in_process_exit_reports_and_keeps_its_status() {
     // Windows ignores the case of names.
     let variable = if cfg!(windows) { "stackspy" } else { "STACKSPY" };
     let Some(outcome) = support::in_child(&[(variable, "live")], || {
-        // Others are still at work, as when a test run fails.
+        // Other threads are still at work, as when a test run fails.
         std::thread::spawn(|| {
             loop {
                 churn(1, 8)

@@ -34,7 +34,7 @@ fn a_file_that_cannot_be_written_gets_one_message_and_the_report_goes_to_stderr(
             });
             Ok(())
         };
-        // SAFETY: As above.
+        // SAFETY: `limit_files` makes only async-signal-safe calls.
         let output = unsafe { test.pre_exec(limit_files) }.output().unwrap();
         let printed = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success());

@@ -40,7 +40,7 @@ fn measure_is_exact_in_thread_local_and_pthread_key_destructors() {
         KEY.store(key.into(), Relaxed);
         let thread = std::thread::spawn(move || {
             CHECKS.with(|_| ());
-            // SAFETY: As above.
+            // SAFETY: The key exists, and the value is only a number.
             unsafe { libc::pthread_setspecific(key, std::ptr::without_provenance(4)) };
         });
         thread.join().unwrap();

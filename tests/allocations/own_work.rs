@@ -19,7 +19,7 @@ fn assert_unrecorded(work: impl FnOnce()) {
     assert_eq!((report.allocations(), report.frees()), (0, 0), "{report}");
 }
 
-/// For a list or text that we hand over: freeing that is the user's doing.
+/// Drops a list or text that the API has handed over, unrecorded: freeing it is the user's doing.
 fn give_back<T>(handed_over: T) {
     unrecorded(|| drop(black_box(handed_over)));
 }
@@ -154,7 +154,7 @@ fn compilations_repetitions_and_guest_frames() {
 #[test]
 #[cfg(all(target_os = "linux", not(feature = "__portable")))]
 fn the_sampler() {
-    // It signals every thread.
+    // The sampler signals every thread, so the test runs alone.
     crate::support::alone(|| {
         assert_unrecorded(|| {
             drop(stackspy::CpuSampler::open("off"));

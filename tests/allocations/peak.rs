@@ -16,7 +16,8 @@ const PEAK: u64 = (THREADS * BLOCKS * SIZE) as u64;
 
 #[inline(never)]
 fn held(size: usize) -> Vec<u8> {
-    // Or an optimised build may merge it with another test's function of the same code.
+    // Without this line, an optimised build may merge the function with another test's that has the
+    // same code.
     black_box("held");
     black_box(Vec::with_capacity(size))
 }

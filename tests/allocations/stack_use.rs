@@ -7,7 +7,8 @@ use stackspy::{AllocSpy, AllocSpyBuilder, Labels, Limit, unrecorded};
 
 use crate::{churn, descend};
 
-/// Too small for the hook's own work, and large enough to show how far that would reach.
+/// The test thread's stack: too small for the hook's own work, and large enough to show how far
+/// that would reach.
 const STACK_BYTES: usize = 56 << 10;
 const PAINTED_WORDS: usize = 4096;
 const PAINT: usize = 0x5a5a_5a5a;

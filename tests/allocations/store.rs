@@ -10,7 +10,7 @@ use crate::{churn, descend};
 #[test]
 fn five_hundred_threads_share_a_thousand_stacks() {
     const STACKS: u64 = 1024;
-    // There, each capture takes a hundred times as long.
+    // On the portable path, each capture takes a hundred times as long.
     const THREADS: u64 = if cfg!(feature = "__portable") { 20 } else { 500 };
     alone(|| {
         let builder = AllocSpy::builder().entered_only().context_size(Limit::All);
@@ -22,7 +22,7 @@ fn five_hundred_threads_share_a_thousand_stacks() {
                 threads.spawn(|| {
                     let _entered = handle.enter();
                     (0..STACKS).for_each(|path| descend(path, 5, &|| churn(1, 8)));
-                    // All keep their tables until the memory has been read.
+                    // All threads keep their tables until the memory has been read.
                     (0..2).for_each(|_| _ = unrecorded(|| all_done.wait()));
                 });
             }

@@ -25,7 +25,7 @@ pub enum Instrument {
     Cpu,
     CpuTimers,
     Wall,
-    /// At the highest rate, with a sampled heap and whole stacks, into files.
+    /// All instruments at the highest rate, with a sampled heap and whole stacks, into files.
     Everything,
     /// With timed writes and the server, in a program that tracks `malloc`.
     Service,
@@ -75,7 +75,7 @@ pub struct Case {
     argument: Option<PathBuf>,
     status: ExitStatus,
     ends_without_warning: bool,
-    /// Part of what it prints, for a program that uses stackspy itself.
+    /// Part of what the program prints, if it uses stackspy itself.
     stdout: &'static str,
     repeats: Option<(Instrument, usize)>,
     reports: Vec<(&'static [Instrument], &'static str)>,
@@ -111,8 +111,8 @@ impl Case {
         Self { status: ExitStatus::from_raw(signal), ..self }
     }
 
-    /// By a signal that we do not catch, `_exit` or `exec`. Nothing can then remove the draft of a
-    /// write that is under way.
+    /// The program ends by a signal that we do not catch, by `_exit` or by `exec`. Nothing can then
+    /// remove the temporary file of a write that is under way.
     pub fn ends_without_warning(self) -> Self {
         Self { ends_without_warning: true, ..self }
     }
@@ -121,8 +121,8 @@ impl Case {
         Self { stdout, ..self }
     }
 
-    /// For a race. A debug build takes long over its reports, and repeats a tenth as often.
-    /// The runs as another user repeat nothing.
+    /// Repeats the run under one instrument, to meet a race. A debug build takes long over its
+    /// reports, and repeats a tenth as often. The runs as another user repeat nothing.
     pub fn repeated(self, instrument: Instrument, times: usize) -> Self {
         let times = if cfg!(debug_assertions) { times.div_ceil(10) } else { times };
         Self { repeats: std::env::var_os(USER).is_none().then_some((instrument, times)), ..self }
@@ -182,14 +182,14 @@ impl Case {
     }
 }
 
-/// One that every user may write to.
+/// A folder that every user may write to.
 fn open_folder() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
     folder
 }
 
-/// In another process, since a child forked meanwhile would keep the copy open for writing.
+/// Copies in another process, since a child forked meanwhile would keep the copy open for writing.
 fn copy_into(folder: &TempDir, file: &mut PathBuf) {
     support::run(Command::new("cp").arg(&file).arg(folder.path())).succeeded();
     *file = folder.path().join(file.file_name().unwrap());

@@ -1,4 +1,5 @@
-//! No instrument changes what a program prints, writes or exits with. The programs are in `programs`.
+//! No instrument changes what a program prints, writes or exits with. The programs are in
+//! `programs`.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", not(feature = "__portable")))]
 
 #[path = "../support/mod.rs"]
@@ -141,7 +142,7 @@ mod processes {
         replaces_itself.ends_without_warning().repeated(Everything, 50);
         samples_in_a_child_forked_from_a_worker.prints("true");
         forks_while_other_threads_use_probes_and_guests.prints("0 failed");
-        reaches_a_probe_from_its_own_listener.prints("heard of a probe");
+        reaches_a_probe_from_its_own_listener.prints("told of a probe");
         exits_when_a_listener_is_dropped.exits_with(4).reports(PRINTING, ANY_REPORT);
         exits_when_a_node_is_described.exits_with(4).reports(PRINTING, ANY_REPORT);
     }
@@ -162,7 +163,7 @@ mod limits {
         clears_its_environment_and_changes_its_folder.stays_sampled();
     }
 
-    /// The report then fails at ever later steps.
+    /// With ever more address space left, the report fails at ever later steps.
     #[test]
     fn exits_with_no_address_space_left() {
         for kibibytes in [0, 500, 2200, 2600, 4000, 9000, 30_000, 90_000] {

@@ -38,7 +38,7 @@ fn declare() {
     guest::declare_constructor("runtime::adapters::engine::new_list", "list");
 }
 
-/// Those of the only allocation, without this module's closures, up to `outermost`.
+/// The frames of the only allocation, without this module's closures, up to `outermost`.
 fn frames_of(outermost: &str, work: impl FnOnce()) -> String {
     declare();
     let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
@@ -51,7 +51,7 @@ fn frames_of(outermost: &str, work: impl FnOnce()) -> String {
 
 #[derive(Default)]
 struct Runtime {
-    /// Innermost first.
+    /// The guest's frames, innermost first.
     frames: Vec<GuestFrame>,
     entered_at: Cell<Option<usize>>,
     is_busy: Cell<bool>,

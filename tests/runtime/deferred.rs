@@ -58,7 +58,7 @@ fn what_still_waits_at_close_is_counted_and_marked() {
     let report = measure(|| (vm::new_object(10), black_box(Box::new(0u8)))).1;
     assert_eq!(report.allocations(), 2);
     assert_eq!(report.contexts()[0].frames()[0].name(), "[guest stack unknown]");
-    // The interpreter was not running for this one.
+    // The interpreter was not running for the second allocation.
     assert!(!names(report.contexts()[1].frames()).contains("unknown"));
 }
 

@@ -18,7 +18,7 @@ fn names(frames: &[StackTraceEntry]) -> String {
 }
 
 struct Task {
-    /// Declared first, so that it is dropped before its stack.
+    /// This field is declared first, so that the fiber is dropped before its stack.
     _fiber: Fiber,
     coroutine: Coroutine<(), (), ()>,
 }

@@ -151,7 +151,8 @@ fn code_may_be_unmapped_and_replaced_while_other_threads_are_walked() {
                     let function = Function::generate();
                     let code = register(&function, name);
                     host(&function, allocate, 20);
-                    // First, so that the other thread may get the address while it is registered.
+                    // The code is unmapped first, so that the other thread may get the address
+                    // while it is still registered.
                     drop(function);
                     drop(code);
                     rounds += 1;

@@ -106,7 +106,8 @@ fn a_filter_that_asks_for_statements_gets_them() {
         CpuSampler::builder().all_threads(false).filter(filter).view(View::Guest).start().unwrap();
     let roots = sample(|| {
         repeat_for(300 * MS, || drop(machine.run()));
-        // Or it would also see the other sampler's report being made, which can take longer.
+        // Unless it is paused, this sampler also sees the other's report being made, which can take
+        // longer.
         sampler.set_collecting(false);
     });
     let tree = sampler.close().call_tree();

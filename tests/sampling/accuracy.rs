@@ -130,7 +130,8 @@ fn work_that_repeats_with_the_period_does_not_alias() {
             let work = if half % 2 == 0 { first } else { second };
             work((began + half * period / 2).saturating_sub(thread_time()));
         }
-        // By count, since one wall sample also carries all the time in the queue before it.
+        // The shares go by count, since one wall sample also carries all the time in the queue
+        // before it.
         let profile = sampler.close().metric(Metric::Samples);
         let [early, late] = ["::first", "::second"].map(|name| weight(&profile, name));
         time::assert_near(early as f64 / (early + late) as f64, 0.5, early + late, &profile);

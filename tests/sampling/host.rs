@@ -64,13 +64,13 @@ pub fn hold_collector(during: impl FnOnce()) {
 unsafe impl GlobalAlloc for Trapped {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         check_traps();
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         check_traps();
-        // SAFETY: As above.
+        // SAFETY: The caller's promises are passed on.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -124,7 +124,7 @@ fn wait_for_descriptors_and_timers(most: (usize, usize)) {
 fn ten_thousand_starts_and_stops_under_load_kill_nothing_and_leak_nothing() {
     alone(|| {
         let before = descriptors_and_timers();
-        // It sleeps too, or each start would wait for a time slice.
+        // The load sleeps too, or each start would wait for a time slice.
         let load = |_| (burn(MS / 10), std::thread::sleep(MS / 10)).1;
         under_load(2, load, || {
             for round in 0..10_000 {
@@ -164,7 +164,7 @@ fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
         let signals = [libc::SIGURG, libc::SIGWINCH, libc::SIGTRAP, libc::SIGPROF];
         // SAFETY: The handler only counts.
         let raise_all = || signals.map(|signal| unsafe { libc::raise(signal) });
-        // SAFETY: As above.
+        // SAFETY: The handler only counts.
         let _ = signals.map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
         let sampler = this_thread().start().unwrap();
         for _ in 0..10 {

@@ -31,7 +31,7 @@ fn a_limit_keeps_the_innermost_frames_and_marks_the_cut() {
     let (path, _) = paths(&profile).into_iter().max_by_key(|&(_, weight)| weight).unwrap();
     assert_eq!((path.len(), path[0].as_str()), (31, "[stack cut]"));
     assert_share(&profile, "::first", 1.0);
-    // Once, though it is in each stack many times.
+    // The function counts once, though it is in each stack many times.
     assert_share(&profile, "::deep", 1.0);
 }
 
@@ -68,7 +68,7 @@ fn walks_on_small_mapped_stacks_are_cut_short_and_marked() {
 fn assembly_without_unwind_tables_ends_the_walk_with_a_mark() {
     #[unsafe(naked)]
     extern "C" fn bare_loop(_rounds: usize) {
-        // It hides its return address, and fills the frame pointer with junk.
+        // The function hides its return address, and fills the frame pointer with junk.
         std::arch::naked_asm!(
             "push rbp",
             "mov rbp, 7",

@@ -133,7 +133,7 @@ fn a_wait_beneath_a_frame_of_variable_size_has_its_whole_stack() {
 }
 
 #[test]
-fn threads_born_later_count_from_their_birth_under_their_names() {
+fn later_threads_count_from_their_start_under_their_names() {
     alone(|| {
         let sampler = CpuSampler::builder().clock(Clock::Wall).by_thread(true).start().unwrap();
         let builder = std::thread::Builder::new().name("sleeper".into());

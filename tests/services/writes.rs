@@ -6,7 +6,8 @@ use crate::leaking_service;
 use crate::support::running::Running;
 use crate::support::{assert_has, assert_lacks, in_child};
 
-/// `None` until the file is there. From then on it must be whole.
+/// The live bytes in the service's file; `None` until the file is there. From then on it must be
+/// whole.
 fn live_bytes(service: &Running, name: &str) -> Option<u64> {
     let path = service.file(name);
     path.exists().then(|| Profile::load(path).unwrap().total(Metric::LiveBytes))

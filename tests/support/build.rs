@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::run;
 
 fn scratch() -> PathBuf {
-    // Next to the profile's folder, so that debug and release tests share it.
+    // The folder lies next to the profile's, so that debug and release tests share it.
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs")
 }
 
@@ -17,7 +17,7 @@ fn source(name: &str) -> PathBuf {
 
 /// Builds a package with the bitcode that link-time optimisation needs, and returns its library.
 fn build_library(package: &str) -> PathBuf {
-    // Apart, since each has other features of the crates that they share.
+    // Each package has its own folder, since each has other features of the crates that they share.
     let target = scratch().join(package);
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--offline", "--package", package, "--target-dir"]).arg(&target);
@@ -50,7 +50,7 @@ pub fn rust(name: &str, flags: &[&str]) -> Program {
     compile(stackspy(), name, flags)
 }
 
-/// The same, with `stackspy-alloc-spy` and none of its features under the name `stackspy`.
+/// Like [`rust`], with `stackspy-alloc-spy` and none of its features under the name `stackspy`.
 pub fn rust_on_alloc_spy(name: &str, flags: &[&str]) -> Program {
     static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
     compile(LIBRARY.get_or_init(|| build_library("stackspy-alloc-spy")), name, flags)
@@ -59,7 +59,7 @@ pub fn rust_on_alloc_spy(name: &str, flags: &[&str]) -> Program {
 /// Compiles `culprits.rs` and its dependency, both with these flags.
 pub fn culprits(flags: &str) -> Program {
     std::fs::create_dir_all(scratch()).unwrap();
-    // Kept, since split debug info lies there.
+    // The folder is kept, since split debug info lies there.
     let store = tempfile::tempdir_in(scratch()).unwrap();
     let file = store.path().join("registry/src/index/helper-1.0.0/src/lib.rs");
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -83,7 +83,7 @@ pub fn culprits(flags: &str) -> Program {
 pub fn command() -> &'static Path {
     static COMMAND: OnceLock<PathBuf> = OnceLock::new();
     COMMAND.get_or_init(|| {
-        // As the tests were, so that all but the last step is done.
+        // The command is built as the tests were, so that all but the last step is done.
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["test", "--offline", "--workspace", "--test", "command", "--no-run"]);
         run(cargo.current_dir(env!("CARGO_MANIFEST_DIR"))).succeeded();

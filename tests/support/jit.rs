@@ -26,10 +26,10 @@ const CALLER: &[u8] = &[
 #[cfg(not(target_arch = "x86_64"))]
 pub const CALL: Range<usize> = 12..16;
 
-/// The bytes between its stack pointer and its caller's, during the call.
+/// The bytes between the function's stack pointer and its caller's, during the call.
 pub const FRAME_BYTES: u32 = 32;
 
-/// It is unmapped when dropped.
+/// A generated function, which is unmapped when dropped.
 pub struct Function(*mut u8);
 
 impl Function {

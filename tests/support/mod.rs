@@ -100,7 +100,7 @@ fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
     status.unwrap_or_else(|| panic!("{command:?} hung"))
 }
 
-/// `None` if it had to be killed.
+/// Waits for a child's end; `None` if it had to be killed.
 pub fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
     let began = Instant::now();
     while began.elapsed() < limit {

@@ -24,7 +24,8 @@ impl Plugin {
         let mut cc = Command::new(std::env::var_os("TEST_CC").unwrap_or("cc".into()));
         cc.args(["-shared", "-fPIC", "-O1", "-fomit-frame-pointer", "-Wl,--build-id"]);
         cc.args([format!("-DNAME={name}"), format!("-DPADDING={padding}")]).args(flags);
-        // Embedded, so that the test also runs as a user who cannot read the checkout.
+        // The source is embedded, so that the test also runs as a user who cannot read the
+        // checkout.
         let source = folder.path().join("plugin.c");
         std::fs::write(&source, include_str!("../programs/plugin.c")).unwrap();
         run(cc.arg(source).arg("-o").arg(&path)).succeeded();

@@ -9,7 +9,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// It is killed when this is dropped.
+/// A child that is killed when this value is dropped.
 pub struct Running {
     child: Child,
     folder: TempDir,
@@ -17,7 +17,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Starts it in a folder of its own.
+    /// Starts the child in a folder of its own.
     pub fn start(command: &mut Command) -> Self {
         let (folder, stderr) = (tempfile::tempdir().unwrap(), NamedTempFile::new().unwrap());
         command.current_dir(&folder).stdout(Stdio::null()).stderr(stderr.reopen().unwrap());
@@ -51,14 +51,14 @@ impl Running {
         self.wait_for(|| is_so().then_some(()));
     }
 
-    /// Where `STACKSPY_SERVE` has it listen.
+    /// The address at which `STACKSPY_SERVE` has the child listen.
     pub fn address(&self) -> String {
         self.wait_for(|| {
             Some(self.stderr().split_once("serving http://")?.1.split_once('/')?.0.to_owned())
         })
     }
 
-    /// Waits until it handles the signal, as it does before `main`.
+    /// Waits until the child handles the signal, as it does before `main`.
     pub fn wait_for_handler(&self, signal: i32) {
         self.wait_until(|| {
             let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
@@ -68,7 +68,7 @@ impl Running {
         });
     }
 
-    /// Lets it map no more memory.
+    /// Lets the child map no more memory.
     pub fn take_address_space(&self) {
         let none = libc::rlimit { rlim_cur: 0, rlim_max: libc::RLIM_INFINITY };
         let child = self.child.id() as i32;
@@ -82,7 +82,7 @@ impl Running {
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
     }
 
-    /// Sends the signal, which it must die of.
+    /// Sends the signal, which the child must die of.
     #[track_caller]
     pub fn end_with(&mut self, signal: i32) {
         self.signal(signal);

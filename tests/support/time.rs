@@ -49,7 +49,7 @@ pub fn placed(profile: &Profile) -> Duration {
     Duration::from_nanos(profile.total(Metric::Nanoseconds) - weight(profile, NOT_SAMPLED))
 }
 
-/// That weight, as a part of all that was sampled.
+/// The weight of the functions whose names end so, as a part of all that was sampled.
 pub fn share(profile: &Profile, name: &str) -> f64 {
     weight(profile, name) as f64 / placed(profile).as_nanos().max(1) as f64
 }

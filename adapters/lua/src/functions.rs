@@ -18,9 +18,9 @@ use crate::library::Library;
 use crate::recent::RecentFrames;
 use crate::source::{Source, Sources};
 
-/// At this many, the tables that go by address start over.
+/// At this many addresses, the tables that go by address start over.
 const MOST_ADDRESSES: usize = 1 << 16;
-/// Further functions with one name and place share the last one's row.
+/// The most functions with one name and place. Further ones share the last one's row.
 const MOST_NAMESAKES: usize = 64;
 
 pub(crate) struct Function {
@@ -34,13 +34,13 @@ pub(crate) struct Function {
 /// A function as it is loaded now.
 pub(crate) struct Loaded {
     stamp: Stamp,
-    /// By instruction.
+    /// The line of each instruction.
     lines: Box<[u32]>,
     pub(crate) function: Rc<Function>,
 }
 
 impl Loaded {
-    /// 0 if unknown.
+    /// The line of an instruction; 0 if unknown.
     fn line_of(&self, instruction: usize) -> u32 {
         self.lines.get(instruction).copied().unwrap_or(0)
     }
@@ -56,7 +56,7 @@ struct Identity {
     source: usize,
     lines: (u32, u32),
     code: u64,
-    /// How many before it in its chunk are the same in all that.
+    /// How many earlier functions of the chunk agree with this one in all other fields.
     twin: usize,
 }
 
@@ -64,10 +64,10 @@ struct Identity {
 pub(crate) struct Functions {
     pub(crate) library: Library,
     sources: Sources,
-    /// By the prototype's address, which the collector may reuse.
+    /// The loaded functions by their prototype's address, which the collector may reuse.
     loaded: HashMap<usize, Loaded>,
     known: HashMap<Identity, Rc<Function>>,
-    /// By source, first line and name.
+    /// The functions by source, first line and name.
     namesakes: HashMap<(usize, u32, String), Vec<Rc<Function>>>,
     /// The mark of each native call, and the frame that stands for it. Only a function that has no
     /// name in the library is also known by its call site.
@@ -111,7 +111,7 @@ impl Functions {
         Some(frame)
     }
 
-    /// `call` may give it a name.
+    /// Learns a function. `call` may give it a name.
     #[cold]
     pub(crate) fn learn(&mut self, proto: Proto, call: Option<Handle>) -> &Loaded {
         let source = self.sources.of_chunk(proto.chunk_name());
@@ -212,7 +212,8 @@ impl Functions {
             .then(|| *self.statements.entry(loaded.frame_at(instruction)).or_insert_with(make))
     }
 
-    /// The mark of a native call and its frame, on the same terms.
+    /// The mark of a native call and its frame. `None` if the function is new, and may not be
+    /// learnt.
     #[inline(never)]
     pub(crate) fn native_frames(
         &mut self,

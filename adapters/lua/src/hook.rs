@@ -1,9 +1,9 @@
 //! Shares a state's one hook with the host. Runs in the signal handler and the allocator.
 //!
-//! Hazards: a coroutine inherits its creator's hook, and may be collected at any time. So the hook's
-//! function alone tells what a state has, and a state is touched only while it runs. `lua_sethook`
-//! restarts the count of instructions, which would keep a host's timeout from ever firing. Lua has
-//! no call to restore what is left of the count, so that field is carried over.
+//! Hazards: a coroutine inherits its creator's hook, and may be collected at any time. So the
+//! hook's function alone tells what a state has, and a state is touched only while it runs.
+//! `lua_sethook` restarts the count of instructions, which would keep a host's timeout from ever
+//! firing. Lua has no call to restore what is left of the count, so that field is carried over.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,9 +28,9 @@ pub(crate) struct Hook {
 pub(crate) enum Mode {
     /// The state has the host's hook, or none.
     Off,
-    /// Ours runs once, at the next instruction, call or return.
+    /// Our hook runs once, at the next instruction, call or return.
     Armed,
-    /// Ours runs at each call, line and return.
+    /// Our hook runs at each call, line and return.
     Observed,
 }
 
@@ -78,14 +78,14 @@ impl Hook {
         Self { function: Some(OURS[0].0), mask: ffi::LUA_MASKCOUNT, count }
     }
 
-    /// With whether it stands in for a hook of the host's.
+    /// The hook's mode, and whether it stands in for a hook of the host's.
     pub(crate) fn mode(self) -> (Mode, bool) {
         let is_it = |ours| self.function.is_some_and(|own| std::ptr::fn_addr_eq(own, ours));
         let found = OURS.iter().find(|(function, ..)| is_it(*function));
         found.map_or((Mode::Off, false), |&(_, mode, is_shared)| (mode, is_shared))
     }
 
-    /// Ours, with the events of this one too.
+    /// Our hook for a mode, with the events of this hook too.
     fn replaced_for(self, mode: Mode) -> Self {
         let ours = OURS.iter().find(|ours| (ours.1, ours.2) == (mode, self.function.is_some()));
         // Without calls and returns, a native function's time would go to its caller.
@@ -114,15 +114,15 @@ pub(crate) fn is_call(event: c_int) -> bool {
 #[derive(Clone, Copy, Default)]
 struct Replaced {
     hook: Hook,
-    /// While armed, the instructions until its count is up.
+    /// While our hook is armed, the instructions until the count of the host's hook is up.
     remaining: c_int,
 }
 
 /// The host's hooks that ours stand in for.
 pub(crate) struct HostsHooks {
-    /// By the address of the count. A state that has gone may leave its entry.
+    /// The host's hooks, by the address of the count. A state that has gone may leave its entry.
     replaced: HashMap<usize, Replaced>,
-    /// For a coroutine that has inherited ours.
+    /// The hook that was last replaced, for a coroutine that has inherited ours.
     latest: Hook,
 }
 
@@ -136,7 +136,8 @@ impl HostsHooks {
         self.replaced.get(&countdown.addr()).copied().unwrap_or(inherited)
     }
 
-    /// It never allocates. A state that is observed has enough safe points, and is not armed.
+    /// Sets a state's hook for a mode, without allocating. A state that is observed has enough safe
+    /// points, and is not armed.
     ///
     /// # Safety
     /// `state` must be a live state of the back end's VM.
@@ -173,7 +174,7 @@ impl HostsHooks {
     /// # Safety
     /// `state` must be running our hook of this kind.
     #[inline]
-    pub(crate) unsafe fn hear(
+    pub(crate) unsafe fn handle_event(
         &mut self,
         (backend, state, event): (&Backend, *mut ffi::lua_State, c_int),
         (mode, is_shared): (Mode, bool),
@@ -208,8 +209,8 @@ unsafe fn on_event(state: *mut ffi::lua_State, event: *mut ffi::lua_Debug, kind:
     // SAFETY: The caller vouches for the arguments. The host's hook may raise an error or yield,
     // so it comes last, when nothing is left to drop.
     unsafe {
-        let hear = || match Vm::of(state) {
-            Some(vm) => vm.hear(state, &*event, kind),
+        let handle_event = || match Vm::of(state) {
+            Some(vm) => vm.handle_event(state, &*event, kind),
             None => {
                 // A coroutine has kept our hook beyond the attachment.
                 let hosts = kind.1.then(|| Hook::of(backend::main_state(state)));
@@ -217,7 +218,7 @@ unsafe fn on_event(state: *mut ffi::lua_State, event: *mut ffi::lua_Debug, kind:
                 None
             }
         };
-        if let Some(host) = contain_panic(state, hear) {
+        if let Some(host) = contain_panic(state, handle_event) {
             host(state, event);
         }
     }

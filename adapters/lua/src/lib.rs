@@ -20,7 +20,6 @@
 #[cfg_attr(not(feature = "luajit"), path = "puc/mod.rs")]
 mod backend;
 mod error;
-mod exclusive;
 mod functions;
 mod hook;
 mod level;
@@ -29,6 +28,7 @@ mod observer;
 mod recent;
 mod source;
 mod stack;
+mod try_cell;
 mod vm;
 
 use std::marker::PhantomData;
@@ -95,7 +95,7 @@ impl AttachedBuilder {
     /// Allows attaching although mlua has its `send` feature.
     ///
     /// # Safety
-    /// While it is attached, the VM must be used on this thread only.
+    /// While the VM is attached, it must be used on this thread only.
     pub unsafe fn stays_on_this_thread(mut self) -> Self {
         self.may_move = false;
         self

@@ -25,10 +25,10 @@ const MODULES: [&str; 12] = [
 
 /// What a call of the function means for counting.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// Its second argument is a metatable, which may have a finalizer.
+pub(crate) enum FunctionRole {
+    /// The function's second argument is a metatable, which may have a finalizer.
     SetsMetatable,
-    /// Its second argument is one.
+    /// The function's second argument is a finalizer.
     SetsFinalizer,
     SetsHook,
     Other,
@@ -37,10 +37,10 @@ pub(crate) enum Role {
 pub(crate) struct LibraryFunction {
     module: usize,
     pub(crate) name: String,
-    pub(crate) role: Role,
+    pub(crate) role: FunctionRole,
 }
 
-/// By [`Native::id`](crate::level::Native::id).
+/// The functions of the standard libraries, by [`Native::id`](crate::level::Native::id).
 pub(crate) type Library = HashMap<usize, LibraryFunction>;
 
 /// Calls `visit` with each key that is a string, while its value is on top.
@@ -64,7 +64,7 @@ unsafe fn each_field(state: *mut ffi::lua_State, mut visit: impl FnMut(&str)) {
     }
 }
 
-/// Those that are loaded now.
+/// The functions of the libraries that are loaded now.
 ///
 /// # Safety
 /// `state` must be running a hook or a C function, with eight free slots.
@@ -72,10 +72,10 @@ pub(crate) unsafe fn scan(state: *mut ffi::lua_State) -> Library {
     let mut library = Library::new();
     let mut add = |module: usize, name: &str, id: usize| {
         let role = match (MODULES[module], name) {
-            (_, "setmetatable") | ("ffi", "metatype") => Role::SetsMetatable,
-            ("ffi", "gc") => Role::SetsFinalizer,
-            ("debug", "sethook") => Role::SetsHook,
-            _ => Role::Other,
+            (_, "setmetatable") | ("ffi", "metatype") => FunctionRole::SetsMetatable,
+            ("ffi", "gc") => FunctionRole::SetsFinalizer,
+            ("debug", "sethook") => FunctionRole::SetsHook,
+            _ => FunctionRole::Other,
         };
         // Of two names in one module, the shorter is likely an alias.
         if library.get(&id).is_none_or(|old| (old.module, old.name.len()) < (module, name.len())) {

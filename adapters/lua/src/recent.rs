@@ -16,8 +16,9 @@ struct Entry {
     frame: GuestFrame,
 }
 
-/// Each instruction has one place, which it shares with others. It goes by the address of the next
-/// instruction, which a call holds, so the place is loaded while the prototype is still being found.
+/// A cache of frames. Each instruction has one place, which it shares with others. It goes by the
+/// address of the next instruction, which a call holds, so the place is loaded while the prototype
+/// is still being found.
 pub(crate) struct RecentFrames(Box<[Entry; ENTRIES]>);
 
 impl Default for RecentFrames {

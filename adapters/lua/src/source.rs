@@ -36,7 +36,8 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    /// A chunk's name is `@file`, `=label`, or else its text. A file keeps its first spelling.
+    /// The source of a chunk, whose name is `@file`, `=label`, or else its text. A file keeps its
+    /// first spelling.
     pub(crate) fn of_chunk(&mut self, chunk_name: &[u8]) -> Rc<Source> {
         if let Some(known) = self.by_chunk_name.get(chunk_name) {
             return known.clone();
@@ -67,12 +68,13 @@ impl Sources {
     }
 }
 
-/// Not a pipe or a device, which reading would consume or wait for, nor the Rust that loaded a text.
+/// The script at a path. It must not be a pipe or a device, which reading would consume or wait
+/// for, nor the Rust file that loaded a text.
 fn script_at(path: &str) -> Option<PathBuf> {
     Path::new(path).canonicalize().ok().filter(|file| file.is_file() && !path.ends_with(".rs"))
 }
 
-/// As in Lua's own messages.
+/// Names a chunk after its text, as Lua's own messages do.
 fn name_of_text(text: &str) -> String {
     const MOST_BYTES: usize = 45;
     let first_line = text.split('\n').next().unwrap_or_default();
@@ -108,7 +110,7 @@ fn quoted_length(text: &str, quote: char) -> usize {
     text.len()
 }
 
-/// From `function a.b:c(`, `a.b = function(` or `a["b"] = function(`.
+/// The names that a line defines, by `function a.b:c(`, `a.b = function(` or `a["b"] = function(`.
 fn defined_names(line: &str) -> Vec<Option<String>> {
     let tokens = tokens(line);
     let name_at = |at: usize| match (&tokens[..at], &tokens[at + 1..]) {

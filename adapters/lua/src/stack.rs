@@ -5,15 +5,17 @@ use stackspy::guest::GuestFrame;
 use crate::functions::Functions;
 use crate::level::{Callee, Level};
 
-/// As many as any instrument keeps, and one to show it that there are more.
+/// The most levels to read: as many as any instrument keeps, and one to show it that there are
+/// more.
 const MOST_LEVELS: usize = 2049;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Context {
-    /// Nothing may be allocated, so a function that has no name yet ends the walk.
+    /// In a signal handler. Nothing may be allocated, so a function that has no name yet ends the
+    /// walk.
     Signal,
     Ordinary,
-    /// The same, and each function's frame has that of its statement inside it.
+    /// Like `Ordinary`, and each function's frame has the frame of its statement inside it.
     WithStatements,
 }
 

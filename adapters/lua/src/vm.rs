@@ -11,12 +11,12 @@ use stackspy::{Tag, unrecorded};
 
 use crate::backend::{self, Backend};
 use crate::error::AttachError;
-use crate::exclusive::Exclusive;
 use crate::functions::Functions;
 use crate::hook::{Hook, HostsHooks, Mode, is_call};
 use crate::library;
 use crate::observer::{HOOK_REPLACED, Observer};
 use crate::stack::{Context, Notes};
+use crate::try_cell::TryCell;
 
 const INTERPRETER: [&str; 9] = [
     "mlua::*",
@@ -33,11 +33,11 @@ const MLUAS_DEPENDENCIES: [&str; 5] =
     ["bstr::*", "lock_api::*", "num_traits::*", "parking_lot*", "rustc_hash::*"];
 
 pub(crate) struct Vm {
-    /// Declared first, so that nothing calls us once the rest is gone.
+    /// This field is declared first, so that nothing calls us once the rest is gone.
     deferred: RefCell<Option<DeferredStack>>,
     pub(crate) backend: Backend,
-    pub(crate) functions: Exclusive<Functions>,
-    pub(crate) hooks: Exclusive<HostsHooks>,
+    pub(crate) functions: TryCell<Functions>,
+    pub(crate) hooks: TryCell<HostsHooks>,
     pub(crate) notes: Notes,
     /// What the VM was doing for the samples that wait.
     pub(crate) waiting_note: Cell<Option<GuestFrame>>,
@@ -45,7 +45,7 @@ pub(crate) struct Vm {
     observer: RefCell<Observer>,
     is_observed: Cell<bool>,
     pub(crate) engine: Engine,
-    /// The address of its registry, which all its coroutines share.
+    /// The address of the VM's registry, which all its coroutines share.
     identity: *const c_void,
     listening: OnceCell<Subscription>,
     /// Keeps every state pointer valid.
@@ -70,7 +70,8 @@ impl ProbeListener for FollowsEngine {
     fn observation_changed(&self, is_observed: bool) {
         match find(|vm| vm.identity.addr() == self.identity) {
             Some(vm) => vm.set_observed(is_observed),
-            // Only its own thread may touch a VM. Counts that stop too late are ignored anyway.
+            // Only its own thread may touch a VM, and this is another. Counts that stop too late
+            // are ignored anyway.
             None if is_observed => self.engine.add_note(
                 "a Lua VM on another thread is not counted. Start the tracer on that thread, or before attaching.",
             ),
@@ -108,8 +109,8 @@ impl Vm {
         let vm = Rc::new(Self {
             deferred: RefCell::default(),
             backend: Backend::new(lua)?,
-            functions: Exclusive::default(),
-            hooks: Exclusive::new(HostsHooks::new()),
+            functions: TryCell::default(),
+            hooks: TryCell::new(HostsHooks::new()),
             notes: Notes::new(),
             waiting_note: Cell::default(),
             supplied: RefCell::default(),
@@ -142,8 +143,8 @@ impl Vm {
             })
         }?;
         let data = std::ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: Both functions are fit for a signal, and `self` stays in its `Rc` until `deferred`
-        // is dropped.
+        // SAFETY: Both functions are fit for a signal, and `self` stays in its `Rc` until
+        // `deferred` is dropped.
         let deferred =
             || unsafe { DeferredStack::with_callback(wake, data).with_reader(read, data) };
         self.deferred.replace(wants_stacks.then(deferred));
@@ -187,7 +188,8 @@ impl Vm {
         self.hooks.with(|hooks| unsafe { hooks.set(&self.backend, state, mode) });
     }
 
-    /// Sets those of the states that are running. Any other gets its own when it is resumed.
+    /// Sets the hooks of the states that are running. Any other state gets its own when it is
+    /// resumed.
     pub(crate) fn set_hooks(&self, mode: Mode) {
         // SAFETY: The back end gives live states.
         self.backend.for_each_hooked_state(|state| unsafe { self.set_hook(state, mode) });
@@ -209,7 +211,8 @@ impl Vm {
         self.set_hooks(self.resting_mode());
     }
 
-    /// Inside an instrument, this is left to the end of its event.
+    /// Ends the executions that are still open. Inside an instrument, this is left to the end of
+    /// its event.
     fn end_observation(&self) {
         if let Ok(mut observer) = self.observer.try_borrow_mut() {
             observer.end_all();
@@ -224,25 +227,27 @@ impl Vm {
     ///
     /// # Safety
     /// The arguments must be those of a running hook, of this kind.
-    pub(crate) unsafe fn hear(
+    pub(crate) unsafe fn handle_event(
         &self,
         state: *mut ffi::lua_State,
         event: &ffi::lua_Debug,
         kind: (Mode, bool),
     ) -> Option<ffi::lua_Hook> {
-        let heard = (&self.backend, state, event.event);
+        let received = (&self.backend, state, event.event);
         // SAFETY: The caller vouches for the state.
-        let host = self.hooks.with(|hooks| unsafe { hooks.hear(heard, kind, self.resting_mode()) });
+        let host = self
+            .hooks
+            .with(|hooks| unsafe { hooks.handle_event(received, kind, self.resting_mode()) });
         if self.is_wanted() {
-            // SAFETY: As above. At a call, the work that waits was the caller's.
+            // SAFETY: The state is running a hook. At a call, the waiting work was the caller's.
             unrecorded(|| unsafe { self.supply(state, is_call(event.event).into()) });
         }
         if kind.0 == Mode::Observed
             && self.is_observed.get()
             && let Ok(mut observer) = self.observer.try_borrow_mut()
         {
-            // SAFETY: As above.
-            unsafe { observer.hear(self, state, event) };
+            // SAFETY: The state is running a hook for this event.
+            unsafe { observer.handle_event(self, state, event) };
         }
         if !self.is_observed.get() {
             self.end_observation();
@@ -278,7 +283,7 @@ unsafe extern "C" fn wake(vm: *mut c_void) {
 }
 
 unsafe fn read(vm: *mut c_void, reading: &mut StackReading<'_>) -> bool {
-    // SAFETY: As in `wake`.
+    // SAFETY: `start` passed the VM, which outlives its deferred stack.
     let vm = unsafe { &*vm.cast::<Vm>() };
     vm.backend.read(vm, reading).is_some()
 }

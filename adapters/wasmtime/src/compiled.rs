@@ -5,7 +5,8 @@ use wasmtime::{Engine, ModuleFunction};
 /// A [`Module`](wasmtime::Module), or with the feature `component-model` a `Component`.
 pub trait Compiled: Code {}
 
-/// Out of reach, so that nothing else can be [`Compiled`].
+/// What attaching needs of compiled code. The trait is out of users' reach, so that nothing else
+/// can be [`Compiled`].
 pub trait Code: Clone + Send + Sync + 'static {
     fn engine(&self) -> &Engine;
     fn name(&self) -> Option<&str>;

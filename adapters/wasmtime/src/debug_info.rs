@@ -25,7 +25,7 @@ pub(crate) struct CoreModule<'a> {
 pub(crate) struct SourceFrame<'a> {
     pub(crate) mangled: Option<&'a [u8]>,
     pub(crate) file: Option<&'a str>,
-    /// 0 if unknown.
+    /// The line; 0 if unknown.
     pub(crate) line: u32,
 }
 
@@ -39,7 +39,7 @@ fn damaged(cause: impl ToString) -> AttachError {
     AttachError::Damaged(cause.to_string())
 }
 
-/// In the order of the binary. The text format has no DWARF, and gives none.
+/// The core modules, in the order of the binary. The text format has no DWARF, and gives none.
 pub(crate) fn read(wasm: &[u8]) -> Result<Vec<CoreModule<'_>>, AttachError> {
     if !wasm.starts_with(b"\0asm") {
         return Ok(Vec::new());
@@ -81,13 +81,13 @@ impl CoreModule<'_> {
     pub(crate) fn entry_of(&self, body: usize) -> Option<SourceFrame<'_>> {
         let Range { start, end } = self.bodies[body];
         let [low, high] = [start, end].map(|offset| (offset - self.code_start) as u64);
-        // The declarations of its locals may have no line.
+        // The declarations of the function's locals may have no line.
         let (first, ..) = self.dwarf.as_ref()?.find_location_range(low, high).ok()?.next()?;
         self.frames_at(body, first.max(low) as usize + self.code_start).pop()
     }
 
-    /// Innermost first. An offset outside the body is of a function that wasmtime has inlined, and
-    /// has none.
+    /// The functions at an offset, innermost first. An offset outside the body is of a function
+    /// that wasmtime has inlined, and has none.
     pub(crate) fn frames_at(&self, body: usize, offset: usize) -> Vec<SourceFrame<'_>> {
         let dwarf = self.dwarf.as_ref().filter(|_| self.bodies[body].contains(&offset));
         let found = dwarf.and_then(|dwarf| {

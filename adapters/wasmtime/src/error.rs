@@ -10,10 +10,12 @@ pub enum AttachError {
     /// The engine runs a copy of the code in each store, and does not tell where.
     #[error("with Config::guest_debug each store runs its own copy of the code; switch it off")]
     GuestDebug,
-    /// The bytes given to [`AttachedBuilder::wasm`] are not those that were compiled.
+    /// The bytes given to [`AttachedBuilder::wasm`](crate::AttachedBuilder::wasm) are not those
+    /// that were compiled.
     #[error("the WebAssembly given for lines is not what was compiled: its functions differ")]
     OtherWasm,
-    /// Those bytes, or their DWARF, are damaged.
+    /// The bytes given to [`AttachedBuilder::wasm`](crate::AttachedBuilder::wasm), or their DWARF,
+    /// are damaged.
     #[error("cannot read the WebAssembly given for lines: {0}")]
     Damaged(String),
 }

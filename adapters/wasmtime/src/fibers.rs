@@ -36,7 +36,7 @@ struct Stack {
     mapping: Mapping,
 }
 
-// SAFETY: As for `Creator`.
+// SAFETY: The stack is a mapping of its own in whole pages, above a guard page.
 unsafe impl StackMemory for Stack {
     fn top(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.mapping.usable().end)

@@ -1,4 +1,4 @@
-//! Gives each stretch of a module's machine code its frames. Trampolines get none.
+//! Gives each range of a module's machine code its frames. Trampolines get none.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -43,7 +43,7 @@ pub(crate) fn describe<'a>(
 
 struct Function<'a> {
     compiled: &'a ModuleFunction,
-    /// Its module, and its position among the bodies there.
+    /// The function's module, and its position among the bodies there.
     original: Option<(&'a CoreModule<'a>, usize)>,
 }
 
@@ -66,7 +66,7 @@ fn with_originals<'a>(
     if is_same { Ok(paired) } else { Err(AttachError::OtherWasm) }
 }
 
-/// By the mangled name and the file.
+/// The frames of inlined functions, by the mangled name and the file.
 type Inlined<'a> = HashMap<(Option<&'a [u8]>, Option<&'a str>), GuestFrame>;
 
 fn frame(mangled: &str, source: &str) -> GuestFrame {

@@ -47,7 +47,8 @@ pub use compiled::Compiled;
 pub use fibers::fiber_stacks;
 pub use tier::{CRANELIFT_TIER, WINCH_TIER, report_compilation};
 
-/// Not `wasmtime_*`, since the functions of `wasmtime_wasi` are ones that guests call.
+/// The runtime's own functions. `wasmtime_*` would be too wide, since guests call the functions of
+/// `wasmtime_wasi`.
 const RUNTIME: [&str; 3] = ["wasmtime::*", "wasmtime_environ::*", "wasmtime_internal_*"];
 
 /// Attaches a module or a component until the guard is dropped. From then on, samples and
@@ -59,17 +60,18 @@ pub fn attach(compiled: &impl Compiled) -> Result<Attached, AttachError> {
 /// Keeps a module or component attached, and alive. Of several guards for one, the last to go
 /// detaches it.
 #[must_use = "the code is detached when this is dropped"]
-pub struct Attached(Option<Arc<Shared>>);
+pub struct Attached(Option<Arc<AttachedCode>>);
 
-struct Shared {
+struct AttachedCode {
     address: usize,
-    /// Declared before the owner, so that it ends before the code is freed.
+    /// This field is declared before the owner, so that the registration ends before the code is
+    /// freed.
     code: Mutex<GeneratedCode>,
     _owner: Box<dyn Send + Sync>,
 }
 
-/// By the address of the code.
-static ATTACHED: Mutex<BTreeMap<usize, Weak<Shared>>> = Mutex::new(BTreeMap::new());
+/// All that is attached, by the address of the code.
+static ATTACHED: Mutex<BTreeMap<usize, Weak<AttachedCode>>> = Mutex::new(BTreeMap::new());
 
 impl Attached {
     /// A builder with every setting.
@@ -118,7 +120,7 @@ impl<'a> AttachedBuilder<'a> {
         Self { wasm, ..self }
     }
 
-    /// Like [`attach`], with these settings. They replace those of an earlier guard.
+    /// Like [`attach`], with these settings. The settings replace those of an earlier guard.
     pub fn attach(self, compiled: &impl Compiled) -> Result<Attached, AttachError> {
         if compiled.engine().is_pulley() {
             return Err(AttachError::Interpreted);
@@ -137,7 +139,7 @@ impl<'a> AttachedBuilder<'a> {
                     *shared.code.lock().unwrap_or_else(PoisonError::into_inner) = code;
                     shared
                 }
-                None => Arc::new(Shared {
+                None => Arc::new(AttachedCode {
                     address,
                     code: code.into(),
                     _owner: Box::new(compiled.clone()),

@@ -10,7 +10,8 @@ pub const WINCH_TIER: u8 = 1;
 /// The tier of code from Cranelift.
 pub const CRANELIFT_TIER: u8 = 2;
 
-/// `None` for an engine that only loads what was compiled elsewhere.
+/// The tier of an engine's compiler; `None` for an engine that only loads what was compiled
+/// elsewhere.
 pub(crate) fn of(engine: &Engine) -> Option<u8> {
     match engine.get_strategy()? {
         Strategy::Winch => Some(WINCH_TIER),

@@ -10,7 +10,7 @@ pub(super) struct BaselinePlan {
 }
 
 /// Which check is being made.
-pub(super) struct Check<'a> {
+pub(super) struct BudgetCheck<'a> {
     pub(super) name: &'a str,
     /// The closure's type names the function around it, which stays when lines move.
     pub(super) closure: &'a str,

@@ -20,13 +20,13 @@ pub(super) enum Bound {
 }
 
 impl Bound {
-    /// What it limits.
+    /// The metric that the bound limits.
     pub(super) fn metric(self) -> Metric {
         let [count, bytes] = self.metrics();
         if matches!(self, Self::MaxAllocations | Self::ExactAllocations) { count } else { bytes }
     }
 
-    /// The blocks and the bytes that it is about.
+    /// The metrics of the blocks and the bytes that the bound is about.
     pub(super) fn metrics(self) -> [Metric; 2] {
         match self {
             Self::MaxPeakBytes => [Metric::PeakBlocks, Metric::PeakBytes],
@@ -54,7 +54,7 @@ impl Bound {
         }
     }
 
-    /// Such as `150 bytes at the peak`.
+    /// An amount in words, such as `150 bytes at the peak`.
     pub(super) fn amount(self, amount: u64) -> String {
         let noun = if self.metric() == Metric::Allocations { "allocation" } else { "byte" };
         Number::counted(amount, noun) + self.words()
@@ -124,7 +124,7 @@ pub(super) fn write_changes(
     !diff.changes().is_empty()
 }
 
-/// Each piece of advice is followed by an empty line.
+/// Writes what to do next. Each piece of advice is followed by an empty line.
 pub(super) fn write_advice(page: &mut Page, report: &AllocReport) {
     let labels: BTreeSet<Label> = report.sites().iter().filter_map(Site::label).collect();
     for label in labels {

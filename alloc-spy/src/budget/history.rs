@@ -20,9 +20,9 @@ const MOST_ROUNDS: u32 = 64;
 /// How often each check has run in this process.
 static ROUNDS: ProcessLock<BTreeMap<u64, u32>> = ProcessLock::new();
 
-pub(super) struct History(Option<PathBuf>);
+pub(super) struct CheckHistory(Option<PathBuf>);
 
-impl History {
+impl CheckHistory {
     /// The next history of a check, known by the function around its closure, by its name and by
     /// the test that runs it.
     pub(super) fn of_check(closure: &str, name: &str) -> Self {
@@ -54,7 +54,8 @@ impl History {
     }
 }
 
-/// The totals, and then a line for each site. It is no TOML, which would take seven more crates.
+/// Writes the totals, and then a line for each site. The format is not TOML, which would take seven
+/// more crates.
 fn write(record: &Record, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}\t{}", record.allocations, record.bytes)?;
     for (SiteKey { function, call }, SiteCounts { allocations, bytes, .. }) in &record.tally.0 {

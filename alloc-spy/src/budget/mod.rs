@@ -9,14 +9,14 @@ mod record;
 
 #[cfg(not(feature = "baselines"))]
 mod baseline {
-    use super::check::{BaselinePlan, Check};
+    use super::check::{BaselinePlan, BudgetCheck};
     use crate::AllocReport;
 
     pub(super) fn check(
         name: &str,
         _: &BaselinePlan,
         _: &AllocReport,
-        _: &Check,
+        _: &BudgetCheck,
     ) -> Result<(), String> {
         Err(format!("the baseline {name:?} needs stackspy's `baselines` feature"))
     }
@@ -28,13 +28,13 @@ use std::panic::Location;
 use stackspy_model::Extent;
 use stackspy_process::{Unrecorded, unrecorded};
 
-use self::check::{BaselinePlan, Check};
+use self::check::{BaselinePlan, BudgetCheck};
 use self::failure::{Bound, Excess};
-use self::history::History;
-use crate::scope::Settings;
+use self::history::CheckHistory;
+use crate::scope::ScopeSettings;
 use crate::{AllocReport, AllocSpy};
 
-/// Limits on what a closure may allocate. It is enforced whatever the environment says.
+/// Limits on what a closure may allocate. A budget is enforced whatever the environment says.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
@@ -52,11 +52,11 @@ use crate::{AllocReport, AllocSpy};
 #[derive(Clone, Debug, Default)]
 #[must_use = "a budget does nothing until `check` is called"]
 pub struct Budget {
-    plan: Unrecorded<Plan>,
+    plan: Unrecorded<BudgetPlan>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Plan {
+struct BudgetPlan {
     name: String,
     limits: Vec<(Bound, u64)>,
     all_threads: bool,
@@ -178,11 +178,12 @@ impl Budget {
             Ok(measured) => measured,
             Err(error) => return Err(BudgetError::new(|| (error.to_string(), None))),
         };
-        let check = Check { name: &self.plan.name, closure: std::any::type_name::<F>(), caller };
+        let check =
+            BudgetCheck { name: &self.plan.name, closure: std::any::type_name::<F>(), caller };
         self.close_and_judge(spy, &check).map(|()| result)
     }
 
-    fn close_and_judge(&self, spy: AllocSpy, check: &Check) -> Result<(), BudgetError> {
+    fn close_and_judge(&self, spy: AllocSpy, check: &BudgetCheck) -> Result<(), BudgetError> {
         let report = spy.into_report();
         match self.plan.with(|plan| plan.judge(&report, check)) {
             Ok(()) => Ok(()),
@@ -191,9 +192,9 @@ impl Budget {
     }
 }
 
-impl Plan {
-    fn settings(&self) -> Settings {
-        let mut settings = Settings {
+impl BudgetPlan {
+    fn settings(&self) -> ScopeSettings {
+        let mut settings = ScopeSettings {
             extent: if self.all_threads { Extent::AllThreads } else { Extent::ThisThread },
             live: Some(
                 self.baseline.pins_live_heap
@@ -201,7 +202,7 @@ impl Plan {
             ),
             // The frames that label a one-time initialiser may lie far out.
             whole_stacks: true,
-            ..Settings::exact(if self.name.is_empty() { "budget" } else { &self.name })
+            ..ScopeSettings::exact(if self.name.is_empty() { "budget" } else { &self.name })
         }
         .with_environment();
         // Baselines and the history must not depend on what some run was asked to show.
@@ -210,11 +211,11 @@ impl Plan {
         settings
     }
 
-    fn judge(&self, report: &AllocReport, check: &Check) -> Result<(), String> {
+    fn judge(&self, report: &AllocReport, check: &BudgetCheck) -> Result<(), String> {
         let broken =
             self.limits.iter().filter_map(|&(bound, limit)| Excess::of(bound, limit, report));
         let broken: Vec<Excess> = broken.collect();
-        let history = History::of_check(check.closure, check.name);
+        let history = CheckHistory::of_check(check.closure, check.name);
         if !broken.is_empty() {
             return Err(failure::over_budget(&self.name, &broken, report, history.read()));
         }
@@ -251,7 +252,7 @@ impl fmt::Display for BudgetError {
     }
 }
 
-/// The same as `Display`, because that is what `unwrap` and a test that returns an error print.
+/// Prints as `Display` does, because `unwrap` and a test that returns an error print this form.
 impl fmt::Debug for BudgetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -7,8 +7,8 @@ use stackspy_stacks::unwind::Registers;
 
 use super::recorder::note_resize_of;
 use super::thread_state::this_thread;
-use crate::hook::{self, Call};
-use crate::scope::ledger::Request;
+use crate::hook::{self, Release};
+use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
 
 /// Calls the inner allocator, whose own calls of a tracked `malloc` must not count again.
@@ -112,7 +112,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 return own_heap::resize(block, layout, new_size);
             }
             if registry::is_armed()
-                && (hook::follows(block, Call::Realloc) || !hook::skips_quickly(new_size))
+                && (hook::follows(block, Release::Realloc) || !hook::skips_quickly(new_size))
             {
                 return self.realloc_recorded(block, layout, new_size);
             }
@@ -128,7 +128,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 return own_heap::free(block, layout);
             }
             // A tracked `free` follows just the blocks that we do, so it needs no hiding here.
-            if registry::is_armed() && hook::follows(block, Call::Dealloc) {
+            if registry::is_armed() && hook::follows(block, Release::Dealloc) {
                 return self.dealloc_recorded(block, layout);
             }
             self.inner.dealloc(block, layout);
@@ -136,8 +136,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     }
 }
 
-/// Out of line, so that the idle path stays a jump and each stack starts in a frame of ours.
-/// They have the contracts of the methods that call them.
+/// The recording paths are out of line, so that the idle path stays a jump and each stack starts in
+/// a frame of ours. They have the contracts of the methods that call them.
 ///
 /// The reports at exit never call the inner allocator, which a handler that calls `exit` may have
 /// interrupted. From then on, every free comes here: see [`registry::arm_for_exit`].
@@ -153,7 +153,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         if is_skipped_late(block, layout.size()) {
             return block;
         }
-        hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
+        hook::allocated(&Registers::here(), block as usize, layout.size(), AllocationKind::New);
         block
     }
 
@@ -168,7 +168,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         if is_skipped_late(block, layout.size()) {
             return block;
         }
-        hook::allocated(&Registers::here(), block as usize, layout.size(), Request::New);
+        hook::allocated(&Registers::here(), block as usize, layout.size(), AllocationKind::New);
         block
     }
 
@@ -185,8 +185,9 @@ impl<A: GlobalAlloc> Allocator<A> {
                 }
             }
         }
-        // Before the call, since another thread may be given the old address right after it.
-        let is_followed = hook::follows(old, Call::Realloc);
+        // The block is noted before the call, since another thread may be given the old address
+        // right after it.
+        let is_followed = hook::follows(old, Release::Realloc);
         if is_followed {
             hook::resizing(old as usize, layout.size());
         }
@@ -198,7 +199,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             return block;
         }
         note_resize_of(old as usize);
-        hook::allocated(&Registers::here(), block as usize, new_size, Request::Resize);
+        hook::allocated(&Registers::here(), block as usize, new_size, AllocationKind::Resize);
         block
     }
 

@@ -14,10 +14,10 @@ use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
-use crate::scope::ledger::{Ledger, Request, RowIndex, RowTag, Variant};
+use crate::scope::ledger::{AllocationKind, Ledger, RowIndex, RowTag, Variant};
 use crate::scope::{BucketKey, Scope};
 
-/// Beyond this many live blocks that wait, all are given up.
+/// Beyond this many live blocks that wait for a guest's stack, all stop waiting.
 const MOST_WAITING_BLOCKS: usize = 1 << 20;
 /// A scope has this many buckets at most, and further ones count as too many stacks.
 const MOST_BUCKETS: usize = 1 << 22;
@@ -27,26 +27,28 @@ const MOST_BUCKETS: usize = 1 << 22;
 pub(crate) struct Allocation {
     pub(crate) address: usize,
     pub(crate) size: usize,
-    pub(crate) request: Request,
+    pub(crate) request: AllocationKind,
 }
 
-/// Aligned, so that no block of another thread shares its cache lines.
+/// A scope as one thread records for it. It is aligned, so that no block of another thread shares
+/// its cache lines.
 #[repr(align(64))]
 pub(crate) struct Binding {
-    /// Goes back to the scope when the binding is dropped.
+    /// The thread's ledger, which goes back to the scope when the binding is dropped.
     ledger: ManuallyDrop<Lease<Ledger>>,
     /// Stands for `key` and `is_deferred` in the keys of rows.
     key_fingerprint: Fingerprint,
-    /// The same without the labels.
+    /// Like `key_fingerprint`, without the labels.
     unlabelled_fingerprint: Fingerprint,
     /// The index of the scope's live heap among the recorder's.
     pub(crate) heap: Option<usize>,
     pub(crate) scope: Arc<Scope>,
     key: BucketKey,
     is_deferred: bool,
-    /// How often the thread has entered it; 0 if the scope watches all threads unasked.
+    /// How often the thread has entered the scope; 0 if the scope watches all threads unasked.
     pub(crate) entries: u32,
-    /// Entered inside `unrecorded`, which goes on hiding the work from the scopes around.
+    /// Whether the scope was entered inside `unrecorded`, which goes on hiding the work from the
+    /// scopes around.
     pub(crate) hides_outer: bool,
     /// In a sampled scope, the bytes until the next sample.
     pub(crate) countdown: usize,
@@ -56,7 +58,7 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    /// [`place`](Self::place) must follow.
+    /// Binds a scope to this thread. [`place`](Self::place) must follow.
     pub(crate) fn new(scope: &Arc<Scope>, thread: Option<Arc<str>>, gaps: &mut SampleGaps) -> Self {
         Self {
             ledger: ManuallyDrop::new(scope.ledgers.lease(Ledger::new)),
@@ -74,7 +76,7 @@ impl Binding {
         }
     }
 
-    /// Tells it of its surroundings on the thread. [`label`](Self::label) must follow.
+    /// Tells the binding of its surroundings on the thread. [`label`](Self::label) must follow.
     pub(crate) fn place(&mut self, is_nested: bool, is_deferred: bool, heaps: &[HeapWriter]) {
         (self.key.is_nested, self.is_deferred) = (is_nested, is_deferred);
         let name = self.key.thread.iter().flat_map(|name| name.bytes().map(u64::from));
@@ -110,7 +112,8 @@ impl Binding {
     }
 
     /// Counts an allocation whose stack `capturer` has just captured, or one without a stack.
-    /// The thread must have no deferred runtime, or else see [`count_waiting`](Self::count_waiting).
+    /// The thread must have no deferred runtime, or else see
+    /// [`count_waiting`](Self::count_waiting).
     #[inline]
     pub(crate) fn count(
         &mut self,
@@ -201,7 +204,7 @@ impl Binding {
         self.ledger.get().find(self.row_key(stack, allocation).0)
     }
 
-    /// Adds the row if it is new.
+    /// The row for a key, which is added if it is new.
     #[inline(always)]
     pub(crate) fn row(
         &mut self,

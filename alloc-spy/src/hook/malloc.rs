@@ -1,7 +1,7 @@
 //! The functions that [`track_malloc!`](crate::track_malloc) puts in the place of the C library's.
 //! Runs in the allocator hook.
 //!
-//! Each calls the definition that it hides, and has the contract of that.
+//! Each function calls the definition that it hides, and has that definition's contract.
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "they are the C library's functions")]
 
 use std::ffi::{CStr, c_int, c_void};
@@ -9,15 +9,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stackspy_process::gate::Exclusive;
+use stackspy_process::gate::HookToken;
 use stackspy_stacks::unwind::Registers;
 
 use super::allocator::hidden_from_malloc;
 use super::recorder::note_resize_of;
-use super::thread_state::{Step, in_hook, this_thread};
-use crate::hook::{self, Call};
+use super::thread_state::{CallStep, in_hook, this_thread};
+use crate::hook::{self, Release};
 use crate::live::LiveHeap;
-use crate::scope::ledger::Request;
+use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
 
 type Block = *mut c_void;
@@ -40,13 +40,14 @@ struct Next {
 
 static NEXT: OnceLock<Next> = OnceLock::new();
 
-/// `None` while they are being looked up. The loader copes with a failed allocation then.
+/// The next definitions; `None` while they are being looked up. The loader copes with a failed
+/// allocation then.
 #[inline(always)]
 fn next() -> Option<&'static Next> {
     NEXT.get().or_else(look_up_next)
 }
 
-/// There is no second thread yet, since starting one allocates.
+/// Looks up the next definitions. There is no second thread yet, since starting one allocates.
 #[cold]
 fn look_up_next() -> Option<&'static Next> {
     /// # Safety
@@ -91,16 +92,17 @@ fn is_watched() -> bool {
 fn allocate(size: usize, call: impl FnOnce(&Next) -> Block) -> Block {
     match next() {
         Some(next) if is_watched() && !hook::skips(size) => {
-            recorded(size, Request::New, || call(next))
+            recorded(size, AllocationKind::New, || call(next))
         }
         Some(next) => call(next),
         None => NO_BLOCK,
     }
 }
 
-/// Out of line, so that the idle path stays a jump and each stack starts in a frame of ours.
+/// Records the block that `call` returns. This is out of line, so that the idle path stays a jump
+/// and each stack starts in a frame of ours.
 #[inline(never)]
-fn recorded(size: usize, request: Request, call: impl FnOnce() -> Block) -> Block {
+fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) -> Block {
     let block = call();
     let is_too_large = size > LiveHeap::LARGEST_KEPT_SIZE;
     // SAFETY: The block is null or alive.
@@ -113,8 +115,8 @@ fn recorded(size: usize, request: Request, call: impl FnOnce() -> Block) -> Bloc
 
 #[inline(always)]
 fn keep_size(block: Block, size: usize) {
-    if let Some(exclusive) = Exclusive::claim_if_open().filter(|_| !block.is_null()) {
-        for_each_heap(exclusive, move |heap| heap.keep_size(block.addr(), size));
+    if let Some(token) = HookToken::claim_if_recording().filter(|_| !block.is_null()) {
+        for_each_heap(token, move |heap| heap.keep_size(block.addr(), size));
     }
 }
 
@@ -125,16 +127,16 @@ fn keep_size(block: Block, size: usize) {
 #[inline(always)]
 unsafe fn take_size(block: Block) -> usize {
     let mut size = None;
-    if let Some(exclusive) = Exclusive::claim() {
-        for_each_heap(exclusive, |heap| size = size.or(heap.take_size(block.addr())));
+    if let Some(token) = HookToken::claim() {
+        for_each_heap(token, |heap| size = size.or(heap.take_size(block.addr())));
     }
     // SAFETY: The caller vouches for the block.
     size.unwrap_or_else(|| unsafe { libc::malloc_usable_size(block) })
 }
 
 #[inline(always)]
-fn for_each_heap(exclusive: Exclusive, mut visit: impl FnMut(&LiveHeap)) {
-    in_hook(exclusive, Step::Last, move |recorder| {
+fn for_each_heap(token: HookToken, mut visit: impl FnMut(&LiveHeap)) {
+    in_hook(token, CallStep::Last, move |recorder| {
         recorder.heaps().iter().for_each(|writer| visit(writer.heap()));
     });
 }
@@ -184,7 +186,7 @@ pub unsafe extern "C" fn realloc(old: Block, size: usize) -> Block {
     let call = |next: &Next| unsafe { (next.realloc)(old, size) };
     match next() {
         Some(next) if !old.is_null() => {
-            if is_watched() && (hook::follows(old.cast(), Call::Realloc) || !hook::skips(size)) {
+            if is_watched() && (hook::follows(old.cast(), Release::Realloc) || !hook::skips(size)) {
                 // SAFETY: The caller vouches for the block.
                 return unsafe { resize_recorded(old, size, || call(next)) };
             }
@@ -204,14 +206,15 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
         return call();
     }
     note_resize_of(old.addr());
-    if !hook::follows(old.cast(), Call::Realloc) {
-        return recorded(size, Request::Resize, call);
+    if !hook::follows(old.cast(), Release::Realloc) {
+        return recorded(size, AllocationKind::Resize, call);
     }
     // SAFETY: The caller vouches for the block.
     let old_size = unsafe { take_size(old) };
-    // Before the call, since another thread may be given the old address right after it.
+    // The block is noted before the call, since another thread may be given the old address right
+    // after it.
     hook::resizing(old.addr(), old_size);
-    recorded(size, Request::Resize, || {
+    recorded(size, AllocationKind::Resize, || {
         let block = call();
         hook::resized(old.addr(), old_size, block.is_null());
         if block.is_null() {
@@ -225,7 +228,7 @@ unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block)
 /// The block must be alive.
 #[inline(always)]
 unsafe fn note_free(block: Block) {
-    if hook::follows(block.cast(), Call::Dealloc) {
+    if hook::follows(block.cast(), Release::Dealloc) {
         // SAFETY: The caller vouches for the block.
         hook::freeing(block.addr(), unsafe { take_size(block) });
     }
@@ -242,8 +245,8 @@ pub unsafe extern "C" fn free(block: Block) {
     }
 }
 
-/// It allocates while it holds a lock of the thread's. The hook calls it too, for the bounds of
-/// the stack, and would wait for that lock for ever.
+/// Wraps `pthread_getattr_np`, which allocates while it holds a lock of the thread's. The hook
+/// calls it too, for the bounds of the stack, and would wait for that lock for ever.
 pub unsafe extern "C" fn pthread_getattr_np(
     thread: libc::pthread_t,
     attributes: *mut libc::pthread_attr_t,

@@ -1,7 +1,7 @@
 //! Decides, from one thread-local, what a call of the allocator needs, and passes it to the
 //! thread's [`Recorder`]. Runs in the allocator hook.
 //!
-//! The recorder is used only under the gate's [`Exclusive`] token, so the hook's own allocations
+//! The recorder is used only under the gate's [`HookToken`] token, so the hook's own allocations
 //! pass straight through.
 
 pub(crate) mod allocator;
@@ -15,25 +15,26 @@ pub(crate) mod recorder;
 mod thread_state;
 
 use stackspy_process::end;
-use stackspy_process::gate::{self, Exclusive, Gate};
+use stackspy_process::gate::{self, Gate, HookToken};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::unwind::Registers;
 
 use self::binding::Allocation;
 use self::recorder::{Frees, Recorder};
 pub(crate) use self::thread_state::with_recorder;
-use self::thread_state::{Step, count_known, in_hook, this_thread};
+use self::thread_state::{CallStep, count_known, in_hook, this_thread};
 use crate::live;
-use crate::scope::ledger::Request;
+use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
 
-/// Whether an allocation of this size can pass unseen. If so, it is counted off.
+/// Whether an allocation of this size can pass unrecorded. If so, its size is taken off the
+/// thread's skip.
 #[inline(always)]
 pub(crate) fn skips(size: usize) -> bool {
     skips_in(registry::epoch, size)
 }
 
-/// The same, but never while `malloc` is tracked.
+/// Like [`skips`], but always false while `malloc` is tracked.
 #[inline(always)]
 pub(crate) fn skips_quickly(size: usize) -> bool {
     skips_in(registry::quick_epoch, size)
@@ -44,7 +45,7 @@ fn skips_in(epoch: impl FnOnce() -> usize, size: usize) -> bool {
     let local = this_thread();
     let skip = local.skip.get();
     let skips =
-        skip > size && local.epoch.get() == epoch() && matches!(gate::current(), Gate::Open);
+        skip > size && local.epoch.get() == epoch() && matches!(gate::current(), Gate::Recording);
     if skips {
         local.skip.set(skip - size);
     }
@@ -53,7 +54,7 @@ fn skips_in(epoch: impl FnOnce() -> usize, size: usize) -> bool {
 
 /// The ways in which a block is given up.
 #[derive(Clone, Copy)]
-pub(crate) enum Call {
+pub(crate) enum Release {
     Dealloc,
     Realloc,
 }
@@ -61,7 +62,7 @@ pub(crate) enum Call {
 /// Whether freeing or resizing this block may concern a live heap, or several scopes. A free
 /// that needs only counting is counted here.
 #[inline(always)]
-pub(crate) fn follows(block: *mut u8, call: Call) -> bool {
+pub(crate) fn follows(block: *mut u8, call: Release) -> bool {
     if !registry::has_exact_scope() {
         return live::may_be_sampled(block as usize);
     }
@@ -71,8 +72,9 @@ pub(crate) fn follows(block: *mut u8, call: Call) -> bool {
     }
     match local.frees.get() {
         Frees::Count(frees) => {
-            if let (Call::Dealloc, Gate::Open) = (call, gate::current()) {
-                // SAFETY: The bindings change only while the gate is shut, and `frees` with them.
+            if let (Release::Dealloc, Gate::Recording) = (call, gate::current()) {
+                // SAFETY: The bindings change only with the gate at `InHook`, and `frees` with
+                // them.
                 unsafe { &*frees }.add(1);
             }
             false
@@ -84,14 +86,19 @@ pub(crate) fn follows(block: *mut u8, call: Call) -> bool {
 
 /// Records an allocation, unless `address` is 0 because it failed.
 #[inline(always)]
-pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, request: Request) {
+pub(crate) fn allocated(
+    registers: &Registers,
+    address: usize,
+    size: usize,
+    request: AllocationKind,
+) {
     if address == 0 {
         return end::expect_abort();
     }
-    let Some(exclusive) = Exclusive::claim_if_open() else { return };
-    if !count_known(&exclusive, registers, size) {
+    let Some(token) = HookToken::claim_if_recording() else { return };
+    if !count_known(&token, registers, size) {
         let allocation = Allocation { address, size, request };
-        in_hook(exclusive, Step::Last, move |recorder| {
+        in_hook(token, CallStep::Last, move |recorder| {
             recorder.allocated(registers, allocation, &this_thread().skip);
         });
     }
@@ -100,9 +107,9 @@ pub(crate) fn allocated(registers: &Registers, address: usize, size: usize, requ
 /// Records a free, before the block is handed back.
 #[inline(always)]
 pub(crate) fn freeing(address: usize, size: usize) {
-    let Some(exclusive) = Exclusive::claim() else { return };
-    let counts = exclusive.was_open();
-    in_hook(exclusive, Step::Last, move |recorder| {
+    let Some(token) = HookToken::claim() else { return };
+    let counts = token.was_recording();
+    in_hook(token, CallStep::Last, move |recorder| {
         recorder.freeing(address, size, counts, &this_thread().skip);
     });
 }
@@ -110,8 +117,8 @@ pub(crate) fn freeing(address: usize, size: usize) {
 /// Takes a block that is about to be resized out of the live heaps that know it.
 #[inline(always)]
 pub(crate) fn resizing(address: usize, size: usize) {
-    let Some(exclusive) = Exclusive::claim() else { return };
-    in_hook(exclusive, Step::NotLast, move |recorder| recorder.begin_resize(address, size));
+    let Some(token) = HookToken::claim() else { return };
+    in_hook(token, CallStep::NotLast, move |recorder| recorder.begin_resize(address, size));
 }
 
 /// Follows [`resizing`], and puts the block back if the resize has failed.
@@ -119,8 +126,8 @@ pub(crate) fn resizing(address: usize, size: usize) {
 pub(crate) fn resized(address: usize, size: usize, has_failed: bool) {
     #[cold]
     fn finish(address: usize, size: usize, has_failed: bool) {
-        let Some(exclusive) = Exclusive::claim() else { return };
-        in_hook(exclusive, Step::Last, |recorder| {
+        let Some(token) = HookToken::claim() else { return };
+        in_hook(token, CallStep::Last, |recorder| {
             if has_failed {
                 recorder.undo_resize(address, size);
             }
@@ -133,8 +140,8 @@ pub(crate) fn resized(address: usize, size: usize, has_failed: bool) {
 
 /// Gives a deferred runtime's frames to the allocations that wait for them.
 pub(crate) fn receive_guest_stack(frames: &[RawFrame]) {
-    let Some(exclusive) = Exclusive::claim() else { return };
-    in_hook(exclusive, Step::NotLast, |recorder| recorder.resolve(frames));
+    let Some(token) = HookToken::claim() else { return };
+    in_hook(token, CallStep::NotLast, |recorder| recorder.resolve(frames));
 }
 
 /// The thread's name, also while it exits.

@@ -16,12 +16,12 @@ pub(crate) fn is_installed() -> bool {
     is_reached_by(&INSTALLED, || drop(black_box(Box::new(0u8))))
 }
 
-/// Whether that also holds for the code that comes compiled with the standard library. As a
-/// shared library, that has an allocator of its own.
+/// Whether the global allocator is ours also for the code that comes compiled with the standard
+/// library. As a shared library, that code has an allocator of its own.
 pub(crate) fn serves_library() -> bool {
     static SERVES: AtomicBool = AtomicBool::new(false);
-    // `to_uppercase` is neither generic nor inlined, and must resize this text. That may be another
-    // allocator's, so it is freed only once it is known not to be.
+    // `to_uppercase` is neither generic nor inlined, and must resize this text. The text may be
+    // another allocator's, so it is freed only once it is known to be ours.
     let mut text = ManuallyDrop::new(String::new());
     let serves = is_reached_by(&SERVES, || *text = black_box("ŉ").to_uppercase());
     if serves {
@@ -32,11 +32,12 @@ pub(crate) fn serves_library() -> bool {
     serves
 }
 
-/// `work` must free or resize a block, since hidden allocations go unnoticed.
+/// Whether `work` reaches the hook. It must free or resize a block, since unrecorded allocations go
+/// unnoticed.
 fn is_reached_by(known: &AtomicBool, work: impl FnOnce()) -> bool {
     if !known.load(Relaxed) {
-        // As the host's, or it might go to our own heap.
-        let _hidden = gate::hide();
+        // The work must count as the host's, or its block might come from our own heap.
+        let _unrecorded = gate::unrecorded();
         registry::while_armed(|| {
             this_thread().epoch.set(0);
             work();

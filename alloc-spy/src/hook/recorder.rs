@@ -15,7 +15,7 @@ use super::binding::{Allocation, Binding};
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
-use crate::scope::ledger::{Request, Row};
+use crate::scope::ledger::{AllocationKind, LedgerRow};
 
 thread_local! {
     static RESIZED_FROM: Cell<usize> = const { Cell::new(0) };
@@ -30,19 +30,20 @@ pub(super) fn note_resize_of(address: usize) {
 /// What a thread must do with a free.
 #[derive(Clone, Copy)]
 pub(crate) enum Frees {
-    /// Add one to this, which lives until the thread's bindings change.
+    /// Add one to this counter, which lives until the thread's bindings change.
     Count(*const Counter),
     /// Tell the recorder if the block may be a sampled one.
     IfSampled,
     Record,
 }
 
-/// Aligned, so that no block of another thread shares its cache lines.
+/// One thread's bindings, capturer and live heaps. It is aligned, so that no block of another
+/// thread shares its cache lines.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Recorder {
     capturer: Capturer,
-    /// Outermost first.
+    /// The scopes that the thread records for, outermost first.
     bindings: Vec<Binding>,
     /// The bindings from this index on see allocations.
     first_active: usize,
@@ -50,16 +51,17 @@ pub(crate) struct Recorder {
     is_simple: bool,
     /// Whether stacks are captured whole because some scope wants its first ones so.
     captures_first_stacks: bool,
-    /// Marks the memos that are addresses of rows in that binding's ledger, as it is now.
+    /// Version of the only binding's row addresses. A `Memo` caches a raw pointer to a row, which
+    /// is valid only while its stamp equals this one. Increment it before rows can move.
     stamp: u64,
-    /// Those that the bindings count under.
+    /// The labels that the bindings count under.
     labels: LabelId,
     ledger_capacity: usize,
     /// Whether the bindings are placed for a thread with a deferred runtime.
     is_deferred: bool,
     /// The most guest frames that an active binding needs.
     guest_frames: usize,
-    /// Once the thread has had a deferred runtime.
+    /// Room for the frames of deferred runtimes, once the thread has had one.
     read_stack: Option<ReadStack>,
     /// All live heaps of the process, since any thread may free their blocks.
     heaps: Vec<HeapWriter>,
@@ -72,7 +74,7 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// # Safety
-    /// Until the next move, only this thread's hook may record with it.
+    /// Until the next move, only this thread's hook may use the recorder.
     pub(crate) unsafe fn move_to_this_thread(&mut self) {
         // SAFETY: The caller vouches for the thread, and the hook captures from its own frame.
         unsafe { self.capturer.move_to_this_thread() };
@@ -80,7 +82,7 @@ impl Recorder {
         self.thread_name = None;
     }
 
-    /// A memo holds only under the labels that it was made under.
+    /// The stamp of a memo, which holds only under the labels that it was made under.
     #[inline(always)]
     fn stamp_for(&self, labels: LabelId) -> u64 {
         self.stamp | (labels.0 as u64) << 48
@@ -97,7 +99,7 @@ impl Recorder {
     pub(crate) fn count_known(&mut self, registers: &Registers, size: usize) -> bool {
         if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current())) {
             // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
-            unsafe { &*(row as *const Row) }.add(Weight { count: 1, bytes: size as u64 });
+            unsafe { &*(row as *const LedgerRow) }.add(Weight { count: 1, bytes: size as u64 });
             return true;
         }
         false
@@ -129,7 +131,7 @@ impl Recorder {
         only.count_in(row, allocation, Weight { count: 1, bytes: allocation.size as u64 }, heaps);
         // A live heap needs more than the row, and must know of the thread's latest block.
         if heaps.is_empty() {
-            let value = only.ledger().row(row) as *const Row as usize;
+            let value = only.ledger().row(row) as *const LedgerRow as usize;
             self.capturer.remember(Memo { stamp: self.stamp_for(self.labels), value });
         }
     }
@@ -146,7 +148,7 @@ impl Recorder {
         let Self { bindings, capturer, heaps, .. } = self;
         let [only] = bindings.as_mut_slice() else { return };
         if only.scope.learns_callers {
-            // For the context's later allocations.
+            // The row is made now, so that the context's later allocations find it.
             only.row(stack, Some(capturer), allocation);
             capturer.set_depth(Depth::whole());
             stack = capturer.capture(registers);
@@ -160,7 +162,8 @@ impl Recorder {
         }
     }
 
-    /// With one binding. It is quick if a running runtime tells its stack at once.
+    /// Records for the only binding, inside a deferred runtime. This is quick if a running runtime
+    /// tells its stack at once.
     #[inline(never)]
     fn allocated_in_runtime(
         &mut self,
@@ -248,7 +251,7 @@ impl Recorder {
         counts: bool,
         skip: &Cell<usize>,
     ) {
-        // Plain loops, since iterators are calls when unoptimised.
+        // The loops are plain, since iterators are calls when unoptimised.
         let (bindings, mut at) = (self.bindings.as_slice(), self.first_active);
         while counts && at < bindings.len() {
             let is_nested = at + 1 < bindings.len();
@@ -429,8 +432,10 @@ impl Recorder {
 #[inline(always)]
 fn read_guests(stack: &mut ReadStack, allocation: Allocation, frames: usize) -> bool {
     let occasion = match allocation.request {
-        Request::New => Occasion::Call,
-        Request::Resize => Occasion::Resize(RESIZED_FROM.with(Cell::get), allocation.address),
+        AllocationKind::New => Occasion::Call,
+        AllocationKind::Resize => {
+            Occasion::Resize(RESIZED_FROM.with(Cell::get), allocation.address)
+        }
     };
     let _errno = KeepErrno::now();
     stack.read(occasion, frames)

@@ -8,10 +8,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use stackspy_process::gate::Exclusive;
+use stackspy_process::gate::HookToken;
 use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
-use stackspy_process::spare_stack::{Room, has_room, with_room};
+use stackspy_process::spare_stack::{StackBytes, has_stack, with_stack};
 use stackspy_process::{ProcessLock, lifecycle};
 use stackspy_stacks::unwind::Registers;
 
@@ -59,9 +59,10 @@ pub(super) fn this_thread<'a>() -> &'a ThreadState {
 
 /// Counts an allocation if its row is known from the shape of its stack, and says whether it was.
 ///
-/// This alone runs without a check of the stack: it allocates nothing, and has one small frame.
+/// Only this function runs without a check of the stack: it allocates nothing, and has one small
+/// frame.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn count_known(_: &Exclusive, registers: &Registers, size: usize) -> bool {
+pub(super) fn count_known(_: &HookToken, registers: &Registers, size: usize) -> bool {
     let state = this_thread();
     let recorder = state.recorder.get();
     state.epoch.get() == registry::epoch()
@@ -72,39 +73,41 @@ pub(super) fn count_known(_: &Exclusive, registers: &Registers, size: usize) -> 
 
 /// Whether the hook is done with a call of the allocator after some work.
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum CallStep {
     Last,
     /// A thread that is exiting keeps its borrowed recorder until the call's last step.
     NotLast,
 }
 
-/// Lends the recorder to `work`, if the thread has one. A panic costs one record, and not the program.
+/// Lends the recorder to `work`, if the thread has one. A panic costs one record, and not the
+/// program.
 #[inline(always)]
-pub(super) fn in_hook(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
-    if has_room(Room::HOOK) {
-        lend_recorder(exclusive, step, work);
+pub(super) fn in_hook(token: HookToken, step: CallStep, work: impl FnOnce(&mut Recorder)) {
+    if has_stack(StackBytes::HOOK) {
+        lend_recorder(token, step, work);
     } else {
-        lend_recorder_with_room(exclusive, step, work);
+        lend_recorder_with_stack(token, step, work);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn lend_recorder_with_room(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
+fn lend_recorder_with_stack(token: HookToken, step: CallStep, work: impl FnOnce(&mut Recorder)) {
     // The gate stays claimed until the thread is back on its own stack.
-    with_room(Room::HOOK, || lend_recorder(exclusive.nested(), step, work));
+    with_stack(StackBytes::HOOK, || lend_recorder(token.nested(), step, work));
 }
 
-/// Out of line, so that its frame lies on the stack that was checked.
+/// Lends the recorder to `work`. This is out of line, so that its frame lies on the stack that was
+/// checked.
 #[inline(never)]
-fn lend_recorder(exclusive: Exclusive, step: Step, work: impl FnOnce(&mut Recorder)) {
+fn lend_recorder(token: HookToken, step: CallStep, work: impl FnOnce(&mut Recorder)) {
     let state = this_thread();
     contain_panics(|| {
-        if let Some(recorder) = state.recorder(&exclusive) {
+        if let Some(recorder) = state.recorder(&token) {
             work(recorder);
         }
-        if state.is_exiting.get() && matches!(step, Step::Last) {
-            state.give_back_unless_entered(&exclusive);
+        if state.is_exiting.get() && matches!(step, CallStep::Last) {
+            state.give_back_unless_entered(&token);
         }
     });
 }
@@ -119,16 +122,16 @@ fn contain_panics(work: impl FnOnce()) {
 /// Lets `change` enter or leave scopes. `None` inside the hook, as in a signal handler that
 /// interrupted it.
 pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    let exclusive = Exclusive::claim()?;
-    with_room(Room::HOOK, || {
+    let token = HookToken::claim()?;
+    with_stack(StackBytes::HOOK, || {
         let state = this_thread();
         state.adopt_recorder();
-        let recorder = state.recorder(&exclusive)?;
+        let recorder = state.recorder(&token)?;
         recorder.count_skipped(state.skip.get());
         let result = change(recorder);
         state.copy_from(recorder);
         if state.is_exiting.get() {
-            state.give_back_unless_entered(&exclusive);
+            state.give_back_unless_entered(&token);
         }
         Some(result)
     })
@@ -138,9 +141,9 @@ impl ThreadState {
     /// The recorder, up to date with the shared scopes. Callers use one borrow at a time.
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]
-    fn recorder<'a>(&self, exclusive: &'a Exclusive) -> Option<&'a mut Recorder> {
+    fn recorder<'a>(&self, token: &'a HookToken) -> Option<&'a mut Recorder> {
         if self.epoch.get() != registry::epoch() {
-            self.watch_shared_scopes(exclusive);
+            self.watch_shared_scopes(token);
         }
         // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
         unsafe { self.recorder.get().as_mut() }
@@ -148,7 +151,7 @@ impl ThreadState {
 
     #[cold]
     #[inline(never)]
-    fn watch_shared_scopes(&self, _: &Exclusive) {
+    fn watch_shared_scopes(&self, _: &HookToken) {
         let _errno = KeepErrno::now();
         self.epoch.set(registry::epoch());
         let shared = registry::shared();
@@ -195,14 +198,14 @@ impl ThreadState {
     }
 
     #[cold]
-    fn give_back_unless_entered(&self, exclusive: &Exclusive) {
+    fn give_back_unless_entered(&self, token: &HookToken) {
         // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
         if unsafe { self.recorder.get().as_ref() }.is_some_and(|recorder| !recorder.is_entered()) {
-            self.give_back(exclusive);
+            self.give_back(token);
         }
     }
 
-    fn give_back(&self, _: &Exclusive) {
+    fn give_back(&self, _: &HookToken) {
         let recorder = self.recorder.replace(ptr::null_mut());
         self.epoch.set(0);
         self.frees.set(Frees::Record);
@@ -219,8 +222,8 @@ impl ThreadState {
 }
 
 fn thread_exits() {
-    if let Some(exclusive) = Exclusive::claim() {
+    if let Some(token) = HookToken::claim() {
         this_thread().is_exiting.set(true);
-        contain_panics(|| with_room(Room::HOOK, || this_thread().give_back(&exclusive)));
+        contain_panics(|| with_stack(StackBytes::HOOK, || this_thread().give_back(&token)));
     }
 }

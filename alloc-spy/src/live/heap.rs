@@ -11,17 +11,17 @@ use stackspy_stacks::store::BucketId;
 use super::sampled_blocks::SampledBlocks;
 use super::shadow::ShadowMap;
 use super::spin::Spin;
-use super::sums::{LiveCounts, Sums, SumsTable};
+use super::sums::{LiveCounts, LiveSums, SumsTable};
 use crate::sampling::Weight;
 
 /// A code for each block, by its address; 0 for those of no concern.
-pub(super) enum Blocks {
+pub(super) enum BlockCodes {
     All(ShadowMap),
     Sampled(SampledBlocks),
 }
 
-impl Blocks {
-    /// Says whether there was memory for it.
+impl BlockCodes {
+    /// Sets a block's code, and says whether there was memory for it.
     #[inline(always)]
     pub(super) fn set(&self, address: usize, code: u32) -> bool {
         match self {
@@ -44,13 +44,15 @@ impl Blocks {
 }
 
 #[derive(Default)]
-pub(super) struct Shared {
-    /// All changes since there have been several threads, but for the buckets' part of batches.
-    pub(super) sums: Sums,
+pub(super) struct SharedSums {
+    /// All changes since there have been several threads. The changes of single buckets within a
+    /// batch are not among them.
+    pub(super) sums: LiveSums,
     /// The blocks that wait for a deferred runtime, and so are yet to change their bucket.
     pub(super) waiting: HashMap<usize, BucketId>,
     pub(super) batching_threads: i64,
-    /// The bytes that those threads may hold back together, now and at most so far.
+    /// The bytes that the threads which work in batches may hold back together, now and at most so
+    /// far.
     pub(super) allowance: i64,
     pub(super) highest_allowance: i64,
 }
@@ -61,18 +63,19 @@ pub(super) struct Shared {
 pub(super) struct Published(pub(super) AtomicU64);
 
 pub(crate) struct LiveHeap {
-    pub(super) blocks: Blocks,
+    pub(super) blocks: BlockCodes,
     /// For blocks of a tracked `malloc`, the size plus one, since `free` is not told it.
     sizes: ShadowMap,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,
-    /// How many threads have begun to change it.
+    /// How many threads have begun to change the heap.
     pub(super) writers: AtomicU64,
-    /// The first thread's own sums; one at most.
-    pub(super) first: Pool<Sums>,
-    /// Their peak, once that thread has turned to the shared sums. It sizes the batches.
+    /// The first thread's own sums. The pool has one table at most.
+    pub(super) first: Pool<LiveSums>,
+    /// The peak of the first thread's sums, once that thread has turned to the shared ones. It
+    /// sizes the batches.
     pub(super) first_peak_bytes: AtomicU64,
-    pub(super) shared: Spin<Shared>,
+    pub(super) shared: Spin<SharedSums>,
     /// The shared sums' number of peaks, for the threads that work in batches.
     pub(super) peaks: Published,
     pub(super) batches: Pool<SumsTable>,
@@ -81,7 +84,7 @@ pub(crate) struct LiveHeap {
 
 /// A live heap at one time.
 pub(crate) struct LiveSnapshot {
-    /// By bucket.
+    /// The counts, by bucket.
     pub(crate) counts: Vec<LiveCounts>,
     /// How many bytes higher the true peak may be.
     pub(crate) peak_error: u64,
@@ -93,12 +96,12 @@ impl LiveHeap {
     pub(crate) fn new(sample_every: Option<u64>, has_exact_peak: bool) -> Self {
         Self {
             blocks: match sample_every {
-                None => Blocks::All(ShadowMap::default()),
-                Some(_) => Blocks::Sampled(SampledBlocks::default()),
+                None => BlockCodes::All(ShadowMap::default()),
+                Some(_) => BlockCodes::Sampled(SampledBlocks::default()),
             },
             sizes: ShadowMap::default(),
             sample_every,
-            // Samples are too rare to contend for the lock.
+            // A sampled heap needs no batches: samples are too rare to contend for the lock.
             may_batch: !has_exact_peak && sample_every.is_none(),
             writers: AtomicU64::new(0),
             first: Pool::default(),
@@ -110,7 +113,8 @@ impl LiveHeap {
         }
     }
 
-    /// A thread that learns of another's blocks or frees also sees it counted, so relaxed is enough.
+    /// Whether only one thread has changed the heap. A thread that learns of another's blocks or
+    /// frees also sees that thread counted, so a relaxed load is enough.
     #[inline(always)]
     pub(super) fn has_one_writer(&self) -> bool {
         self.writers.load_inline(Relaxed) == 1
@@ -120,17 +124,17 @@ impl LiveHeap {
         self.sample_every.is_some()
     }
 
-    /// Call this with the gate shut.
+    /// The heap as it is now. Call this with the gate at `InHook`.
     pub(crate) fn snapshot(&self) -> LiveSnapshot {
         let (mut later, mut first) = (Vec::new(), Vec::new());
         let (peaks, later_peak, allowance) = self.shared.with(|shared| {
-            let Sums { total, table } = &shared.sums;
+            let LiveSums { total, table } = &shared.sums;
             table.add_to(&mut later, total.peaks());
             (total.peaks(), total.peak_bytes(), shared.highest_allowance)
         });
         self.batches.read_each(|table| table.add_to(&mut later, peaks));
         let (mut first_bytes, mut first_peak) = (0, 0);
-        self.first.read_each(|Sums { total, table }| {
+        self.first.read_each(|LiveSums { total, table }| {
             table.add_to(&mut first, total.peaks());
             (first_bytes, first_peak) = (total.bytes(), total.peak_bytes());
         });
@@ -163,12 +167,12 @@ impl LiveHeap {
         LiveSnapshot { counts, peak_error, unfollowed: self.unfollowed.load(Relaxed) }
     }
 
-    /// Gives back the memory that follows blocks. Call this with the gate shut.
+    /// Gives back the memory that follows blocks. Call this with the gate at `InHook`.
     pub(crate) fn release_memory(&self) {
         self.sizes.release_memory();
         match &self.blocks {
-            Blocks::All(map) => map.release_memory(),
-            Blocks::Sampled(blocks) => blocks.clear(),
+            BlockCodes::All(map) => map.release_memory(),
+            BlockCodes::Sampled(blocks) => blocks.clear(),
         }
     }
 }
@@ -195,13 +199,14 @@ stackspy_process::if_malloc_can_be_tracked!({
 
 impl Drop for LiveHeap {
     fn drop(&mut self) {
-        if let Blocks::Sampled(blocks) = &self.blocks {
+        if let BlockCodes::Sampled(blocks) = &self.blocks {
             blocks.clear();
         }
     }
 }
 
-/// Tables are read one after another, so a running thread's free may be seen without its allocation.
+/// A weight, with 0 in the place of a negative number. Tables are read one after another, so a
+/// running thread's free may be seen without its allocation.
 fn at_least_zero(Weight { count, bytes }: Weight) -> Weight {
     Weight { count: (count as i64).max(0) as u64, bytes: (bytes as i64).max(0) as u64 }
 }

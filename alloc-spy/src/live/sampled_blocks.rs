@@ -14,7 +14,7 @@ static SAMPLED: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
 
 #[inline(always)]
 fn slot(address: usize) -> &'static AtomicU16 {
-    // One slot for 256 bytes keeps the part that a program's frees touch in the cache.
+    // Each slot covers 256 bytes, which keeps the slots that a program's frees touch in the cache.
     &SAMPLED[(address >> 8) as u16 as usize]
 }
 

@@ -17,7 +17,7 @@ use super::spin::Spin;
 /// A leaf covers 16 MiB. Smaller ones would use up the mappings that a process may have.
 const LEAF_BITS: u32 = 20;
 const BRANCH_BITS: u32 = 14;
-/// Higher bits of an address are tags.
+/// The bits of an address that are mapped. Higher bits are tags.
 const ADDRESS_BITS: u32 = LEAF_BITS + 2 * BRANCH_BITS;
 
 type Leaf = [AtomicU16; 1 << LEAF_BITS];
@@ -27,7 +27,7 @@ type Branch<T> = [AtomicPtr<T>; 1 << BRANCH_BITS];
 #[derive(Default)]
 struct Cells {
     root: AtomicPtr<Branch<Branch<Leaf>>>,
-    /// Owns all nodes.
+    /// The mappings that own all nodes.
     mappings: Spin<Vec<MmapRaw>>,
 }
 
@@ -44,7 +44,7 @@ fn path(address: usize) -> [usize; 3] {
 }
 
 impl Cells {
-    /// `None` if no cell near it has ever been made.
+    /// The cell of an address; `None` if no cell near it has ever been made.
     #[inline(always)]
     fn find(&self, address: usize) -> Option<&AtomicU16> {
         let [in_root, in_branch, in_leaf] = path(address);
@@ -57,7 +57,7 @@ impl Cells {
         None
     }
 
-    /// `None` if the system has no memory for it.
+    /// The cell of an address; `None` if the system has no memory for it.
     #[inline(always)]
     fn find_or_make(&self, address: usize) -> Option<&AtomicU16> {
         match self.find(address) {
@@ -86,7 +86,7 @@ impl Cells {
     fn node_or_new<T>(&self, link: &AtomicPtr<T>) -> Option<&T> {
         if self.node(link).is_none() {
             let mapping = MmapRaw::from(MmapMut::map_anon(size_of::<T>()).ok()?);
-            // A huge page would make all of it resident at the first store.
+            // A huge page would make the whole mapping resident at the first store.
             #[cfg(target_os = "linux")]
             let _ = mapping.advise(memmap2::Advice::NoHugePage);
             let node = mapping.as_mut_ptr().cast();
@@ -119,7 +119,7 @@ pub(super) struct ShadowMap {
 }
 
 impl ShadowMap {
-    /// Says whether there was memory for it.
+    /// Sets an address's code, and says whether there was memory for it.
     #[inline(always)]
     pub(super) fn set(&self, address: usize, code: u32) -> bool {
         let Some(cell) = self.low.find_or_make(address) else { return false };
@@ -129,7 +129,8 @@ impl ShadowMap {
             high.store_inline((code >> 15) as u16, Relaxed);
             low |= HAS_HIGH_PART;
         }
-        // For a waiting block, whose code changes while another thread may free it.
+        // The store releases for the sake of a waiting block, whose code changes while another
+        // thread may free it.
         cell.store_inline(low, Release);
         true
     }

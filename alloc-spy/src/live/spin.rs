@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use stackspy_process::os::KeepErrno;
 
-/// Aligned to keep two locks off one cache line.
+/// A spin lock. It is aligned to keep two locks off one cache line.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Spin<T> {
@@ -20,7 +20,7 @@ pub(crate) struct Spin<T> {
 // SAFETY: The flag lets one thread at a time reach the value.
 unsafe impl<T: Send> Sync for Spin<T> {}
 
-/// Also after a panic, which the hook survives.
+/// Frees the lock when dropped, also after a panic, which the hook survives.
 struct Unlocks<'a>(&'a AtomicBool);
 
 impl Drop for Unlocks<'_> {
@@ -31,7 +31,7 @@ impl Drop for Unlocks<'_> {
 }
 
 impl<T> Spin<T> {
-    /// Runs `work` under the lock. Call it with the gate shut.
+    /// Runs `work` under the lock. Call it with the gate at `InHook`.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         if self.is_locked.swap(true, Acquire) {

@@ -11,14 +11,14 @@ use crate::sampling::Weight;
 
 /// One allocation or free.
 #[derive(Clone, Copy)]
-pub(super) struct Change {
+pub(super) struct LiveChange {
     pub(super) bucket: BucketId,
     blocks: u64,
     bytes: u64,
     temporary: u64,
 }
 
-impl Change {
+impl LiveChange {
     #[inline(always)]
     pub(super) fn allocation(bucket: BucketId, weight: Weight) -> Self {
         Self { bucket, blocks: weight.count, bytes: weight.bytes, temporary: 0 }
@@ -54,14 +54,15 @@ pub(super) struct BucketSums {
 
 impl BucketSums {
     #[inline(always)]
-    pub(super) fn apply(&self, change: &Change, peaks: u64) {
+    pub(super) fn apply(&self, change: &LiveChange, peaks: u64) {
         self.note_peak(peaks);
         self.blocks.add(change.blocks);
         self.bytes.add(change.bytes);
         self.temporary.add(change.temporary);
     }
 
-    /// Copying every bucket at each new peak would be slow, so each does it on its next change.
+    /// Keeps what the bucket had at the latest peak. Copying every bucket at each new peak would be
+    /// slow, so each does it on its next change.
     #[inline(always)]
     fn note_peak(&self, peaks: u64) {
         if self.changed_after.get() != peaks {
@@ -91,7 +92,7 @@ pub(crate) struct LiveCounts {
     pub(crate) temporary: u64,
 }
 
-/// Small, because a thread may touch few of the buckets.
+/// The buckets in a page of sums. Pages are small, because a thread may touch few of the buckets.
 const PAGE: usize = 32;
 
 /// The sums of each bucket that has changed.
@@ -193,13 +194,13 @@ impl Total {
 
 /// One sequence of changes, summed by bucket and in all.
 #[derive(Default)]
-pub(super) struct Sums {
+pub(super) struct LiveSums {
     pub(super) total: Total,
     pub(super) table: SumsTable,
 }
 
-impl Sums {
-    pub(super) fn apply(&mut self, change: &Change) {
+impl LiveSums {
+    pub(super) fn apply(&mut self, change: &LiveChange) {
         self.table.get_or_insert(change.bucket).apply(change, self.total.peaks());
         self.total.add(change.bytes());
     }

@@ -9,11 +9,11 @@ use stackspy_process::os::KeepErrno;
 use stackspy_process::single_writer::Lease;
 use stackspy_stacks::store::BucketId;
 
-use super::heap::{LiveHeap, Shared};
-use super::sums::{Change, Sums, SumsTable};
+use super::heap::{LiveHeap, SharedSums};
+use super::sums::{LiveChange, LiveSums, SumsTable};
 use crate::sampling::Weight;
 
-/// The code of a block whose bucket is in [`Shared::waiting`].
+/// The code of a block whose bucket is in [`SharedSums::waiting`].
 const WAITING: u32 = 1;
 /// Any other block's code is its bucket plus this.
 const FIRST_BUCKET_CODE: u32 = 2;
@@ -34,8 +34,8 @@ struct Batch {
 
 pub(crate) struct HeapWriter {
     heap: Arc<LiveHeap>,
-    /// If this was the first thread to write.
-    first: Option<Lease<Sums>>,
+    /// The thread's own sums, if it was the first thread to write.
+    first: Option<Lease<LiveSums>>,
     batch: Option<Batch>,
     locked_changes: u32,
     /// The block that was last taken out for a resize, in case that fails.
@@ -62,19 +62,19 @@ impl HeapWriter {
     #[inline]
     pub(crate) fn allocate(&mut self, address: usize, bucket: BucketId, weight: Weight) {
         if self.heap.blocks.set(address, bucket.0 + FIRST_BUCKET_CODE) {
-            self.apply(Change::allocation(bucket, weight));
+            self.apply(LiveChange::allocation(bucket, weight));
         } else {
             self.heap.unfollowed.fetch_add(1, Relaxed);
         }
     }
 
-    /// The same for a block that [`resolve`](Self::resolve) will move to another bucket.
+    /// Counts a new block that [`resolve`](Self::resolve) will move to another bucket.
     pub(crate) fn allocate_waiting(&mut self, address: usize, bucket: BucketId, weight: Weight) {
         let _errno = KeepErrno::now();
         if self.heap.blocks.set(address, WAITING) {
             self.apply_locked(|shared| {
                 shared.waiting.insert(address, bucket);
-                Some(Change::allocation(bucket, weight))
+                Some(LiveChange::allocation(bucket, weight))
             });
         } else {
             self.heap.unfollowed.fetch_add(1, Relaxed);
@@ -87,7 +87,7 @@ impl HeapWriter {
         self.take_out(address, size, is_temporary);
     }
 
-    /// The same, before a resize.
+    /// Counts a block as gone before it is resized, and keeps what is needed to undo that.
     pub(crate) fn begin_resize(&mut self, address: usize, size: usize) {
         self.resizing = self.take_out(address, size, false).map(|block| (address, block));
     }
@@ -112,13 +112,14 @@ impl HeapWriter {
             code => {
                 let bucket = BucketId(code - FIRST_BUCKET_CODE);
                 let weight = Weight::of(size, self.heap.sample_every);
-                self.apply(Change::free(bucket, weight, is_temporary));
+                self.apply(LiveChange::free(bucket, weight, is_temporary));
                 Some(Block { bucket, is_waiting: false })
             }
         }
     }
 
-    /// Under the lock, since the block's own thread may be moving it to another bucket.
+    /// Takes out a block that waits for a guest's stack. This needs the lock, since the block's own
+    /// thread may be moving it to another bucket.
     #[cold]
     #[inline(never)]
     fn take_out_waiting(
@@ -131,21 +132,21 @@ impl HeapWriter {
         self.apply_locked(|shared| {
             let bucket = shared.waiting.remove(&address)?;
             block = Some(Block { bucket, is_waiting: true });
-            Some(Change::free(bucket, weight, is_temporary))
+            Some(LiveChange::free(bucket, weight, is_temporary))
         });
-        // If it has been moved meanwhile, its code is no longer `WAITING`.
+        // If the block has been moved meanwhile, its code is no longer `WAITING`.
         match self.heap.blocks.take_unless(address, 0) {
             code @ FIRST_BUCKET_CODE.. => {
                 let bucket = BucketId(code - FIRST_BUCKET_CODE);
-                self.apply(Change::free(bucket, weight, is_temporary));
+                self.apply(LiveChange::free(bucket, weight, is_temporary));
                 Some(Block { bucket, is_waiting: false })
             }
             _ => block,
         }
     }
 
-    /// Moves all that the first bucket of each pair has to the second. `addresses` has those of
-    /// their blocks, and perhaps others.
+    /// Moves all that the first bucket of each pair has to the second. `addresses` has the
+    /// addresses of their blocks, and perhaps others.
     pub(crate) fn resolve(&mut self, moves: &mut [(BucketId, BucketId)], addresses: &[usize]) {
         moves.sort_unstable();
         let Self { heap, first, .. } = self;
@@ -168,7 +169,7 @@ impl HeapWriter {
     }
 
     #[inline(always)]
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: LiveChange) {
         if let Some(batch) = &mut self.batch {
             if let Some(sums) = batch.table.get().get(change.bucket) {
                 sums.apply(&change, self.heap.peaks.0.load_inline(Relaxed));
@@ -181,7 +182,7 @@ impl HeapWriter {
         } else if let Some(first) = &self.first
             && self.heap.has_one_writer()
         {
-            let Sums { total, table } = first.get();
+            let LiveSums { total, table } = first.get();
             if let Some(sums) = table.get(change.bucket) {
                 sums.apply(&change, total.peaks());
                 return total.add(change.bytes());
@@ -191,7 +192,7 @@ impl HeapWriter {
     }
 
     #[inline(never)]
-    fn apply_slowly(&mut self, change: Change) {
+    fn apply_slowly(&mut self, change: LiveChange) {
         if self.heap.may_batch && self.locked_changes >= CHANGES_BEFORE_BATCHES {
             let _errno = KeepErrno::now();
             let batch = self.batch.get_or_insert_with(|| Batch::new(&self.heap));
@@ -204,7 +205,7 @@ impl HeapWriter {
 
     /// Applies the change that `make` finds under the lock.
     #[inline]
-    fn apply_locked(&mut self, make: impl FnOnce(&mut Shared) -> Option<Change>) {
+    fn apply_locked(&mut self, make: impl FnOnce(&mut SharedSums) -> Option<LiveChange>) {
         if self.first.is_none() && self.locked_changes == 0 {
             self.join();
         }
@@ -232,7 +233,7 @@ impl HeapWriter {
     fn join(&mut self) {
         let _errno = KeepErrno::now();
         if self.heap.writers.fetch_add(1, Relaxed) == 0 {
-            self.first = Some(self.heap.first.lease(|_| Sums::default()));
+            self.first = Some(self.heap.first.lease(|_| LiveSums::default()));
         }
     }
 }
@@ -246,8 +247,9 @@ impl Drop for HeapWriter {
     }
 }
 
-/// Writes only on a change, so that the line stays in every thread's cache.
-fn publish_peaks(heap: &LiveHeap, shared: &Shared) {
+/// Publishes the number of peaks. It writes only on a change, so that the line stays in every
+/// thread's cache.
+fn publish_peaks(heap: &LiveHeap, shared: &SharedSums) {
     let peaks = shared.sums.total.peaks();
     if heap.peaks.0.load_inline(Relaxed) != peaks {
         heap.peaks.0.store_inline(peaks, Relaxed);

@@ -1,6 +1,7 @@
 //! The counts of one scope on one thread at a time. Runs in the allocator hook.
 //!
-//! It is a hash table by fingerprint with the counts inside, so counting touches one cache line.
+//! A ledger is a hash table by fingerprint with the counts inside, so counting touches one cache
+//! line.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::sampling::Weight;
 
 /// Whether an allocation is new or a resize.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
+pub(crate) enum AllocationKind {
     New,
     Resize,
 }
@@ -26,7 +27,7 @@ pub(crate) struct Variant(u8);
 
 impl Variant {
     #[inline(always)]
-    pub(crate) fn new(request: Request) -> Self {
+    pub(crate) fn new(request: AllocationKind) -> Self {
         Self(request as u8)
     }
 
@@ -36,7 +37,7 @@ impl Variant {
     }
 
     pub(crate) fn is_resize(self) -> bool {
-        self.0 & 1 == Request::Resize as u8
+        self.0 & 1 == AllocationKind::Resize as u8
     }
 
     /// The index in [`Metric::SIZE_CLASSES`].
@@ -54,13 +55,13 @@ impl Variant {
 /// The counts of one variant of one bucket.
 #[derive(Default)]
 #[repr(C, align(32))]
-pub(crate) struct Row {
+pub(crate) struct LedgerRow {
     key: Fingerprint,
     count: Counter,
     bytes: Counter,
 }
 
-impl Row {
+impl LedgerRow {
     #[inline(always)]
     pub(crate) fn add(&self, weight: Weight) {
         self.count.add(weight.count);
@@ -73,7 +74,7 @@ impl Row {
 pub(crate) struct RowTag {
     pub(crate) bucket: BucketId,
     pub(crate) variant: Variant,
-    /// Whether its counts are yet to move to the bucket of a deferred runtime's frames.
+    /// Whether the row's counts are yet to move to the bucket of a deferred runtime's frames.
     pub(crate) is_waiting: bool,
 }
 
@@ -81,22 +82,24 @@ pub(crate) struct RowTag {
 #[derive(Clone, Copy)]
 pub(crate) struct RowIndex(usize);
 
-/// Frees outside and inside nested scopes. Aligned to keep two threads' off one cache line.
+/// Frees outside and inside nested scopes. The counts are aligned to keep those of two threads off
+/// one cache line.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct FreeCounts(pub(crate) [Counter; 2]);
 
-/// Further stacks are counted as too many.
+/// The most rows of a ledger. Further stacks are counted as too many.
 const MOST_ROWS: usize = 1 << 20;
 
 pub(crate) struct Ledger {
-    /// A power of two of them, at most half in use.
-    rows: Box<[Row]>,
+    /// The rows: a power of two, of which at most half are in use.
+    rows: Box<[LedgerRow]>,
     tags: Box<[RowTag]>,
     used: usize,
-    /// Apart, because the hook keeps a pointer to one of them.
+    /// The counts of frees. They have a block of their own, because the hook keeps a pointer to one
+    /// of them.
     pub(crate) frees: Arc<FreeCounts>,
-    /// Tells it from the scope's other ledgers.
+    /// The number that tells this ledger from the scope's others.
     pub(crate) number: u32,
 }
 
@@ -122,11 +125,11 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub(crate) fn row(&self, row: RowIndex) -> &Row {
+    pub(crate) fn row(&self, row: RowIndex) -> &LedgerRow {
         &self.rows[row.0]
     }
 
-    /// The rows move just when this changes.
+    /// How many rows there is room for. The rows move just when this changes.
     #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
         self.rows.len()
@@ -159,10 +162,10 @@ impl Ledger {
                 }
             }
         }
-        self.place(Row { key, ..Row::default() }, tag)
+        self.place(LedgerRow { key, ..LedgerRow::default() }, tag)
     }
 
-    fn place(&mut self, row: Row, tag: RowTag) -> RowIndex {
+    fn place(&mut self, row: LedgerRow, tag: RowTag) -> RowIndex {
         let mask = self.rows.len() - 1;
         let mut at = row.key.index() & mask;
         while self.rows[at].key != Fingerprint::NONE {
@@ -172,7 +175,8 @@ impl Ledger {
         RowIndex(at)
     }
 
-    /// It takes `&mut self` so that a report sees the counts in one row or in the other.
+    /// Moves one row's counts to another. This takes `&mut self`, so that a report sees the counts
+    /// in one row or in the other.
     pub(crate) fn move_counts(&mut self, from: RowIndex, to: RowIndex) {
         let (from, to) = (&self.rows[from.0], &self.rows[to.0]);
         from.count.move_to(&to.count);
@@ -181,14 +185,14 @@ impl Ledger {
 
     /// The rows that have counts.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (RowTag, Weight)> {
-        let weight = |row: &Row| Weight { count: row.count.get(), bytes: row.bytes.get() };
+        let weight = |row: &LedgerRow| Weight { count: row.count.get(), bytes: row.bytes.get() };
         let rows = self.tags.iter().copied().zip(self.rows.iter().map(weight));
         rows.filter(|(_, weight)| weight.count != 0)
     }
 }
 
-fn empty_rows(count: usize) -> (Box<[Row]>, Box<[RowTag]>) {
-    ((0..count).map(|_| Row::default()).collect(), vec![RowTag::default(); count].into())
+fn empty_rows(count: usize) -> (Box<[LedgerRow]>, Box<[RowTag]>) {
+    ((0..count).map(|_| LedgerRow::default()).collect(), vec![RowTag::default(); count].into())
 }
 
 /// The index in [`Metric::SIZE_CLASSES`], by table, as a search would mispredict.

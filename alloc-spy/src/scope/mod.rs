@@ -20,7 +20,7 @@ use stackspy_stacks::store::Buckets;
 use stackspy_stacks::unwind::Depth;
 
 use self::ledger::Ledger;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::ScopeSettings;
 pub(crate) use self::snapshot::{Snapshot, StackCounts};
 use crate::live::LiveHeap;
 
@@ -28,7 +28,8 @@ pub(crate) const LIBRARY_UNSEEN: &str = "the standard library is linked dynamica
     cannot see what it allocates, as for `format!`. Build without `-C prefer-dynamic` and without \
     dependencies of the type `dylib`.";
 
-/// Enough for a test or a short program, and too few to slow a long one down.
+/// How many of a scope's first stacks are captured whole: enough for a test or a short program, and
+/// too few to slow a long one down.
 const FIRST_STACKS: u32 = 10_000;
 
 /// What a scope tells allocations apart by, besides their stack.
@@ -43,15 +44,15 @@ pub(crate) struct BucketKey {
 
 pub(crate) struct Scope {
     pub(crate) depth: Depth,
-    /// Whether it captures some stacks whole, though it counts contexts: its first ones, and the
-    /// first of each context. They lead from a dependency to the user's code.
+    /// Whether the scope captures some stacks whole, though it counts contexts: its first ones, and
+    /// the first of each context. They lead from a dependency to the user's code.
     pub(crate) learns_callers: bool,
     first_stacks_left: AtomicU32,
     pub(crate) sample_every: Option<u64>,
     pub(crate) by_thread: bool,
     pub(crate) live: Option<Arc<LiveHeap>>,
-    pub(crate) settings: Settings,
-    /// A thread takes this lock only for a stack that its ledger lacks.
+    pub(crate) settings: ScopeSettings,
+    /// The scope's buckets. A thread takes this lock only for a stack that its ledger lacks.
     pub(crate) buckets: Mutex<Buckets<BucketKey>>,
     pub(crate) ledgers: Pool<Ledger>,
     generation: Generation,
@@ -60,9 +61,9 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// It records once it is [opened](registry::open).
-    pub(crate) fn new(mut settings: Settings) -> Self {
-        let Settings { selection, presentation, .. } = &settings;
+    /// A scope that records once it is [opened](registry::open).
+    pub(crate) fn new(mut settings: ScopeSettings) -> Self {
+        let ScopeSettings { selection, presentation, .. } = &settings;
         let every_guest_frame_counts = selection.focus.is_empty()
             && selection.exclude.is_empty()
             && presentation.filter == SourceFilter::new()
@@ -96,7 +97,7 @@ impl Scope {
         }
     }
 
-    /// Whether it still wants every stack whole.
+    /// Whether the scope still wants every stack whole.
     pub(crate) fn wants_first_stacks(&self) -> bool {
         self.first_stacks_left.load(Relaxed) > 0
     }
@@ -105,7 +106,7 @@ impl Scope {
         let _ = self.first_stacks_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
     }
 
-    /// Whether it records. In a forked child, the parent's scopes do not.
+    /// Whether the scope records. In a forked child, the parent's scopes do not.
     pub(crate) fn is_open(&self) -> bool {
         !self.is_closed.load(Relaxed) && self.generation.is_current()
     }

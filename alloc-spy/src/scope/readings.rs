@@ -35,7 +35,7 @@ impl Reading {
         self.0[5]
     }
 
-    /// With what is alive now in the place of the peak.
+    /// This reading, with what is alive now in the place of the peak.
     fn without_peak(self) -> Self {
         let [allocations, bytes, blocks, live_bytes, ..] = self.0;
         Self([allocations, bytes, blocks, live_bytes, blocks, live_bytes])
@@ -67,14 +67,14 @@ impl Readings {
 }
 
 /// Has a thread take readings until it is stopped.
-pub(crate) struct Reader {
+pub(crate) struct ReadingThread {
     readings: Arc<Mutex<Readings>>,
     stop: Arc<Latch<()>>,
     generation: Generation,
 }
 
-impl Reader {
-    /// `None` if there is no thread to be had.
+impl ReadingThread {
+    /// Starts the thread; `None` if there is no thread to be had.
     pub(crate) fn start(scope: &Arc<Scope>) -> Option<Self> {
         let readings = Readings { axis: TimeAxis::new(METRICS), peak_bytes: 0, peak_at: None };
         let (readings, stop) = (Arc::new(Mutex::new(readings)), Latch::new());
@@ -97,7 +97,7 @@ impl Reader {
 fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>) -> Option<()> {
     const LONGEST_SLEEP: Duration = Duration::from_millis(500);
     let work = move |thread: &OwnThread| {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         // SAFETY: The thread uses only files in `/proc` that it opens itself.
         let _ = unsafe { leave_hosts_descriptors() };
         let mut due = Instant::now() + lock(&readings).axis.pause_after(Duration::ZERO);

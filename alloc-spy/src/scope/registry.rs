@@ -10,18 +10,20 @@ use stackspy_process::{ForkHandlers, ProcessLock, gate};
 
 use super::Scope;
 
-/// On a cache line of their own, since every call of the allocator reads them.
+/// The switches of the hook. They have a cache line of their own, since every call of the allocator
+/// reads them.
 #[repr(align(64))]
 struct Switches {
     /// The number of open scopes.
     armed: AtomicUsize,
-    /// How many of them do not sample.
+    /// How many of the open scopes do not sample.
     exact: AtomicUsize,
     /// Changes whenever [`SHARED`] does. A thread that learns of a block or a scope from another
     /// also sees that thread's changes, so relaxed loads are enough.
     epoch: AtomicUsize,
-    /// The same, unless `malloc` is tracked. Then no thread has it, so Rust's allocations leave their
-    /// quickest path, which does not hide them from `malloc`.
+    /// Equals `epoch` until `track_malloc!` is active. Then its top bit is set, so that no thread's
+    /// copy matches. That keeps Rust's allocations off the inlined path, where `malloc` would count
+    /// them again.
     quick_epoch: AtomicUsize,
     /// 1 if the program's `malloc` is ours.
     tracks_malloc: AtomicUsize,
@@ -35,7 +37,7 @@ static SWITCHES: Switches = Switches {
     tracks_malloc: AtomicUsize::new(0),
 };
 
-/// The open scopes that watch all threads or have a live heap. Lock it with the gate shut.
+/// The open scopes that watch all threads or have a live heap. Lock it with the gate at `InHook`.
 static SHARED: ProcessLock<Vec<Arc<Scope>>> = ProcessLock::new();
 
 #[inline(always)]
@@ -60,7 +62,7 @@ stackspy_process::if_malloc_can_be_tracked!({
     }
 });
 
-/// Never 0.
+/// The number that changes with the shared scopes. It is never 0.
 #[inline(always)]
 pub(crate) fn epoch() -> usize {
     SWITCHES.epoch.load_inline(Relaxed)
@@ -109,14 +111,14 @@ pub(crate) fn open(scope: &Arc<Scope>) {
     static FORK_HANDLERS: ForkHandlers = ForkHandlers::in_child(announce);
     FORK_HANDLERS.install();
     if scope.is_shared() {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         SHARED.lock().push(scope.clone());
         announce();
     }
     arm(scope.sample_every.is_none());
 }
 
-/// Call this with the gate shut. A second call does nothing.
+/// Closes a scope; a second call does nothing. Call this with the gate at `InHook`.
 pub(crate) fn close(scope: &Arc<Scope>) {
     if scope.is_closed.swap(true, Relaxed) {
         return;

@@ -4,26 +4,26 @@ use stackspy_model::{Extent, Presentation, Selection, View};
 use stackspy_run::{Mode, environment};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct ScopeSettings {
     pub(crate) name: String,
     pub(crate) extent: Extent,
     pub(crate) live: Option<bool>,
     pub(crate) exact_peak: Option<bool>,
-    /// `Some(0)` is exact, whatever the environment says.
+    /// The mean bytes between samples. `Some(0)` is exact, whatever the environment says.
     pub(crate) sample_every: Option<u64>,
-    /// Capture whole stacks, though the report shows contexts.
+    /// Whether stacks are captured whole, though the report shows contexts.
     pub(crate) whole_stacks: bool,
-    /// Only the totals are wanted.
+    /// Whether only the totals are wanted.
     pub(crate) is_stackless: bool,
-    /// The environment has switched it on, and gets its report.
+    /// Whether the environment has switched the scope on, and gets its report.
     pub(crate) is_printed: bool,
-    /// The standard library's own allocations do not reach the hook.
+    /// Whether the standard library's own allocations fail to reach the hook.
     pub(crate) misses_library: bool,
     pub(crate) selection: Selection,
     pub(crate) presentation: Presentation,
 }
 
-impl Settings {
+impl ScopeSettings {
     /// An exact scope of this thread.
     pub(crate) fn exact(name: &str) -> Self {
         Self {
@@ -34,7 +34,8 @@ impl Settings {
         }
     }
 
-    /// Code wins on what is recorded, and the environment on how it is shown.
+    /// Adds the environment's settings. Code wins on what is recorded, and the environment on how
+    /// it is shown.
     pub(crate) fn with_environment(mut self) -> Self {
         let environment = environment();
         self.selection = self.selection.or(&environment.selection);

@@ -17,7 +17,7 @@ use crate::sampling::{FRACTIONS, Weight};
 /// What a scope has recorded, before its frames are named.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
-    /// Has no frames or samples.
+    /// The recording, without frames or samples.
     pub(crate) blank: Recording,
     pub(crate) stacks: Arc<Stacks>,
     pub(crate) counts: Vec<StackCounts>,
@@ -43,7 +43,7 @@ struct Allocated {
 impl Scope {
     /// The allocations and bytes of an exact scope. It allocates nothing.
     pub(crate) fn totals(&self) -> Weight {
-        let (_shut, mut totals) = (gate::shut(), Weight::default());
+        let (_in_hook, mut totals) = (gate::in_hook(), Weight::default());
         if self.is_open() {
             self.ledgers.read_each(|ledger| {
                 ledger.rows().for_each(|(_, weight)| totals = totals.plus(weight));
@@ -54,7 +54,7 @@ impl Scope {
 
     /// What has been recorded so far. In a forked child, nothing: the locks are the parent's.
     pub(crate) fn snapshot(&self, readings: Option<Readings>) -> Snapshot {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         let mut snapshot = Snapshot { blank: self.blank(), ..Snapshot::default() };
         if self.settings.misses_library {
             snapshot.blank.facts.notes.push(LIBRARY_UNSEEN.to_owned());
@@ -98,7 +98,7 @@ impl Scope {
     }
 
     /// Each bucket's numbers, without the allocations that are yet to move to another. Call this
-    /// with the gate shut.
+    /// with the gate at `InHook`.
     pub(super) fn settled_reading(&self) -> Vec<Reading> {
         let live = self.live.as_ref().map(|heap| heap.snapshot());
         let (allocated, _) = self.read_ledgers();
@@ -148,7 +148,7 @@ impl Scope {
         (allocated, frees)
     }
 
-    /// The last metric is added first, so that the values are allocated once.
+    /// A bucket's values. The last metric is added first, so that they are allocated once.
     fn values(&self, allocated: &Allocated, live: Option<&LiveSnapshot>, bucket: usize) -> Values {
         let whole = |count: u64| match self.sample_every {
             Some(_) => (count + FRACTIONS / 2) / FRACTIONS,
@@ -192,7 +192,8 @@ fn caveats(live: &LiveSnapshot) -> Vec<String> {
 
 /// Says so if the process has had far more in memory than the heap explains.
 fn unseen_memory(live: &LiveSnapshot) -> Option<String> {
-    /// For stacks, stackspy's own tables, and what an allocator keeps in reserve.
+    /// The resident bytes that need no explanation: stacks, stackspy's own tables, and what an
+    /// allocator keeps in reserve.
     const USUAL_BYTES: u64 = 64 << 20;
     const USUAL_FACTOR: u64 = 4;
     let peak: u64 = live.counts.iter().map(|counts| counts.at_peak.bytes).sum();

@@ -4,7 +4,7 @@ use stackspy_model::{Extent, presentation_methods, selection_methods};
 use stackspy_process::Unrecorded;
 use stackspy_run::environment;
 
-use crate::scope::Settings;
+use crate::scope::ScopeSettings;
 use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 
 /// Sets up an [`AllocSpy`].
@@ -14,7 +14,7 @@ use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AllocSpyBuilder {
-    settings: Unrecorded<Settings>,
+    settings: Unrecorded<ScopeSettings>,
 }
 
 impl AllocSpy {
@@ -46,7 +46,7 @@ impl AllocSpyBuilder {
     }
 
     /// Counts only what runs through the scope's [`handle`](AllocSpy::handle), and not the rest of
-    /// the thread that opens it. For a thread that also polls other tasks.
+    /// the thread that opens it. Use it on a thread that also polls other tasks.
     pub fn entered_only(mut self) -> Self {
         self.settings.update(|settings| settings.extent = Extent::EnteredThreads);
         self
@@ -101,9 +101,9 @@ impl AllocSpyBuilder {
         SharedAllocSpy::start(|| builder.into_settings())
     }
 
-    fn into_settings(self) -> Settings {
+    fn into_settings(self) -> ScopeSettings {
         let named = if self.settings.name.is_empty() { self.name("scope") } else { self };
-        named.settings.consume(Settings::with_environment)
+        named.settings.consume(ScopeSettings::with_environment)
     }
 
     /// Like [`AllocSpy::open`], with these settings.

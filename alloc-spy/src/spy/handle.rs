@@ -10,7 +10,7 @@ use stackspy_model::Extent;
 use stackspy_process::Unrecorded;
 use stackspy_process::gate::{self, Gate};
 
-use crate::scope::{Scope, Settings, registry};
+use crate::scope::{Scope, ScopeSettings, registry};
 use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, hook};
 
@@ -35,14 +35,14 @@ use crate::{AllocReport, hook};
 /// A handle does not keep its scopes open. Once they have ended, it does nothing.
 #[derive(Clone, Default)]
 pub struct ScopeHandle {
-    /// Outermost first.
+    /// The scopes, outermost first.
     scopes: Unrecorded<Vec<Arc<Scope>>>,
 }
 
 impl ScopeHandle {
     /// The scopes that record on this thread now, those of `measure` and `Budget` included.
     pub fn current() -> Self {
-        let is_counting = registry::is_armed() && gate::current() == Gate::Open;
+        let is_counting = registry::is_armed() && gate::current() == Gate::Recording;
         let entered = || hook::with_recorder(|recorder| recorder.entered());
         let scopes = is_counting.then(entered).flatten();
         Self { scopes: Unrecorded::from(scopes.unwrap_or_default()) }
@@ -126,7 +126,8 @@ impl Drop for Entered {
 #[track_caller]
 pub fn measure_future<F: Future>(future: F) -> impl Future<Output = (F::Output, AllocReport)> {
     let open = OpenScope::open(|| {
-        let settings = Settings { extent: Extent::EnteredThreads, ..Settings::exact("future") };
+        let settings =
+            ScopeSettings { extent: Extent::EnteredThreads, ..ScopeSettings::exact("future") };
         settings.with_environment()
     });
     let open = match open {

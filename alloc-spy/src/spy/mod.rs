@@ -13,7 +13,7 @@ use stackspy_process::gate::{self, Gate};
 use stackspy_report::ProfileContents;
 use stackspy_run::delivery;
 
-use crate::scope::{Scope, Settings};
+use crate::scope::{Scope, ScopeSettings};
 use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, Entered, NotInstalled, ScopeHandle};
 
@@ -37,10 +37,10 @@ use crate::{AllocReport, Entered, NotInstalled, ScopeHandle};
 /// Scopes nest, and may end in any order.
 #[must_use = "a scope ends when it is dropped"]
 pub struct AllocSpy {
-    active: Option<Active>,
+    active: Option<ActiveScope>,
 }
 
-struct Active {
+struct ActiveScope {
     entered: Entered,
     /// The scopes around this one, and then this one.
     handle: ScopeHandle,
@@ -52,12 +52,12 @@ impl AllocSpy {
         Self { active: None }
     }
 
-    pub(crate) fn start(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
+    pub(crate) fn start(settings: impl FnOnce() -> ScopeSettings) -> Result<Self, NotInstalled> {
         Self::start_hiding(settings, false)
     }
 
     fn start_hiding(
-        settings: impl FnOnce() -> Settings,
+        settings: impl FnOnce() -> ScopeSettings,
         hides_outer: bool,
     ) -> Result<Self, NotInstalled> {
         let open = OpenScope::open(settings)?;
@@ -65,20 +65,20 @@ impl AllocSpy {
         let handle = ScopeHandle::current().and(open.scope());
         let entered =
             if enters { Entered::innermost(&handle, hides_outer) } else { Entered::nothing() };
-        Ok(Self { active: Some(Active { entered, handle, open }) })
+        Ok(Self { active: Some(ActiveScope { entered, handle, open }) })
     }
 
     /// Runs `work` in a scope that prints nothing. The caller closes it, since unoptimised code
     /// would keep room for copies of a report in the frames that `work` runs under.
     pub(crate) fn around<T>(
-        settings: impl FnOnce() -> Settings,
+        settings: impl FnOnce() -> ScopeSettings,
         work: impl FnOnce() -> T,
     ) -> Result<(T, Self), NotInstalled> {
         // Inside `unrecorded`, the work counts for this scope alone.
-        let is_hidden = matches!(gate::current(), Gate::Hidden | Gate::Paused);
+        let is_hidden = matches!(gate::current(), Gate::Unrecorded | Gate::OwnWork);
         let spy = Self::start_hiding(settings, is_hidden)?;
         let result = {
-            let _counting = gate::resume();
+            let _recording = gate::recording();
             work()
         };
         Ok((result, spy))
@@ -99,7 +99,7 @@ impl AllocSpy {
     }
 
     /// A handle through which other threads and futures count toward this scope and those around
-    /// it. That of an inert scope does nothing.
+    /// it. The handle of an inert scope does nothing.
     pub fn handle(&self) -> ScopeHandle {
         self.active.as_ref().map(|active| active.handle.clone()).unwrap_or_default()
     }
@@ -111,11 +111,11 @@ impl AllocSpy {
 
     /// Ends the scope, and returns its report if it was recording.
     pub fn close(mut self) -> Option<AllocReport> {
-        self.active.take().map(Active::close)
+        self.active.take().map(ActiveScope::close)
     }
 }
 
-impl Active {
+impl ActiveScope {
     fn is_printed(&self) -> bool {
         self.open.scope().settings.is_printed
     }
@@ -134,7 +134,7 @@ impl Active {
 
 impl Drop for AllocSpy {
     fn drop(&mut self) {
-        self.active.take().filter(Active::is_printed).map(Active::close);
+        self.active.take().filter(ActiveScope::is_printed).map(ActiveScope::close);
     }
 }
 
@@ -159,7 +159,7 @@ impl fmt::Debug for AllocSpy {
 /// If stackspy [cannot count](NotInstalled).
 #[track_caller]
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, AllocReport) {
-    match AllocSpy::around(|| Settings::exact("measure").with_environment(), work) {
+    match AllocSpy::around(|| ScopeSettings::exact("measure").with_environment(), work) {
         Ok((result, spy)) => (result, spy.into_report()),
         Err(error) => panic!("{error}"),
     }

@@ -12,11 +12,13 @@ use stackspy_stacks::labels::EntryLog;
 
 use crate::AllocReport;
 use crate::hook::{self, reach};
-use crate::scope::readings::Reader;
-use crate::scope::{LIBRARY_UNSEEN, Scope, Settings, registry};
+use crate::scope::readings::ReadingThread;
+use crate::scope::{LIBRARY_UNSEEN, Scope, ScopeSettings, registry};
 
-/// The global allocator is not stackspy's, so nothing could be recorded. Or it is not for the
-/// standard library, which is linked dynamically, so counts would be too low.
+/// The global allocator is not stackspy's, so nothing could be recorded.
+///
+/// This is also the error where the standard library is linked dynamically. That library then has
+/// an allocator of its own, so counts would be too low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NotInstalled {
@@ -49,19 +51,19 @@ impl NotInstalled {
 
 /// Owns a scope, and closes it when dropped.
 pub(crate) struct OpenScope {
-    /// Dropped with the gate shut.
+    /// The scope and its helpers, which are dropped with the gate at `InHook`.
     parts: ManuallyDrop<Parts>,
 }
 
 struct Parts {
     scope: Arc<Scope>,
-    reader: OnceBox<Option<Reader>>,
-    /// If it watches all threads, and until it is closed.
+    reader: OnceBox<Option<ReadingThread>>,
+    /// The entries of labels, if the scope watches all threads, and until it is closed.
     entries: Mutex<Option<EntryLog>>,
 }
 
 impl OpenScope {
-    pub(crate) fn open(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
+    pub(crate) fn open(settings: impl FnOnce() -> ScopeSettings) -> Result<Self, NotInstalled> {
         own_work(|| {
             let mut settings = settings();
             // From here on, threads may have a destructor of ours.
@@ -98,18 +100,19 @@ impl OpenScope {
     pub(crate) fn keep_time_axis(&self) {
         let Parts { scope, reader, .. } = &*self.parts;
         if scope.live.is_some() && scope.is_open() {
-            own_work(|| reader.get_or_init(|| Box::new(Reader::start(scope))));
+            own_work(|| reader.get_or_init(|| Box::new(ReadingThread::start(scope))));
         }
     }
 
-    fn reader(&self) -> Option<&Reader> {
+    fn reader(&self) -> Option<&ReadingThread> {
         self.parts.reader.get()?.as_ref()
     }
 
     /// What has been recorded so far.
     pub(crate) fn report(&self) -> AllocReport {
         own_work(|| {
-            let mut snapshot = self.scope().snapshot(self.reader().and_then(Reader::readings));
+            let mut snapshot =
+                self.scope().snapshot(self.reader().and_then(ReadingThread::readings));
             if self.scope().is_open()
                 && let Some(entries) = &*lock(&self.parts.entries)
             {
@@ -121,18 +124,18 @@ impl OpenScope {
 
     /// Stops recording, and gives back the memory that follows blocks.
     pub(crate) fn close(&self) {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         if self.scope().is_open() {
             *lock(&self.parts.entries) = None;
         }
-        self.reader().into_iter().for_each(Reader::stop);
+        self.reader().into_iter().for_each(ReadingThread::stop);
         registry::close(self.scope());
     }
 }
 
 impl Drop for OpenScope {
     fn drop(&mut self) {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         self.close();
         // SAFETY: Nothing uses the parts after this.
         unsafe { ManuallyDrop::drop(&mut self.parts) };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::scope::Settings;
+use crate::scope::ScopeSettings;
 use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, NotInstalled, ScopeHandle};
 
@@ -28,7 +28,7 @@ pub struct SharedAllocSpy {
 }
 
 impl SharedAllocSpy {
-    pub(crate) fn start(settings: impl FnOnce() -> Settings) -> Result<Self, NotInstalled> {
+    pub(crate) fn start(settings: impl FnOnce() -> ScopeSettings) -> Result<Self, NotInstalled> {
         let open = OpenScope::open(settings)?;
         open.keep_time_axis();
         Ok(Self { open, is_closing: AtomicBool::new(false) })

@@ -1,6 +1,6 @@
 //! Running totals of one thread's allocations, without stacks.
 
-use crate::scope::Settings;
+use crate::scope::ScopeSettings;
 use crate::{AllocSpy, NotInstalled};
 
 /// Counts the allocations of the thread that started it, at nearly no cost.
@@ -10,8 +10,10 @@ pub struct AllocationTotals(AllocSpy);
 impl AllocationTotals {
     /// Starts counting.
     pub fn start() -> Result<Self, NotInstalled> {
-        let settings =
-            || Settings { is_stackless: true, ..Settings::exact("totals").with_environment() };
+        let settings = || ScopeSettings {
+            is_stackless: true,
+            ..ScopeSettings::exact("totals").with_environment()
+        };
         AllocSpy::start(settings).map(Self)
     }
 

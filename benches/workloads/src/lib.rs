@@ -33,9 +33,9 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// Those that the capture was tuned on.
+    /// The workloads that the capture was tuned on.
     pub const TUNED: [Self; 4] = [Self::SerdeJson, Self::Syn, Self::Regex, Self::Rhai];
-    /// Those that it was not. The last two have deep and varied stacks.
+    /// The workloads that the capture was not tuned on. The last two have deep and varied stacks.
     pub const HELD_OUT: &[Self] = &[
         Self::Toml,
         Self::Tokio,

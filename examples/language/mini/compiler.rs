@@ -24,7 +24,7 @@ pub(super) fn compile(program: &Program, function: &Function) -> Compiled {
     Compiled { code: code(program, &function.definition.body), frame: function.frame.with_tier(1) }
 }
 
-/// Boxes the code of a node. The node's copy shares its probe, so tools hear both tiers.
+/// Boxes the code of a node. The node's copy shares its probe, so tools see both tiers.
 fn probed<F>(node: &Node, run: F) -> Code
 where
     F: Fn(&mut Machine, &Arc<Program>, &Node) -> Outcome + Send + Sync + 'static,

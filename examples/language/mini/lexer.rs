@@ -1,10 +1,10 @@
 //! Splits a source into words, numbers, strings and signs.
 
-/// A piece of the source. It is empty at the end.
+/// A piece of the source. The token at the end is empty.
 #[derive(Clone, Copy)]
 pub(super) struct Token<'a> {
     pub(super) text: &'a str,
-    /// The rest of its line, from the token on.
+    /// The rest of the token's line, from the token on.
     pub(super) line_rest: &'a str,
     pub(super) line: u32,
     pub(super) column: u32,

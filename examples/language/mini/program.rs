@@ -17,7 +17,7 @@ use super::{Error, parser};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Compile {
     Never,
-    /// On the thread that finds them hot.
+    /// A function is compiled on the thread that finds it hot.
     WhenHot,
     InBackground,
 }
@@ -43,7 +43,7 @@ impl Options {
 
 pub(super) struct Function {
     pub(super) definition: Definition,
-    /// Made once, so that a call only pushes a word. It says tier 0.
+    /// The function's frame in tier 0. It is made once, so that a call only pushes a word.
     pub(super) frame: GuestFrame,
     pub(super) compiled: OnceLock<Compiled>,
     calls: AtomicU32,

@@ -58,7 +58,7 @@ pub struct Node {
     pub kind: Kind,
     pub role: Role,
     pub section: SourceSection,
-    /// The first line of its text.
+    /// The first line of the node's text.
     pub text: Arc<str>,
     pub probe: ProbeSlot,
 }
@@ -110,7 +110,7 @@ impl probe::Node for Node {
 pub(super) struct Definition {
     pub(super) name: String,
     pub(super) parameters: usize,
-    /// Parameters included.
+    /// The number of variables, parameters included.
     pub(super) locals: usize,
     pub(super) body: Node,
 }

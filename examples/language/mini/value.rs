@@ -31,7 +31,7 @@ impl PartialEq for List {
 }
 
 impl Drop for List {
-    /// In a loop, so that a long chain of lists does not overflow the stack.
+    /// Drops the items in a loop, so that a long chain of lists does not overflow the stack.
     fn drop(&mut self) {
         let items = self.0.get_mut();
         while let Some(item) = items.pop() {

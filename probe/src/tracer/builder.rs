@@ -8,7 +8,7 @@ use stackspy_process::Unrecorded;
 use stackspy_report::Format;
 use stackspy_run::{Mode, delivery, environment};
 
-use super::scope::{Role, Scope};
+use super::scope::{TracerRole, TracerScope};
 use super::{CpuTracer, StillCollecting};
 use crate::Engine;
 
@@ -32,8 +32,9 @@ pub fn filter_of_environment() -> SourceFilter {
 }
 
 impl CpuTracer {
-    /// Opens a tracer of the process-wide engine that obeys the environment. It counts if `STACKSPY`
-    /// names `trace` and `STACKSPY_SCOPE` allows the name, and then reports when it ends.
+    /// Opens a tracer of the process-wide engine that obeys the environment. It counts if
+    /// `STACKSPY` names `trace` and `STACKSPY_SCOPE` allows the name, and then reports when it
+    /// ends.
     pub fn open(name: &str) -> Self {
         Self::builder().open(name)
     }
@@ -63,34 +64,34 @@ impl CpuTracerBuilder {
         self
     }
 
-    /// Starts counting, whatever the environment says. The tracer prints nothing. It fails if it has
-    /// a filter, and the engine is already counting with another.
+    /// Starts counting, whatever the environment says. The tracer prints nothing. Starting fails if
+    /// the tracer has a filter, and the engine is already counting with another.
     pub fn start(self) -> Result<CpuTracer, StillCollecting> {
-        self.begin(Role::Silent)
+        self.begin(TracerRole::Silent)
     }
 
     /// Like [`CpuTracer::open`], with these settings.
     pub fn open(self, name: &str) -> CpuTracer {
         let builder = self.name(name);
         if environment().has(Mode::Trace) && environment().selects_scope(name) {
-            match builder.begin(Role::Printing) {
+            match builder.begin(TracerRole::Printing) {
                 Ok(tracer) => return tracer,
                 Err(cause) => delivery::warn(cause),
             }
         }
-        builder.tracer(Role::Inert)
+        builder.tracer(TracerRole::Inert)
     }
 
-    fn tracer(&self, role: Role) -> CpuTracer {
+    fn tracer(&self, role: TracerRole) -> CpuTracer {
         let engine = self.engine.as_ref().unwrap_or_else(|| Engine::global());
         let scope = Unrecorded::new(|| {
             let name = Option::clone(&self.name).unwrap_or_else(stackspy_process::program_name);
-            Some(Arc::new(Scope::new(engine, name, role)))
+            Some(Arc::new(TracerScope::new(engine, name, role)))
         });
         CpuTracer { engine: engine.clone(), scope }
     }
 
-    fn begin(&self, role: Role) -> Result<CpuTracer, StillCollecting> {
+    fn begin(&self, role: TracerRole) -> Result<CpuTracer, StillCollecting> {
         let own = CpuTracer::find(self.engine.as_ref().unwrap_or_else(|| Engine::global()));
         let outcome = own.set_filter(self.filter.clone().unwrap_or_else(filter_of_environment));
         if self.filter.as_ref().is_some_and(|filter| *filter != own.filter()) {

@@ -15,7 +15,7 @@ use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::{Coverage, Profile, ProfileContents};
 
 use self::recording::recording;
-use self::scope::Scope;
+use self::scope::TracerScope;
 use self::tracing::Tracing;
 use crate::Engine;
 
@@ -47,8 +47,8 @@ pub struct StillCollecting;
 #[derive(Clone, Debug)]
 pub struct CpuTracer {
     engine: Engine,
-    /// `None` for the engine's own tracer.
-    scope: Unrecorded<Option<Arc<Scope>>>,
+    /// The tracer's span of the counts; `None` for the engine's own tracer.
+    scope: Unrecorded<Option<Arc<TracerScope>>>,
 }
 
 impl CpuTracer {
@@ -57,7 +57,7 @@ impl CpuTracer {
         Self { engine: engine.clone(), scope: None.into() }
     }
 
-    /// Whether the tracer exists for real. One that `open` left inert counts nothing.
+    /// Whether the tracer has been started. One that `open` left inert counts nothing.
     pub fn is_enabled(&self) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.is_enabled)
     }
@@ -71,7 +71,7 @@ impl CpuTracer {
         }
     }
 
-    /// Whether its engine is counting.
+    /// Whether the tracer's engine is counting.
     pub fn is_collecting(&self) -> bool {
         self.engine.0.state().tracing.is_collecting()
     }

@@ -49,7 +49,7 @@ impl Payload {
     }
 }
 
-/// One for each tier that ran, or an empty one, which coverage needs.
+/// A sample for each tier that ran, or else one without a count, which coverage needs.
 pub(super) fn samples(payload: &Payload, frames: &mut FrameTable) -> Vec<Sample> {
     let never_ran = payload.count() == 0 && !payload.tags.contains(&Tag::UNCOUNTED);
     let slots = payload.counts.into_iter().enumerate();

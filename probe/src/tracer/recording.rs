@@ -6,7 +6,7 @@ use stackspy_run::environment;
 use super::payload::{self, Payload};
 use crate::Engine;
 
-/// Without the name of a scope, it is that of the process.
+/// The counts as a recording. Without the name of a scope, it is named after the process.
 pub(super) fn recording(engine: &Engine, scope: Option<&str>, payloads: &[Payload]) -> Recording {
     let mut frames = FrameTable::default();
     let samples = payloads.iter().flat_map(|one| payload::samples(one, &mut frames)).collect();

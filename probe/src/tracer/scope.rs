@@ -1,4 +1,4 @@
-//! A stretch of an engine's counts, which a builder has started.
+//! The span of an engine's counts that a builder has started.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -12,8 +12,9 @@ use super::recording::recording;
 use crate::Engine;
 use crate::counter::Counts;
 
-/// It ends when it is closed, or when the last of its tracer's clones is dropped.
-pub(super) struct Scope {
+/// A span of counts, which ends when it is closed, or when the last of its tracer's clones is
+/// dropped.
+pub(super) struct TracerScope {
     pub(super) name: String,
     pub(super) is_enabled: bool,
     engine: Engine,
@@ -24,20 +25,20 @@ pub(super) struct Scope {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum TracerRole {
     Inert,
     Silent,
     Printing,
 }
 
-impl Scope {
-    pub(super) fn new(engine: &Engine, name: String, role: Role) -> Self {
+impl TracerScope {
+    pub(super) fn new(engine: &Engine, name: String, role: TracerRole) -> Self {
         Self {
             name,
-            is_enabled: role != Role::Inert,
+            is_enabled: role != TracerRole::Inert,
             engine: engine.clone(),
             is_collecting: AtomicBool::new(false),
-            must_print: AtomicBool::new(role == Role::Printing),
+            must_print: AtomicBool::new(role == TracerRole::Printing),
             since: InheritedLock::default(),
         }
     }
@@ -73,7 +74,7 @@ impl Scope {
     }
 }
 
-impl Drop for Scope {
+impl Drop for TracerScope {
     fn drop(&mut self) {
         self.set_collecting(false);
         if self.must_print.load(Relaxed) {
@@ -82,7 +83,7 @@ impl Drop for Scope {
     }
 }
 
-impl std::fmt::Debug for Scope {
+impl std::fmt::Debug for TracerScope {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Scope").field(&self.name).finish()
     }

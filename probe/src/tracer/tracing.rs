@@ -35,7 +35,7 @@ impl Tracing {
         probe.set_counting(counts);
     }
 
-    /// Most executions first. `since` has later readings to count from.
+    /// The counts of each probe, most executions first. `since` has later readings to count from.
     pub(super) fn payloads(
         &self,
         probes: &[Probe],

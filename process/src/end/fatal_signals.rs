@@ -17,12 +17,14 @@ use crate::{gate, lifecycle};
 
 const ENDING_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 const RETRY_AFTER: Duration = Duration::from_micros(500);
-/// Code that stays in the C library for so long is hardly in its allocator. On a busy machine, the
-/// thread runs for only a small part of it.
+/// How long to wait for a thread to leave the C library. Code that stays there for so long is
+/// hardly in the allocator. On a busy machine, the thread runs for only a small part of this time.
 const LONGEST_WAIT_FOR_C_LIBRARY: Duration = Duration::from_secs(2);
-/// A shell and a supervisor often pass on the same signal. A later one means that the user insists.
+/// Signals within this time count as one, since a shell and a supervisor often pass on the same
+/// signal. A later signal means that the user insists.
 const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
-/// Service managers commonly wait 30 seconds before they kill.
+/// The longest that the report may take. Service managers commonly wait 30 seconds before they
+/// kill.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
@@ -35,7 +37,7 @@ static FIRST: AtomicU64 = AtomicU64::new(0);
 /// The kernel's number for the timer, or -1.
 static TIMER: AtomicI32 = AtomicI32::new(-1);
 
-/// Takes over those of `SIGINT`, `SIGTERM` and `SIGHUP` that are at their default.
+/// Installs our handler for each of `SIGINT`, `SIGTERM` and `SIGHUP` that is at its default.
 pub fn catch_fatal_signals() {
     os::stay_loaded();
     interrupted::prepare();
@@ -51,8 +53,8 @@ pub fn catch_fatal_signals_of_command() {
     catch(libc::SIGPIPE);
 }
 
-/// Holds back the report on a fatal signal until this is dropped. A later signal still ends the
-/// process, and so does the deadline, except after Ctrl-C: whoever pressed that can do so again.
+/// Holds back the report on a fatal signal until this guard is dropped. A later signal still ends
+/// the process. So does the deadline, except after Ctrl-C, which the user can press again.
 #[must_use]
 pub struct PostponedSignals(());
 
@@ -107,7 +109,7 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
     if !last_report::is_owed() {
         return die_of(signal);
     }
-    // SAFETY: The kernel has called this, and passes both.
+    // SAFETY: The kernel has called this handler, and passes a valid `info` and `context`.
     let (info, context) = unsafe { (&*info, &*context.cast::<libc::ucontext_t>()) };
     let now = microseconds();
     let earlier = FIRST.compare_exchange(0, now << 8 | signal as u64, SeqCst, SeqCst).err();
@@ -120,7 +122,7 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
             return give_up(b"stackspy: no report: it took more than 20 seconds\n", first);
         }
         Some(_) if is_from_timer(info) => {}
-        // Each write to a closed pipe brings one, and no user sent it.
+        // Each write to a closed pipe raises another `SIGPIPE`, which no user sent.
         Some(_) if signal == libc::SIGPIPE => return,
         Some(_) if waited > DUPLICATES_WITHIN => return die_of(signal),
         // `abort` would go on to end the process.
@@ -175,14 +177,15 @@ pub(super) fn die_if_signalled() {
 fn give_up(message: &[u8], signal: c_int) {
     // Standard error may be what the report hangs on.
     let mut stderr = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
-    // SAFETY: It is one valid entry.
+    // SAFETY: `stderr` is one valid entry.
     if unsafe { libc::poll(&mut stderr, 1, 0) } == 1 {
         os::write_stderr(message);
     }
     die_of(signal);
 }
 
-/// Returns only in a host that is process 1, which the kernel spares signals that are at their default.
+/// Ends the process by the signal. This returns only in a host that is process 1, to which the
+/// kernel delivers no signal that is at its default.
 fn die_of(signal: c_int) {
     // SAFETY: The default is no function of ours, and the other calls take no pointer.
     unsafe {
@@ -213,7 +216,7 @@ fn microseconds() -> u64 {
 }
 
 fn is_sent_by_this_process(info: &libc::siginfo_t) -> bool {
-    // SAFETY: These two kinds of signal have a sender.
+    // SAFETY: Signals with these two codes have a sender.
     matches!(info.si_code, libc::SI_USER | libc::SI_TKILL)
         && unsafe { info.si_pid() } as u32 == std::process::id()
 }
@@ -227,7 +230,7 @@ fn is_from_timer(info: &libc::siginfo_t) -> bool {
     info.si_code == libc::SI_TIMER && unsafe { info.si_value() }.sival_ptr == timer_mark()
 }
 
-/// By the system call, since the C library's wrapper may allocate.
+/// Creates the timer by the system call, since the C library's wrapper may allocate.
 fn create_timer(signal: c_int) {
     // SAFETY: All zeros is a valid event, and the kernel fills an `int` with the timer's number.
     unsafe {

@@ -5,7 +5,8 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-/// The allocator makes these with its lock held. None blocks, so a thread at one was about to make it.
+/// The system calls that the allocator makes with its lock held. None blocks, so a thread that was
+/// interrupted at one was about to make it.
 const MEMORY_CALLS: [libc::c_long; 6] = [
     libc::SYS_brk,
     libc::SYS_madvise,
@@ -17,7 +18,7 @@ const MEMORY_CALLS: [libc::c_long; 6] = [
 
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Finds the library's code. Call it in ordinary code.
+/// Finds the C library's code. Call this outside signal handlers.
 pub(super) fn prepare() {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         // SAFETY: The loader describes one module, and its headers, for the length of this call.
@@ -41,7 +42,8 @@ pub(super) fn prepare() {
     unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) };
 }
 
-/// Whether the thread was running in the library. One that was blocked in a system call was not.
+/// Whether the thread was running in the C library. A thread that was blocked in a system call does
+/// not count.
 pub(super) fn was_in_c_library(context: &libc::ucontext_t) -> bool {
     #[cfg(target_arch = "x86_64")]
     let (system_call, pc, number, result) = {

@@ -12,22 +12,24 @@ const BEGUN: u8 = 1;
 const DONE: u8 = 2;
 
 static STAGE: AtomicU8 = AtomicU8::new(NOT_BEGUN);
-static REPORT: OnceLock<Report> = OnceLock::new();
+static REPORT: OnceLock<LastReport> = OnceLock::new();
 
-struct Report {
+struct LastReport {
     make: fn(),
-    /// The id of the process that owes it. A child of `vfork` has its parent's generation.
+    /// The id of the process that owes the report. The generation would not do: a child of `vfork`
+    /// has its parent's.
     process: u32,
     generation: Generation,
 }
 
-/// Says whether this is the first report that is set; any later one is ignored.
+/// Sets the function that makes the report, and says whether it is the first. Any later one is
+/// ignored.
 ///
 /// # Safety
 /// As for [`lifecycle::at_exit`].
 pub(super) unsafe fn set(make: fn()) -> bool {
     let (process, generation) = (std::process::id(), Generation::current());
-    REPORT.set(Report { make, process, generation }).is_ok()
+    REPORT.set(LastReport { make, process, generation }).is_ok()
 }
 
 /// Whether the report was set by this process, and not by a parent.

@@ -11,12 +11,12 @@ pub fn catch_fatal_signals_of_command() {}
 /// Does nothing.
 pub fn expect_abort() {}
 
-/// Always false.
+/// Always false, since no signal is caught on this platform.
 pub fn is_caught(_: c_int) -> bool {
     false
 }
 
-/// There is no caught signal to postpone.
+/// A guard that does nothing, since no signal is caught on this platform.
 pub struct PostponedSignals;
 
 impl PostponedSignals {

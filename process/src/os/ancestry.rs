@@ -22,7 +22,7 @@ pub fn run_began() -> Option<SystemTime> {
     Some(boot + Duration::from_millis(start_ticks? * 1000 / ticks_per_second.max(1) as u64))
 }
 
-/// The parent and the start time of a process that has the variable.
+/// The parent and the start time of a process, if it was started with `STACKSPY_OUTPUT`.
 fn member_of_run(process: u32) -> Option<(u32, u64)> {
     let variables = fs::read(format!("/proc/{process}/environ")).ok()?;
     variables.split(|&byte| byte == 0).find(|entry| entry.starts_with(b"STACKSPY_OUTPUT="))?;

@@ -20,7 +20,7 @@ unsafe extern "system" {
 }
 
 unsafe extern "C" {
-    /// The linker puts it at the start of this module.
+    /// The linker puts this symbol at the start of the module.
     static __ImageBase: u8;
 }
 
@@ -45,7 +45,7 @@ extern "system" fn exit_process(status: u32) -> ! {
 /// The import address table of this module.
 fn imports() -> &'static [AtomicUsize] {
     const HEADER_OFFSET: usize = 0x3c;
-    /// From the PE header to the address and the size of the table.
+    /// The distance from the PE header to the address and the size of the import address table.
     const TABLE_ENTRY: usize =
         24 + if cfg!(target_pointer_width = "64") { 112 } else { 96 } + 12 * 8;
     let base = (&raw const __ImageBase).expose_provenance();

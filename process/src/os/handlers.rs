@@ -6,7 +6,7 @@ use std::ptr;
 
 /// The address of a signal's handler, or `SIG_DFL` or `SIG_IGN`.
 pub fn handler_of(signal: c_int) -> usize {
-    // SAFETY: All zeros is a valid action, and nothing is changed.
+    // SAFETY: All zeros is a valid action, and the call changes no handler.
     unsafe {
         let mut present: libc::sigaction = zeroed();
         libc::sigaction(signal, ptr::null(), &mut present);

@@ -20,7 +20,7 @@ pub fn stderr_columns() -> Option<usize> {
     terminal_size::terminal_size_of(std::io::stderr()).map(|(width, _)| width.0.into())
 }
 
-/// Not known here.
+/// Always `None`: a thread's CPU time is not known on this platform.
 pub fn thread_cpu_time() -> Option<std::time::Duration> {
     None
 }
@@ -35,12 +35,12 @@ pub(crate) fn thread_name() -> Option<String> {
     std::thread::current().name().map(str::to_owned)
 }
 
-/// Writes raise no signals here.
+/// Runs `write`. Writes raise no signals on this platform.
 pub fn without_write_signals<T>(write: impl FnOnce() -> T) -> T {
     write()
 }
 
-/// An abort cannot be caught here.
+/// A guard that does nothing, since an abort cannot be caught on this platform.
 pub(crate) struct CaughtAborts;
 
 impl CaughtAborts {
@@ -49,7 +49,7 @@ impl CaughtAborts {
     }
 }
 
-/// Zeros, or null.
+/// A block of zeros, or null.
 pub(crate) fn map_aligned(layout: Layout) -> *mut u8 {
     // SAFETY: No caller asks for 0 bytes.
     unsafe { System.alloc_zeroed(layout) }
@@ -68,7 +68,7 @@ pub fn write_stderr(bytes: &[u8]) {
     let _ = std::io::stderr().write_all(bytes);
 }
 
-/// There are no signal handlers here that would read it.
+/// A slot that stores nothing, since no signal handler on this platform would read it.
 pub struct ThreadSlot;
 
 impl ThreadSlot {
@@ -90,7 +90,7 @@ impl ThreadSlot {
     pub fn set(&self, _: usize, _: bool) {}
 }
 
-/// Nothing that the hook calls here sets `errno`.
+/// A guard that does nothing, since no call of the hook sets `errno` on this platform.
 pub struct KeepErrno;
 
 impl KeepErrno {

@@ -10,7 +10,8 @@ pub(crate) fn auxiliary(kind: libc::c_ulong) -> usize {
     unsafe { libc::getauxval(kind) as usize }
 }
 
-/// Whether it was run as `ld.so program`. The kernel then takes the loader for the executable.
+/// Whether the program was run as `ld.so program`. The kernel then takes the loader for the
+/// executable.
 pub fn was_started_by_loader() -> bool {
     auxiliary(libc::AT_BASE) == 0 && !cfg!(target_feature = "crt-static")
 }
@@ -27,11 +28,11 @@ pub fn mapped_file(address: usize) -> Option<PathBuf> {
     })
 }
 
-/// Without `/proc`, the result may be relative to the first working directory.
+/// The program's file. Without `/proc`, the path may be relative to the first working directory.
 pub(crate) fn program_path() -> Option<PathBuf> {
     let as_started = || {
         let name = auxiliary(libc::AT_EXECFN) as *const libc::c_char;
-        // SAFETY: It is null, or a C string that lives as long as the process.
+        // SAFETY: `name` is null, or a C string that lives as long as the process.
         (!name.is_null())
             .then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()).into())
     };

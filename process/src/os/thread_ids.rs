@@ -6,7 +6,7 @@ use std::io;
 /// The kernel's number for a thread.
 pub type ThreadId = libc::pid_t;
 
-/// That of this thread.
+/// The calling thread's number.
 pub fn current() -> ThreadId {
     // SAFETY: This thread is alive.
     unsafe { id_of(libc::pthread_self()) }
@@ -17,7 +17,7 @@ pub fn main_thread() -> ThreadId {
     std::process::id() as ThreadId
 }
 
-/// From the thread's clock id, which libc makes without a system call.
+/// A thread's number, taken from its clock id, which libc makes without a system call.
 ///
 /// # Safety
 /// The thread must not have ended.

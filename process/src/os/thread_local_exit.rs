@@ -1,6 +1,7 @@
 //! A hook for a thread's end that is a thread-local. Runs in the allocator hook.
 //!
-//! macOS frees thread-locals before the destructors of pthread keys run, and Windows has no such keys.
+//! macOS frees thread-locals before the destructors of pthread keys run, and Windows has no such
+//! keys.
 
 use std::cell::RefCell;
 

@@ -41,7 +41,8 @@ impl TickRate {
     }
 }
 
-/// The closest of a few tries, since the thread may lose its processor between two readings.
+/// Reads both clocks at once. It keeps the closest of a few tries, since the thread may lose its
+/// processor between two readings.
 fn both_clocks() -> (Instant, u64) {
     let mut tries = [(); 3].map(|()| (ticks(), Instant::now(), ticks()));
     tries.sort_by_key(|&(before, _, after)| after.wrapping_sub(before));

@@ -2,7 +2,7 @@
 
 mod stack_bytes;
 
-pub use stack_bytes::{Room, Unfinished};
+pub use stack_bytes::{StackBytes, Unfinished};
 
 crate::if_supported_linux!({
     mod linux;

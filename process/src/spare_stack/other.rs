@@ -1,23 +1,23 @@
 //! Where we cannot switch stacks, all work stays on the host's.
 
-use super::stack_bytes::{Room, Unfinished};
+use super::stack_bytes::{StackBytes, Unfinished};
 
-/// Always true.
+/// Always true, since there is no other stack to switch to.
 #[inline(always)]
-pub fn has_room(_: Room) -> bool {
+pub fn has_stack(_: StackBytes) -> bool {
     true
 }
 
 /// Runs `work`.
 #[inline(always)]
-pub fn with_room<T>(_: Room, work: impl FnOnce() -> T) -> T {
+pub fn with_stack<T>(_: StackBytes, work: impl FnOnce() -> T) -> T {
     work()
 }
 
 /// Runs `work` to its end.
 ///
 /// # Safety
-/// It is always sound here, and unsafe only to match the other platforms.
+/// The call is always sound here, and unsafe only to match the other platforms.
 pub unsafe fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
     work();
     Ok(())
@@ -26,7 +26,7 @@ pub unsafe fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
 /// Does nothing.
 pub fn abandon() {}
 
-/// Never so.
+/// Always false, since there are no spare stacks.
 pub fn is_spare(_: usize) -> bool {
     false
 }

@@ -2,20 +2,20 @@
 
 /// The bytes of stack that some work may use when unoptimised, with a margin.
 #[derive(Clone, Copy)]
-pub struct Room(pub usize);
+pub struct StackBytes(pub usize);
 
-impl Room {
-    /// For the slow paths of the hook, such as reading unwind tables.
+impl StackBytes {
+    /// What the slow paths of the hook need, such as reading unwind tables.
     pub const HOOK: Self = Self(64 << 10);
-    /// For naming, printing and compressing.
+    /// What naming, printing and compressing need.
     pub const REPORT: Self = Self(768 << 10);
 }
 
 /// Why `run_abandonable` did not finish its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfinished {
-    /// There was no memory for a stack, so it never began.
+    /// There was no memory for a stack, so the work never began.
     NoStack,
-    /// It was left in the middle, with whatever locks it held.
+    /// The work was left in the middle, with whatever locks it held.
     Abandoned,
 }

@@ -2,7 +2,8 @@
 //!
 //! Hazard: when the last thread ends, it runs the host's exit handlers, which need the host's
 //! descriptors. A thread with a table of its own must never be the last. So if its starter ends
-//! first, that leaves a keeper behind, which shares the host's table and waits for the thread.
+//! first, the starter leaves a joiner behind: a thread that shares the host's table and waits for
+//! the thread.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -20,14 +21,14 @@ use crate::{Latch, ProcessLock, gate, lock};
 const STACK_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-struct Registry {
+struct OwnThreads {
     running: HashMap<ThreadId, OwnThread>,
     /// Nanoseconds that the threads which have ended ran for.
     past_cpu_time: u64,
 }
 
-static REGISTRY: ProcessLock<Registry> = ProcessLock::new();
-static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_keepers);
+static REGISTRY: ProcessLock<OwnThreads> = ProcessLock::new();
+static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_joiners);
 
 /// Takes our own threads out of a list.
 pub fn remove_own(threads: &mut Vec<ThreadId>) {
@@ -54,7 +55,8 @@ pub fn is_ended_main(thread: ThreadId) -> bool {
         && std::fs::read(format!("/proc/self/task/{thread}/stat")).is_ok_and(is_zombie)
 }
 
-/// Where that cannot be told, no thread of ours must be what keeps the process alive.
+/// Whether the host has a thread left. If that cannot be told, the answer is no, so that no thread
+/// of ours keeps the process alive.
 fn host_has_threads() -> bool {
     of_host().is_ok_and(|threads| !threads.into_iter().all(is_ended_main))
 }
@@ -122,13 +124,13 @@ fn gets_memory() -> bool {
 /// A thread that takes none of the host's signals and whose allocations never count. It is no
 /// `std::thread`, because those allocate before their closure runs.
 #[derive(Clone)]
-pub struct OwnThread(Arc<Shared>);
+pub struct OwnThread(Arc<OwnThreadState>);
 
-struct Shared {
-    /// `None` once it has been joined.
+struct OwnThreadState {
+    /// The pthread handle; `None` once the thread has been joined.
     handle: Mutex<Option<usize>>,
     starter: ThreadId,
-    /// Until this is so, the host has a thread left.
+    /// Whether the thread that started this one has ended. Until then, the host has a thread left.
     has_outlived_starter: AtomicBool,
     has_memory: Arc<Latch<bool>>,
 }
@@ -136,13 +138,13 @@ struct Shared {
 type Work = Box<dyn FnOnce(&OwnThread) + Send>;
 
 impl OwnThread {
-    /// Runs `work` on a new thread, and waits until that has got its first memory. It has to ask now
-    /// and then whether it [must end](Self::must_end).
+    /// Runs `work` on a new thread, and waits until that has got its first memory. The work has to
+    /// ask now and then whether it [must end](Self::must_end).
     pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
         os::stay_loaded();
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
-        // It may take longer while a constructor holds the loader's lock.
+        // The thread may take longer while a constructor holds the loader's lock.
         match thread.0.has_memory.take_within(Duration::from_secs(1)) {
             Some(false) => Err(io::ErrorKind::OutOfMemory.into()),
             Some(true) | None => Ok(thread),
@@ -151,7 +153,8 @@ impl OwnThread {
 
     fn start(work: Work) -> io::Result<Self> {
         let work = Box::into_raw(Box::new(work));
-        // Held until the thread is listed, so that no sampler takes it for the host's.
+        // The lock is held until the thread is listed, so that no sampler takes the thread for the
+        // host's.
         let mut registry = REGISTRY.lock();
         let (mut attributes, mut handle) = (MaybeUninit::uninit(), MaybeUninit::uninit());
         // SAFETY: Each value is filled before it is read. The box goes to the thread, or is taken
@@ -164,7 +167,7 @@ impl OwnThread {
                 libc::pthread_create(handle.as_mut_ptr(), attributes, run, work.cast())
             };
             let error = match create(attributes.as_ptr()) {
-                // The host's thread-locals do not fit.
+                // The host's thread-locals do not fit into a stack of our size.
                 libc::EINVAL => create(ptr::null()),
                 error => error,
             };
@@ -175,7 +178,7 @@ impl OwnThread {
             }
             (handle.assume_init() as usize, id_of(handle.assume_init()))
         };
-        let thread = Self(Arc::new(Shared {
+        let thread = Self(Arc::new(OwnThreadState {
             handle: Mutex::new(Some(handle)),
             starter: current(),
             has_outlived_starter: AtomicBool::new(false),
@@ -190,16 +193,17 @@ impl OwnThread {
         self.0.has_outlived_starter.load(Relaxed) && !host_has_threads()
     }
 
-    /// The same, for a thread that shares the host's descriptors.
+    /// Whether the host's last thread has ended. This form is for a thread that shares the host's
+    /// descriptors.
     pub fn must_end_among_hosts_descriptors(&self) -> bool {
         self.0.has_outlived_starter.load(Relaxed)
-            // SAFETY: It only reads files in `/proc`.
+            // SAFETY: `host_has_threads` only reads files in `/proc`.
             && unsafe { with_own_descriptors(host_has_threads) } != Some(true)
     }
 
     /// Waits until the thread has ended.
     pub fn join(&self) {
-        // Locked meanwhile, so that a second caller waits too.
+        // The handle stays locked meanwhile, so that a second caller waits too.
         let mut handle = lock(&self.0.handle);
         if let Some(handle) = handle.take() {
             // SAFETY: The thread is joinable, and its handle has been taken.
@@ -208,7 +212,7 @@ impl OwnThread {
     }
 }
 
-impl Drop for Shared {
+impl Drop for OwnThreadState {
     fn drop(&mut self) {
         if let Some(handle) = lock(&self.handle).take() {
             // SAFETY: The thread is joinable, and its handle has been taken.
@@ -218,9 +222,10 @@ impl Drop for Shared {
 }
 
 extern "C" fn run(work: *mut c_void) -> *mut c_void {
-    // For good: thread-local destructors follow, and on a keeper perhaps the host's exit handlers.
-    std::mem::forget(gate::hide());
-    let _paused = gate::pause();
+    // The gate is never restored: thread-local destructors follow, and on a joiner perhaps the
+    // host's exit handlers.
+    std::mem::forget(gate::unrecorded());
+    let _own_work = gate::own_work();
     // SAFETY: `start` gave up the box, and the name is a C string.
     let work = unsafe {
         libc::prctl(libc::PR_SET_NAME, c"stackspy".as_ptr());
@@ -242,14 +247,14 @@ extern "C" fn run(work: *mut c_void) -> *mut c_void {
     ptr::null_mut()
 }
 
-fn leave_keepers() {
-    let _paused = gate::pause();
+fn leave_joiners() {
+    let _own_work = gate::own_work();
     let is_started_here = |thread: &&OwnThread| thread.0.starter == current();
     let started: Vec<_> =
         REGISTRY.lock().running.values().filter(is_started_here).cloned().collect();
     for thread in started {
         thread.0.has_outlived_starter.store(true, Relaxed);
-        // Without a keeper, the process still ends.
+        // Without a joiner, the process still ends.
         let _ = OwnThread::start(Box::new(move |_| thread.join()));
     }
 }

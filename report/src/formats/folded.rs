@@ -8,8 +8,9 @@ use stackspy_model::{FrameId, Metric, Recording, Sample, StackTraceEntry};
 use crate::text::escape;
 use crate::views::selector::Selector;
 
-/// The format has no quoting. So the separator becomes its full-width twin, and a space before a
-/// final number, which readers would take for a second weight, becomes a no-break one.
+/// A name as one field of a line. The format has no quoting. So the separator becomes its
+/// full-width twin, and a space before a final number, which readers would take for a second
+/// weight, becomes a no-break one.
 fn field(text: &str) -> String {
     let text = escape(text.trim()).replace(';', "；");
     match text.rsplit_once(' ') {
@@ -37,7 +38,7 @@ pub(super) fn write_with<T: Display>(
     out: &mut dyn Write,
     number_of: fn(u64) -> T,
 ) -> io::Result<()> {
-    // Numbered in alphabetical order, so that stacks sort and merge as numbers.
+    // The names are numbered in alphabetical order, so that stacks sort and merge as numbers.
     let of_frames: Vec<String> = recording.frames.iter().map(frame_field).collect();
     let by_thread = recording.presentation.by_thread == Some(true);
     let roots = |sample: &Sample| {

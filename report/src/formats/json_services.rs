@@ -10,7 +10,8 @@ use stackspy_model::{Metric, Values};
 
 use super::time::nanoseconds;
 
-/// More than any release records, and few enough to draw at once.
+/// The most steps that a file may have: more than any release records, and few enough to draw at
+/// once.
 const MOST_STEPS: usize = 4096;
 
 /// The metrics of a file, in the order of its lists of values.
@@ -31,7 +32,8 @@ impl Columns {
         Ok(self.0.iter().copied().zip(list).collect())
     }
 
-    /// Without the zeros at the end, since the metrics of a time axis come first.
+    /// The values as a list without the zeros at its end. That is short, since the metrics of a
+    /// time axis come first.
     fn short_list(&self, values: &Values) -> Vec<u64> {
         let mut list = self.list(values);
         while list.pop_if(|value| *value == 0).is_some() {}

@@ -7,7 +7,7 @@ use stackspy_model::Recording;
 pub struct Loaded {
     /// The profile.
     pub recording: Recording,
-    /// The one before it, if the file is the difference of two.
+    /// The older profile, if the file is the difference of two.
     pub earlier: Option<Recording>,
 }
 

@@ -13,12 +13,12 @@ pub struct Merger {
     names: Vec<String>,
     frames: FrameTable,
     has_decimals: bool,
-    /// Each with its position in the result.
+    /// The distinct stacks, each with its position in the result.
     stacks: HashMap<SampleKey, (usize, Values)>,
 }
 
 impl Merger {
-    /// The settings of the result are those of `first`. It has no time axis.
+    /// Begins a sum with `first`, whose settings the result keeps. The result has no time axis.
     pub fn new(mut first: Recording) -> Self {
         first.timeline = None;
         let (frames, samples) =
@@ -35,7 +35,7 @@ impl Merger {
         merger
     }
 
-    /// Fails if the kinds differ.
+    /// Adds a recording. This fails if the kinds differ.
     pub fn add(&mut self, other: Recording) -> Result<(), String> {
         let (facts, more) = (&mut self.merged.facts, &other.facts);
         if facts.kind != more.kind {

@@ -166,8 +166,8 @@ fn mapping(id: u64, module: &ModuleInfo, strings: &mut Strings) -> Mapping {
     let named = Mapping { id, path, build_id, has_functions: true, ..Mapping::default() };
     let code = module.code.unwrap_or(Segment { address: 0, file_offset: 0, bytes: MODULE_SPAN });
     if load_address(id) == 0 && !code.address.is_multiple_of(PAGE) {
-        // As lld makes them. Go's releases disagree on where such a segment starts, and all take
-        // this for a mapping whose addresses are the file's.
+        // lld leaves segments unaligned. Go's releases disagree on where such a one starts, and all
+        // take this for a mapping whose addresses are the file's.
         return Mapping { start: 0, limit: u64::MAX, ..named };
     }
     let start = load_address(id) + code.address % MODULE_SPAN;

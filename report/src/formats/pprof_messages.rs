@@ -14,7 +14,7 @@ pub(super) struct Profile {
     pub(super) locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
     pub(super) functions: Vec<Function>,
-    /// Read as bytes, since other tools write names that are not UTF-8.
+    /// The strings are bytes, since other tools write names that are not UTF-8.
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub(super) strings: Vec<Vec<u8>>,
     #[prost(uint64, tag = "9")]

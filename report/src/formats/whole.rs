@@ -84,7 +84,8 @@ impl Drop for Draft {
     }
 }
 
-/// Gives up after a while, because a stranger's lock must not hang the program.
+/// Locks the folder. It gives up after a while, because a stranger's lock must not hang the
+/// program.
 fn lock(folder: &Path) -> Option<File> {
     let folder = File::open(folder).ok()?;
     for _ in 0..2000 {

@@ -13,11 +13,12 @@ const PARTS: u64 = 50;
 pub(super) struct Folded<'a> {
     pub(super) row: &'a ProfileRow,
     pub(super) depth: usize,
-    /// The callers that were folded into it, outermost first.
+    /// The callers that were folded into the row, outermost first.
     pub(super) chain: Vec<&'a ProfileRow>,
 }
 
-/// `rows` are in the order of the tree, each with whether it must stay for its self weight.
+/// Folds the chains of a tree. `rows` are in the order of the tree, each with whether it must stay
+/// for its self weight.
 pub(super) fn fold<'a>(rows: &[(&'a ProfileRow, bool)]) -> Vec<Folded<'a>> {
     let (mut callees, mut path) = (vec![0usize; rows.len()], Vec::new());
     for (at, (row, _)) in rows.iter().enumerate() {
@@ -46,7 +47,8 @@ pub(super) fn fold<'a>(rows: &[(&'a ProfileRow, bool)]) -> Vec<Folded<'a>> {
     folded
 }
 
-/// Such as `main › 12 in dependencies › serve ›`, without as many inner names as it takes to fit.
+/// A chain as text, such as `main › 12 in dependencies › serve ›`. Inner names are left out until
+/// it fits.
 pub(super) fn describe(chain: &[&ProfileRow], width: usize) -> String {
     let is_dependency =
         |row: &ProfileRow| matches!(row.entry().data().owner(), Owner::Dependency(_));

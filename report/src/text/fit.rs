@@ -67,7 +67,7 @@ fn place_forms(frame: &StackTraceEntry) -> Vec<String> {
 /// `name` and `place` that together take at most `width`, two spaces between them included.
 /// People click on the place, so it is the last to be shortened.
 pub(super) fn frame(frame: &StackTraceEntry, width: usize) -> (String, String) {
-    /// Below this a name tells nothing, so the place gives way first.
+    /// Below this width a name tells nothing, so the place gives way first.
     const TELLING_NAME: usize = 24;
     let (names, places) = (name_forms(frame), place_forms(frame));
     let shortest = names.last().map_or("", String::as_str);
@@ -86,7 +86,7 @@ pub(super) fn uncut_frame(frame: &StackTraceEntry) -> (String, String) {
     (name_forms(frame).into_iter().next().unwrap_or_default(), whole_place(frame))
 }
 
-/// Its `file:line:column`, from which no folder is missing.
+/// A frame's `file:line:column`, from which no folder is missing.
 pub(crate) fn whole_place(frame: &StackTraceEntry) -> String {
     place_forms(frame).into_iter().next().unwrap_or_default()
 }

@@ -13,12 +13,12 @@ const VALUES_IN_DETAIL: usize = 3;
 
 /// All that is known of one value.
 #[derive(Default)]
-struct Sums {
+struct ValueSums {
     totals: LabelTotals,
     values: Values,
 }
 
-impl Sums {
+impl ValueSums {
     fn numbers(&self, kind: Kind) -> [(&'static str, Option<Number>); 8] {
         let LabelTotals { entries, cpu_nanoseconds, bytes } = &self.totals;
         let known = |amount: u64, number: fn(u64) -> Number| (amount > 0).then(|| number(amount));
@@ -40,7 +40,7 @@ impl Sums {
 /// nothing has the label, it says so and returns `None`.
 pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option<Vec<Recording>> {
     let (kind, metric) = (recording.facts.kind, recording.metric());
-    let mut by_value: BTreeMap<Option<&str>, Sums> = BTreeMap::new();
+    let mut by_value: BTreeMap<Option<&str>, ValueSums> = BTreeMap::new();
     for sample in &recording.samples {
         let sums = by_value.entry(sample.labels.get(key)).or_default();
         sums.values += &sample.values;
@@ -50,7 +50,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
         by_value.entry(labels.get(key)).or_default().totals.add(totals);
     }
     let mut without = by_value.remove(&None).unwrap_or_default();
-    // Those are entries of other labels.
+    // The entries of work without this label belong to other labels.
     without.totals.entries = Default::default();
     page.blank();
     if by_value.is_empty() {
@@ -67,15 +67,15 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
     ));
 
     let (shown, cut) = values.split_at(recording.presentation.rows().min(values.len()));
-    let mut more = Sums::default();
+    let mut more = ValueSums::default();
     for (_, sums) in cut {
         more.totals.add(&sums.totals);
         more.values += &sums.values;
     }
-    let numbers = |sums: &Sums| {
+    let numbers = |sums: &ValueSums| {
         sums.numbers(kind).map(|(_, number)| number.unwrap_or(Number::Blank)).to_vec()
     };
-    let row = |name: &str, sums: &Sums| Row {
+    let row = |name: &str, sums: &ValueSums| Row {
         lead: name.to_owned(),
         numbers: numbers(sums),
         weight: sums.values.get(metric),
@@ -92,7 +92,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
     Table { subject: key.to_owned(), columns, rows }.without_blank_columns().write(page);
 
     let heaviest = shown.iter().filter(|(_, sums)| !sums.values.is_zero()).take(VALUES_IN_DETAIL);
-    let part = |(value, _): &(&str, Sums)| {
+    let part = |(value, _): &(&str, ValueSums)| {
         let mut part = recording.clone();
         part.retain_labels(|labels| labels.get(key) == Some(value));
         part.facts.name = format!("{key}={value}");

@@ -41,9 +41,9 @@ fn usual_decimals(index: usize, unit: &str) -> usize {
 #[cfg(feature = "html")]
 #[derive(serde::Serialize)]
 pub(crate) struct Scale {
-    /// From one unit to the next; `None` for a count.
+    /// The factor from one unit to the next; `None` for a count.
     step: Option<u32>,
-    /// Each one's suffix and decimals.
+    /// The suffix and the decimals of each unit.
     units: Vec<(String, usize)>,
 }
 
@@ -79,7 +79,8 @@ impl Number {
         Self::Nanoseconds(time.as_nanos().try_into().unwrap_or(u64::MAX))
     }
 
-    /// A decimal as it is printed while it is below 1,000, or else the whole number that stands for it.
+    /// A decimal as it is printed while it is below 1,000, or else the whole number that stands for
+    /// it.
     fn small_or_whole(metric: Metric, value: f64, gap: &str) -> Result<String, Self> {
         let (metric, value, unit) = match metric.unit() {
             Unit::Millionths => (Metric::Samples, value / 1e6, String::new()),
@@ -90,7 +91,7 @@ impl Number {
         if value >= 1000.0 {
             return Err(Self::of(metric, value.round() as u64));
         }
-        // Three digits at least.
+        // The decimals give at least three significant digits.
         let decimals = (2.0 - value.log10().floor()).clamp(2.0, 9.0) as usize;
         let digits = format!("{value:.decimals$}");
         Ok(format!("{}{unit}", digits.trim_end_matches('0').trim_end_matches('.')))

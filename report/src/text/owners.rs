@@ -36,7 +36,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     let mut dependencies: Vec<_> = sums
         .iter()
         .filter_map(|(owner, &sum)| match owner {
-            // Less would be printed as 0.0%.
+            // A smaller share would be printed as 0.0%.
             Owner::Dependency(name) if sum > whole / 2000 => Some((name, sum)),
             _ => None,
         })

@@ -18,7 +18,7 @@ pub(super) const BAR: Style = AnsiColor::Cyan.on_default();
 /// Sets the user's own functions apart from those of dependencies.
 pub(super) const USERS_MARK: &str = "*";
 
-/// A stretch of a line in one style. Its text is already escaped.
+/// A piece of a line in one style. Its text is already escaped.
 pub(super) type Span = (Style, String);
 
 /// A report being written.

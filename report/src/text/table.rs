@@ -73,7 +73,7 @@ pub struct Row {
     pub lead: String,
     /// A frame, which is shortened to fit.
     pub frame: Option<StackTraceEntry>,
-    /// One for each column.
+    /// A number for each column.
     pub numbers: Vec<Number>,
     /// What the bar shows, relative to the largest row.
     pub weight: u64,
@@ -84,7 +84,7 @@ pub struct Row {
 }
 
 impl Row {
-    /// The row for all those beyond the limit.
+    /// The row that sums all rows beyond the limit.
     pub(super) fn of_more(count: usize, noun: &str, numbers: Vec<Number>) -> Self {
         let more = Number::counted(count as u64, &format!("more {noun}"));
         Self { lead: format!("{more} (STACKSPY_LIMIT=all)"), numbers, ..Self::default() }

@@ -158,7 +158,7 @@ fn the_weight_of_one_iteration_keeps_a_folded_files_decimals() {
     assert!(text.contains("2 iterations, with 0.2 in each"), "{text}");
 }
 
-/// As in the part of a report that no nested scope saw.
+/// A peak can be below what is alive in the part of a report that no nested scope saw.
 #[test]
 fn a_peak_below_what_is_alive_is_still_printed() {
     let mut recording = service(Kind::Live);

@@ -12,7 +12,7 @@ use super::{Number, Page, chart};
 use crate::views::selector::Selector;
 use crate::views::{context, rows};
 
-/// The lines for the first total; all else gets one.
+/// The lines of the first total's drawing. Every other drawing gets one line.
 const TOTAL_HEIGHT: usize = 4;
 
 pub(super) fn write(page: &mut Page, selector: &Selector) {
@@ -111,7 +111,7 @@ struct Chart<'a, 'p> {
 }
 
 impl Chart<'_, '_> {
-    /// Each drawing has its own scale, which its caption gives.
+    /// Draws one series. Each drawing has its own scale, which its caption gives.
     fn draw(
         &mut self,
         lead: &str,
@@ -133,7 +133,8 @@ impl Chart<'_, '_> {
         }
     }
 
-    /// The last step may be too short to have a rate of its own, and shares that of the one before.
+    /// Each step's value as a rate. The last step may be too short to have a rate of its own, and
+    /// shares that of the one before.
     fn per_second(&self, series: &[u64]) -> Vec<u64> {
         let rate = |step: usize| {
             let first = if step + 1 == series.len() { step.saturating_sub(1) } else { step };

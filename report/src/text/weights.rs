@@ -32,7 +32,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     let is_trace = recording.facts.kind == Kind::Trace;
     for rows in threads {
         let tiers = rows.iter().flat_map(|row| row.tiers.keys().copied());
-        let columns = Columns {
+        let columns = WeightColumns {
             facts: &recording.facts,
             metric,
             whole: self_weight(rows.iter()),
@@ -99,7 +99,7 @@ fn with_callers(rows: &[ProfileRow], mut is_shown: Vec<bool>) -> Vec<bool> {
     is_shown
 }
 
-struct Columns<'a> {
+struct WeightColumns<'a> {
     facts: &'a Facts,
     metric: Metric,
     whole: u64,
@@ -107,7 +107,7 @@ struct Columns<'a> {
     tiers: BTreeSet<u8>,
 }
 
-impl Columns<'_> {
+impl WeightColumns<'_> {
     fn headings(&self) -> Vec<String> {
         let weights: &[&str] = if self.has_callers {
             &["self", "share", "total", "share"]

@@ -23,17 +23,17 @@ const WAITS_FOR_WORK: [&str; 9] = [
 
 /// The waits of one kind at one place.
 #[derive(Default)]
-pub(crate) struct Place<'a> {
+pub(crate) struct WaitPlace<'a> {
     pub(crate) nanoseconds: u64,
-    /// The same by what was called there.
+    /// The nanoseconds by what was called at the place.
     pub(crate) callees: BTreeMap<String, u64>,
-    /// And by the user's next frame.
+    /// The nanoseconds by the user's next frame.
     pub(crate) callers: Vec<(&'a StackTraceEntry, u64)>,
 }
 
 pub(crate) struct Blocked<'a> {
-    /// Most time first.
-    pub(crate) places: Vec<(WaitKind, &'a StackTraceEntry, Place<'a>)>,
+    /// The places, most time first.
+    pub(crate) places: Vec<(WaitKind, &'a StackTraceEntry, WaitPlace<'a>)>,
     /// The nanoseconds of threads that waited for work.
     pub(crate) idle: u64,
 }
@@ -43,7 +43,7 @@ pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
     let is_users = |id: FrameId| *selector.owner(id) == Owner::User;
     let knows_users_code = (0..recording.frames.len() as FrameId).any(is_users);
     let same_entry = recording.classes(|frame| frame);
-    let (mut places, mut idle) = (BTreeMap::<_, Place>::new(), 0u64);
+    let (mut places, mut idle) = (BTreeMap::<_, WaitPlace>::new(), 0u64);
     for (sample, visible) in selector.exported() {
         let (Some(kind), Some(&innermost)) = (sample.wait, visible.first()) else { continue };
         let time = sample.values.get(Metric::Nanoseconds);
@@ -88,7 +88,7 @@ fn is_idle(sample: &Sample, selector: &Selector) -> bool {
     let functions: BTreeSet<_> = users.filter(|path| !path::is_closure(path)).collect();
     let waits_for_work = |path: &str| {
         path.ends_with("Condvar::wait")
-            // Not the system call of that name, which reads a socket.
+            // `recv` alone is the system call, which reads a socket.
             || (WAITS_FOR_WORK.contains(&path::last_segment(path)) && path != "recv")
     };
     functions.len() <= 1 && called.any(waits_for_work)

@@ -22,9 +22,9 @@ pub struct Context {
     thread: Option<Arc<str>>,
     pub(crate) values: Unrecorded<Values>,
     /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them. For
-    /// one in a function that a guest has called, the guest's.
+    /// a site in a function that a guest has called, the guest's nearest frames.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
-    /// The indices of its samples.
+    /// The indices of the context's samples.
     samples: Unrecorded<Vec<usize>>,
 }
 
@@ -123,12 +123,12 @@ impl Site {
         &self.contexts
     }
 
-    /// The indices of its samples in the recording that it is from.
+    /// The indices of the site's samples in the recording that it is from.
     pub(crate) fn samples(&self) -> impl Iterator<Item = usize> {
         self.contexts.iter().flat_map(|context| context.samples.iter().copied())
     }
 
-    /// A metric in each step of that recording.
+    /// The site's value of a metric in each step of the recording that it is from.
     pub(crate) fn series(&self, recording: &Recording, metric: Metric) -> Vec<u64> {
         recording.series(self.samples().map(|index| &recording.samples[index]), metric)
     }

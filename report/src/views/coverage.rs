@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stackspy_model::{Metric, Presentation, Recording, Tag};
 use stackspy_process::Unrecorded;
 
-/// Which lines and functions of each source ran. It prints as a summary per source.
+/// Which lines and functions of each source ran. Coverage prints as a summary per source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Coverage {
     pub(crate) sources: Unrecorded<Vec<SourceCoverage>>,
@@ -26,7 +26,7 @@ struct SourceCounts {
 
 impl Coverage {
     pub(crate) fn of(recording: &Recording) -> Self {
-        // First by place, to add up its tiers.
+        // The counts are first summed by place, which adds up a place's tiers.
         let mut places: BTreeMap<_, u64> = BTreeMap::new();
         for sample in &recording.samples {
             let frame = sample.stack.first().map(|&id| recording.frame(id));

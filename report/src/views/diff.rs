@@ -14,7 +14,7 @@ use crate::{Context, Label};
 pub struct SiteKey {
     /// The function's key.
     pub function: String,
-    /// What it called.
+    /// What the function called.
     pub call: String,
 }
 
@@ -25,7 +25,7 @@ pub struct SiteCounts {
     pub allocations: u64,
     /// Bytes.
     pub bytes: u64,
-    /// Its contexts, most bytes first; empty when read from a file.
+    /// The site's contexts, most bytes first; empty when read from a file.
     pub contexts: Vec<Context>,
 }
 
@@ -39,7 +39,8 @@ impl Tally {
         Self::of_metrics(contexts, [Metric::Allocations, Metric::Bytes])
     }
 
-    /// The same for other blocks and their bytes, such as those at the peak.
+    /// Like [`of`](Self::of), for another count with its bytes, such as the blocks and bytes at the
+    /// peak.
     pub fn of_metrics(contexts: &[Context], [count, bytes]: [Metric; 2]) -> Self {
         let mut tally = Self::default();
         for context in
@@ -60,7 +61,8 @@ impl Tally {
         self.diff_by(new, presentation, Metric::Allocations)
     }
 
-    /// The same, with the most growth in allocations or else in bytes first.
+    /// Like [`diff`](Self::diff), with the most growth in `ranking` first, which is allocations or
+    /// bytes.
     pub fn diff_by(&self, new: &Self, presentation: &Presentation, ranking: Metric) -> Diff {
         let keys: BTreeSet<&SiteKey> = self.0.keys().chain(new.0.keys()).collect();
         let entry = |tally: &Tally, key| tally.0.get(key).cloned().unwrap_or_default().into();
@@ -102,7 +104,7 @@ impl Change {
         &self.key.function
     }
 
-    /// What it called, such as `String::clone`.
+    /// What the function called, such as `String::clone`.
     pub fn call(&self) -> &str {
         &self.key.call
     }

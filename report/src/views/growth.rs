@@ -1,14 +1,14 @@
 //! Tells a site that keeps growing from one that grew once, or that only goes up and down.
 //!
-//! The time is divided into parts, and each part has a floor: the least that was alive in it. Spikes
-//! leave the floor alone, a cache raises it for a while, and a leak raises it to the end.
+//! The time is divided into parts, and each part has a floor: the least that was alive in it.
+//! Spikes leave the floor alone, a cache raises it for a while, and a leak raises it to the end.
 
 use std::time::Duration;
 
 use stackspy_model::timeline::Step;
 
 const PARTS: usize = 8;
-/// With fewer steps, nothing can be told.
+/// With fewer steps than this, growth cannot be told.
 pub(crate) const FEWEST_STEPS: usize = 4;
 /// Growth that began late counts once the floor has risen this often in a row.
 const RISES_IN_A_ROW: usize = 3;
@@ -16,15 +16,16 @@ const RISES_IN_A_ROW: usize = 3;
 /// How the live bytes of a site have changed.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Growth {
-    /// Bytes a second in the later half, if it keeps growing.
+    /// Bytes a second in the later half, if the site keeps growing.
     pub(crate) rate: Option<u64>,
-    /// Bytes from the start to the end.
+    /// The bytes gained from the start to the end.
     pub(crate) gained: u64,
-    /// When it first had nearly all of that.
+    /// When the site first had nearly all that it gained.
     pub(crate) until: Duration,
 }
 
-/// Takes the bytes alive at the end of each of at least [`FEWEST_STEPS`].
+/// Judges a site by the bytes that were alive at the end of each step. There must be at least
+/// [`FEWEST_STEPS`].
 pub(crate) fn of(live: &[u64], steps: &[Step]) -> Growth {
     let parts = PARTS.min(live.len());
     let floor_of = |part: usize| {
@@ -54,7 +55,7 @@ pub(crate) fn of(live: &[u64], steps: &[Step]) -> Growth {
 mod tests {
     use super::*;
 
-    /// Over 64 seconds.
+    /// The growth of a site over 64 seconds.
     fn growth(bytes_at: impl Fn(u64) -> u64) -> Growth {
         let time = |second| Duration::from_secs(second - 1)..Duration::from_secs(second);
         let steps: Vec<_> =

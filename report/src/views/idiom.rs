@@ -44,7 +44,7 @@ const TYPE_OF_FILE: [(&str, &str); 17] = [
 const CONTAINERS: [&str; 8] = ["RawVec", "RawTable", "Vec", "VecDeque", "Box", "Rc", "Arc", "vec"];
 
 /// A library frame, split into the type or module and the function.
-struct Step<'a> {
+struct LibraryFrame<'a> {
     owner: &'a str,
     method: &'a str,
     in_core: bool,
@@ -52,7 +52,7 @@ struct Step<'a> {
     type_argument: Option<&'a str>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> LibraryFrame<'a> {
     fn new(frame: &'a StackTraceEntry, path: &'a str) -> Self {
         let file = frame.section().map_or("", |section| section.source());
         let file = file.replace('\\', "/");
@@ -91,7 +91,7 @@ impl<'a> Step<'a> {
                 "join"
             }
             (_, "exchange_malloc") => "Box::new",
-            // Without debug info, an optimised build shows only these.
+            // Without debug info, an optimised build shows only these methods.
             ("RawVec" | "Vec", "grow_one" | "push_mut") => "Vec::push",
             (_, "do_reserve_and_handle" | "grow_amortized" | "finish_grow") => "Vec growth",
             (_, "try_allocate_in") => "Vec::with_capacity",
@@ -110,7 +110,8 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Whether it says what allocated, and does not just pass the call on as `Into::into` does.
+    /// Whether the frame says what allocated, and does not just pass the call on as `Into::into`
+    /// does.
     fn tells_of_allocation(&self) -> bool {
         self.idiom().is_some() || !(self.in_core || self.method.starts_with('{'))
     }
@@ -126,7 +127,7 @@ impl<'a> Step<'a> {
 pub(crate) fn callee<'a>(
     frames: impl DoubleEndedIterator<Item = (&'a StackTraceEntry, &'a str)>,
 ) -> Option<String> {
-    let mut steps = frames.rev().map(|(frame, path)| (frame, path, Step::new(frame, path)));
+    let mut steps = frames.rev().map(|(frame, path)| (frame, path, LibraryFrame::new(frame, path)));
     let (frame, path, step) = steps.find(|(_, _, step)| step.tells_of_time())?;
     Some(if frame.origin() == Origin::Library { step.name() } else { path::short(path).to_owned() })
 }
@@ -134,13 +135,15 @@ pub(crate) fn callee<'a>(
 /// Translates the library frames between the allocator and the program, innermost first, each
 /// with its plain path.
 pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &'a str)>) -> Call {
-    let steps: Vec<Step> = frames.map(|(frame, path)| Step::new(frame, path)).collect();
+    let steps: Vec<LibraryFrame> =
+        frames.map(|(frame, path)| LibraryFrame::new(frame, path)).collect();
     let telling = steps.iter().rev().find(|step| step.tells_of_allocation());
-    let name = telling.map_or_else(|| "alloc".to_owned(), Step::name);
+    let name = telling.map_or_else(|| "alloc".to_owned(), LibraryFrame::name);
     let is_text = name.ends_with('!') && !name.ends_with("vec!")
         || name == "to_string"
         || steps.iter().any(|step| step.owner == "String");
-    // Outermost first, since the compiler merges inner functions whose code is the same.
+    // The search goes outermost first, since the compiler merges inner functions whose code is the
+    // same.
     let element = steps
         .iter()
         .rev()

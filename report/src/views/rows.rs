@@ -23,7 +23,7 @@ pub struct ProfileRow {
     total: u64,
     own: u64,
     pub(crate) tiers: Unrecorded<BTreeMap<u8, u64>>,
-    /// Self weight by the hidden function that was called for it.
+    /// The self weight, by the hidden function that was called for it.
     pub(crate) callees: Unrecorded<BTreeMap<String, u64>>,
     /// For a dependency's function, self weight by the user's nearest frame.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, u64)>>,
@@ -40,7 +40,7 @@ impl ProfileRow {
         self.thread.as_deref()
     }
 
-    /// The number of callers above it in the call tree; 0 in the histogram.
+    /// The number of callers above the row in the call tree; 0 in the histogram.
     pub fn depth(&self) -> usize {
         self.depth
     }
@@ -74,7 +74,7 @@ struct Sum {
 
 /// A sample as rows count it.
 struct Weighted<'a> {
-    /// `None` unless threads are told apart.
+    /// The thread's name; `None` unless threads are told apart.
     thread: Option<Arc<str>>,
     visible: Vec<FrameId>,
     stack: &'a [FrameId],
@@ -153,7 +153,7 @@ fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted
     weighted.filter(|sample| sample.weight > 0)
 }
 
-/// By thread, then most self weight first.
+/// The rows of a histogram: by thread, then most self weight first.
 pub(crate) fn histogram(selector: &Selector) -> Vec<ProfileRow> {
     let recording = selector.recording;
     let functions = functions(recording);
@@ -187,15 +187,16 @@ pub(crate) fn histogram(selector: &Selector) -> Vec<ProfileRow> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Roots {
     OutermostFrames,
-    /// Without the runtime that leads to them, in stacks that have any.
+    /// At the user's outermost frame, in stacks that have one. The runtime that leads to it is left
+    /// out.
     UsersFrames,
 }
 
-/// By thread; each caller before its callees, and those heaviest first.
+/// The rows of a call tree: by thread, each caller before its callees, and those heaviest first.
 pub(crate) fn call_tree(selector: &Selector, from: Roots) -> Vec<ProfileRow> {
     let recording = selector.recording;
     let functions = functions(recording);
-    // Each node with its children. A flat list, so that depth costs no recursion.
+    // Each node with its children. The list is flat, so that depth costs no recursion.
     let mut nodes: Vec<(Sum, Vec<usize>)> = Vec::new();
     let mut roots = BTreeMap::new();
     let mut edges = HashMap::new();

@@ -16,7 +16,7 @@ pub fn visible_frames(recording: &Recording) -> impl Fn(&[FrameId]) -> Vec<Stack
 
 struct Verdict {
     path: String,
-    /// Whether it is the host's own code, even where an interpreter calls it.
+    /// Whether the frame is the host's own code, even where an interpreter calls it.
     leaves_interpreter: bool,
     excluded: bool,
     counts: bool,
@@ -34,13 +34,13 @@ pub(crate) struct Selector<'a> {
 }
 
 impl<'a> Selector<'a> {
-    /// For the API and for files.
+    /// A selector for the API and for files.
     pub(crate) fn new(recording: &'a Recording) -> Self {
         let by_default = recording.facts.kind.is_memory();
         Self::with(recording, recording.selection.exclude_library.unwrap_or(by_default))
     }
 
-    /// For printed reports, which charge the library's time to its callers too.
+    /// A selector for printed reports, which charge the library's time to its callers too.
     pub(crate) fn for_text(recording: &'a Recording) -> Self {
         let kind = recording.facts.kind;
         let by_default = kind.is_memory() || kind.is_time();
@@ -49,7 +49,7 @@ impl<'a> Selector<'a> {
         Self { names_callees: kind.is_time(), ..selector }
     }
 
-    /// For a page, which can unfold the library whatever the settings say.
+    /// A selector for a page, which can unfold the library whatever the settings say.
     #[cfg(feature = "html")]
     pub(crate) fn with_library(recording: &'a Recording) -> Self {
         Self::with(recording, false)
@@ -62,7 +62,8 @@ impl<'a> Selector<'a> {
             let path = path_of(frame.data());
             let hidden = match frame.origin() {
                 Origin::Guest => {
-                    // Another sampler may have asked for statements, and then they are in all stacks.
+                    // Another sampler may have asked for statements, and then they are in all
+                    // stacks.
                     let is_unasked = !presentation.filter.has_tags()
                         && facts.kind != Kind::Trace
                         && !frame.tags().contains(&Tag::ROOT);
@@ -206,7 +207,7 @@ impl<'a> Selector<'a> {
         self.exported_indices().map(|(index, visible)| (&samples[index], visible))
     }
 
-    /// The same, with each sample's index.
+    /// Like [`exported`](Self::exported), with each sample's index in its place.
     pub(crate) fn exported_indices(&self) -> impl Iterator<Item = (usize, Vec<FrameId>)> {
         let Recording { facts, selection, presentation, samples, frames, .. } = self.recording;
         let (kind, filter) = (facts.kind, &presentation.filter);
@@ -225,7 +226,8 @@ impl<'a> Selector<'a> {
                 Kind::Cpu | Kind::Wall | Kind::Folded => self.cut_to_focus(&mut visible),
                 _ => {}
             }
-            // There the filter has hidden guest frames, and their time has gone to their callers.
+            // In a guest's stack the filter has hidden guest frames, and their time has gone to
+            // their callers.
             let is_guests = || {
                 !kind.is_memory() && sample.stack.iter().any(|&id| frames[id as usize].is_guest())
             };

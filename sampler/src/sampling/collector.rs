@@ -18,8 +18,8 @@ use super::inbox::Inbox;
 use super::notes::Notes;
 use super::routes::Route;
 use super::samples::Samples;
-use super::source::Source;
-use super::sums::{Amount, Axis, Key, METRICS, Unnamed};
+use super::source::RecordSource;
+use super::sums::{Amount, Axis, METRICS, SampleKey, Unnamed};
 use super::thread_clocks::ThreadClocks;
 use super::waits::{Found, Look, Waits};
 use super::weights::{Accounts, Opening};
@@ -30,35 +30,36 @@ use crate::plan::Plan;
 /// period asked for is sampled at every phase in turn.
 const DETUNING: f64 = 0.961_803_398_875;
 
-/// Asking the kernel costs more than all the rest of an idle round.
+/// How often the resident bytes are read. Asking the kernel costs more than all the rest of an idle
+/// round.
 const RESIDENT_EVERY: Duration = Duration::from_secs(1);
 
-/// When the present stretch of sampling began.
-struct StretchStart {
+/// When the present session of sampling began.
+struct SessionStart {
     began: Instant,
     /// What [`Collector::cpu_time`] read then.
     cpu_time: u64,
-    /// If all threads are sampled.
+    /// The entries of labels, if all threads are sampled.
     entries: Option<EntryLog>,
 }
 
 /// All that `clear_data` forgets.
-struct Data {
+struct Collected {
     samples: Samples,
     waits: Waits,
     started: Option<SystemTime>,
-    /// Of the stretches that have ended.
+    /// The length of the sessions that have ended.
     duration: Duration,
     cpu_time: u64,
     label_totals: BTreeMap<LabelSet, LabelTotals>,
-    /// Its time is that of the stretches, without the pauses between them.
+    /// The time axis. Its time is that of the sessions, without the pauses between them.
     axis: Option<Axis>,
     next_reading: Duration,
     resident: u64,
     resident_is_due: Duration,
 }
 
-impl Data {
+impl Collected {
     fn new(clocks: &'static dyn ThreadClocks) -> Self {
         Self {
             samples: Samples::new(clocks),
@@ -82,15 +83,15 @@ pub(crate) struct Collector {
     /// The real period, in nanoseconds.
     pub(super) period: u64,
     pub(super) starter: ThreadId,
-    /// Whether it is collecting, or will be.
+    /// Whether the sampler is collecting, or will be.
     pub(super) is_wanted: bool,
     pub(super) ticker: Ticker,
     pub(super) notes: Notes,
     pub(super) accounts: Accounts,
     /// What each thread has answered to `take_sample`.
     pub(super) taken: HashMap<ThreadId, Taken>,
-    stretch: Option<StretchStart>,
-    data: Data,
+    session: Option<SessionStart>,
+    data: Collected,
 }
 
 impl Collector {
@@ -101,7 +102,7 @@ impl Collector {
         let inbox = Inbox::new(buffers, plan.stack_limit, plan.period.as_nanos() as u64);
         let route = Route::open(inbox).ok_or(SamplerError::TooMany)?;
         // Of two signals that come at once, one is dropped. So no two samplers stay in step.
-        let detuning = DETUNING - f64::from(route.token(Source::Perf).index % 16) / 1000.0;
+        let detuning = DETUNING - f64::from(route.token(RecordSource::Perf).index % 16) / 1000.0;
         Ok(Self {
             clocks,
             route,
@@ -112,8 +113,8 @@ impl Collector {
             notes: Notes::default(),
             accounts: Accounts::default(),
             taken: HashMap::new(),
-            stretch: None,
-            data: Data::new(clocks),
+            session: None,
+            data: Collected::new(clocks),
             plan,
         })
     }
@@ -133,52 +134,53 @@ impl Collector {
         }
     }
 
-    pub(super) fn begin_stretch(&mut self) {
+    pub(super) fn begin_session(&mut self) {
         self.data.started.get_or_insert_with(SystemTime::now);
         let entries = (!self.plan.is_for_one_thread()).then(EntryLog::start);
         let (began, cpu_time) = (Instant::now(), self.cpu_time());
-        self.stretch = Some(StretchStart { began, cpu_time, entries });
+        self.session = Some(SessionStart { began, cpu_time, entries });
     }
 
-    /// Call this once the signals have stopped.
-    pub(super) fn end_stretch(&mut self) {
+    /// Ends the session. Call this once the signals have stopped.
+    pub(super) fn end_session(&mut self) {
         self.drain();
         self.charge_open_waits();
         self.data.waits.forget_threads();
         (self.data.duration, self.data.cpu_time) = self.elapsed();
-        if let Some(entries) = self.stretch.take().and_then(|stretch| stretch.entries) {
+        if let Some(entries) = self.session.take().and_then(|session| session.entries) {
             entries.add_to(&mut self.data.label_totals);
         }
         self.accounts = Accounts::default();
     }
 
-    /// The duration and CPU time of all stretches so far.
+    /// The duration and CPU time of all sessions so far.
     fn elapsed(&self) -> (Duration, u64) {
-        let Data { duration, cpu_time, .. } = self.data;
-        self.stretch.as_ref().map_or((duration, cpu_time), |stretch| {
-            let ran = self.cpu_time().saturating_sub(stretch.cpu_time);
-            (duration + stretch.began.elapsed(), cpu_time + ran)
+        let Collected { duration, cpu_time, .. } = self.data;
+        self.session.as_ref().map_or((duration, cpu_time), |session| {
+            let ran = self.cpu_time().saturating_sub(session.cpu_time);
+            (duration + session.began.elapsed(), cpu_time + ran)
         })
     }
 
-    /// For a thread that has just got a clock.
+    /// Begins to account for the time of a thread that has just got a clock.
     pub(super) fn open_account(&mut self, thread: ThreadId, opening: Opening) {
         self.accounts.open(thread, opening);
         self.data.samples.forget_name(thread);
     }
 
-    /// Call this between stretches.
+    /// Forgets all samples. Call this between sessions.
     pub(super) fn clear(&mut self) {
-        self.data = Data::new(self.clocks);
+        self.data = Collected::new(self.clocks);
         self.route.inbox.lost.store(0, Relaxed);
     }
 
     /// Takes in all that handlers have recorded.
     pub(super) fn drain(&mut self) {
-        let Self { route, accounts, taken, period, data: Data { samples, waits, .. }, .. } = self;
+        let Self { route, accounts, taken, period, data: Collected { samples, waits, .. }, .. } =
+            self;
         let main_thread = threads::main_thread();
         route.inbox.drain(|header, stack| match header.source {
-            Source::GuestStack => {
+            RecordSource::GuestStack => {
                 samples.tickets.supply((header.thread, header.ticket), stack);
                 if let Some(open) = waits.of(header.thread)
                     && open.wait.ticket == header.ticket
@@ -186,7 +188,7 @@ impl Collector {
                     open.supplied = Some(stack.to_vec());
                 }
             }
-            Source::Request => {
+            RecordSource::Request => {
                 let (native, ticket) = (stack.to_vec(), header.ticket);
                 taken.insert(header.thread, Taken { native, ticket, supplied: None });
             }
@@ -194,7 +196,7 @@ impl Collector {
                 if let Some(nanoseconds) = accounts.weigh(&header, *period) {
                     let name = samples.name(header.thread, header.name, main_thread);
                     let amount = Amount { samples: 1, nanoseconds };
-                    let key = Key { thread: name, labels: header.labels, wait: None };
+                    let key = SampleKey { thread: name, labels: header.labels, wait: None };
                     samples.add(key, stack, (header.thread, header.ticket), amount);
                 }
             }
@@ -207,11 +209,12 @@ impl Collector {
 
     /// Takes in looks at threads, for the wall clock.
     pub(super) fn add_looks(&mut self, looks: Vec<Look>) {
-        let Data { samples, waits, .. } = &mut self.data;
+        let Collected { samples, waits, .. } = &mut self.data;
         for look in looks {
             let thread = look.thread;
             if let Found::Waiting(wait) = &look.found {
-                // Now, since the wait may be charged only when its thread has ended.
+                // The name is kept now, since the wait may be charged only when its thread has
+                // ended.
                 samples.name(thread, wait.name, threads::main_thread());
             }
             let outcome = waits.apply(look);
@@ -223,14 +226,14 @@ impl Collector {
     }
 
     fn charge_open_waits(&mut self) {
-        let Data { samples, waits, .. } = &mut self.data;
+        let Collected { samples, waits, .. } = &mut self.data;
         waits.open().for_each(|(thread, open)| samples.charge(thread, open, self.period));
     }
 
     /// Adds a reading to the time axis, if one is due. Call it only with descriptors of our own.
-    pub(super) fn tend_axis(&mut self) {
-        let Some(stretch) = &self.stretch else { return };
-        let at = self.data.duration + stretch.began.elapsed();
+    pub(super) fn update_axis(&mut self) {
+        let Some(session) = &self.session else { return };
+        let at = self.data.duration + session.began.elapsed();
         if at < self.data.next_reading {
             return;
         }
@@ -259,7 +262,7 @@ impl Collector {
         (facts.started, facts.duration) = (self.data.started, duration);
         facts.notes.extend(self.notes.texts());
         blank.label_totals = self.data.label_totals.clone();
-        if let Some(entries) = self.stretch.as_ref().and_then(|stretch| stretch.entries.as_ref()) {
+        if let Some(entries) = self.session.as_ref().and_then(|session| session.entries.as_ref()) {
             entries.add_to(&mut blank.label_totals);
         }
         let axis = self.data.axis.clone().map(|axis| (axis, duration));

@@ -1,4 +1,4 @@
-//! The sampler's own thread: it serves requests, and keeps a stretch of sampling going.
+//! The sampler's own thread: it serves requests, and keeps a session of sampling going.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::requests::{Queue, Request, Requests};
 use super::thread_clocks::ThreadClocks;
 use crate::error::SamplerError;
 
-enum State<Session> {
+enum DriverState<Session> {
     Paused,
     /// Sampling is to begin at this time of the monotonic clock.
     Due(u64),
@@ -20,7 +20,7 @@ enum State<Session> {
 }
 
 pub(super) struct Driver<P: Platform> {
-    state: State<P::Session>,
+    state: DriverState<P::Session>,
     collector: Arc<Mutex<Collector>>,
     requests: Requests,
     clocks: &'static dyn ThreadClocks,
@@ -34,7 +34,7 @@ impl<P: Platform> Driver<P> {
         requests: Requests,
     ) -> Result<Self, SamplerError> {
         let (clocks, platform) = (P::clocks()?, P::new(collector.clone())?);
-        Ok(Self { state: State::Paused, collector, requests, clocks, platform })
+        Ok(Self { state: DriverState::Paused, collector, requests, clocks, platform })
     }
 
     pub(super) fn run(mut self, thread: &OwnThread, queue: Queue) {
@@ -42,7 +42,7 @@ impl<P: Platform> Driver<P> {
         let mut next_check = 0;
         loop {
             let (next_work, now) = (self.work(), self.clocks.monotonic_time());
-            // Early, so that it needs no wake-up of its own.
+            // The check is made early, so that it needs no wake-up of its own.
             if next_check <= now + LONGEST_INTERVAL / 2 {
                 next_check = now + LONGEST_INTERVAL;
                 if thread.must_end() {
@@ -77,13 +77,13 @@ impl<P: Platform> Driver<P> {
                     let answers = self.platform.take_all_stacks(reply.caller, guests);
                     reply.send(Box::new(answers));
                 }
-                Some(Request::Born(thread)) => {
-                    if let State::Collecting(stretch) = &mut self.state {
-                        self.platform.note_thread_start(stretch, thread);
+                Some(Request::ThreadStarted(thread)) => {
+                    if let DriverState::Collecting(session) = &mut self.state {
+                        self.platform.note_thread_start(session, thread);
                     }
                 }
                 Some(Request::End(reply)) => {
-                    self.state = State::Paused;
+                    self.state = DriverState::Paused;
                     return reply.send(());
                 }
                 None => {}
@@ -93,14 +93,14 @@ impl<P: Platform> Driver<P> {
 
     /// Does what is due, and says when to come back.
     fn work(&mut self) -> Option<u64> {
-        if matches!(self.state, State::Due(time) if time <= self.clocks.monotonic_time()) {
+        if matches!(self.state, DriverState::Due(time) if time <= self.clocks.monotonic_time()) {
             let _ = self.start(threads::current());
         }
         match &mut self.state {
-            State::Paused => None,
-            State::Due(time) => Some(*time),
-            State::Collecting(stretch) => {
-                let next_work = self.platform.work(stretch);
+            DriverState::Paused => None,
+            DriverState::Due(time) => Some(*time),
+            DriverState::Collecting(session) => {
+                let next_work = self.platform.work(session);
                 if next_work.is_none() {
                     self.pause(threads::current());
                 }
@@ -115,21 +115,21 @@ impl<P: Platform> Driver<P> {
             collector.is_wanted = true;
             u64::try_from(collector.plan.delay.as_nanos()).unwrap_or(u64::MAX)
         };
-        self.state = State::Due(self.clocks.monotonic_time().saturating_add(delay));
+        self.state = DriverState::Due(self.clocks.monotonic_time().saturating_add(delay));
         if delay == 0 { self.start(caller) } else { Ok(()) }
     }
 
-    /// If it fails, it is tried again later.
+    /// Begins a session. If that fails, it is tried again later.
     fn start(&mut self, caller: ThreadId) -> Result<(), SamplerError> {
-        self.state = State::Due(self.clocks.monotonic_time() + LONGEST_INTERVAL);
-        let stretch = self.platform.begin_session(&self.requests)?;
-        self.state = State::Collecting(Box::new(stretch));
+        self.state = DriverState::Due(self.clocks.monotonic_time() + LONGEST_INTERVAL);
+        let session = self.platform.begin_session(&self.requests)?;
+        self.state = DriverState::Collecting(Box::new(session));
         self.look(caller);
         Ok(())
     }
 
     fn resume(&mut self, caller: ThreadId) {
-        if matches!(self.state, State::Paused) {
+        if matches!(self.state, DriverState::Paused) {
             lock(&self.collector).is_wanted = true;
             let _ = self.start(caller);
         }
@@ -137,14 +137,14 @@ impl<P: Platform> Driver<P> {
 
     fn pause(&mut self, caller: ThreadId) {
         self.look(caller);
-        self.state = State::Paused;
+        self.state = DriverState::Paused;
         lock(&self.collector).is_wanted = false;
     }
 
     fn clear(&mut self, caller: ThreadId) {
-        let was_collecting = matches!(self.state, State::Collecting(_));
+        let was_collecting = matches!(self.state, DriverState::Collecting(_));
         if was_collecting {
-            self.state = State::Paused;
+            self.state = DriverState::Paused;
         }
         lock(&self.collector).clear();
         if was_collecting {
@@ -153,8 +153,8 @@ impl<P: Platform> Driver<P> {
     }
 
     fn look(&mut self, caller: ThreadId) {
-        if let State::Collecting(stretch) = &mut self.state {
-            self.platform.look_at_all(stretch, caller);
+        if let DriverState::Collecting(session) = &mut self.state {
+            self.platform.look_at_all(session, caller);
         }
     }
 }

@@ -4,9 +4,9 @@ use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::labels::LabelId;
 
-use super::inbox::{Header, RecordWriter};
+use super::inbox::{RecordHeader, RecordWriter};
 use super::routes;
-use super::source::Source;
+use super::source::RecordSource;
 use super::thread_name::ThreadName;
 
 /// Gives every sampler the guest stack that a runtime has just supplied. Runs in ordinary code.
@@ -26,6 +26,6 @@ pub(super) fn write_guest_stack(
     frames: &[RawFrame],
 ) {
     frames.iter().all(|&frame| writer.push(frame));
-    let (source, name, labels) = (Source::GuestStack, ThreadName::default(), LabelId::NONE);
-    writer.finish(Header { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
+    let (source, name, labels) = (RecordSource::GuestStack, ThreadName::default(), LabelId::NONE);
+    writer.finish(RecordHeader { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
 }

@@ -1,9 +1,9 @@
 //! A running sampler.
 //!
 //! A [`platform`] stops running threads, and walks their stacks into the [`inbox`]. The
-//! [`collector`] empties that, [`weights`] each sample, and sums the stacks. On the wall clock it
-//! adds the [`waits`] of blocked threads. The [`driver`] keeps all this going on a thread of ours,
-//! and takes [`requests`]. All but the platform compiles everywhere.
+//! [`collector`] empties the inbox, [`weights`] each sample, and sums the stacks. On the wall clock
+//! it adds the [`waits`] of blocked threads. The [`driver`] keeps all this going on a thread of
+//! ours, and takes [`requests`]. All but the platform compiles everywhere.
 
 mod answers;
 mod collector;
@@ -105,7 +105,8 @@ impl Sampling {
     }
 
     pub(crate) fn take_sample(&self) -> Vec<ThreadStack> {
-        // Here, since this thread reaches no safe point while it waits.
+        // The caller's guest stack is read here, since this thread reaches no safe point while it
+        // waits.
         let mut guest = ReadStack::default();
         let is_read = guest.read(Occasion::Call, usize::MAX);
         let guest = is_read.then(|| guest.frames().to_vec());

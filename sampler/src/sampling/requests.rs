@@ -14,10 +14,11 @@ pub(super) enum Request {
     Pause(Reply<()>),
     Clear(Reply<()>),
     Snapshot(Reply<Box<Unnamed>>),
-    /// With the stack of the caller's deferred runtimes, if they could tell it.
+    /// Asks for every thread's stack. It carries the stack of the caller's deferred runtimes, if
+    /// they could tell it.
     TakeSample(Reply<Box<Answers>>, Option<Vec<RawFrame>>),
     /// A new thread has got a clock.
-    Born(ThreadId),
+    ThreadStarted(ThreadId),
     End(Reply<()>),
 }
 

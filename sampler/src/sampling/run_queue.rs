@@ -1,21 +1,22 @@
 //! Tells why a thread was in the scheduler's queue, for the wall clock.
 //!
-//! After a wake-up it is still in its wait, and after a preemption it is in the code that it runs.
-//! The kernel has one sum for both. So where both happened, each wake-up gets its usual delay.
+//! After a wake-up the thread is still in its wait, and after a preemption it is in the code that
+//! it runs. The kernel has one sum for both. So where both happened, each wake-up gets its usual
+//! delay.
 
-/// A thread's stays in the queue.
+/// How often and how long a thread has been in the queue.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Stays {
+pub(super) struct QueueTime {
     pub(super) nanoseconds: u64,
     pub(super) count: u64,
 }
 
 #[derive(Default)]
 pub(super) struct RunQueue {
-    last: Option<Stays>,
+    last: Option<QueueTime>,
     preemptions: u64,
-    /// Those that are known to have followed a wake-up.
-    wake_ups: Stays,
+    /// The times in the queue that are known to have followed a wake-up.
+    wake_ups: QueueTime,
 }
 
 impl RunQueue {
@@ -23,7 +24,7 @@ impl RunQueue {
     /// many the thread has had, which is costly.
     pub(super) fn preempted(
         &mut self,
-        now: Stays,
+        now: QueueTime,
         preemptions: impl FnOnce() -> Option<u64>,
     ) -> u64 {
         let last = self.last.replace(now);
@@ -56,8 +57,9 @@ mod tests {
         let mut queue = RunQueue::default();
         let readings = [(50, 9, 0), (52, 11, 0), (57, 13, 1), (60, 14, 2)];
         let preempted = readings.map(|(milliseconds, count, preemptions)| {
-            queue.preempted(Stays { nanoseconds: milliseconds * MS, count }, || Some(preemptions))
-                / MS
+            queue.preempted(QueueTime { nanoseconds: milliseconds * MS, count }, || {
+                Some(preemptions)
+            }) / MS
         });
         assert_eq!(preempted, [0, 0, 4, 3]);
     }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use stackspy_stacks::RawFrame;
 
-use super::sums::{Amount, Key, Sums};
+use super::sums::{Amount, SampleKey, SampleSums};
 use super::thread_clocks::ThreadClocks;
 use super::thread_name::ThreadName;
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
 use stackspy_process::threads::{self, ThreadId};
 
-/// Those of threads that have ended stay until there are this many.
+/// The names of threads that have ended stay until there are this many.
 const MOST_LONG_NAMES: usize = 1 << 16;
 
 /// The sums, and the samples among them that wait for a guest stack.
 pub(super) struct Samples {
     clocks: &'static dyn ThreadClocks,
-    pub(super) sums: Sums,
+    pub(super) sums: SampleSums,
     pub(super) tickets: Tickets,
     names: HashMap<(ThreadName, bool), Arc<str>>,
-    /// For the threads whose names the kernel may have cut.
+    /// The whole names of the threads whose names the kernel may have cut.
     long_names: HashMap<ThreadId, (ThreadName, Arc<str>)>,
     /// Time in waits that is too short to count as a sample yet.
     part_of_period: u64,
@@ -55,12 +55,18 @@ impl Samples {
         whole
     }
 
-    /// For a thread that may have the id of an earlier one.
+    /// Forgets the name under a thread's id, which an earlier thread may have had.
     pub(super) fn forget_name(&mut self, thread: ThreadId) {
         self.long_names.remove(&thread);
     }
 
-    pub(super) fn add(&mut self, key: Key, stack: &[RawFrame], ticket: Ticket, amount: Amount) {
+    pub(super) fn add(
+        &mut self,
+        key: SampleKey,
+        stack: &[RawFrame],
+        ticket: Ticket,
+        amount: Amount,
+    ) {
         if ticket.1 == 0 {
             self.sums.add(key, stack, amount);
         } else {
@@ -79,7 +85,7 @@ impl Samples {
         self.part_of_period = uncounted % period;
         let amount = Amount { samples: uncounted / period, nanoseconds };
         let name = self.name(thread, open.wait.name, threads::main_thread());
-        let key = Key { thread: name, labels: open.wait.labels, wait: open.wait.kind };
+        let key = SampleKey { thread: name, labels: open.wait.labels, wait: open.wait.kind };
         match &open.supplied {
             Some(guest) => {
                 let bucket = self.sums.add_waiting(key, &open.wait.stack, amount);

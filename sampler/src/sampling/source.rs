@@ -3,23 +3,23 @@
 /// What made a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Source {
+pub(crate) enum RecordSource {
     /// A perf event's period ended in user mode.
     Perf,
     /// The scheduler ticked. Beside perf events, it counts only if the thread was in the kernel.
     SchedulerTick,
     CpuTimer,
-    /// `take_sample`.
+    /// `take_sample` asked for the thread's stack.
     Request,
-    /// No record: a blocked thread is to call its deferred runtimes.
+    /// A blocked thread is to call its deferred runtimes. This signal leaves no record.
     Wake,
-    /// No signal: a runtime supplied the guest stack for earlier records.
+    /// A runtime supplied the guest stack for earlier records. No signal was sent.
     GuestStack,
 }
 
-impl Source {
+impl RecordSource {
     pub(super) fn from_byte(byte: u8) -> Option<Self> {
-        use Source::*;
+        use RecordSource::*;
         [Perf, SchedulerTick, CpuTimer, Request, Wake, GuestStack].get(usize::from(byte)).copied()
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Amount {
 }
 
 impl Amount {
-    /// In the order of [`METRICS`].
+    /// The amount's numbers, in the order of [`METRICS`].
     fn numbers(self) -> [u64; 2] {
         [self.samples, self.nanoseconds]
     }
@@ -37,14 +37,14 @@ impl AddAssign for Amount {
 
 /// What samples are told apart by, besides their stack.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    /// Its name.
+pub(super) struct SampleKey {
+    /// The thread's name.
     pub(super) thread: Arc<str>,
     pub(super) labels: LabelId,
     pub(super) wait: Option<WaitKind>,
 }
 
-impl Key {
+impl SampleKey {
     pub(super) fn of_thread(name: &str) -> Self {
         Self { thread: name.into(), labels: LabelId::NONE, wait: None }
     }
@@ -53,22 +53,27 @@ impl Key {
 pub(super) type Axis = TimeAxis<2>;
 pub(super) const METRICS: [Metric; 2] = [Metric::Samples, Metric::Nanoseconds];
 
-/// Further pairs of a key and a stack share a row.
+/// The most buckets of a sampler. Further pairs of a key and a stack share a row.
 const MOST_BUCKETS: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Sums {
-    buckets: Buckets<Key>,
+pub(super) struct SampleSums {
+    buckets: Buckets<SampleKey>,
     amounts: Vec<Amount>,
 }
 
-impl Sums {
-    pub(super) fn add(&mut self, key: Key, stack: &[RawFrame], amount: Amount) {
+impl SampleSums {
+    pub(super) fn add(&mut self, key: SampleKey, stack: &[RawFrame], amount: Amount) {
         self.add_to(amount, |buckets| buckets.intern(stack, key));
     }
 
     /// Adds a sample whose guest frames are yet to come, and says where.
-    pub(super) fn add_waiting(&mut self, key: Key, stack: &[RawFrame], amount: Amount) -> BucketId {
+    pub(super) fn add_waiting(
+        &mut self,
+        key: SampleKey,
+        stack: &[RawFrame],
+        amount: Amount,
+    ) -> BucketId {
         // Amounts are moved one by one, so threads can share their waiting buckets.
         self.add_to(amount, |buckets| buckets.intern_waiting(stack, key, 0))
     }
@@ -84,12 +89,12 @@ impl Sums {
     fn add_to(
         &mut self,
         amount: Amount,
-        intern: impl FnOnce(&mut Buckets<Key>) -> BucketId,
+        intern: impl FnOnce(&mut Buckets<SampleKey>) -> BucketId,
     ) -> BucketId {
         let bucket = if self.amounts.len() < MOST_BUCKETS {
             intern(&mut self.buckets)
         } else {
-            self.buckets.overflow(Key::of_thread("other threads"))
+            self.buckets.overflow(SampleKey::of_thread("other threads"))
         };
         self.amounts.resize(self.buckets.all().len(), Amount::default());
         self.amounts[bucket.0 as usize] += amount;
@@ -102,7 +107,7 @@ impl Sums {
 
     /// Each bucket's amount, with the time that no sample could place in a bucket of its own.
     fn with_unplaced(&mut self, unplaced: u64) -> Vec<Amount> {
-        let (stack, key) = ([RawFrame::mark(Mark::NotSampled)], Key::of_thread("unknown"));
+        let (stack, key) = ([RawFrame::mark(Mark::NotSampled)], SampleKey::of_thread("unknown"));
         let bucket = self.add_to(Amount::default(), |buckets| buckets.intern(&stack, key));
         let mut amounts = self.amounts.clone();
         amounts[bucket.0 as usize].nanoseconds += unplaced;
@@ -145,7 +150,7 @@ impl Sums {
 pub(super) struct Unnamed {
     blank: Recording,
     stacks: Stacks,
-    rows: Vec<(Bucket<Key>, Amount, History)>,
+    rows: Vec<(Bucket<SampleKey>, Amount, History)>,
     stack_limit: usize,
 }
 

@@ -1,6 +1,6 @@
 //! Keeps some work of ours to a share of one processor, however many threads the host has.
 
-/// Times are nanoseconds of the monotonic clock.
+/// Keeps some work to a share of one processor. Times are nanoseconds of the monotonic clock.
 pub(super) struct Throttle {
     /// The work may take one part in this many.
     parts: u64,

@@ -5,15 +5,16 @@ use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::{BucketId, Waiting};
 
-use super::sums::{Amount, Sums};
+use super::sums::{Amount, SampleSums};
 
-/// Beyond this many, all are given up. Each is left by a runtime that never reached a safe point.
+/// Beyond this many open tickets, all are given up. Each is left by a runtime that never reached a
+/// safe point.
 const MOST_TICKETS: usize = 1 << 14;
 
 /// A thread, and the number of the safe point that it has yet to reach.
 pub(super) type Ticket = (ThreadId, u32);
 
-/// Samples that are given up stay in their waiting buckets.
+/// The samples that wait for a guest stack. Any that are given up stay in their waiting buckets.
 #[derive(Default)]
 pub(super) struct Tickets {
     samples: HashMap<Ticket, Waiting<Amount>>,
@@ -40,7 +41,7 @@ impl Tickets {
     }
 
     /// Completes the samples whose guest stack has come.
-    pub(super) fn end_round(&mut self, sums: &mut Sums) {
+    pub(super) fn end_round(&mut self, sums: &mut SampleSums) {
         for (ticket, guest) in self.supplied.iter().flatten() {
             if let Some(mut waiting) = self.samples.remove(ticket) {
                 waiting.resolve(|bucket, amount| sums.complete(bucket, amount, guest));

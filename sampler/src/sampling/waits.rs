@@ -1,8 +1,8 @@
 //! Divides the time that threads spend off the processor, for the wall clock.
 //!
 //! Between two looks at a thread, its CPU clock tells exactly how long it was off. What it spent
-//! in the queue after being preempted belongs to the code that it runs. The rest goes to the waits that the
-//! two looks found, or else to the next one that is found.
+//! in the queue after being preempted belongs to the code that it runs. The rest goes to the waits
+//! that the two looks found, or else to the next one that is found.
 
 use hashbrown::HashMap;
 use stackspy_model::WaitKind;
@@ -21,17 +21,17 @@ const MOST_LOOKS_OWED: u64 = 8;
 pub(super) struct Wait {
     pub(super) name: ThreadName,
     pub(super) stack: Vec<RawFrame>,
-    /// Pairs it with the guest stack that a runtime supplies later; 0 if none will come.
+    /// Pairs the wait with the guest stack that a runtime supplies later; 0 if none will come.
     pub(super) ticket: u32,
     pub(super) labels: LabelId,
-    /// `None` if its system call is not known.
+    /// What the thread waits for; `None` if its system call is not known.
     pub(super) kind: Option<WaitKind>,
 }
 
 pub(super) enum Found {
     Running,
     Waiting(Wait),
-    /// It has not run since the last look, which found it waiting.
+    /// The thread has not run since the last look, which found it waiting.
     Unchanged,
     Ended,
 }
@@ -50,19 +50,20 @@ pub(super) struct Look {
 pub(super) struct OpenWait {
     pub(super) wait: Wait,
     pub(super) time: u64,
-    /// The guest frames for its ticket, once they have come.
+    /// The guest frames for the wait's ticket, once they have come.
     pub(super) supplied: Option<Vec<RawFrame>>,
 }
 
 #[derive(Default)]
-struct Timeline {
+struct ThreadWaits {
     time: u64,
     cpu_time: u64,
     /// Time off the processor for which no wait has been found.
     owed: u64,
     /// Time that went to running code before the kernel told of it as time in the queue.
     queued_early: u64,
-    /// Time in the queue that had gone to a wait by then. Later waits give it back.
+    /// Time in the queue that had gone to a wait before the kernel told of it. Later waits give it
+    /// back.
     queued_late: u64,
     wait: Option<OpenWait>,
 }
@@ -77,7 +78,7 @@ pub(super) struct Outcome {
 
 #[derive(Default)]
 pub(super) struct Waits {
-    threads: HashMap<ThreadId, Timeline>,
+    threads: HashMap<ThreadId, ThreadWaits>,
     /// All time off the processor so far.
     pub(super) total: u64,
 }
@@ -85,32 +86,32 @@ pub(super) struct Waits {
 impl Waits {
     pub(super) fn apply(&mut self, look: Look) -> Outcome {
         let Look { thread, time, cpu_time, preempted, found } = look;
-        let first = || Timeline { time, cpu_time, ..Timeline::default() };
-        let timeline = self.threads.entry(thread).or_insert_with(first);
-        let elapsed = time.saturating_sub(timeline.time);
+        let first = || ThreadWaits { time, cpu_time, ..ThreadWaits::default() };
+        let thread_waits = self.threads.entry(thread).or_insert_with(first);
+        let elapsed = time.saturating_sub(thread_waits.time);
         // The two clocks are not read at once. What is ahead now is made up for next time.
-        let ran = cpu_time.saturating_sub(timeline.cpu_time).min(elapsed);
-        timeline.time = time;
-        timeline.cpu_time += ran;
+        let ran = cpu_time.saturating_sub(thread_waits.cpu_time).min(elapsed);
+        thread_waits.time = time;
+        thread_waits.cpu_time += ran;
 
-        let off = match (&found, &timeline.wait) {
-            // It ended at some time in between.
+        let off = match (&found, &thread_waits.wait) {
+            // The wait ended at some time between the two looks.
             (Found::Ended, Some(_)) => elapsed / 2,
             (Found::Ended, None) => 0,
             _ => elapsed - ran,
         };
         self.total += off;
-        let unplaced = std::mem::take(&mut timeline.owed) + off;
+        let unplaced = std::mem::take(&mut thread_waits.owed) + off;
         if preempted > 0 {
-            timeline.queued_late +=
-                preempted.saturating_sub(std::mem::take(&mut timeline.queued_early));
+            thread_waits.queued_late +=
+                preempted.saturating_sub(std::mem::take(&mut thread_waits.queued_early));
         }
-        let mut queued = timeline.queued_late.min(unplaced);
-        timeline.queued_late -= queued;
+        let mut queued = thread_waits.queued_late.min(unplaced);
+        thread_waits.queued_late -= queued;
         let blocked = unplaced - queued;
 
         let is_new_wait = matches!(found, Found::Waiting(_));
-        let for_old_wait = match &mut timeline.wait {
+        let for_old_wait = match &mut thread_waits.wait {
             Some(old) => {
                 let share = if is_new_wait { blocked / 2 } else { blocked };
                 old.time += share;
@@ -122,13 +123,13 @@ impl Waits {
         let ended_wait = match found {
             Found::Unchanged => None,
             Found::Waiting(wait) => {
-                timeline.wait.replace(OpenWait { wait, time: left, supplied: None })
+                thread_waits.wait.replace(OpenWait { wait, time: left, supplied: None })
             }
             Found::Running => {
-                timeline.owed = left.min(MOST_LOOKS_OWED * elapsed);
-                queued += left - timeline.owed;
-                timeline.queued_early += left - timeline.owed;
-                timeline.wait.take()
+                thread_waits.owed = left.min(MOST_LOOKS_OWED * elapsed);
+                queued += left - thread_waits.owed;
+                thread_waits.queued_early += left - thread_waits.owed;
+                thread_waits.wait.take()
             }
             Found::Ended => self.threads.remove(&thread).and_then(|ended| ended.wait),
         };
@@ -141,7 +142,9 @@ impl Waits {
     }
 
     pub(super) fn open(&mut self) -> impl Iterator<Item = (ThreadId, &mut OpenWait)> {
-        self.threads.iter_mut().filter_map(|(&id, timeline)| Some((id, timeline.wait.as_mut()?)))
+        self.threads
+            .iter_mut()
+            .filter_map(|(&id, thread_waits)| Some((id, thread_waits.wait.as_mut()?)))
     }
 
     /// The next look at each thread will be its first.

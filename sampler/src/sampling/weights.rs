@@ -8,8 +8,8 @@
 use hashbrown::HashMap;
 use stackspy_process::threads::ThreadId;
 
-use super::inbox::Header;
-use super::source::Source;
+use super::inbox::RecordHeader;
+use super::source::RecordSource;
 
 /// Stands for a clock that was not read. A perf event then takes its whole period.
 pub(super) const UNREAD: u64 = u64::MAX;
@@ -19,12 +19,13 @@ pub(super) const UNREAD: u64 = u64::MAX;
 pub(super) struct Opening {
     pub(super) cpu_time: u64,
     pub(super) kernel_time: u64,
-    /// What it has run before it was found, as far as its first sample may stand for that.
+    /// The time that the thread ran before it was found, as far as its first sample may stand for
+    /// that.
     pub(super) credit: u64,
 }
 
 struct Account {
-    /// Readings from before this belong to an earlier stretch of sampling.
+    /// Readings from before this belong to an earlier session.
     opened: u64,
     /// The reading of the thread's clock up to which its time has been given out.
     settled: u64,
@@ -59,13 +60,13 @@ impl Accounts {
         self.0.get(&thread).map_or(0, |account| cpu_time.saturating_sub(account.settled))
     }
 
-    /// Nanoseconds; `None` for a record that is no sample.
-    pub(super) fn weigh(&mut self, header: &Header, period: u64) -> Option<u64> {
+    /// The nanoseconds that a sample stands for; `None` for a record that is no sample.
+    pub(super) fn weigh(&mut self, header: &RecordHeader, period: u64) -> Option<u64> {
         let account = self.0.get_mut(&header.thread).filter(|open| open.opened <= header.time)?;
         let owed = header.time.saturating_sub(account.settled);
         let weight = match header.source {
-            Source::Perf => owed.min(period),
-            Source::SchedulerTick => {
+            RecordSource::Perf => owed.min(period),
+            RecordSource::SchedulerTick => {
                 let has_ticked_in_kernel = header.kernel_time > account.kernel_time;
                 account.kernel_time = account.kernel_time.max(header.kernel_time);
                 // The period that has begun is the next perf event's.
@@ -86,27 +87,33 @@ impl Accounts {
 mod tests {
     use super::*;
 
-    fn weights(credit: u64, records: &[(Source, u64, u64)]) -> Vec<Option<u64>> {
+    fn weights(credit: u64, records: &[(RecordSource, u64, u64)]) -> Vec<Option<u64>> {
         let mut accounts = Accounts::default();
         accounts.open(1, Opening { cpu_time: 1000, kernel_time: 0, credit });
-        let weigh = |&(source, time, kernel_time): &(Source, u64, u64)| {
+        let weigh = |&(source, time, kernel_time): &(RecordSource, u64, u64)| {
             let name = Default::default();
             let (thread, ticket, labels) = (1, 0, Default::default());
-            accounts.weigh(&Header { source, thread, name, time, kernel_time, ticket, labels }, 100)
+            accounts.weigh(
+                &RecordHeader { source, thread, name, time, kernel_time, ticket, labels },
+                100,
+            )
         };
         records.iter().map(weigh).collect()
     }
 
     #[test]
     fn a_late_timer_carries_all_the_time_since_the_last() {
-        let records =
-            [(Source::CpuTimer, 900, 0), (Source::CpuTimer, 1400, 0), (Source::CpuTimer, 1810, 0)];
+        let records = [
+            (RecordSource::CpuTimer, 900, 0),
+            (RecordSource::CpuTimer, 1400, 0),
+            (RecordSource::CpuTimer, 1810, 0),
+        ];
         assert_eq!(weights(0, &records), [None, Some(400), Some(410)]);
     }
 
     #[test]
     fn periods_that_ended_in_the_kernel_go_to_the_next_tick_there() {
-        use Source::{Perf, SchedulerTick as Tick};
+        use RecordSource::{Perf, SchedulerTick as Tick};
         let records =
             [(Perf, 1100, 0), (Perf, 1400, 0), (Tick, 1420, 0), (Tick, 1550, 4), (Perf, 1600, 0)];
         assert_eq!(weights(0, &records), [Some(100), Some(100), None, Some(300), Some(100)]);
@@ -114,6 +121,6 @@ mod tests {
 
     #[test]
     fn a_credit_is_given_once() {
-        assert_eq!(weights(30, &[(Source::Perf, UNREAD, 0); 2]), [Some(130), Some(100)]);
+        assert_eq!(weights(30, &[(RecordSource::Perf, UNREAD, 0); 2]), [Some(130), Some(100)]);
     }
 }

@@ -39,7 +39,7 @@ pub fn send_supplied_stacks_to_allocator(receive: ForAllocator) {
 pub fn ask_for_allocation(frames: usize) {
     let thread = this_thread();
     thread.for_allocator.set(thread.for_allocator.get().max(frames));
-    // Each time, since a runtime may have been unable to act on the last call.
+    // The runtimes are woken each time, since one may have been unable to act on the last call.
     thread.wake_runtimes();
 }
 
@@ -60,8 +60,8 @@ impl Thread {
 
 /// Connects a runtime on this thread whose stack can be read only at safe points.
 ///
-/// While it exists, the thread's samples and allocations wait for the next
-/// [`supply`](Self::supply). Those still waiting at the end are marked `[guest stack unknown]`.
+/// While this value exists, the thread's samples and allocations wait for the next
+/// [`supply`](Self::supply). Any that still wait at the end are marked `[guest stack unknown]`.
 ///
 /// ```
 /// use stackspy::guest::{DeferredStack, GuestFrame};
@@ -76,13 +76,13 @@ impl Thread {
 pub struct DeferredStack(NonNull<Runtime>);
 
 impl DeferredStack {
-    /// For a runtime that polls [`is_wanted`](Self::is_wanted).
+    /// Connects a runtime that polls [`is_wanted`](Self::is_wanted).
     #[expect(clippy::new_without_default, reason = "it changes how the thread is recorded")]
     pub fn new() -> Self {
         Self::link(None)
     }
 
-    /// For a runtime that must be told: `wake(data)` is called when its stack is wanted.
+    /// Connects a runtime that must be told: `wake(data)` is called when its stack is wanted.
     ///
     /// For that, a sampler on the wall clock signals the thread once in each wait, which ends a
     /// call that does not restart with `EINTR`.
@@ -123,15 +123,15 @@ impl DeferredStack {
     /// Lets the runtime tell its stack at once, wherever it can. Then nothing waits.
     ///
     /// `read(data, reading)` gives the frames to `reading` and returns true. If the runtime is not
-    /// running, it gives none. If its stack cannot be read just now, it returns false, and the stack
-    /// is asked for as before. A reader also keeps the runtime's frames in stacks that another
-    /// runtime, which it has called, supplies.
+    /// running, it gives none. If its stack cannot be read just now, it returns false, and the
+    /// stack is asked for as before. A reader also keeps the runtime's frames in stacks that
+    /// another runtime, which it has called, supplies.
     ///
     /// # Safety
-    /// `read` runs on this thread: inside the allocator, where it may allocate but must take no lock
-    /// that allocating code holds; or [in a signal handler](StackReading::is_in_signal), where it must be
-    /// async-signal-safe. It must be sound to call with `data` until the result is dropped, or for
-    /// good if that is leaked.
+    /// `read` runs on this thread: inside the allocator, where it may allocate but must take no
+    /// lock that allocating code holds; or [in a signal handler](StackReading::is_in_signal), where
+    /// it must be async-signal-safe. It must be sound to call with `data` until the result is
+    /// dropped, or for good if that is leaked.
     #[must_use]
     pub unsafe fn with_reader(
         self,
@@ -140,7 +140,8 @@ impl DeferredStack {
     ) -> Self {
         // SAFETY: The node lives as long as `self`.
         let runtime = unsafe { self.0.as_ref() };
-        // Out of the list meanwhile, so that a handler never sees half of the pair.
+        // The runtime is out of the list meanwhile, so that a handler never sees the reader without
+        // its data.
         let thread = this_thread();
         let first = thread.runtimes.replace(ptr::null());
         compiler_fence(SeqCst);
@@ -165,7 +166,7 @@ impl DeferredStack {
             if thread.ticket.load(Relaxed) == 0 { 0 } else { thread.ticket.swap(0, Relaxed) };
         let for_allocator = thread.for_allocator.replace(0).min(MOST_FRAMES);
         let wanted = if ticket == 0 { for_allocator } else { MOST_FRAMES };
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         // SAFETY: The node lives as long as `self`.
         let runtime = unsafe { self.0.as_ref() };
         let mut stack = runtime.buffer.take();
@@ -184,7 +185,7 @@ impl DeferredStack {
         if taken == MOST_FRAMES {
             stack.push(RawFrame::mark(Mark::Cut));
         } else if taken < wanted && thread.runtime_count.load(Relaxed) > 1 {
-            // Any other that is running has called this one.
+            // Any other runtime that is running has called this one.
             stack.reserve(MOST_FRAMES);
             let is_other = |other| !ptr::eq(other, runtime);
             thread.read_runtimes(is_other, (Occasion::Call, wanted - taken), &mut stack);

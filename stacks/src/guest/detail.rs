@@ -8,7 +8,7 @@ use stackspy_model::internals::FilterInternals;
 use stackspy_model::{SourceFilter, Tag};
 
 const TAGS: [Tag; 2] = [Tag::STATEMENT, Tag::EXPRESSION];
-/// For each of those tags, how many samplers ask for it.
+/// How many samplers ask for statements, and how many for expressions.
 static REQUESTS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static LISTENER: OnceBox<fn()> = OnceBox::new();
 

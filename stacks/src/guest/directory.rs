@@ -8,7 +8,8 @@ use stackspy_process::threads::{self, ThreadId};
 /// The address of the thread's state, once it has any. A handler must not use the thread-local:
 /// in a library that was loaded late, its first use allocates.
 pub(super) static FOR_HANDLER: ThreadSlot = ThreadSlot::new();
-/// The same for other threads. While it is locked, no listed thread ends or moves its entries.
+/// Each thread's state, for other threads to read. While the list is locked, no listed thread ends
+/// or moves its entries.
 pub(super) static LISTED: ProcessLock<HashMap<ThreadId, usize>> = ProcessLock::new();
 
 pub(super) fn announce(address: usize, may_list: bool) {

@@ -13,8 +13,8 @@ use crate::raw_frame::Decoded;
 
 /// A function, statement or expression of a guest program, with the tier that runs it.
 ///
-/// It is one word. Make it once, when the code is loaded: making it takes a lock, and its name is
-/// kept until the process ends. Equal frames share that memory.
+/// A frame is one word. Make it once, when the code is loaded: making it takes a lock, and its name
+/// is kept until the process ends. Equal frames share that memory.
 ///
 /// ```
 /// use stackspy::SourceSection;
@@ -47,15 +47,16 @@ impl GuestFrame {
         })
     }
 
-    /// For a [`DeferredStack`](super::DeferredStack): the place where the guest called the native
-    /// function at this address. It is not shown, and puts both stacks in order.
+    /// The place in a [`DeferredStack`](super::DeferredStack) where the guest called the native
+    /// function at this address. The frame is not shown: it puts the guest and native stacks in
+    /// order.
     pub fn native_call(function: *const ()) -> Self {
         Self::intern(|| Interned::NativeCall(function.addr()))
     }
 
-    /// The same, for a runtime that does not know the address. It stands for the next function that
-    /// the [declared](super::declare_interpreter) interpreter has called, so leave it out for the
-    /// interpreter's own.
+    /// Like [`native_call`](Self::native_call), for a runtime that does not know the address. The
+    /// frame stands for the next function that the [declared](super::declare_interpreter)
+    /// interpreter has called, so leave it out for the interpreter's own.
     pub fn unknown_native_call() -> Self {
         Self::intern(|| Interned::UnknownNativeCall)
     }

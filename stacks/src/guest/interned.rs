@@ -5,7 +5,7 @@ use std::sync::Arc;
 use stackspy_model::{FrameData, Interner};
 use stackspy_process::InheritedLock;
 
-/// What a guest frame's word stands for. It is never freed, so names outlive their VM.
+/// What a guest frame's word stands for. The value is never freed, so names outlive their VM.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Interned {
     Frame(Box<FrameData>),

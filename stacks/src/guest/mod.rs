@@ -35,7 +35,7 @@ pub use pushed::{
 };
 pub use reading::ReadStack;
 pub use stack_reading::{Occasion, StackReading};
-pub(crate) use thread::{Merger, Position, PushedFrame, with_pushed};
+pub(crate) use thread::{Position, PushedFrame, PushedFrameMerger, with_pushed};
 pub use thread::{is_deferred, is_present};
 
 pub use crate::fiber::Fiber;

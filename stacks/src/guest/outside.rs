@@ -9,7 +9,7 @@ use stackspy_process::threads::ThreadId;
 use super::directory::{FOR_HANDLER, LISTED};
 use super::reading::ReadStack;
 use super::stack_reading::Occasion;
-use super::thread::{Merger, PushedFrame, Thread, this_thread};
+use super::thread::{PushedFrame, PushedFrameMerger, Thread, this_thread};
 use crate::RawFrame;
 use crate::labels::LabelId;
 use crate::unwind::cpu::read_word;
@@ -51,18 +51,18 @@ fn state_for_handler<'a>() -> Option<&'a Thread> {
 /// # Safety
 /// Nothing may be pushed while the result lives.
 #[inline]
-pub(crate) unsafe fn interrupted_frames<'a>() -> Merger<'a> {
-    Merger(state_for_handler().map_or(&[], Thread::entries))
+pub(crate) unsafe fn interrupted_frames<'a>() -> PushedFrameMerger<'a> {
+    PushedFrameMerger(state_for_handler().map_or(&[], Thread::entries))
 }
 
-/// The labels of this thread, for its signal handler.
+/// The labels of this thread. Its signal handler calls this.
 #[inline]
 pub fn interrupted_labels() -> LabelId {
     state_for_handler().map_or(LabelId::NONE, |thread| LabelId(thread.labels.get() as u16))
 }
 
 /// Asks this thread's deferred runtimes for their stack. Returns the ticket that it will be
-/// supplied under, or 0 if there is no such runtime. For the signal handler.
+/// supplied under, or 0 if there is no such runtime. The signal handler calls this.
 #[inline]
 pub(crate) fn ask_for_stack() -> u32 {
     let Some(thread) = state_for_handler().filter(|thread| !thread.runtimes.get().is_null()) else {
@@ -73,20 +73,20 @@ pub(crate) fn ask_for_stack() -> u32 {
     ticket
 }
 
-/// Reads the stack of this thread's deferred runtimes at once. Returns a ticket that only it has,
-/// unless there is no such runtime or one cannot tell. For the signal handler.
+/// Reads the stack of this thread's deferred runtimes at once. Returns a ticket that only this
+/// stack has, unless there is no such runtime or one cannot tell. The signal handler calls this.
 #[inline]
 pub(crate) fn read_stack(stack: &mut ReadStack, has_met_generated_code: bool) -> Option<u32> {
     let thread = state_for_handler().filter(|thread| !thread.runtimes.get().is_null())?;
     stack.read_of(thread, Occasion::Signal(has_met_generated_code), usize::MAX).then(fresh_ticket)
 }
 
-/// A copy of another thread's guest state. It is true if the thread stood still meanwhile.
+/// A copy of another thread's guest state. The copy is valid if the thread stood still meanwhile.
 #[derive(Default)]
 pub(crate) struct Copied {
-    /// Outermost first.
+    /// The pushed frames, outermost first.
     pub(crate) pushed: Vec<PushedFrame>,
-    /// That of the next supply; 0 if the thread has no deferred runtime.
+    /// The ticket of the next supply; 0 if the thread has no deferred runtime.
     pub(crate) ticket: u32,
     /// Whether a runtime will learn of the ticket only from its callback.
     pub(crate) needs_wake: bool,

@@ -13,8 +13,8 @@ use crate::unwind::stack_pointer;
 
 /// Pushes a frame on this thread's guest stack.
 ///
-/// Among the native frames, it appears just inside the calling function. So call this from the
-/// function that goes on to run the guest code, and not from a helper that returns first.
+/// Among the native frames, the frame appears just inside the calling function. So call this from
+/// the function that goes on to run the guest code, and not from a helper that returns first.
 #[inline(always)]
 pub fn push(frame: GuestFrame) {
     let thread = this_thread();
@@ -58,7 +58,8 @@ pub fn depth() -> usize {
     this_thread().entries().len()
 }
 
-/// Pops frames until at most `depth` are left. For errors that skip the returns of guest calls.
+/// Pops frames until at most `depth` are left. Call this after an error that skips the returns of
+/// guest calls.
 #[inline]
 pub fn truncate(depth: usize) {
     let thread = this_thread();
@@ -80,7 +81,7 @@ fn change_top(change: impl FnOnce(RawFrame) -> RawFrame) {
     }
 }
 
-/// Replaces the top frame, if there is one. For tail calls.
+/// Replaces the top frame, if there is one. A tail call does this.
 #[inline]
 pub fn replace_top(frame: GuestFrame) {
     change_top(|_| frame.0);
@@ -113,7 +114,7 @@ impl Drop for FrameGuard {
     }
 }
 
-/// The guest frames of a suspended coroutine. It may be resumed on any thread.
+/// The guest frames of a suspended coroutine. The coroutine may be resumed on any thread.
 ///
 /// ```
 /// use stackspy::guest::{self, Coroutine, GuestFrame};

@@ -6,7 +6,8 @@ use super::stack_reading::Occasion;
 use super::thread::{Thread, this_thread};
 use crate::{Fingerprint, Fingerprinter, Mark, RawFrame, Sequence};
 
-/// Further runtimes that run at once keep the order in which they were attached.
+/// The most runtimes whose stacks are put in order by address. Further ones that run at once keep
+/// the order in which they were attached.
 const MOST_NESTED: usize = 8;
 
 impl Thread {
@@ -51,14 +52,15 @@ impl Default for ReadStack {
 }
 
 impl ReadStack {
-    /// Reads this many frames of this thread's runtimes, and says whether they could tell them.
-    /// Not for a signal handler.
+    /// Reads this many frames of this thread's runtimes, and says whether they could tell them. A
+    /// signal handler must not call this.
     #[inline(always)]
     pub fn read(&mut self, occasion: Occasion, wanted: usize) -> bool {
         self.read_of(this_thread(), occasion, wanted)
     }
 
-    /// As a call it would copy the occasion, and stall on the fields that were just stored.
+    /// This function is inlined: a call would copy the occasion, and stall on the fields that were
+    /// just stored.
     #[inline(always)]
     pub(super) fn read_of(&mut self, thread: &Thread, occasion: Occasion, wanted: usize) -> bool {
         self.0.clear();
@@ -72,7 +74,7 @@ impl ReadStack {
         }
     }
 
-    /// What was read.
+    /// The frames that were read.
     #[inline]
     pub fn frames(&self) -> &[RawFrame] {
         &self.0
@@ -84,7 +86,7 @@ impl ReadStack {
         self.0.len() > 1
     }
 
-    /// That of what was read.
+    /// The fingerprint of the frames that were read.
     #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprinter::of_process().of(Sequence::Read, self.0[1..].iter().map(|frame| frame.word()))

@@ -24,7 +24,7 @@ pub(super) struct Runtime {
 pub(super) type Read = unsafe fn(*mut c_void, &mut StackReading<'_>) -> bool;
 
 impl Runtime {
-    /// Appends its frames if it can tell them, and then returns where it was entered.
+    /// Appends the runtime's frames if it can tell them, and then returns where it was entered.
     #[inline(always)]
     pub(super) fn read(
         &self,

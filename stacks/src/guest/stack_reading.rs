@@ -18,7 +18,7 @@ pub enum Occasion {
 
 /// Takes a runtime's frames. See [`DeferredStack::with_reader`](super::DeferredStack::with_reader).
 pub struct StackReading<'a> {
-    /// It never grows.
+    /// The frames so far. The vector never grows, since a signal handler may be filling it.
     pub(super) frames: &'a mut Vec<RawFrame>,
     pub(super) wanted: usize,
     pub(super) has_native_call: bool,
@@ -35,7 +35,7 @@ impl StackReading<'_> {
         }
         self.frames.push(frame);
         self.wanted -= 1;
-        // Native calls are matched from the outermost on, so one needs all the others.
+        // Native calls are matched from the outermost on, so a stack that has one is needed whole.
         self.wanted > 0 || self.has_native_call
     }
 
@@ -70,8 +70,9 @@ impl StackReading<'_> {
         matches!(self.occasion, Occasion::Signal(_))
     }
 
-    /// Whether a signal's walk has ended before it found any [`GeneratedCode`](super::GeneratedCode).
-    /// A runtime that knows it is running such code can then name that itself.
+    /// Whether a signal's walk has ended before it found any
+    /// [`GeneratedCode`](super::GeneratedCode). A runtime that knows it is running such code can
+    /// then name that itself.
     #[inline]
     pub fn lacks_generated_frames(&self) -> bool {
         matches!(self.occasion, Occasion::Signal(false))

@@ -18,7 +18,7 @@ use crate::RawFrame;
 #[repr(C)]
 pub(crate) struct PushedFrame {
     pub(crate) frame: RawFrame,
-    /// The stack pointer of the native function that pushed it.
+    /// The stack pointer of the native function that pushed the frame.
     pub(crate) anchor: usize,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Thread {
     pub(super) runtimes: Cell<*const Runtime>,
     /// The number under which samples wait for the next supply; 0 if none does.
     pub(super) ticket: AtomicU32,
-    /// How many runtimes there are, and how many of them have a callback. For samplers.
+    /// How many runtimes there are, and how many of them have a callback. Samplers read both.
     pub(super) runtime_count: AtomicU32,
     pub(super) callback_count: AtomicU32,
     has_exited: Cell<bool>,
@@ -95,7 +95,8 @@ impl Thread {
         directory::announce(ptr::from_ref(self).expose_provenance(), !self.has_exited.get());
     }
 
-    /// Tells it from the last few threads that entered labels; 0 until it has entered any.
+    /// A number that tells this thread from the last few that entered labels; 0 until it has
+    /// entered any.
     #[inline(always)]
     pub(crate) fn shard(&self) -> usize {
         self.shard.get()
@@ -104,7 +105,7 @@ impl Thread {
     #[cold]
     pub(crate) fn announce_labels(&self) {
         static LABELLED_THREADS: AtomicUsize = AtomicUsize::new(1);
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         self.shard.set(LABELLED_THREADS.fetch_add(1, Relaxed));
         self.announce();
     }
@@ -128,17 +129,18 @@ impl Thread {
     #[cold]
     #[inline(never)]
     pub(super) fn grow(&self) {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         if self.base.get().is_null() {
             self.announce();
         }
-        // Zeros, so that a sampler which looks from outside finds a valid frame in any place.
+        // The buffer is zeroed, so that a sampler which looks from outside finds a valid frame in
+        // any place.
         self.move_to(Box::new_zeroed_slice((self.entries().len() * 2).max(64)));
     }
 
     /// Moves as many entries as fit into `buffer`, and frees the old one.
     fn move_to(&self, buffer: Box<[std::mem::MaybeUninit<PushedFrame>]>) {
-        let _shut = gate::shut();
+        let _in_hook = gate::in_hook();
         let (old_base, old_limit, capacity) = (self.base.get(), self.limit.get(), buffer.len());
         let base = if capacity == 0 {
             ptr::null_mut()
@@ -197,7 +199,8 @@ pub fn is_deferred() -> bool {
 /// Where a native frame lies.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Position {
-    /// The start of its fiber; 0 on the thread's own stack. Addresses tell an order only within one.
+    /// The start of the frame's fiber; 0 on the thread's own stack. Addresses tell an order only
+    /// within one stack.
     pub(crate) fiber: usize,
     pub(crate) sp: usize,
 }
@@ -211,9 +214,9 @@ impl Position {
 }
 
 /// Hands out pushed frames, innermost first, at their places among the native ones.
-pub(crate) struct Merger<'a>(pub(crate) &'a [PushedFrame]);
+pub(crate) struct PushedFrameMerger<'a>(pub(crate) &'a [PushedFrame]);
 
-impl Merger<'_> {
+impl PushedFrameMerger<'_> {
     /// Emits the frames that lie inside the native frame at this position.
     #[inline(always)]
     pub(crate) fn inside(&mut self, at: Position, mut emit: impl FnMut(RawFrame) -> bool) {

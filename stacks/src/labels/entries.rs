@@ -21,7 +21,7 @@ static OPEN_LOGS: AtomicUsize = AtomicUsize::new(0);
 fn get_or_default<T: Default>(place: &OnceBox<T>) -> &T {
     #[cold]
     fn fill<T: Default>(place: &OnceBox<T>) -> &T {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         place.get_or_init(Box::default)
     }
     place.get().unwrap_or_else(|| fill(place))
@@ -40,7 +40,7 @@ fn middle_of(step: usize) -> u64 {
     least + (1 << shift) / 2
 }
 
-/// Now, or 0 if nothing records entries.
+/// The present time in ticks, or 0 if nothing records entries.
 #[inline(always)]
 pub(super) fn now() -> u64 {
     if OPEN_LOGS.load(Relaxed) == 0 { 0 } else { ticks() }
@@ -75,20 +75,20 @@ fn read(labels: LabelId) -> Entries {
     entries
 }
 
-/// While one exists, entries are counted. Make and use it in our own work.
+/// While a log exists, entries are counted. Make and use it inside stackspy's own work.
 pub struct EntryLog {
     rate: TickRate,
     before: Vec<Entries>,
 }
 
 impl EntryLog {
-    /// One that holds the entries which end from now on.
+    /// A log that holds the entries which end from now on.
     pub fn start() -> Self {
         OPEN_LOGS.fetch_add(1, Relaxed);
         Self { rate: TickRate::start(), before: LabelId::all().map(read).collect() }
     }
 
-    /// Adds its entries to the totals of a recording.
+    /// Adds the log's entries to the totals of a recording.
     pub fn add_to(&self, totals: &mut BTreeMap<LabelSet, LabelTotals>) {
         let tick = self.rate.nanoseconds();
         let nanoseconds = |ticks: u64| (ticks as f64 * tick) as u64;

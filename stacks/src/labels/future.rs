@@ -3,58 +3,60 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Labels, Place, entries};
+use super::{LabelState, Labels, entries};
 
-/// One entry of labels that is made of several stays. It is counted when it is dropped.
+/// One entry of labels that is made of several active periods, such as the polls of a future. It is
+/// counted when it is dropped.
 #[derive(Debug)]
 pub struct Resumable {
     labels: Labels,
-    /// When the first stay began, in ticks; 0 if nothing recorded entries then.
+    /// When the first active period began, in ticks; 0 if nothing recorded entries then.
     began: Option<u64>,
-    /// When the last stay ended.
+    /// When the last active period ended.
     left: u64,
-    /// The ticks of all stays.
+    /// The ticks of all active periods.
     busy: u64,
 }
 
-/// Labels its thread until it is dropped.
+/// One active period of a [`Resumable`], which labels its thread until it is dropped.
 #[derive(Debug)]
 #[must_use]
-pub struct Stay {
-    outer: Place,
+pub struct ActivePeriod {
+    outer: LabelState,
     began: u64,
 }
 
 impl Resumable {
-    /// One that has not begun.
+    /// An entry that has not begun.
     #[inline]
     pub fn new(labels: Labels) -> Self {
         Self { labels, began: None, left: 0, busy: 0 }
     }
 
-    /// Adds a label for later stays, and for the entry.
+    /// Adds a label for later active periods, and for the entry.
     pub fn add(&mut self, key: &str, value: &str) {
         self.labels = self.labels.with(key, value);
     }
 
-    /// Labels this thread.
+    /// Begins an active period, and labels this thread.
     #[inline]
-    pub fn resume(&mut self) -> Stay {
-        let stay = Stay { outer: Place::enter(self.labels.all), began: entries::now() };
-        self.began.get_or_insert(stay.began);
-        stay
+    pub fn resume(&mut self) -> ActivePeriod {
+        let period =
+            ActivePeriod { outer: LabelState::enter(self.labels.all), began: entries::now() };
+        self.began.get_or_insert(period.began);
+        period
     }
 
-    /// Ends a stay.
+    /// Ends an active period.
     #[inline]
-    pub fn suspend(&mut self, stay: Stay) {
-        if stay.began != 0 {
+    pub fn suspend(&mut self, period: ActivePeriod) {
+        if period.began != 0 {
             self.left = entries::now();
-            self.busy += self.left.saturating_sub(stay.began);
+            self.busy += self.left.saturating_sub(period.began);
         }
     }
 
-    /// Counts the entry as having ended with its last stay.
+    /// Counts the entry as having ended with its last active period.
     #[inline]
     pub fn finish(&mut self) {
         if let Some(began @ 1..) = self.began.replace(0) {
@@ -75,7 +77,7 @@ impl Drop for Resumable {
     }
 }
 
-impl Drop for Stay {
+impl Drop for ActivePeriod {
     #[inline]
     fn drop(&mut self) {
         self.outer.restore();
@@ -84,7 +86,7 @@ impl Drop for Stay {
 
 /// A future that runs inside labels. See [`Labels::wrap`].
 ///
-/// It is one entry, from its first poll until it completes or is dropped.
+/// The future is one entry, from its first poll until it completes or is dropped.
 #[derive(Debug)]
 #[must_use = "a future does nothing unless it is polled"]
 pub struct Labelled<F> {
@@ -110,9 +112,9 @@ impl<F: Future> Future for Labelled<F> {
             let Self { future, entry } = self.get_unchecked_mut();
             (Pin::new_unchecked(future), entry)
         };
-        let stay = entry.resume();
+        let period = entry.resume();
         let result = future.poll(context);
-        entry.suspend(stay);
+        entry.suspend(period);
         if result.is_ready() {
             entry.finish();
         }

@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicU64;
 
 use once_cell::race::OnceBox;
 
-/// A time is known to within one part in twice this.
+/// The steps in each doubling of time. A time is known to within one part in twice this number.
 pub(super) const STEPS_IN_OCTAVE: usize = 16;
 pub(super) const OCTAVES: usize = 61;
-/// Threads spread over these, so that few share a cache line.
+/// Threads spread over this many histograms, so that few share a cache line.
 pub(super) const SHARDS: usize = 8;
 
 #[derive(Default)]

@@ -2,18 +2,18 @@
 //!
 //! A thread has one number for all that it has entered. The hook and the handler read only that.
 
+mod append_only_map;
 mod entries;
 mod future;
 mod histograms;
 mod sets;
-mod table;
 
 use std::fmt;
 use std::marker::PhantomData;
 
 use crate::guest::thread::this_thread;
 pub use entries::EntryLog;
-pub use future::{Labelled, Resumable, Stay};
+pub use future::{ActivePeriod, Labelled, Resumable};
 pub use sets::LabelId;
 
 /// Keys with values, which allocations and samples carry while a thread or future is inside them.
@@ -40,7 +40,7 @@ pub use sets::LabelId;
 #[must_use]
 pub struct Labels {
     all: LabelId,
-    /// Those that were not taken over from a thread. Only they count an entry.
+    /// The labels that were not taken over from a thread. Only these count an entry.
     own: LabelId,
 }
 
@@ -50,8 +50,8 @@ impl Labels {
         Self { all: LabelId::NONE, own: LabelId::NONE }
     }
 
-    /// Those that this thread is inside, to pass on to a thread or task that it starts. Entering
-    /// them there is no further entry in reports.
+    /// The labels that this thread is inside, to pass on to a thread or task that it starts.
+    /// Entering them there is no further entry in reports.
     #[inline]
     pub fn current() -> Self {
         Self { all: current(), own: LabelId::NONE }
@@ -68,7 +68,7 @@ impl Labels {
     /// Labels this thread until the guard is dropped. Across `.await`, use [`wrap`](Self::wrap).
     #[inline]
     pub fn enter(&self) -> LabelGuard {
-        LabelGuard { outer: Place::enter(self.all), own: self.own, began: entries::now() }
+        LabelGuard { outer: LabelState::enter(self.all), own: self.own, began: entries::now() }
     }
 }
 
@@ -85,9 +85,9 @@ impl fmt::Debug for Labels {
 #[derive(Debug)]
 #[must_use = "the labels end when this is dropped"]
 pub struct LabelGuard {
-    outer: Place,
+    outer: LabelState,
     own: LabelId,
-    /// In ticks; 0 if nothing recorded entries then.
+    /// When the labels were entered, in ticks; 0 if nothing recorded entries then.
     began: u64,
 }
 
@@ -101,14 +101,14 @@ impl Drop for LabelGuard {
     }
 }
 
-/// A thread's labels in the low 16 bits, and above them how many it has entered.
+/// A thread's labels in the low 16 bits, and above them how many sets it has entered.
 #[derive(Clone, Copy, Debug)]
-struct Place(usize, PhantomData<*const ()>);
+struct LabelState(usize, PhantomData<*const ()>);
 
-impl Place {
+impl LabelState {
     const ONE_DEEPER: usize = 1 << u16::BITS;
 
-    /// Adds labels to this thread's, and returns the place before.
+    /// Adds labels to this thread's, and returns the state before.
     #[inline(always)]
     fn enter(labels: LabelId) -> Self {
         let thread = this_thread();
@@ -122,7 +122,8 @@ impl Place {
         Self(outer, PhantomData)
     }
 
-    /// Goes back to it, unless the thread has left it too.
+    /// Puts the thread back into this state, unless an outer guard has already taken it further
+    /// back.
     #[inline(always)]
     fn restore(self) {
         let thread = this_thread();
@@ -132,7 +133,7 @@ impl Place {
     }
 }
 
-/// The labels of this thread. For the allocator hook.
+/// The labels of this thread. The allocator hook calls this.
 #[inline(always)]
 pub fn current() -> LabelId {
     LabelId(this_thread().labels.get() as u16)

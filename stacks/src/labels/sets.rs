@@ -9,13 +9,13 @@ use once_cell::race::OnceBox;
 use stackspy_model::labels::LabelSet;
 use stackspy_process::{ProcessLock, gate};
 
+use super::append_only_map::AppendOnlyMap;
 use super::histograms::Histograms;
-use super::table::Table;
 
 const MOST_KEYS: usize = 64;
 const MOST_VALUES: usize = 256;
 const MOST_TEXT_BYTES: usize = 256;
-/// Sets of more than one key.
+/// The most sets of more than one key.
 const MOST_COMBINATIONS: usize = 16_384;
 const MOST_SETS: usize = 1 + MOST_KEYS * (MOST_VALUES + 1) + MOST_COMBINATIONS;
 const MOST_KEPT_MERGES: usize = 4 * MOST_COMBINATIONS;
@@ -33,7 +33,7 @@ pub(super) struct Set {
 
 struct Pair {
     key: Box<str>,
-    /// `None` for all values beyond the limit.
+    /// The label's value; `None` for all values beyond the limit.
     value: Option<Box<str>>,
     id: LabelId,
 }
@@ -43,9 +43,10 @@ struct Merge {
     id: LabelId,
 }
 
-/// A forked child starts this anew. It may then give a set a second number, which does no harm.
+/// The sets that have a number. A forked child starts this anew, and may then give a set a second
+/// number, which does no harm.
 #[derive(Default)]
-struct Known {
+struct NumberedSets {
     ids: HashMap<LabelSet, LabelId>,
     values_of_key: HashMap<Box<str>, usize>,
     combinations: usize,
@@ -54,9 +55,9 @@ struct Known {
 
 static SETS: [OnceBox<Set>; MOST_SETS] = [const { OnceBox::new() }; MOST_SETS];
 static LAST_ID: AtomicUsize = AtomicUsize::new(0);
-static PAIRS: Table<Pair> = Table::new();
-static MERGES: Table<Merge> = Table::new();
-static KNOWN: ProcessLock<Known> = ProcessLock::new();
+static PAIRS: AppendOnlyMap<Pair> = AppendOnlyMap::new();
+static MERGES: AppendOnlyMap<Merge> = AppendOnlyMap::new();
+static KNOWN: ProcessLock<NumberedSets> = ProcessLock::new();
 
 impl LabelId {
     /// The empty set.
@@ -70,7 +71,7 @@ impl LabelId {
         known_pair(key, value).unwrap_or_else(|| add_pair(key, value))
     }
 
-    /// The labels of both. Of two values for a key, that of `inner` counts.
+    /// The labels of both sets. Of two values for a key, the one in `inner` counts.
     #[inline]
     pub(super) fn and(self, inner: Self) -> Self {
         match (self, inner) {
@@ -98,7 +99,7 @@ impl LabelId {
 fn hash_of(value: impl Hash) -> u64 {
     static HASHER: OnceBox<DefaultHashBuilder> = OnceBox::new();
     let new = || {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         HASHER.get_or_init(Box::default)
     };
     HASHER.get().unwrap_or_else(new).hash_one(value)
@@ -140,7 +141,7 @@ fn known_merge(parts: [LabelId; 2]) -> Option<LabelId> {
     MERGES.find(merge_hash(parts), |merge| merge.parts == parts).map(|merge| merge.id)
 }
 
-/// Beyond the limit, the inner labels stand alone.
+/// Numbers the union of two sets. Beyond the limit on combinations, the inner labels stand alone.
 #[cold]
 fn add_merge(parts: [LabelId; 2]) -> LabelId {
     let mut known = KNOWN.lock();
@@ -164,7 +165,7 @@ fn add_merge(parts: [LabelId; 2]) -> LabelId {
     id
 }
 
-impl Known {
+impl NumberedSets {
     fn id_of(&mut self, labels: LabelSet) -> LabelId {
         if let Some(&id) = self.ids.get(&labels) {
             return id;

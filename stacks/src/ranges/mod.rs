@@ -1,8 +1,8 @@
 //! A registry of address ranges that walks read without a lock.
 //! [`Ranges::find`] runs in the signal handler and the allocator hook.
 //!
-//! It is a skip list that one writer at a time changes by single stores. An entry that has been
-//! taken out is freed only when every [`Reader`] that may have seen it is gone.
+//! The registry is a skip list that one writer at a time changes by single stores. An entry that
+//! has been taken out is freed only when every [`RangeReader`] that may have seen it is gone.
 
 mod readers;
 #[cfg(test)]
@@ -16,9 +16,9 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use stackspy_process::{InheritedLock, gate};
 
-pub(crate) use self::readers::Reader;
+pub(crate) use self::readers::RangeReader;
 
-/// Each level has a quarter of the entries of the one below.
+/// The levels of the skip list. Each has a quarter of the entries of the one below.
 const LEVELS: usize = 12;
 
 type Links<T> = [AtomicPtr<Entry<T>>; LEVELS];
@@ -31,7 +31,7 @@ pub(crate) struct Entry<T> {
 
 pub(crate) struct Ranges<T> {
     first: Links<T>,
-    /// The number of insertions so far. Its lock is the writer's.
+    /// The number of insertions so far. The writer holds this lock.
     insertions: InheritedLock<u64>,
     removals: AtomicUsize,
     _shared: PhantomData<T>,
@@ -52,13 +52,13 @@ impl<T> Ranges<T> {
         self.first[0].load(Relaxed).is_null()
     }
 
-    /// What was found holds until this changes.
+    /// How many ranges have been removed. What a search has found holds until this number changes.
     #[inline(always)]
     pub(crate) fn removals(&self) -> usize {
         self.removals.load(Acquire)
     }
 
-    pub(crate) fn find<'a>(&'a self, address: usize, _: &'a Reader) -> Option<&'a Entry<T>> {
+    pub(crate) fn find<'a>(&'a self, address: usize, _: &'a RangeReader) -> Option<&'a Entry<T>> {
         // SAFETY: The reader keeps the entries alive.
         let (_, last) = unsafe { self.search(address.checked_add(1)?) };
         last.filter(|entry| entry.range.contains(&address))
@@ -125,22 +125,24 @@ impl<T> Ranges<T> {
     }
 }
 
-/// As if at random, so that no order of addresses makes a search long.
+/// The number of levels for an entry. It is as if at random, so that no order of addresses makes a
+/// search long.
 fn height(insertion: u64) -> usize {
     let mixed = insertion.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let mixed = (mixed ^ mixed >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (1 + mixed.leading_zeros() as usize / 2).min(LEVELS)
 }
 
-/// Owns an entry. Dropping it takes that out, and waits for the walks that are under way.
+/// Owns an entry. Dropping the registration takes the entry out, and waits for the walks that are
+/// under way.
 pub(crate) struct Registration<T: 'static> {
     ranges: &'static Ranges<T>,
     entry: NonNull<Entry<T>>,
 }
 
-// SAFETY: It owns a `T` that other threads read.
+// SAFETY: A registration owns a `T` that other threads read.
 unsafe impl<T: Send + Sync> Send for Registration<T> {}
-// SAFETY: It lends out only shared references.
+// SAFETY: A registration lends out only shared references.
 unsafe impl<T: Sync> Sync for Registration<T> {}
 
 impl<T> Registration<T> {
@@ -152,7 +154,7 @@ impl<T> Registration<T> {
 
 impl<T> Drop for Registration<T> {
     fn drop(&mut self) {
-        let _paused = gate::pause();
+        let _own_work = gate::own_work();
         let writer = self.ranges.insertions.lock();
         // SAFETY: This is the writer.
         unsafe { self.ranges.unlink(self.entry()) };

@@ -13,10 +13,10 @@ struct Count(ReaderCount);
 /// There are several counts, so that threads seldom share a cache line.
 static COUNTS: [Count; 1 << COUNT_BITS] = [const { Count(ReaderCount::new()) }; _];
 
-/// While this exists, no entry that it may have seen is freed.
-pub(crate) struct Reader(#[expect(dead_code, reason = "held for its drop")] CountedReader);
+/// While a reader exists, no entry that it may have seen is freed.
+pub(crate) struct RangeReader(#[expect(dead_code, reason = "held for its drop")] CountedReader);
 
-impl Reader {
+impl RangeReader {
     pub(crate) fn new() -> Self {
         let hash = (stack_pointer() as u64 >> 16).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Self(COUNTS[(hash >> (u64::BITS - COUNT_BITS)) as usize].0.enter())

@@ -26,7 +26,7 @@ proptest! {
                 expected.retain(|&(_, number)| number != removed);
             }
         }
-        let reader = Reader::new();
+        let reader = RangeReader::new();
         for address in 0..220 {
             let holder = expected.iter().find(|(range, _)| range.contains(&address));
             let found = ranges.find(address, &reader);
@@ -53,7 +53,7 @@ fn a_reader_finds_what_stays_and_never_holds_what_is_freed() {
             is_done.store(true, Relaxed);
         });
         for address in (0..64).cycle().take_while(|_| !is_done.load(Relaxed)) {
-            let reader = Reader::new();
+            let reader = RangeReader::new();
             let found = ranges.find(address, &reader);
             assert!(found.map_or(address % 2 == 1, |entry| entry.value.0.load(Relaxed)));
         }

@@ -16,7 +16,7 @@ pub struct BucketId(pub u32);
 pub struct Bucket<K> {
     /// The stack.
     pub stack: StackId,
-    /// The rest, such as the thread's name.
+    /// What else tells the bucket apart, such as the thread's name.
     pub key: K,
     /// Keeps apart the waiting stacks of threads, each of which has its own safe points.
     waiter: u32,
@@ -41,7 +41,7 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
         self.id_of(Bucket { stack, key, waiter: 0 })
     }
 
-    /// The bucket of a stack that waits for a deferred runtime. It is `waiter`'s alone.
+    /// The bucket of a stack that waits for a deferred runtime. Only `waiter` gets this bucket.
     pub fn intern_waiting(&mut self, frames: &[RawFrame], key: K, waiter: u32) -> BucketId {
         let stack = self.store.intern_waiting(frames);
         self.id_of(Bucket { stack, key, waiter })
@@ -75,7 +75,7 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
         self.all.values()
     }
 
-    /// The frames of their stacks.
+    /// The frames of the buckets' stacks.
     pub fn stacks(&self) -> &Stacks {
         self.store.stacks()
     }

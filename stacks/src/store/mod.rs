@@ -16,7 +16,7 @@ use crate::{Mark, RawFrame};
 pub use buckets::{Bucket, BucketId, Buckets};
 pub use waiting::{NEVER_SUPPLIED, Waiting};
 
-/// Further stacks are all [`StackId::OVERFLOW`].
+/// The most distinct stacks in a store. Further ones are all [`StackId::OVERFLOW`].
 const MOST_STACKS: usize = 1 << 18;
 const MOST_WORDS: usize = 1 << 25;
 
@@ -105,7 +105,7 @@ impl StackStore {
         }
     }
 
-    /// The same in one step.
+    /// Does [`intern_waiting`](Self::intern_waiting) and [`complete`](Self::complete) in one step.
     pub fn intern_read(&mut self, frames: &[RawFrame], supplied: &[RawFrame]) -> StackId {
         let (mark, guest) = supplied.split_at(supplied.len().min(1));
         let all = frames.iter().rev().chain(mark).chain(guest.iter().rev());
@@ -117,7 +117,7 @@ impl StackStore {
         &self.stacks
     }
 
-    /// `frames` come outermost first.
+    /// The id of the stack that has `frames`, outermost first, inside the stack `outer`.
     fn intern_inside(&mut self, outer: StackId, frames: impl Iterator<Item = RawFrame>) -> StackId {
         let is_full = self.count >= MOST_STACKS || self.stacks.0.len() >= MOST_WORDS;
         let mut stack = outer;

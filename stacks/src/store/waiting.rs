@@ -22,7 +22,7 @@ impl<T> Default for Waiting<T> {
 }
 
 impl<T> Waiting<T> {
-    /// Lists one more.
+    /// Lists one more bucket.
     pub fn add(&mut self, bucket: BucketId, item: T) {
         self.0.push((bucket, item));
     }

@@ -7,15 +7,15 @@ use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{FrameData, FrameId, ModuleInfo, Recording};
 
-use super::classify::{Classifier, Named, Start};
-use super::elf::{ElfFile, ModuleFiles, Role, hexadecimal};
+use super::classify::{Classifier, Named, StackStart};
+use super::elf::{ElfFile, ModuleFiles, ModuleRole, hexadecimal};
 use super::lack::Lack;
 
 /// An unstripped program or library, or its debug file.
 pub struct SymbolFile(ModuleFiles);
 
 impl SymbolFile {
-    /// Fails unless it is an ELF file with a build id and symbols.
+    /// Opens the file. This fails unless it is an ELF file with a build id and symbols.
     pub fn open(path: &Path) -> io::Result<Self> {
         let refusal = |cause: &str| io::Error::new(io::ErrorKind::InvalidData, cause);
         let file = ElfFile::map(path)?;
@@ -26,14 +26,14 @@ impl SymbolFile {
         }
         let info =
             ModuleInfo { path: String::new(), build_id: hexadecimal(file.build_id()), code: None };
-        let files = ModuleFiles::new(info, Role::Program, Some(file), path);
+        let files = ModuleFiles::new(info, ModuleRole::Program, Some(file), path);
         match files.lack() {
             Some(Lack::Symbols { .. }) => Err(refusal("it is stripped too")),
             _ => Ok(Self(files)),
         }
     }
 
-    /// In hexadecimal.
+    /// The file's build id, in hexadecimal.
     pub fn build_id(&self) -> &str {
         &self.0.info.build_id
     }
@@ -56,9 +56,9 @@ impl SymbolFile {
         };
         self.0.stand_for(first.module.clone());
         let start = if recording.facts.kind.is_memory() {
-            Start::AllocatorsCaller
+            StackStart::AllocatorsCaller
         } else {
-            Start::ProfilersCaller
+            StackStart::ProfilersCaller
         };
         let mut classifier = Classifier::new(recording.facts.naming.clone().unwrap_or_default());
         let mut named: HashMap<FrameId, Named> = HashMap::new();

@@ -13,19 +13,20 @@ use super::closures::Owners;
 /// The frames at one captured address, inlined ones first.
 #[derive(Default)]
 pub(super) struct Named {
-    /// Without the profiler's own.
+    /// The frames, without the profiler's own.
     pub(super) frames: Vec<FrameId>,
-    /// If the allocator's entry is among them, how many of `frames` lie inside it.
+    /// If the allocator's entry is among the frames, how many of `frames` lie inside it.
     inside_allocator: Option<usize>,
-    /// The same for a function of ours that never calls the program's code.
+    /// If one of the frames is a function of ours that never calls the program's code, how many of
+    /// `frames` lie inside it.
     inside_profiler: Option<usize>,
 }
 
 /// Where a stack begins.
 #[derive(Clone, Copy)]
-pub(super) enum Start {
-    /// The cut goes by position, because `__rust_alloc` carries the user's file and may call the
-    /// user's wrapper.
+pub(super) enum StackStart {
+    /// At the caller of the allocator. The cut goes by position, because `__rust_alloc` carries the
+    /// user's file and may call the user's wrapper.
     AllocatorsCaller,
     ProfilersCaller,
 }
@@ -35,8 +36,9 @@ impl Named {
         Self { frames: vec![frame], ..Self::default() }
     }
 
-    /// Adds these frames to those inside them, or puts them in their place if the stack begins here.
-    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: Start) {
+    /// Adds these frames to those inside them, or puts them in their place if the stack begins
+    /// here.
+    pub(super) fn add_to(&self, stack: &mut Vec<FrameId>, start: StackStart) {
         let first = self.first_of_stack(start);
         if first.is_some() {
             stack.clear();
@@ -45,10 +47,10 @@ impl Named {
     }
 
     /// If the stack begins among these frames, the index of its first.
-    pub(super) fn first_of_stack(&self, start: Start) -> Option<usize> {
+    pub(super) fn first_of_stack(&self, start: StackStart) -> Option<usize> {
         match start {
-            Start::AllocatorsCaller => self.inside_allocator,
-            Start::ProfilersCaller => self.inside_profiler,
+            StackStart::AllocatorsCaller => self.inside_allocator,
+            StackStart::ProfilersCaller => self.inside_profiler,
         }
     }
 }
@@ -111,7 +113,8 @@ impl Classifier {
         frame.makes = constructor.map(|(_, kind)| kind.clone());
     }
 
-    /// For inlined frames that have no path, in a checkout of this project.
+    /// Whether a frame's file lies in a checkout of this project. Inlined frames may have no path
+    /// to go by.
     fn is_our_source(&self, frame: &FrameData) -> bool {
         let (Some(section), Some(checkout)) = (&frame.section, &self.context.checkout) else {
             return false;
@@ -146,7 +149,7 @@ fn is_profilers_own_work(path: &str) -> bool {
     ]
     .iter()
     .any(|module| path::has_prefix(path, module))
-        // That one calls the program's allocator, whose time is its own.
+        // The allocator's entry calls the program's allocator, whose time is the program's.
         && !is_allocator_entry(path)
 }
 
@@ -169,7 +172,7 @@ pub(super) fn origin_of(name: &str, section: Option<&SourceSection>, in_libc: bo
     let is_library = in_libc
         || match section.map(SourceSection::source) {
             Some(file) if source::is_library(file) => true,
-            // Remapped, or else a project of the user's that has such folders.
+            // The path is remapped, or else it is in a project of the user's that has such folders.
             Some(file) if source::in_library_layout(file).is_some() => {
                 by_name()
                     || path::may_be_library_impl(name)

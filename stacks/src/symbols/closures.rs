@@ -4,12 +4,13 @@
 use hashbrown::HashMap;
 use stackspy_model::{FrameData, SourceSection, path, source};
 
-/// Keeps the user's source files that it has read; empty where that failed.
+/// Names closures after the functions around them. It keeps the user's source files that it has
+/// read, or an empty text where reading failed.
 #[derive(Default)]
 pub(super) struct Owners(HashMap<String, String>);
 
 impl Owners {
-    /// Takes the frames at one address, inlined ones first.
+    /// Names the closures among the frames at one address, which come inlined ones first.
     pub(super) fn name_closures(&mut self, frames: &mut [FrameData]) {
         for at in (0..frames.len()).rev() {
             let [closure, outer @ ..] = &mut frames[at..] else { continue };

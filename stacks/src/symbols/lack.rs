@@ -18,7 +18,7 @@ pub(super) enum Lack {
 }
 
 impl Lack {
-    /// Lines, if the program's Rust frames all lack them.
+    /// [`Lack::Lines`], if none of the program's Rust frames has a line.
     pub(super) fn of_frames(frames: &[StackTraceEntry]) -> Option<Self> {
         let is_rust =
             |frame: &&StackTraceEntry| frame.section().is_some() || path::has_module(frame.name());

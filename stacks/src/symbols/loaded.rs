@@ -1,4 +1,5 @@
-//! Names addresses from the files of this process's modules. [`own_name`] runs in the allocator hook.
+//! Names addresses from the files of this process's modules. [`own_name`] runs in the allocator
+//! hook.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +10,7 @@ use once_cell::race::OnceBox;
 use stackspy_model::{FrameData, ModuleInfo, Origin};
 use stackspy_process::{ProcessLock, os, startup};
 
-use super::elf::{ElfFile, ModuleFiles, Role, SymbolTable, demangle, hexadecimal};
+use super::elf::{ElfFile, ModuleFiles, ModuleRole, SymbolTable, demangle, hexadecimal};
 use super::lack::Lack;
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
@@ -21,9 +22,9 @@ static OWN: OnceBox<Option<(u16, SymbolTable)>> = OnceBox::new();
 
 pub(crate) fn prepare_own() {
     // Parallel tests all start at once, and one of them doing the work is enough.
-    static TURN: ProcessLock<()> = ProcessLock::new();
+    static READING: ProcessLock<()> = ProcessLock::new();
     if OWN.get().is_none() {
-        let _turn = TURN.lock();
+        let _turn = READING.lock();
         OWN.get_or_init(|| {
             let table = |index| Some((index, SymbolTable::new(file_of(index)?.0)));
             Box::new(own_index().and_then(table))
@@ -57,8 +58,8 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
     let open = |path: &Path| {
         ElfFile::map(path).ok().filter(|file| build_id.is_empty() || file.build_id() == build_id)
     };
-    // These open even when the executable has been replaced. The first goes when the main thread
-    // ends, and under an emulator the second leads to that.
+    // These links open even when the executable has been replaced. The first goes when the main
+    // thread ends, and under an emulator the second leads to the emulator.
     let links = ["/proc/self/exe", "/proc/thread-self/exe"].map(Path::new);
     if given.is_empty()
         && !os::was_started_by_loader()
@@ -139,6 +140,6 @@ fn open(index: u16) -> ModuleFiles {
         build_id: hexadecimal(build_id),
         code: None,
     };
-    let role = Role::of(&info.path, own_index() == Some(index));
+    let role = ModuleRole::of(&info.path, own_index() == Some(index));
     ModuleFiles::new(info, role, file, &path)
 }

@@ -6,7 +6,7 @@ use stackspy_model::{FrameId, NamingContext, Origin, Recording, StackTraceEntry,
 use stackspy_process::{Locked, ProcessLock, startup};
 
 use super::Symbols;
-use super::classify::{self, Classifier, Named, Start};
+use super::classify::{self, Classifier, Named, StackStart};
 use super::lack::Lack;
 use crate::guest::declarations;
 use crate::guest::placement::{Frames, Supplied};
@@ -43,7 +43,7 @@ impl<'a> Namer<'a> {
 
     /// The innermost `limit` frames of a sampled stack. Time in the profiler goes to its caller.
     pub fn sampled_stack(&mut self, stack: StackId, limit: usize) -> Vec<FrameId> {
-        let mut frames = self.stack(stack, Start::ProfilersCaller);
+        let mut frames = self.stack(stack, StackStart::ProfilersCaller);
         if frames.len() > limit {
             frames.truncate(limit);
             frames.extend(&self.name(RawFrame::mark(Mark::Cut)).frames);
@@ -53,11 +53,11 @@ impl<'a> Namer<'a> {
 
     /// The frames from the allocator's caller on.
     pub fn allocation_stack(&mut self, stack: StackId) -> Vec<FrameId> {
-        self.stack(stack, Start::AllocatorsCaller)
+        self.stack(stack, StackStart::AllocatorsCaller)
     }
 
     /// The frames from `start` on, innermost first, with a supplied guest stack among them.
-    fn stack(&mut self, stack: StackId, start: Start) -> Vec<FrameId> {
+    fn stack(&mut self, stack: StackId, start: StackStart) -> Vec<FrameId> {
         let stack: Vec<_> = self.stacks.frames(stack).collect();
         let (supplied, mark, native) = split_supplied(&stack);
         let (mut frames, mut from_hooks) = (Vec::with_capacity(stack.len()), Vec::new());

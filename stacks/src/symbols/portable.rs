@@ -51,7 +51,7 @@ impl Symbols {
         frames
     }
 
-    /// No capture makes such a frame here.
+    /// Names an offset in a module. No capture makes such a frame on this platform.
     pub(super) fn in_module(&mut self, _: u16, offset: u64) -> Vec<FrameData> {
         self.at_address(offset as usize)
     }

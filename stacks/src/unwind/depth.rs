@@ -9,20 +9,21 @@ use super::CountedFrames;
 pub struct Depth {
     /// Tells which native frames count toward a context.
     pub(super) counted: CountedFrames,
-    /// How many of those fill one.
+    /// How many counted native frames fill a context.
     pub(super) native_frames: usize,
-    /// How many guest frames certainly do.
+    /// How many guest frames certainly fill a context.
     pub(super) guest_frames: usize,
 }
 
 impl Depth {
-    /// To the thread's root. Call it once before arming any hook, since it prepares the walker.
+    /// A depth that reaches the thread's root. Call this once before arming any hook, since it
+    /// prepares the walker.
     pub fn whole() -> Self {
         Self { counted: CountedFrames::none(), native_frames: usize::MAX, guest_frames: usize::MAX }
     }
 
-    /// Until the frames certainly fill a context. If the report may hide some guest frames, a
-    /// stack that has any is captured whole.
+    /// A depth at which the frames certainly fill a context. If the report may hide some guest
+    /// frames, a stack that has any is captured whole.
     pub fn context(selection: &Selection, every_guest_frame_counts: bool) -> Self {
         match selection.size() {
             usize::MAX => Self::whole(),
@@ -34,18 +35,18 @@ impl Depth {
         }
     }
 
-    /// Whether it reaches the root.
+    /// Whether the depth reaches the thread's root.
     #[inline(always)]
     pub fn is_whole(&self) -> bool {
         self.native_frames == usize::MAX
     }
 
-    /// The guest frames that it needs.
+    /// The guest frames that the depth needs.
     pub fn guest_frames(&self) -> usize {
         self.guest_frames
     }
 
-    /// A depth that serves both.
+    /// A depth that serves this one and `other`.
     #[must_use]
     pub fn deeper(self, other: Self) -> Self {
         if self.counted != other.counted {

@@ -1,8 +1,8 @@
 //! The frames of one capture, as a walk finds them. Runs in the allocator hook.
 
-use crate::guest::generated::table::{CODE, Place};
-use crate::guest::{Merger, Position, PushedFrame};
-use crate::ranges::Reader;
+use crate::guest::generated::table::{CODE, CodePlace};
+use crate::guest::{Position, PushedFrame, PushedFrameMerger};
+use crate::ranges::RangeReader;
 use crate::{Fingerprint, Fingerprinter, Mark, RawFrame, Sequence};
 
 /// The most physical frames that an allocation's stack keeps.
@@ -10,7 +10,7 @@ pub(super) const MOST_FRAMES: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct Walked {
-    /// Innermost first, each with its position.
+    /// The native frames, innermost first, each with its position.
     native: Vec<(RawFrame, Position)>,
     merged: Vec<RawFrame>,
 }
@@ -28,13 +28,14 @@ impl Walked {
         has_room
     }
 
-    /// The same for the code at an address, or else for the frames that a runtime has given it.
+    /// Like [`push`](Self::push), for the code at an address, or else for the frames that a runtime
+    /// has given that code.
     #[inline]
     pub(super) fn push_code(&mut self, address: usize, frame: RawFrame, sp: usize) -> bool {
         let at = Position::on_own_stack(sp);
         if frame.is_absolute()
             && !CODE.is_empty()
-            && let Some(place) = Place::at(address, &Reader::new())
+            && let Some(place) = CodePlace::at(address, &RangeReader::new())
         {
             return place.frames().iter().all(|&frame| self.push(frame, at));
         }
@@ -47,7 +48,7 @@ impl Walked {
         if pushed.is_empty() {
             return self.merged.extend(self.native.iter().map(|&(frame, _)| frame));
         }
-        let mut pushed = Merger(pushed);
+        let mut pushed = PushedFrameMerger(pushed);
         let mut add = |frame| {
             self.merged.push(frame);
             true

@@ -87,7 +87,7 @@ fn writes_through_every_high_number() {
     }
 }
 
-/// Both would last if a sampler kept copies of the descriptors.
+/// The pipe and the lock would last if a sampler kept copies of the descriptors.
 fn sees_a_pipe_end_and_a_lock_go() {
     let ((mut reader, writer), locked) = (std::io::pipe().unwrap(), File::create("lock").unwrap());
     locked.lock().unwrap();

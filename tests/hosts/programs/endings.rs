@@ -77,13 +77,13 @@ fn dies_of_a_signal_on_a_small_thread() {
     common::on_foreign_thread(32 << 10, start);
 }
 
-/// As under `nohup`.
+/// Ignores `SIGHUP` from the start, as under `nohup`.
 fn lives_through_an_ignored_sighup() {
     raise(libc::SIGHUP);
     common::work_afterwards();
 }
 
-/// As signal-hook does, and with it tokio.
+/// Calls the old handler from its own, as signal-hook does, and with it tokio.
 fn shuts_down_in_a_handler_that_calls_the_old_one() {
     static OLD_HANDLER: AtomicUsize = AtomicUsize::new(0);
     static MUST_END: AtomicBool = AtomicBool::new(false);

@@ -21,7 +21,7 @@ programs! {
     exits_when_a_node_is_described,
 }
 
-/// By the steps of daemon(7).
+/// Follows the steps of daemon(7).
 fn becomes_a_daemon() {
     let (mut reader, writer) = std::io::pipe().unwrap();
     work(20 * MS);
@@ -42,7 +42,8 @@ fn becomes_a_daemon() {
 }
 
 fn shell_that_lists_what_it_inherits() -> Command {
-    // Of the ignored signals, not the highest: glibc takes one of those for itself with a first thread.
+    // Of the ignored signals, not the highest: glibc takes one of those for itself with a first
+    // thread.
     let script =
         "ls /proc/$$/fd; cat /proc/$$/timers; i=0; while [ $i -lt 5000 ]; do i=$((i+1)); done
         exec sed -nE '/^(SigBlk|Threads)/p; s/^SigIgn.*(.{7})$/\\1/p' /proc/self/status";
@@ -97,7 +98,7 @@ fn reaches_a_probe_from_its_own_listener() {
     impl ProbeListener for Listener {
         fn probe_created(&self, _: &Probe) {
             probed();
-            println!("heard of a probe");
+            println!("told of a probe");
         }
     }
     let _subscription = Engine::global().add_listener(Listener);

@@ -43,7 +43,8 @@ fn set_every_signal(disposition: libc::sighandler_t) {
     }
 }
 
-/// Until a sampler has noticed a new handler for its signal, that gets the ticks too.
+/// Waits for the samplers to notice a new handler for their signal. Until then, that handler gets
+/// the ticks too.
 fn let_samplers_notice() {
     std::thread::sleep(500 * MS);
     CALLS.store(0, SeqCst);
@@ -78,7 +79,7 @@ fn ignores_every_signal() {
     common::work_afterwards();
 }
 
-/// As Go does: another thread sends it, and sends no more until it has arrived.
+/// Uses `SIGURG` as Go does: another thread sends it, and sends no more until it has arrived.
 fn takes_sigurg_for_itself() {
     handle(libc::SIGURG, libc::SA_ONSTACK | libc::SA_RESTART, count);
     let_samplers_notice();
@@ -99,7 +100,7 @@ fn takes_sigurg_for_itself() {
     raise_while_working(libc::SIGURG);
 }
 
-/// As signal-hook does, and with it tokio.
+/// Chains its handler to the old one, as signal-hook does, and with it tokio.
 fn calls_the_handler_that_it_replaced() {
     extern "C" fn chain(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
         if let old @ 2.. = OLD_HANDLER.load(SeqCst) {
@@ -118,7 +119,8 @@ fn calls_the_handler_that_it_replaced() {
 fn calls_that_handler_with_one_argument() {
     extern "C" fn chain(signal: c_int) {
         if let old @ 2.. = OLD_HANDLER.load(SeqCst) {
-            // SAFETY: A handler from `signal` takes one argument. The others are what C would leave.
+            // SAFETY: A handler from `signal` takes one argument. The others are what C would
+            // leave.
             (unsafe { transmute::<usize, Handler>(old) })(signal, 8 as _, 0x7000_0000 as _);
         }
         CALLS.fetch_add(1, SeqCst);
@@ -136,7 +138,7 @@ fn puts_the_old_handler_back() {
     let old = handle(libc::SIGWINCH, 0, count);
     let_samplers_notice();
     raise(libc::SIGWINCH);
-    // SAFETY: It was installed before.
+    // SAFETY: The old handler was installed before.
     unsafe { libc::signal(libc::SIGWINCH, old.sa_sigaction) };
     raise_while_working(libc::SIGWINCH);
 }

@@ -41,7 +41,8 @@ fn returns_from_main_while_workers_are_busy() {
 }
 
 fn ends_main_before_its_last_worker() {
-    /// As C's `main` would. It looks like the first frame, so no Rust frame is unwound.
+    /// Ends the thread as C's `main` would. The function looks like the first frame, so no Rust
+    /// frame is unwound.
     #[unsafe(naked)]
     extern "C" fn end_this_thread() -> ! {
         std::arch::naked_asm!(

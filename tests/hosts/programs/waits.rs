@@ -26,7 +26,7 @@ fn times_out_on_a_socket() {
     println!("{:?}", BufReader::new(socket).read_line(&mut String::new()).map_err(|e| e.kind()));
 }
 
-/// Those of signal(7), which tokio's reactor is among.
+/// Makes the calls that signal(7) lists as never restarting. tokio's reactor uses one.
 fn makes_calls_that_never_restart() {
     let time = libc::timespec { tv_sec: 0, tv_nsec: 60_000_000 };
     // SAFETY: Each pointer is null where that is allowed, or to a valid value.

@@ -1,4 +1,4 @@
-//! The same programs, with C's heap tracked.
+//! The host programs of `main.rs`, with C's heap tracked.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 stackspy::track_malloc!();

@@ -20,7 +20,8 @@ pub struct Instruments {
     coverage: bool,
     output: Option<PathBuf>,
     repeats: bool,
-    /// Locked while a report is made. `None` before the start, and after that.
+    /// The running instruments, which are locked while a report is made. `None` before the start
+    /// and after the report.
     running: Mutex<Option<Running>>,
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use mlua::ffi;
 
-/// In LuaJIT 2.1's order.
+/// The reasons by their number in LuaJIT 2.1.
 const REASONS: [&str; 35] = [
     "an error or a hook came during recording",
     "the trace is too short",
@@ -43,7 +43,7 @@ const REASONS: [&str; 35] = [
     "registers cannot be merged",
 ];
 
-/// The value is such a number, or an error's message.
+/// The reason in words. The argument is the number of a reason, or an error's message.
 ///
 /// # Safety
 /// `state` must be running a C function that has this argument.

@@ -10,7 +10,8 @@ use crate::hook::Hook;
 use crate::level::Callee;
 use crate::source::OWN_CHUNK;
 
-/// The global state is followed by the compiler's, so all of this is one allocation.
+/// The bytes to search for fields. The global state is followed by the compiler's, so they all lie
+/// in one allocation.
 const SEARCHED_BYTES: usize = 1536;
 
 #[derive(Clone, Copy)]
@@ -30,21 +31,22 @@ fn search<T>(global: *mut Global, is_it: impl Fn(*mut T) -> bool) -> Option<*mut
 
 impl Fields {
     /// # Safety
-    /// `state` must be running a C function that mlua has called, whose one argument is a chunk of ours.
+    /// `state` must be running a C function that mlua has called, whose one argument is a chunk of
+    /// ours.
     pub(super) unsafe fn find(state: *mut ffi::lua_State) -> Option<Self> {
         const MARK: c_int = 0x5ac5_b1e5;
         if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
             return None;
         }
-        // SAFETY: The caller vouches for the state. Each pointer is followed only once all before it
-        // have proved right, and the host's hook is put back.
+        // SAFETY: The caller vouches for the state. Each pointer is followed only once all before
+        // it have proved right, and the host's hook is put back.
         unsafe {
             let own = state.cast::<State>();
             if (*own).top.wrapping_sub((*own).base) != size_of::<u64>() {
                 return None;
             }
             let global = (*own).global;
-            // The main state lies just before it.
+            // The main state lies just before the global one.
             let is_main = (*global).main.wrapping_add(1).addr().abs_diff(global.addr()) <= 16;
             if !is_main || (*global).activity != IN_C {
                 return None;
@@ -68,7 +70,8 @@ impl Fields {
     }
 
     /// # Safety
-    /// It must be the event that starts the trace of this number, in this function.
+    /// The event that is being handled must be the event that starts the trace of this number, in
+    /// this function.
     pub(super) unsafe fn find_recorder(
         &self,
         number: u16,

@@ -14,7 +14,7 @@ pub(super) const TRACE: u8 = 9;
 /// Values of [`Global::activity`]. From 0 on, it is the number of a trace.
 pub(super) const IN_C: i32 = !1;
 pub(super) const IN_COLLECTOR: i32 = !2;
-/// All below it are the compiler's.
+/// The activity while a trace is left. All lower values are the compiler's.
 pub(super) const LEAVING_TRACE: i32 = !3;
 /// A bit of [`Global::hook_mask`].
 pub(super) const IN_FINALIZER: u8 = 0x40;
@@ -45,7 +45,8 @@ pub(super) struct State {
     stack_end: usize,
     pub(super) stack: usize,
     lists: [*const c_void; 2],
-    /// With two flags in its low bits; 0 unless the state is active.
+    /// The address of the interpreter's native frame, with two flags in its low bits; 0 unless the
+    /// state is active.
     pub(super) native_frame: usize,
 }
 
@@ -79,7 +80,7 @@ pub(super) struct Function {
     /// 0 for Lua, 1 for C, and from 2 on a built-in.
     pub(super) id: u8,
     lists: [*const c_void; 2],
-    /// For Lua, the bytecode, which follows its prototype.
+    /// For a Lua function, the bytecode, which follows its prototype.
     pub(super) code: *const Prototype,
     pub(super) c_function: usize,
 }
@@ -106,10 +107,10 @@ pub(super) struct Prototype {
     pub(super) number_count: u32,
     sizes: u64,
     pub(super) chunk_name: *const String,
-    /// -1 for a built-in.
+    /// The function's first line; -1 for a built-in.
     pub(super) first_line: i32,
     pub(super) line_count: u32,
-    /// Null in stripped code.
+    /// The line of each instruction; null in stripped code.
     pub(super) lines: *const u8,
     names: [*const c_void; 2],
 }
@@ -127,7 +128,7 @@ pub(super) struct Instruction {
 pub(super) struct Snapshot {
     pub(super) map_offset: u32,
     pub(super) first_instruction: u16,
-    /// In units of the shortest machine instruction.
+    /// Where the snapshot's code starts, in units of the shortest machine instruction.
     pub(super) code_offset: u16,
     slots: [u8; 2],
     pub(super) entries: u8,
@@ -152,13 +153,13 @@ pub(super) struct Trace {
     pub(super) code: *const u8,
     loop_offset: u32,
     children: u16,
-    /// The bytes that it adds to its native frame.
+    /// The bytes that the trace adds to its native frame.
     pub(super) extra_stack: u16,
     pub(super) number: u16,
     links: [u16; 6],
 }
 
-/// It follows [`Global`].
+/// The compiler's state, which follows [`Global`].
 #[repr(C)]
 pub(super) struct Recorder {
     pub(super) trace: Trace,

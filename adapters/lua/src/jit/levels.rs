@@ -24,16 +24,17 @@ fn is_from_lua(link: usize) -> bool {
 #[derive(Clone, Copy)]
 pub(crate) struct Handle {
     state: NonNull<State>,
-    /// Below 2^16. A whole word, since a narrower one stalls each copy.
+    /// The slot of the call's link, which is below 2^16. The field is a whole word, since a
+    /// narrower one stalls each copy.
     link_slot: usize,
 }
 
 impl Handle {
-    /// Its caller's word for the function.
+    /// The name under which the caller called the function.
     pub(crate) fn called_as(self) -> Option<String> {
         // SAFETY: `Levels` vouches for the level, and the call neither changes the state nor
-        // allocates. `lua_getstack` would start from a base that compiled code does not keep, so the
-        // private field after the short source is set as it would set it.
+        // allocates. `lua_getstack` would start from a base that compiled code does not keep, so
+        // the private field after the short source is set as it would set it.
         unsafe {
             let mut info: ffi::lua_Debug = std::mem::zeroed();
             let private = std::mem::offset_of!(ffi::lua_Debug, short_src) + info.short_src.len();
@@ -45,13 +46,13 @@ impl Handle {
     }
 }
 
-/// Innermost first.
+/// The calls of a state, innermost first.
 pub(crate) struct Levels {
     state: *mut State,
     stack: usize,
-    /// That of the next level.
+    /// The base of the next level.
     pub(super) base: usize,
-    /// The address after the instruction that it runs; 0 if unknown.
+    /// The address after the instruction that the next level runs; 0 if unknown.
     next_instruction: usize,
     has_moved: bool,
 }
@@ -83,14 +84,15 @@ pub(super) unsafe fn callee(function: *const Function, next_instruction: usize) 
 
 impl Levels {
     /// # Safety
-    /// For as long as it and its levels are used, `state` must stand at a call or a hook.
+    /// For as long as the result and its levels are used, `state` must stand at a call or a hook.
     pub(crate) unsafe fn of(state: *mut ffi::lua_State) -> Self {
         // SAFETY: The caller's promises are passed on.
         unsafe { Self::interpreted(state.cast(), None) }
     }
 
     /// # Safety
-    /// The same, or at an allocation outside compiled code that has moved this block.
+    /// For as long as the result and its levels are used, `state` must stand at a call, at a hook,
+    /// or at an allocation outside compiled code that has moved this block.
     #[inline(always)]
     pub(super) unsafe fn interpreted(state: *mut State, moved: Option<(usize, usize)>) -> Self {
         // SAFETY: The caller vouches for the state, whose native frame is under way if it has one.
@@ -109,7 +111,8 @@ impl Levels {
     /// Starts at any base of the state, with the instruction after the one that runs there.
     ///
     /// # Safety
-    /// For as long as it and its levels are used, the frames from there down must stay as they are.
+    /// For as long as the result and its levels are used, the frames from there down must stay as
+    /// they are.
     #[inline(always)]
     pub(super) unsafe fn from(state: *mut State, base: usize, next_instruction: usize) -> Self {
         // SAFETY: The caller vouches for the state.

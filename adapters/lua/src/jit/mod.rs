@@ -23,13 +23,13 @@ pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_
 pub(crate) use self::proto::Proto;
 use self::traces::{Recording, Traces, on_record, on_trace};
 use crate::error::AttachError;
-use crate::exclusive::Exclusive;
 use crate::hook::Mode;
 use crate::source::OWN_CHUNK;
 use crate::stack::{Context, Interpreted};
+use crate::try_cell::TryCell;
 use crate::vm::{Vm, failed};
 
-/// What is made, and the functions that make it.
+/// Each kind of value, with the functions that make it.
 pub(crate) const CONSTRUCTORS: [(&str, &[&str]); 9] = [
     ("table", &["lj_tab_*", "newtab", "rehashtab"]),
     ("string", &["lj_str_*", "lj_buf_*", "buf_grow"]),
@@ -43,16 +43,16 @@ pub(crate) const CONSTRUCTORS: [(&str, &[&str]); 9] = [
 ];
 
 pub(crate) struct Backend {
-    /// `None` if the layout is not known.
+    /// Where LuaJIT keeps the fields that move; `None` if the layout is not known.
     fields: Option<Fields>,
     /// What `helpers.lua` returns.
     helpers: Table,
     wants_stacks: Cell<bool>,
-    traces: Exclusive<Traces>,
+    traces: TryCell<Traces>,
     recording: RefCell<Option<Recording>>,
     /// The state of the recording that the last event has aborted.
     just_aborted: Cell<Option<*mut State>>,
-    /// A new hook would abort the trace.
+    /// Whether a trace is being recorded, which a new hook would abort.
     is_compiling: Cell<bool>,
     /// Whether the samples that wait have their innermost frames from a trace.
     waits_in_trace: Cell<bool>,
@@ -62,7 +62,7 @@ pub(crate) struct Backend {
 /// All states share one hook.
 ///
 /// # Safety
-/// It is always sound here, and unsafe only to match Lua 5.4.
+/// The call is always sound here, and unsafe only to match Lua 5.4.
 pub(crate) unsafe fn main_state(state: *mut ffi::lua_State) -> *mut ffi::lua_State {
     state
 }
@@ -96,7 +96,7 @@ impl Backend {
                 fields,
                 helpers: chunk.call((handlers, lua.create_function(attached)?))?,
                 wants_stacks: Cell::new(false),
-                traces: Exclusive::default(),
+                traces: TryCell::default(),
                 recording: RefCell::default(),
                 just_aborted: Cell::default(),
                 is_compiling: Cell::new(false),
@@ -159,7 +159,7 @@ impl Backend {
     }
 
     /// # Safety
-    /// It is always sound here, and unsafe only to match Lua 5.4.
+    /// The call is always sound here, and unsafe only to match Lua 5.4.
     pub(crate) unsafe fn countdown(&self, _: *mut ffi::lua_State) -> *mut c_int {
         self.fields().countdown
     }
@@ -167,7 +167,7 @@ impl Backend {
     /// A coroutine needs no hook of its own.
     ///
     /// # Safety
-    /// It is always sound here, and unsafe only to match Lua 5.4.
+    /// The call is always sound here, and unsafe only to match Lua 5.4.
     pub(crate) unsafe fn about_to_resume(
         &self,
         _: *mut ffi::lua_State,
@@ -208,8 +208,9 @@ impl Backend {
 
     #[inline(always)]
     pub(crate) fn read(&self, vm: &Vm, reading: &mut StackReading<'_>) -> Option<()> {
-        // SAFETY: LuaJIT forgets its current state when it frees that. A trace never moves the stack
-        // or changes its callers' frames. Anywhere else, it is read only at a call or an allocation.
+        // SAFETY: LuaJIT forgets its current state when it frees that. A trace never moves the
+        // stack or changes its callers' frames. Anywhere else, it is read only at a call or an
+        // allocation.
         let (levels, interpreted) = unsafe {
             let Current { state, trace_base } = *self.fields().current;
             let is_active = |state: &*mut State| !state.is_null() && (**state).native_frame != 0;

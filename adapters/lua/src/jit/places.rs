@@ -1,8 +1,8 @@
-//! Tells which functions and lines each stretch of a trace's machine code stands for.
+//! Tells which functions and lines each range of a trace's machine code stands for.
 //!
-//! The recorder tells where each instruction of the trace comes from. The machine code is known only
-//! from one snapshot to the next, so such a stretch gets what its instructions have in common. If
-//! some of them allocate, only those count.
+//! The recorder tells where each instruction of the trace comes from. The machine code is known
+//! only from one snapshot to the next, so such a range gets what its instructions have in common.
+//! If some of them allocate, only those count.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::layout::{Instruction, NATIVE_FRAME, Snapshot, Trace};
 
 /// The frames of an instruction, innermost first, as far as the trace's own function.
 pub(super) type Place = Rc<[GuestFrame]>;
-/// By the rising number of the first instruction that each has led to.
+/// The recorded places, by the rising number of the first instruction that each has led to.
 pub(super) type Recorded = Vec<(usize, Place)>;
 
 const LOOP: u8 = 17;
@@ -22,11 +22,12 @@ const CODE_UNIT: usize = if cfg!(target_arch = "aarch64") { 4 } else { 1 };
 impl Instruction {
     fn has_code(&self) -> bool {
         const SUNK: [u8; 2] = [0xfd, 0xfe];
-        // Those from 12 on only guide the compiler.
+        // The operations from 12 to 30 only guide the compiler.
         !matches!(self.operation, 12..=30) && !SUNK.contains(&self.register)
     }
 
-    /// A new key, string, table, cdata or buffer, a conversion to a string, or a call that allocates.
+    /// Whether the instruction makes a key, string, table, cdata or buffer, converts to a string,
+    /// or calls a function that allocates.
     fn allocates(&self) -> bool {
         self.has_code() && matches!(self.operation, 59 | 79..=84 | 86 | 87 | 93 | 96)
     }
@@ -73,7 +74,7 @@ impl<'a> Compiled<'a> {
         start(snapshot)..start(snapshot + 1)
     }
 
-    /// Where the interpreter would go on from it.
+    /// The bytecode at which the interpreter would go on from a snapshot.
     fn bytecode_of(&self, snapshot: &Snapshot) -> u64 {
         let offset = snapshot.map_offset as usize + usize::from(snapshot.entries);
         // SAFETY: That word follows the snapshot's entries.
@@ -112,7 +113,8 @@ impl<'a> Compiled<'a> {
         self.recorded.get(after.saturating_sub(1)).map(|(_, place)| place)
     }
 
-    /// The frames stand for inlined functions that cannot be told apart, and for the trace's own.
+    /// Registers the trace's code. The frames stand for inlined functions that cannot be told
+    /// apart, and for the trace's own function.
     pub(super) fn register(
         &self,
         [unknown, function]: [GuestFrame; 2],

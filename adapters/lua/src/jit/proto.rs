@@ -56,18 +56,18 @@ impl Proto {
     #[inline(always)]
     pub(crate) fn stamp(self) -> Stamp {
         let Prototype { chunk_name, first_line, code_length, .. } = *self.fields();
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         let layout::String { id, hash, .. } = unsafe { &*chunk_name };
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         (chunk_name.addr() as u64, pair(first_line as u32, code_length), pair(*hash, *id))
     }
 
     pub(crate) fn chunk_name(&self) -> &[u8] {
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         unsafe { bytes(self.fields().chunk_name) }
     }
 
-    /// The first and the last. The first is 0 for a main chunk.
+    /// The function's first and last line. The first is 0 for a main chunk.
     pub(crate) fn lines(self) -> (u32, u32) {
         let first = self.fields().first_line as u32;
         (first, first + self.fields().line_count)
@@ -80,7 +80,8 @@ impl Proto {
         if lines.is_null() {
             return Vec::new();
         }
-        // SAFETY: As in `fields`. The entries are as wide as the last line needs.
+        // SAFETY: A closure keeps the prototype and its parts alive. The entries are as wide as the
+        // last line needs.
         let after_first = |index| unsafe {
             match line_count {
                 ..0x100 => u32::from(*lines.add(index)),
@@ -96,17 +97,17 @@ impl Proto {
         self.line_of_each_instruction().into_iter().skip(1).collect()
     }
 
-    /// Its constants of one kind, in the order of the source.
+    /// The function's constants of one kind, in the order of the source.
     fn objects(self, kind: u8) -> impl Iterator<Item = *const Object> {
         let Prototype { constants, object_count, .. } = *self.fields();
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         (1..=object_count as usize).filter_map(move |index| unsafe {
             let object = *constants.cast::<*const Object>().sub(index);
             ((*object).kind == kind).then_some(object)
         })
     }
 
-    /// In the order of the source.
+    /// The functions inside this one, in the order of the source.
     pub(crate) fn children(self) -> Vec<Self> {
         self.objects(PROTOTYPE).map(|child| Self(child.cast())).collect()
     }
@@ -115,7 +116,7 @@ impl Proto {
         /// From this operation on come the loops, returns and headers, which the compiler patches.
         const FIRST_PATCHED: u8 = 69;
         let Prototype { constants, number_count, code_length, .. } = *self.fields();
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         unsafe {
             for &instruction in std::slice::from_raw_parts(self.code(), code_length as usize) {
                 ((instruction as u8) < FIRST_PATCHED).then_some(instruction).hash(hasher);

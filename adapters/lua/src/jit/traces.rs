@@ -22,31 +22,33 @@ use crate::vm::Vm;
 pub(super) struct Registered {
     _code: GeneratedCode,
     extra_stack: u16,
-    /// For a sample whose walk has not found the code: the trace, and the function that it starts in.
+    /// For a sample whose walk has not found the code: the trace, and the function that it starts
+    /// in.
     pub(super) frames: [GuestFrame; 2],
 }
 
-/// By their numbers.
+/// The registered traces, by their numbers.
 pub(super) type Traces = HashMap<u16, Registered>;
 
 /// The trace that is being recorded.
 pub(super) struct Recording {
     running: RunningCompilation,
     parent: Option<u16>,
-    /// `None` if no stacks are wanted, or it was not found.
+    /// The compiler's recorder; `None` if no stacks are wanted, or it was not found.
     recorder: Option<*const Recorder>,
     /// The state whose code is recorded, if that is known.
     state: Option<*mut State>,
-    /// The function that it starts in.
+    /// The function that the trace starts in.
     function: Option<GuestFrame>,
     recorded: Recorded,
 }
 
-/// Takes what has happened to a trace, its number, its function, the position there, and more.
+/// Handles an event of the compiler. Its arguments are what has happened to a trace, the trace's
+/// number, its function, the position there, and more.
 pub(super) unsafe extern "C-unwind" fn on_trace(state: *mut ffi::lua_State) -> c_int {
     // SAFETY: LuaJIT passes those arguments, and none of these calls raises an error.
     unsafe {
-        let hear = || {
+        let handle_event = || {
             let Some(vm) = Vm::of(state) else { return };
             let (recording, number) =
                 (vm.backend.recording.take(), ffi::lua_tointeger(state, 2) as u16);
@@ -72,14 +74,14 @@ pub(super) unsafe extern "C-unwind" fn on_trace(state: *mut ffi::lua_State) -> c
                 vm.set_hooks(Mode::Armed);
             }
         };
-        contain_panic(state, || unrecorded(hear));
+        contain_panic(state, || unrecorded(handle_event));
     }
     0
 }
 
 /// # Safety
-/// `handler` must be running the handler of that event. `aborted` is the state of the recording that
-/// the last event has ended.
+/// `handler` must be running the handler of that event. `aborted` is the state of the recording
+/// that the last event has ended.
 unsafe fn start(vm: &Vm, handler: *mut ffi::lua_State, number: u16, aborted: Option<*mut State>) {
     vm.backend.is_compiling.set(true);
     // SAFETY: The caller vouches for the arguments, and so for the recorder.
@@ -118,7 +120,8 @@ unsafe fn start(vm: &Vm, handler: *mut ffi::lua_State, number: u16, aborted: Opt
     }));
 }
 
-/// A root trace starts at one only to take over from a recording that has just met a recursion.
+/// Whether a bytecode is a return. A root trace starts at one only to take over from a recording
+/// that has just met a recursion.
 fn is_return(bytecode: u32) -> bool {
     matches!(bytecode as u8, 74..=76)
 }
@@ -138,7 +141,8 @@ fn name_of(function: &Function) -> String {
     }
 }
 
-/// `None` unless `state` stands in the function that is being recorded.
+/// The calls that the recorder is in. `None` unless `state` stands in the function that is being
+/// recorded.
 ///
 /// # Safety
 /// `handler` must be running the handler of an event of this recorder, and `state` must be alive.
@@ -162,11 +166,11 @@ unsafe fn recorded_levels(
     None
 }
 
-/// Hears of each bytecode that is about to be recorded.
+/// Handles each bytecode that is about to be recorded.
 pub(super) unsafe extern "C-unwind" fn on_record(state: *mut ffi::lua_State) -> c_int {
     // SAFETY: LuaJIT passes the running state, and `start` vouches for the recorder.
     unsafe {
-        let hear = || {
+        let handle_event = || {
             let vm = Vm::of(state)?;
             let mut recording = vm.backend.recording.try_borrow_mut().ok()?;
             let Recording { recorder, state: recorded_state, recorded, .. } = recording.as_mut()?;
@@ -189,13 +193,13 @@ pub(super) unsafe extern "C-unwind" fn on_record(state: *mut ffi::lua_State) -> 
             recorded.push((first, place.into()));
             Some(())
         };
-        contain_panic(state, || unrecorded(hear));
+        contain_panic(state, || unrecorded(handle_event));
     }
     0
 }
 
 /// # Safety
-/// It must be the event that ends the compilation of this trace.
+/// The event that is being handled must be the event that ends the compilation of this trace.
 unsafe fn register(vm: &Vm, number: u16, recording: &Recording) -> Option<()> {
     let Fields { global, .. } = vm.backend.fields?;
     let function = recording.recorder.and(recording.function)?;
@@ -213,7 +217,7 @@ unsafe fn register(vm: &Vm, number: u16, recording: &Recording) -> Option<()> {
     vm.backend.traces.with(|traces| {
         let parent = recording.parent.and_then(|parent| traces.get(&parent));
         let parents_extra_stack = parent.map_or(0, |parent| parent.extra_stack);
-        // SAFETY: As above.
+        // SAFETY: The trace is whole, and stays alive during this event.
         let _code = unsafe { Compiled::new(trace, &recording.recorded) }
             .register([unknown, function], parents_extra_stack);
         let frames = [unknown, function].map(|frame| frame.with_tier(1));

@@ -1,7 +1,7 @@
 //! Enters the probes of functions and lines from the hook, and ends their executions.
 //!
-//! An error skips the returns of the calls that it ends. They are found later, by their positions on
-//! the stack, or at once if mlua's handler is about to hand the error to Rust.
+//! An error skips the returns of the calls that it ends. They are found later, by their positions
+//! on the stack, or at once if mlua's handler is about to hand the error to Rust.
 
 mod probes;
 
@@ -16,12 +16,13 @@ use self::probes::Probes;
 use crate::backend::{self, Levels};
 use crate::hook::{Mode, TAIL_CALL, is_call};
 use crate::level::{Callee, Level, Native};
-use crate::library::{self, Role};
+use crate::library::{self, FunctionRole};
 use crate::vm::Vm;
 
 pub(crate) const HOOK_REPLACED: &str = "the script or the host set Lua's hook while the tracer ran, so later counts are missing. Set hooks first.";
 
-/// Its address is the registry key of the state that had the last event, which so stays alive.
+/// The address of this static is a registry key. Under it lies the state that had the last event,
+/// which so stays alive.
 static LAST_STATE: u8 = 0;
 
 const IS_LUAJIT: bool = cfg!(feature = "luajit");
@@ -32,10 +33,10 @@ struct Activation {
     position: usize,
     function: Option<KeptExecution>,
     statement: Option<KeptExecution>,
-    /// Those of its last line event.
+    /// The line and the instruction of the call's last line event.
     line: u32,
     instruction: usize,
-    /// Whether it has made a call since, or yielded.
+    /// Whether the call has made another call since that event, or yielded.
     was_left: bool,
 }
 
@@ -60,10 +61,10 @@ fn end(execution: Option<KeptExecution>, end: End) {
 #[derive(Default)]
 pub(crate) struct Observer {
     probes: Probes,
-    /// That of the last event, and its calls, outermost first.
+    /// The state that had the last event, and its calls, outermost first.
     state: *mut ffi::lua_State,
     calls: Vec<Activation>,
-    /// Those of other states, by their addresses.
+    /// The calls of the other states, by the states' addresses.
     others: HashMap<usize, Vec<Activation>>,
     /// The ids of native functions that the libraries have been searched for.
     searched_for: HashSet<usize>,
@@ -91,7 +92,7 @@ impl Observer {
 
     /// # Safety
     /// The arguments must be those of a running hook.
-    pub(crate) unsafe fn hear(
+    pub(crate) unsafe fn handle_event(
         &mut self,
         vm: &Vm,
         state: *mut ffi::lua_State,
@@ -197,7 +198,7 @@ impl Observer {
         let Callee::Lua(_, instruction) = level.callee else { return };
         self.end_from(level.position + 1, End::Threw);
         if self.calls.last().is_none_or(|call| call.position != level.position) {
-            // It was called before anybody listened.
+            // The function was called before anybody listened.
             self.push(Activation { position: level.position, ..Activation::default() });
         }
         let Some(call) = self.calls.last_mut() else { return };
@@ -221,7 +222,8 @@ impl Observer {
         level: &Level,
         native: Native,
     ) {
-        // SAFETY: The caller vouches for the state. In a hook, its indices are the call's arguments.
+        // SAFETY: The caller vouches for the state. In a hook, its indices are the call's
+        // arguments.
         unsafe {
             if native.address == vm.backend.error_handler() {
                 let protected = backend::slot_of_same_function(state, level);
@@ -231,12 +233,12 @@ impl Observer {
                 vm.set_hook(coroutine, Mode::Observed);
             }
             match self.role_of(vm, state, native) {
-                Role::SetsHook => vm.engine.add_note(HOOK_REPLACED),
-                Role::SetsFinalizer if ffi::lua_type(state, 2) == ffi::LUA_TFUNCTION => {
+                FunctionRole::SetsHook => vm.engine.add_note(HOOK_REPLACED),
+                FunctionRole::SetsFinalizer if ffi::lua_type(state, 2) == ffi::LUA_TFUNCTION => {
                     ffi::lua_pushvalue(state, 2);
                     self.probes.take_finalizer(vm, state);
                 }
-                Role::SetsMetatable if ffi::lua_type(state, 2) == ffi::LUA_TTABLE => {
+                FunctionRole::SetsMetatable if ffi::lua_type(state, 2) == ffi::LUA_TTABLE => {
                     // Lua keeps this string for good, so nothing is allocated.
                     ffi::lua_pushstring(state, c"__gc".as_ptr());
                     ffi::lua_rawget(state, 2);
@@ -249,16 +251,21 @@ impl Observer {
 
     /// # Safety
     /// `state` must be running a hook.
-    unsafe fn role_of(&mut self, vm: &Vm, state: *mut ffi::lua_State, native: Native) -> Role {
+    unsafe fn role_of(
+        &mut self,
+        vm: &Vm,
+        state: *mut ffi::lua_State,
+        native: Native,
+    ) -> FunctionRole {
         let role = vm.functions.with(|functions| {
             let is_unknown = native.id != 0 && !functions.library.contains_key(&native.id);
-            // It may be of a library that has been loaded since.
+            // The function may be of a library that has been loaded since the last search.
             if is_unknown && unrecorded(|| self.searched_for.insert(native.id)) {
                 // SAFETY: The caller vouches for the state.
                 unrecorded(|| functions.library.extend(unsafe { library::scan(state) }));
             }
             functions.library.get(&native.id).map(|function| function.role)
         });
-        role.flatten().unwrap_or(Role::Other)
+        role.flatten().unwrap_or(FunctionRole::Other)
     }
 }

@@ -14,12 +14,12 @@ use crate::vm::Vm;
 
 #[derive(Default)]
 pub(super) struct Probes {
-    /// By the source's number and the line.
+    /// The probes of lines, by the source's number and the line.
     lines: HashMap<(usize, u32), Probe>,
 }
 
 impl Probes {
-    /// It has a probe, unless it is one of ours.
+    /// The function of a prototype. It has a probe, unless it is one of ours.
     pub(super) fn function_of(
         &mut self,
         vm: &Vm,
@@ -44,7 +44,8 @@ impl Probes {
         self.lines.get(&(source, line))
     }
 
-    /// Makes probes for a function and for all inside it, so that what never runs has a count of zero.
+    /// Makes probes for a function and for all inside it, so that what never runs has a count of
+    /// zero.
     fn declare(
         &mut self,
         vm: &Vm,

@@ -41,12 +41,12 @@ impl Instruction {
         self.0 as u8 & 0x7f
     }
 
-    /// Its operand A.
+    /// The instruction's operand A.
     pub(super) fn register(self) -> usize {
         (self.0 >> 7 & 0xff) as usize
     }
 
-    /// Whether the interpreter notes its position there, whatever the operands are.
+    /// Whether the interpreter notes its position at this instruction, whatever the operands are.
     fn always_saves_position(self) -> bool {
         matches!(self.operation(), LEN..=TBC | EQ | CALL..=RETURN1 | FORPREP..=TFORCALL | CLOSURE..=VARARGPREP)
     }
@@ -55,7 +55,7 @@ impl Instruction {
         !matches!(self.operation(), JMP..=TEST) && register >= self.register()
     }
 
-    /// Where it may go on from the index `at`, each with the branch that this takes.
+    /// Where the interpreter may go on from the index `at`, each with the branch that this takes.
     fn successors(self, at: usize) -> Vec<(usize, Option<Branch>)> {
         const JUMP_BIAS: usize = (1 << 24) - 1;
         let (next, distance) = (at + 1, (self.0 >> 15) as usize);
@@ -86,7 +86,7 @@ impl Branch {
         self.test.register()
     }
 
-    /// False if it is certainly not taken with this value in its register.
+    /// False if the branch is certainly not taken with this value in its register.
     #[inline(always)]
     pub(super) fn is_possible(self, value: &Value) -> bool {
         let (constant, expected) =
@@ -114,8 +114,9 @@ pub(super) struct Constructor {
     pub(super) branches: Vec<Branch>,
 }
 
-/// Those into `register` that can be running while `saved` is the last position that was noted. That
-/// is `None` at a function's start. The result is `None` if there is too much to search.
+/// The constructors into `register` that can be running while `saved` is the last position that was
+/// noted. That is `None` at a function's start. The result is `None` if there is too much to
+/// search.
 pub(super) fn constructors_after(
     code: &[Instruction],
     saved: Option<usize>,

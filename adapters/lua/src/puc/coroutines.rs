@@ -11,7 +11,7 @@ use super::layout::{
 };
 use super::levels::Slots;
 
-/// More than Lua lets coroutines nest.
+/// The most coroutines to follow, which is more than Lua lets nest.
 pub(super) const LONGEST_CHAIN: usize = 256;
 
 /// When the states are looked at.
@@ -31,7 +31,7 @@ pub(super) struct Resumers {
 }
 
 impl Resumers {
-    /// From a new copy of the library, whatever a script has done to its own.
+    /// Finds the functions in a new copy of the library, whatever a script has done to its own.
     pub(super) fn find(lua: &Lua) -> mlua::Result<Self> {
         let mut found = Self::default();
         // SAFETY: The closure runs as a protected C function, and has nothing to drop.
@@ -127,7 +127,7 @@ fn is_readable<T>(value: *const T) -> bool {
     value.is_aligned() && has_word(first) && (first / 4096 == last / 4096 || has_word(last))
 }
 
-/// No signal comes here.
+/// Always true: no signal handler runs this on these platforms.
 #[cfg(not(target_os = "linux"))]
 fn is_readable<T>(_: *const T) -> bool {
     true

@@ -49,7 +49,7 @@ pub(super) struct State {
     pub(super) stack_end: usize,
     pub(super) stack: usize,
     lists: [*const c_void; 4],
-    /// It lies on the native stack.
+    /// Where an error jumps to. The record lies on the native stack.
     pub(super) error_jump: usize,
 }
 
@@ -57,7 +57,7 @@ pub(super) struct State {
 pub(super) struct CallInfo {
     pub(super) function: usize,
     pub(super) top: usize,
-    /// Null in a state's first one, which stands for no call.
+    /// The caller's record; null in a state's first one, which stands for no call.
     pub(super) previous: *const CallInfo,
     pub(super) next: *const CallInfo,
     /// For a Lua function, the instruction after the last one that has noted its position.
@@ -77,7 +77,7 @@ pub(super) struct Closure {
     gray: *const c_void,
     /// The prototype, or the C function.
     pub(super) code: *const c_void,
-    /// Only in a C closure.
+    /// The first upvalue, which is read only in a C closure.
     pub(super) first_upvalue: Value,
 }
 
@@ -115,9 +115,9 @@ pub(super) struct Prototype {
     pub(super) children: *const *const Prototype,
     upvalues: *const c_void,
     pub(super) line_steps: *const i8,
-    /// Each is an instruction's index and its line.
+    /// Pairs of an instruction's index and its line.
     pub(super) absolute_lines: *const [c_int; 2],
     locals: *const c_void,
-    /// Null in stripped code.
+    /// The chunk's name; null in stripped code.
     pub(super) source: *const String,
 }

@@ -15,12 +15,12 @@ use crate::recent::RecentFrames;
 #[derive(Clone, Copy)]
 pub(crate) struct Handle {
     state: NonNull<ffi::lua_State>,
-    /// A whole word, since a narrower one stalls each copy.
+    /// The level's number. The field is a whole word, since a narrower one stalls each copy.
     level: usize,
 }
 
 impl Handle {
-    /// Its caller's word for the function.
+    /// The name under which the caller called the function.
     pub(crate) fn called_as(self) -> Option<String> {
         // SAFETY: `Levels` vouches for the level. Neither call changes the state or allocates.
         unsafe {
@@ -44,7 +44,7 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    /// `None` if they are being moved, and `moved` does not tell where to.
+    /// The slots of a state. `None` if they are being moved, and `moved` does not tell where to.
     ///
     /// # Safety
     /// `state` must be a live state.
@@ -68,10 +68,10 @@ impl Slots {
     }
 }
 
-/// Innermost first.
+/// The calls of a state, innermost first.
 pub(crate) struct Levels {
     call: *const CallInfo,
-    /// The address after the instruction that it runs.
+    /// The address after the instruction that the next level runs.
     pub(super) next_instruction: *const u32,
     slots: Slots,
     next: Handle,
@@ -79,19 +79,20 @@ pub(crate) struct Levels {
 
 impl Levels {
     /// # Safety
-    /// For as long as it and its levels are used, `state` must stand at a call, a hook or an allocation.
+    /// For as long as the result and its levels are used, `state` must stand at a call, a hook or
+    /// an allocation.
     #[inline(always)]
     pub(super) unsafe fn with_slots(state: *mut ffi::lua_State, slots: Slots) -> Self {
         // SAFETY: The caller vouches for the state.
         let (call, state) =
             unsafe { ((*state.cast::<State>()).call, NonNull::new_unchecked(state)) };
-        // SAFETY: The same.
+        // SAFETY: The caller vouches for the state, and `call` is its innermost call.
         let next_instruction = unsafe { (*call).saved_pc };
         Self { call, next_instruction, slots, next: Handle { state, level: 0 } }
     }
 
     /// # Safety
-    /// The same, but not at an allocation.
+    /// For as long as the result and its levels are used, `state` must stand at a call or a hook.
     pub(crate) unsafe fn of(state: *mut ffi::lua_State) -> Self {
         // SAFETY: The caller vouches for the state.
         unsafe {
@@ -100,8 +101,9 @@ impl Levels {
         }
     }
 
-    /// Takes levels for as long as they are Lua functions with a recent frame, which is all that most
-    /// allocations need. Says whether more frames are wanted. Inlined, it runs short of registers.
+    /// Takes levels for as long as they are Lua functions with a recent frame, which is all that
+    /// most allocations need. Says whether more frames are wanted. Inlined, this loop runs short of
+    /// registers.
     #[inline(never)]
     pub(super) fn push_recent(
         &mut self,

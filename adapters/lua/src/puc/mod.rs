@@ -1,5 +1,5 @@
-//! Lua 5.4. An allocation reads its stack at once. A signal may find that half changed, so it sets a
-//! one-shot hook. [`Backend::read`] and [`Backend::wake`] run in the handler and the allocator.
+//! Lua 5.4. An allocation reads its stack at once. A signal may find that half changed, so it sets
+//! a one-shot hook. [`Backend::read`] and [`Backend::wake`] run in the handler and the allocator.
 
 mod bytecode;
 mod coroutines;
@@ -21,10 +21,10 @@ pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_
 use self::position::Positions;
 pub(crate) use self::proto::Proto;
 use crate::error::AttachError;
-use crate::exclusive::Exclusive;
 use crate::hook::{Hook, Mode};
 use crate::level::Callee;
 use crate::stack::{Context, Interpreted};
+use crate::try_cell::TryCell;
 use crate::vm::{Vm, failed};
 
 #[allow(dead_code, unused_imports, reason = "mlua's constants hide these, where it has them")]
@@ -40,7 +40,7 @@ const _: () = {
     }
 };
 
-/// What is made, and the functions that make it.
+/// Each kind of value, with the functions that make it.
 pub(crate) const CONSTRUCTORS: [(&str, &[&str]); 8] = [
     ("table", &["luaH_*"]),
     ("userdata", &["luaS_newudata"]),
@@ -58,10 +58,10 @@ pub(crate) struct Backend {
     countdown: usize,
     error_handler: usize,
     resumers: Resumers,
-    running: Exclusive<Running>,
+    running: TryCell<Running>,
     /// Keeps the roots of `running` alive.
     anchors: Table,
-    positions: Exclusive<Positions>,
+    positions: TryCell<Positions>,
 }
 
 /// # Safety
@@ -145,9 +145,9 @@ impl Backend {
                     "its states are not laid out as those of Lua 5.4",
                 ));
             };
-            let (resumers, running) = (Resumers::find(lua)?, Exclusive::new(Running::new(main)));
+            let (resumers, running) = (Resumers::find(lua)?, TryCell::new(Running::new(main)));
             let anchors = lua.create_table_with_capacity(LONGEST_CHAIN, 0)?;
-            let positions = Exclusive::default();
+            let positions = TryCell::default();
             Ok(Self { main, countdown, error_handler, resumers, running, anchors, positions })
         };
         load().map_err(failed)
@@ -191,7 +191,7 @@ impl Backend {
         true
     }
 
-    /// There is no compiler.
+    /// Does nothing, since Lua 5.4 has no compiler.
     pub(crate) fn allow_compiling(&self, _: &Vm, _is_allowed: bool) {}
 
     pub(crate) fn main(&self) -> *mut ffi::lua_State {
@@ -219,7 +219,7 @@ impl Backend {
         unsafe { self.resumers.target(state, Moment::Settled(None)) }
     }
 
-    /// Each state has its own hook.
+    /// Visits the states whose hooks matter. Each state has its own hook.
     pub(crate) fn for_each_hooked_state(&self, mut visit: impl FnMut(*mut ffi::lua_State)) {
         self.running.with(|running| {
             running.roots.iter().copied().for_each(&mut visit);
@@ -239,7 +239,7 @@ impl Backend {
                 if chain.iter().any(|&state| runs_finalizer(state)) {
                     vm.waiting_note.set(Some(vm.notes.finalizers));
                 }
-                // Whichever of them runs next.
+                // Any of these states may run next, so each gets the hook.
                 for &state in
                     if chain.is_empty() { std::slice::from_ref(&self.main) } else { chain }
                 {
@@ -289,7 +289,7 @@ impl Backend {
             // SAFETY: The roots are anchored, and the caller vouches for the moment.
             unsafe {
                 let chain = running.chain(&self.resumers, Moment::Settled(None));
-                // It is not among them if C code has resumed it.
+                // The state is not in the chain if C code has resumed it.
                 let resumers = chain.split(|&other| other == state).next().unwrap_or_default();
                 let mut levels = Levels::of(state);
                 levels.by_ref().take(skipped).for_each(drop);
@@ -299,10 +299,12 @@ impl Backend {
     }
 }
 
-/// Walks `levels`, and then those of the states that have resumed theirs, which come outermost first.
+/// Walks `levels`, and then those of the states that have resumed theirs, which come outermost
+/// first.
 ///
 /// # Safety
-/// The states must be active, and stand at a call, a hook or an allocation that has moved this block.
+/// The states must be active, and stand at a call, a hook or an allocation that has moved this
+/// block.
 #[inline(always)]
 unsafe fn walk(
     vm: &Vm,

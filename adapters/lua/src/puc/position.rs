@@ -14,7 +14,7 @@ use super::levels::callee;
 use super::proto::Proto;
 use crate::level::{Callee, Stamp};
 
-/// At this many, the table starts over.
+/// At this many positions, the table starts over.
 const MOST_POSITIONS: usize = 1 << 14;
 
 struct Candidate {
@@ -25,18 +25,19 @@ struct Candidate {
 }
 
 /// What may be running after one noted position, with one top of the stack.
-struct Outlook {
+struct Candidates {
     stamp: Stamp,
     saved_line: u32,
-    /// Whether the instruction at that position may be, whatever the stack of calls has room for.
+    /// Whether the instruction at the noted position may be running, whatever the stack of calls
+    /// has room for.
     may_be_saved: bool,
-    /// Whether it is a call, which allocates if that has no room.
+    /// Whether that instruction is a call, which allocates if the stack of calls has no room.
     is_call: bool,
-    /// `None` if they are too many.
+    /// The constructors that may be running; `None` if they are too many.
     constructors: Option<Vec<Candidate>>,
 }
 
-impl Outlook {
+impl Candidates {
     #[cold]
     fn new(proto: Proto, saved: usize, (register, is_last): (usize, bool)) -> Self {
         let (code, lines) = (proto.code(), proto.line_of_each_instruction());
@@ -54,7 +55,7 @@ impl Outlook {
             match instruction.operation() {
                 CALL => (true, false),
                 CONCAT => (false, register > instruction.register()),
-                // All others move the top to the frame's end.
+                // All other instructions move the top to the frame's end.
                 _ => (false, is_last),
             }
         });
@@ -68,9 +69,9 @@ impl Outlook {
     }
 }
 
-/// By the address of the noted position, and the register below the top.
+/// What may be running, by the address of the noted position and the register below the top.
 #[derive(Default)]
-pub(super) struct Positions(HashMap<(usize, usize), Outlook>);
+pub(super) struct Positions(HashMap<(usize, usize), Candidates>);
 
 impl Positions {
     /// The address after the innermost call's instruction, or null if that is unknown.
@@ -79,12 +80,13 @@ impl Positions {
     /// `state` must be active, and stand at a call or at an allocation that has moved no block.
     #[inline(always)]
     pub(super) unsafe fn next_instruction(&mut self, state: *mut ffi::lua_State) -> *const u32 {
-        // SAFETY: The caller vouches for the state, and so for its innermost call and its registers.
+        // SAFETY: The caller vouches for the state, and so for its innermost call and its
+        // registers.
         unsafe {
             let State { top, stack, call, .. } = *state.cast::<State>();
             let call = &*call;
             let function = std::ptr::with_exposed_provenance::<Value>(call.function);
-            // While the stack is being moved, those are no addresses.
+            // While the stack is being moved, `top` and the call's function are no addresses.
             let is_lua = call.status & IS_C_CALL == 0 && top > stack;
             let Some(Callee::Lua(proto, saved)) =
                 is_lua.then(|| callee(function, call.saved_pc)).flatten()
@@ -95,7 +97,7 @@ impl Positions {
             let key = (call.saved_pc.addr(), register);
             let outlook = match self.0.get(&key) {
                 Some(known) if known.stamp == proto.stamp() => known,
-                _ => self.add(key, Outlook::new(proto, saved, (register, top == call.top))),
+                _ => self.add(key, Candidates::new(proto, saved, (register, top == call.top))),
             };
             let may_be_saved = outlook.may_be_saved || outlook.is_call && call.next.is_null();
             let Some(constructors) = &outlook.constructors else {
@@ -117,7 +119,7 @@ impl Positions {
     }
 
     #[cold]
-    fn add(&mut self, key: (usize, usize), outlook: Outlook) -> &Outlook {
+    fn add(&mut self, key: (usize, usize), outlook: Candidates) -> &Candidates {
         if self.0.len() == MOST_POSITIONS {
             self.0.clear();
         }

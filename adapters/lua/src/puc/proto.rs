@@ -49,7 +49,7 @@ impl Proto {
     }
 
     pub(super) fn code(&self) -> &[Instruction] {
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         unsafe { array(self.fields().code.cast(), self.fields().code_length) }
     }
 
@@ -68,7 +68,8 @@ impl Proto {
     #[inline(always)]
     pub(crate) fn stamp(self) -> Stamp {
         let Prototype { source, first_line, code_length, .. } = *self.fields();
-        // SAFETY: As in `fields`. A long string has no hash, and paths differ in their ends.
+        // SAFETY: A closure keeps the prototype and its parts alive. A long string has no hash, and
+        // paths differ in their ends.
         let name = unsafe {
             match source.as_ref() {
                 Some(name) if name.tag == SHORT_STRING => name.hash.into(),
@@ -84,11 +85,11 @@ impl Proto {
 
     pub(crate) fn chunk_name(&self) -> &[u8] {
         let source = self.fields().source;
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         if source.is_null() { b"=?" } else { unsafe { bytes(source) } }
     }
 
-    /// The first and the last. The first is 0 for a main chunk.
+    /// The function's first and last line. The first is 0 for a main chunk.
     pub(crate) fn lines(self) -> (u32, u32) {
         (self.fields().first_line as u32, self.fields().last_line as u32)
     }
@@ -97,7 +98,7 @@ impl Proto {
         /// Stands for a step that is too large for a byte.
         const ABSOLUTE: i8 = i8::MIN;
         let fields = self.fields();
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         let (steps, mut absolute) = unsafe {
             let absolute = array(fields.absolute_lines, fields.absolute_line_count);
             (array(fields.line_steps, fields.line_step_count), absolute.iter())
@@ -119,16 +120,17 @@ impl Proto {
         self.line_of_each_instruction().into_iter().skip(skipped).collect()
     }
 
-    /// In the order of the source.
+    /// The functions inside this one, in the order of the source.
     pub(crate) fn children(self) -> Vec<Self> {
-        // SAFETY: As in `fields`.
+        // SAFETY: A closure keeps the prototype and its parts alive.
         let children = unsafe { array(self.fields().children, self.fields().child_count) };
         children.iter().map(|&child| Self(child)).collect()
     }
 
     pub(crate) fn hash_code(self, hasher: &mut impl Hasher) {
         let fields = self.fields();
-        // SAFETY: As in `fields`. Each constant is read as what its tag says.
+        // SAFETY: A closure keeps the prototype and its parts alive. Each constant is read as what
+        // its tag says.
         unsafe {
             array(fields.code, fields.code_length).hash(hasher);
             for constant in array(fields.constants, fields.constant_count) {

@@ -1,4 +1,4 @@
-//! What instruments hear, and what becomes of their panics.
+//! What instruments are told, and what becomes of their panics.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};

@@ -64,21 +64,21 @@ fn a_recursion_that_is_compiled_inside_a_coroutine_keeps_its_lines() {
 #[test]
 fn a_script_keeps_its_own_profiler_and_its_own_handler_of_traces() {
     attached(|lua| {
-        let text = "local profiler, heard = require('jit.profile'), 0
+        let text = "local profiler, received = require('jit.profile'), 0
             profiler.start('i1', function() end)
             profiler.stop()
-            local function handler(what) if what == 'stop' then heard = heard + 1 end end
+            local function handler(what) if what == 'stop' then received = received + 1 end end
             jit.attach(handler, 'trace')
             for i = 1, 1000 do kept = { i } end
             jit.attach(handler)
             for i = 1, 1000 do kept = { i } end
-            return heard";
+            return received";
         let script = load(lua, text);
-        let (heard, report) = measure(|| script.call::<u32>(()).unwrap());
+        let (received, report) = measure(|| script.call::<u32>(()).unwrap());
         let log = Engine::global().compilations().log();
         let events = log.events().iter().filter(|event| event.root_name() == "main chunk");
         let finished = events.filter(|event| event.stage() == CompilationStage::Finished);
-        assert_eq!((heard, finished.count()), (1, 2));
+        assert_eq!((received, finished.count()), (1, 2));
         assert!(report.allocations() >= 2000);
     });
 }

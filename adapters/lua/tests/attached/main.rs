@@ -39,14 +39,14 @@ fn load(lua: &Lua, text: &str) -> Function {
     lua.load(text).set_name(text).into_function().unwrap()
 }
 
-/// Attaches it without stacks to an engine of its own.
+/// Attaches a VM without stacks to an engine of its own.
 fn attach_for_counts(lua: &Lua) -> (Engine, Attached) {
     let engine = Engine::new();
     let attached = Attached::builder().engine(&engine).stacks(false).attach(lua).unwrap();
     (engine, attached)
 }
 
-/// With the libraries `debug` and `ffi`.
+/// A VM with the libraries `debug` and `ffi`.
 fn whole_lua() -> Lua {
     // SAFETY: The scripts are ours.
     unsafe { Lua::unsafe_new() }

@@ -305,7 +305,7 @@ fn a_stack_of_any_depth_keeps_its_innermost_frames() {
             end
             down(10000)";
         let script = load(lua, text);
-        // So that Lua's stack has grown by then.
+        // The collector is stopped, so that Lua's stack stays grown.
         lua.gc_stop();
         script.call::<()>(1).unwrap();
         let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();

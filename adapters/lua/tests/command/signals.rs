@@ -33,7 +33,7 @@ impl Started {
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
     }
 
-    /// Returns what it wrote to stderr.
+    /// Sends the signal, which the command must die of, and returns what it wrote to stderr.
     #[track_caller]
     fn dies_of(mut self, signal: i32) -> String {
         // A report is shorter than a pipe's buffer.

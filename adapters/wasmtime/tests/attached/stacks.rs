@@ -69,7 +69,8 @@ fn ticks_in_prologues_and_trampolines_reach_the_root() {
         let instance = wasmtime::Instance::new(&mut store, &module, &[import]).unwrap();
         let mut without_host = Guest { store, instance };
         for guest in [&mut with_host, &mut without_host] {
-            // So deep that finding the export, in unoptimised Rust, takes next to none of the time.
+            // The calls are so deep that finding the export, in unoptimised Rust, takes next to
+            // none of the time.
             let profile = sample(Clock::Cpu, || repeat_for(500 * MS, || guest.call("calls", 21)));
             assert!(share(&profile, "[callers unknown]") <= 0.005, "{profile}");
             assert_share(&profile, "Guest<T>::call", 1.0);

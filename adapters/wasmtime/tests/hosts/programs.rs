@@ -27,7 +27,8 @@ fn count(traps: &mut Counts, result: wasmtime::Result<()>) {
     *traps.entry(format!("{:?}", result.unwrap_err().downcast_ref::<Trap>())).or_default() += 1;
 }
 
-/// On a thread for each compiler, loads a module, attaches it, uses it and drops it, again and again.
+/// On a thread for each compiler, loads a module, attaches it, uses it and drops it, again and
+/// again.
 fn with_ever_new_modules(use_it: fn(&Module, &mut Counts)) {
     let rounds = move |engine: Engine| {
         let (image, mut traps) =
@@ -35,7 +36,7 @@ fn with_ever_new_modules(use_it: fn(&Module, &mut Counts)) {
         for round in 0..ROUNDS {
             // SAFETY: This engine has just made the image.
             let module = unsafe { Module::deserialize(&engine, &image) }.unwrap();
-            // Others run where attached code has just been.
+            // Some modules stay unattached, and run where attached code has just been.
             let _attached = (round % 4 != 3).then(|| stackspy_wasmtime::attach(&module).unwrap());
             use_it(&module, &mut traps);
         }
@@ -78,7 +79,7 @@ fn traps_on_fibers_that_it_drops() {
         let std::task::Poll::Ready(Ok(instance)) = instance else {
             panic!("it has no start function")
         };
-        // The first waits in the host, and is dropped there.
+        // The first call waits in the host, and is dropped there.
         for name in EXPORTS {
             let function = instance.get_typed_func::<u32, ()>(&mut store, name).unwrap();
             let _ = Box::pin(function.call_async(&mut store, 0))

@@ -1,4 +1,4 @@
-//! The same programs, with C's heap tracked.
+//! The host programs of `programs.rs`, with C's heap tracked.
 
 #[path = "programs.rs"]
 mod programs;

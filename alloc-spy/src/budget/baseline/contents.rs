@@ -6,10 +6,10 @@ use crate::budget::record::Record;
 
 /// The test that a file belongs to.
 #[derive(PartialEq)]
-pub(super) struct User {
+pub(super) struct BaselineUser {
     /// The path of the function around the closure.
     pub(super) function: String,
-    /// The name of its source file, which lies beside the baselines' folder.
+    /// The name of the test's source file, which lies beside the baselines' folder.
     pub(super) file: String,
 }
 
@@ -18,7 +18,7 @@ pub(super) struct Baseline {
     pub(super) record: Record,
     pub(super) peak: Option<Alive>,
     pub(super) left: Option<Alive>,
-    pub(super) user: Option<User>,
+    pub(super) user: Option<BaselineUser>,
     /// The compiler and the target.
     pub(super) toolchain: Option<[String; 2]>,
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use stackspy_model::path;
 use stackspy_report::{FileError, FileErrorInternals, SiteCounts, SiteKey, Tally, write_whole};
 
-use super::contents::{Alive, Baseline, User};
+use super::contents::{Alive, Baseline, BaselineUser};
 use crate::budget::record::Record;
 
 const VERSION: u32 = 2;
@@ -31,7 +31,7 @@ type Sites = BTreeMap<String, BTreeMap<String, Counts>>;
 
 /// Version 1 has only `allocations`, `bytes` and `sites`.
 #[derive(Deserialize)]
-struct File {
+struct BaselineFile {
     test: Option<String>,
     source: Option<String>,
     compiler: Option<String>,
@@ -66,7 +66,7 @@ fn quoted(text: &str) -> toml::Value {
     stackspy_report::text::escape(text).into()
 }
 
-/// One site to a line, in a fixed order, so that diffs and merges stay small.
+/// Writes one site to a line, in a fixed order, so that diffs and merges stay small.
 fn write_sites(out: &mut dyn Write, table: &str, noun: &str, tally: &Tally) -> io::Result<()> {
     writeln!(out, "\n[{table}]")?;
     tally.0.iter().try_for_each(|(key, SiteCounts { allocations, bytes, .. })| {
@@ -101,7 +101,7 @@ impl Baseline {
                 "it has version {version}, and this stackspy reads 1 to {VERSION}"
             ));
         }
-        let file: File = toml::from_str(text).map_err(explain)?;
+        let file: BaselineFile = toml::from_str(text).map_err(explain)?;
         let alive =
             |bytes: Option<u64>, sites| Some(Alive { bytes: bytes?, tally: tally(sites, version) });
         Ok(Self {
@@ -112,7 +112,10 @@ impl Baseline {
             },
             peak: alive(file.peak_bytes, file.peak),
             left: alive(file.live_bytes, file.live),
-            user: file.test.zip(file.source).map(|(function, file)| User { function, file }),
+            user: file
+                .test
+                .zip(file.source)
+                .map(|(function, file)| BaselineUser { function, file }),
             toolchain: file.compiler.zip(file.target).map(<[String; 2]>::from),
         })
     }
@@ -129,7 +132,7 @@ impl Baseline {
             "# Allocations as stackspy counted them. STACKSPY_UPDATE=1 rewrites a baseline."
         )?;
         writeln!(out, "version = {VERSION}")?;
-        if let Some(User { function, file }) = &self.user {
+        if let Some(BaselineUser { function, file }) = &self.user {
             writeln!(out, "test = {}\nsource = {}", quoted(function), quoted(file))?;
         }
         if let Some([compiler, target]) = &self.toolchain {
@@ -150,7 +153,7 @@ impl Baseline {
 mod tests {
     use super::*;
 
-    /// As the first release wrote it. It must always load.
+    /// A baseline as the first release wrote it, which must always load.
     const VERSION_1: &str = "version = 1\nallocations = 3\nbytes = 40\n\n[sites]\n\
         \"app::parse\".\"Vec::push\" = { allocations = 3, bytes = 40 }\n";
 

@@ -13,18 +13,19 @@ use stackspy_report::Tally;
 use stackspy_report::text::{self, Number, Page, escape};
 use stackspy_run::{delivery, environment};
 
-use self::contents::{Alive, Baseline, User};
-use super::check::{BaselinePlan, Check};
+use self::contents::{Alive, Baseline, BaselineUser};
+use super::check::{BaselinePlan, BudgetCheck};
 use super::failure::{self, Bound, Excess};
 use super::record::Record;
 use crate::AllocReport;
 
-/// A run that is further under its baseline than this, and than the tolerance, makes that stale.
+/// A run that is further under its baseline than this, and than the tolerance, makes the baseline
+/// stale.
 const STALE_PERCENT: f64 = 10.0;
 const HOW_TO_UPDATE: &str = "run the test with STACKSPY_UPDATE=1 and commit the file.";
 
 impl Baseline {
-    fn of(report: &AllocReport, plan: &BaselinePlan, user: User) -> Self {
+    fn of(report: &AllocReport, plan: &BaselinePlan, user: BaselineUser) -> Self {
         let alive = |bound: Bound| {
             let [_, bytes] = bound.metrics();
             let tally = || Tally::of_metrics(report.contexts(), bound.metrics());
@@ -67,8 +68,8 @@ pub(super) fn toolchain() -> [String; 2] {
     [env!("BUILT_WITH"), env!("BUILT_FOR")].map(str::to_owned)
 }
 
-/// The compiler gives source paths from the workspace's root. Tests start in their package, but
-/// may have left it.
+/// Finds a test's source file. The compiler gives source paths from the workspace's root. Tests
+/// start in their package, but may have left it.
 fn locate(source: &Path) -> PathBuf {
     let package = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
     let starts = [Some(startup::folder().to_owned()), package, stackspy_process::program_path()];
@@ -81,7 +82,7 @@ pub(super) fn check(
     name: &str,
     plan: &BaselinePlan,
     report: &AllocReport,
-    check: &Check,
+    check: &BudgetCheck,
 ) -> Result<(), String> {
     let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | ' ');
     if name.is_empty() || !name.chars().all(is_plain) {

@@ -8,18 +8,18 @@ use stackspy_model::path;
 use stackspy_process::ProcessLock;
 use stackspy_report::text::escape;
 
-use super::contents::{Baseline, User};
+use super::contents::{Baseline, BaselineUser};
 use crate::AllocReport;
-use crate::budget::check::{BaselinePlan, Check};
+use crate::budget::check::{BaselinePlan, BudgetCheck};
 
 /// The first check of each file in this process, in words, with its totals.
-static CLAIMS: ProcessLock<BTreeMap<PathBuf, (String, Totals)>> = ProcessLock::new();
+static CLAIMS: ProcessLock<BTreeMap<PathBuf, (String, PinnedTotals)>> = ProcessLock::new();
 
 /// The allocations, the bytes, the peak and the bytes left. The last two may not be pinned.
 #[derive(Clone, Copy)]
-struct Totals([Option<u64>; 4]);
+struct PinnedTotals([Option<u64>; 4]);
 
-impl Totals {
+impl PinnedTotals {
     fn of_report(report: &AllocReport, plan: &BaselinePlan) -> Self {
         let [peak, left] = [report.peak_bytes(), report.live_bytes()]
             .map(|bytes| bytes.filter(|_| plan.pins_live_heap));
@@ -31,21 +31,22 @@ impl Totals {
         Self([Some(record.allocations), Some(record.bytes), peak, left])
     }
 
-    /// In a total that both have.
+    /// Whether the two differ in a total that both have.
     fn differ_from(self, other: Self) -> bool {
         let mut pairs = self.0.into_iter().zip(other.0);
         pairs.any(|pair| matches!(pair, (Some(own), Some(other)) if own != other))
     }
 }
 
-impl User {
-    fn of(check: &Check) -> Self {
+impl BaselineUser {
+    fn of(check: &BudgetCheck) -> Self {
         let function = path::without_closures(&path::canonical(check.closure)).to_owned();
         let file = check.caller.file().rsplit(['/', '\\']).next().unwrap_or_default();
         Self { function, file: file.to_owned() }
     }
 
-    /// If not, it has been renamed or removed, and another may take its file over.
+    /// Whether the test is still in its source file. If not, it has been renamed or removed, and
+    /// another test may take its baseline over.
     fn still_exists(&self, baseline: &Path) -> bool {
         let source = baseline.parent().map(|folder| folder.with_file_name(&self.file));
         let text =
@@ -55,28 +56,29 @@ impl User {
     }
 }
 
-/// Fails if another test, in this process or in the file, has the baseline and allocates differently.
+/// Fails if another test, in this process or in the file, has the baseline and allocates
+/// differently.
 pub(super) fn claim(
     name: &str,
     path: &Path,
     saved: Option<&Baseline>,
     plan: &BaselinePlan,
     report: &AllocReport,
-    check: &Check,
-) -> Result<User, String> {
-    let (user, totals) = (User::of(check), Totals::of_report(report, plan));
+    check: &BudgetCheck,
+) -> Result<BaselineUser, String> {
+    let (user, totals) = (BaselineUser::of(check), PinnedTotals::of_report(report, plan));
     let mut this = format!("{} at {}", user.function, check.caller);
     if !check.name.is_empty() {
         this += &format!(" (budget {:?})", check.name);
     }
-    // Under `cargo test`, that tells apart the tests that call one helper.
+    // Under `cargo test`, the thread's name tells apart the tests that call one helper.
     let is_telling = |name: &Arc<str>| &**name != "main" && !user.function.ends_with(&**name);
     if let Some(thread) = crate::hook::thread_name().filter(is_telling) {
         this += &format!(" (in {thread})");
     }
     let in_file = saved.and_then(|saved| {
         let other = saved.user.as_ref().filter(|&other| *other != user)?;
-        let differs = Totals::of_baseline(saved).differ_from(totals);
+        let differs = PinnedTotals::of_baseline(saved).differ_from(totals);
         (differs && other.still_exists(path))
             .then(|| format!("{} in {}", other.function, other.file))
     });

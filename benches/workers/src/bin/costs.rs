@@ -54,7 +54,7 @@ fn bytes_per_frame(is_shared: bool) -> f64 {
             digits.reverse();
         }
         descend::<0>(&digits);
-        // The first one brings the thread's fixed tables.
+        // The first stack brings the thread's fixed tables.
         if stack == 0 {
             before = heap_bytes();
         }

@@ -7,7 +7,7 @@ use stackspy::guest::{GeneratedCode, GuestFrame, Unwinding};
 use stackspy_workloads::serve::RESULT;
 
 const FUNCTION_BYTES: usize = 64;
-/// A prime, so that it visits every function once.
+/// The stride is a prime, so that it visits every function once.
 const STRIDE: usize = 7919;
 
 fn timed<T>(count: usize, work: impl FnOnce() -> T) -> T {

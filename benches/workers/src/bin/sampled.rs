@@ -1,4 +1,5 @@
-//! Times a workload in turns: alone, under a task clock with an empty handler, and under the sampler.
+//! Times a workload in turns: alone, under a task clock with an empty handler, and under the
+//! sampler.
 //!
 //! All three are in one process, since two processes differ by more than the last two do.
 
@@ -10,7 +11,7 @@ use stackspy_workloads::Workload;
 use stackspy_workloads::serve::RESULT;
 
 /// Long enough for one of the sampler's rounds.
-const TURN: Duration = Duration::from_millis(150);
+const PHASE: Duration = Duration::from_millis(150);
 
 /// What any signal-driven sampler must pay at 1 kHz.
 struct EmptyHandler(c_int);
@@ -46,7 +47,7 @@ fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let work = Workload::named(&arguments[1]).expect("the name of a workload").prepare();
     let began = Instant::now();
-    let repeats = (1..).find(|_| (work(), began.elapsed() > TURN).1).unwrap();
+    let repeats = (1..).find(|_| (work(), began.elapsed() > PHASE).1).unwrap();
     let time = || {
         let began = Instant::now();
         (0..repeats).for_each(|_| work());

@@ -80,7 +80,7 @@ extern "C" fn timed(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_v
     let began = Instant::now();
     handler(signal, info, context);
     let nanoseconds = began.elapsed().as_nanos() as u64;
-    // Most of those walk nothing, and would flatter the mean.
+    // Most scheduler ticks walk nothing, and would flatter the mean.
     if !is_scheduler_tick {
         NANOSECONDS[SAMPLES.fetch_add(1, Relaxed)].store(nanoseconds, Relaxed);
     }

@@ -12,14 +12,15 @@ use crate::spare_stack;
 /// The host's action for `SIGABRT`, while ours stands in its place.
 struct HostsAction(UnsafeCell<MaybeUninit<libc::sigaction>>);
 
-// SAFETY: Only the owner of `ARE_ABORTS_CAUGHT` writes it, before the handler that reads it is installed.
+// SAFETY: Only the owner of `ARE_ABORTS_CAUGHT` writes it, before the handler that reads it is
+// installed.
 unsafe impl Sync for HostsAction {}
 
 static HOSTS_ACTION: HostsAction = HostsAction(UnsafeCell::new(MaybeUninit::uninit()));
 static ARE_ABORTS_CAUGHT: AtomicBool = AtomicBool::new(false);
 
-/// While this exists, an abort in work that may be [abandoned](spare_stack::abandon) ends only that.
-/// Any other is the host's.
+/// While this guard exists, an abort in work that may be [abandoned](spare_stack::abandon) ends
+/// only that work. Any other abort goes to the host's handler.
 pub(crate) struct CaughtAborts {
     is_owner: bool,
 }
@@ -28,11 +29,12 @@ impl CaughtAborts {
     pub(crate) fn new() -> Self {
         let is_owner = !ARE_ABORTS_CAUGHT.swap(true, Acquire);
         if is_owner {
-            // SAFETY: All zeros is a valid action, and the handler has the type that its flag states.
+            // SAFETY: All zeros is a valid action, and the handler has the type that its flag
+            // states.
             unsafe {
                 let mut ours: libc::sigaction = zeroed();
                 ours.sa_sigaction = on_abort as *const () as usize;
-                // The signal stays open, since the handler may never return.
+                // The signal stays unblocked, since the handler may never return.
                 ours.sa_flags = libc::SA_NODEFER | libc::SA_SIGINFO;
                 libc::sigaction(libc::SIGABRT, ptr::null(), HOSTS_ACTION.0.get().cast());
                 libc::sigaction(libc::SIGABRT, &ours, ptr::null_mut());
@@ -69,7 +71,7 @@ fn is_ours_installed() -> bool {
 impl Drop for CaughtAborts {
     fn drop(&mut self) {
         if self.is_owner {
-            // The host may have installed another meanwhile.
+            // The host may have installed another handler meanwhile.
             if is_ours_installed() {
                 restore_hosts_action();
             }

@@ -4,12 +4,12 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// A pthread key that is made on first use.
-struct Key(
+struct PthreadKey(
     /// The key plus one, or 0 before there is one.
     AtomicUsize,
 );
 
-impl Key {
+impl PthreadKey {
     #[inline]
     fn get(&self) -> Option<libc::pthread_key_t> {
         self.0.load(Ordering::Acquire).checked_sub(1).map(|key| key as libc::pthread_key_t)
@@ -42,7 +42,7 @@ impl Key {
 /// allocate, and registering one takes the loader's lock.
 #[cfg(not(target_vendor = "apple"))]
 pub struct ThreadExit {
-    key: Key,
+    key: PthreadKey,
     function: fn(),
 }
 
@@ -50,7 +50,7 @@ pub struct ThreadExit {
 impl ThreadExit {
     /// A hook that no thread has armed.
     pub const fn new(function: fn()) -> Self {
-        Self { key: Key(AtomicUsize::new(0)), function }
+        Self { key: PthreadKey(AtomicUsize::new(0)), function }
     }
 
     /// Makes this thread call the function when it exits.
@@ -67,16 +67,16 @@ impl ThreadExit {
 }
 
 /// A word for each thread that a signal handler may read. It starts as 0.
-pub struct ThreadSlot(Key);
+pub struct ThreadSlot(PthreadKey);
 
 impl ThreadSlot {
     /// A slot that is not prepared yet.
     #[expect(clippy::new_without_default, reason = "only for statics")]
     pub const fn new() -> Self {
-        Self(Key(AtomicUsize::new(0)))
+        Self(PthreadKey(AtomicUsize::new(0)))
     }
 
-    /// Until this is called, nothing is stored.
+    /// Makes the slot's key. Until then, nothing is stored.
     pub fn prepare(&self) {
         self.0.get_or_create(None);
     }
@@ -88,7 +88,7 @@ impl ThreadSlot {
         self.0.get().map_or(0, |key| unsafe { libc::pthread_getspecific(key) } as usize)
     }
 
-    /// From a handler, the word is stored only if that needs no allocation.
+    /// Stores this thread's word. In a signal handler, it does so only if that needs no allocation.
     pub fn set(&self, word: usize, is_in_handler: bool) {
         /// glibc keeps this many keys in the thread's control block.
         const BUILT_IN_KEYS: libc::pthread_key_t = 32;

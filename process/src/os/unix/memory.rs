@@ -19,7 +19,7 @@ unsafe fn unmap(start: usize, bytes: usize) {
     }
 }
 
-/// Zeros, or null. The size and the alignment must be whole pages.
+/// Maps a block of zeros, or returns null. The size and the alignment must be whole pages.
 pub(crate) fn map_aligned(layout: Layout) -> *mut u8 {
     let Some(mapped) = map(layout.size() + layout.align()) else { return ptr::null_mut() };
     let start = mapped.next_multiple_of(layout.align());
@@ -38,7 +38,7 @@ pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
     unsafe { unmap(start.addr(), layout.size()) }
 }
 
-/// A whole page on every system.
+/// The bytes of the guard below a stack: a whole page on every system.
 #[cfg(target_os = "linux")]
 const GUARD: usize = 64 << 10;
 

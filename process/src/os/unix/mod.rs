@@ -104,7 +104,7 @@ pub struct KeepErrno {
 }
 
 impl KeepErrno {
-    /// Notes the present value.
+    /// Notes the present value of `errno`.
     #[inline]
     pub fn now() -> Self {
         Self {

@@ -53,7 +53,8 @@ fn is_pending(signal: c_int) -> bool {
     unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
 }
 
-/// Runs `write`, where a closed pipe or a limit on file sizes is an error and not the program's end.
+/// Runs `write`, where a closed pipe or a limit on file sizes is an error and not the program's
+/// end.
 pub fn without_write_signals<T>(write: impl FnOnce() -> T) -> T {
     const RAISED_BY_WRITES: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
     let _blocked = BlockedSignals::block(&set_of(&RAISED_BY_WRITES));

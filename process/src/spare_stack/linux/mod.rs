@@ -9,49 +9,49 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::stack_bytes::{Room, Unfinished};
+use super::stack_bytes::{StackBytes, Unfinished};
 use crate::inline::Cell;
 use crate::os::{self, BlockedSignals, KeepErrno};
 use crate::{alternate_stack, thread_stack};
 
-/// As large as a thread's.
+/// The size of a spare stack, which is that of a Rust thread's.
 const STACK_BYTES: usize = 2 << 20;
 
 /// The starts of stacks that are not in use, or 0.
 static UNUSED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
-struct Local {
+struct SpareStackState {
     /// The start of the spare stack that the thread is on, or 0.
     spare: Cell<usize>,
-    /// Where [`abandon`] leads, or 0.
+    /// The frame that [`abandon`] returns to, or 0.
     way_back: Cell<usize>,
 }
 
 thread_local! {
-    static LOCAL: Local =
-        const { Local {  spare: Cell::new(0), way_back: Cell::new(0) } };
+    static LOCAL: SpareStackState =
+        const { SpareStackState {  spare: Cell::new(0), way_back: Cell::new(0) } };
 }
 
-/// Whether the caller is on the thread's own stack, with that much room left. It is false until
-/// [`with_room`] has looked that stack up.
+/// Whether the caller is on the thread's own stack, with that many bytes left. It is false until
+/// [`with_stack`] has looked that stack up.
 #[inline(always)]
-pub fn has_room(room: Room) -> bool {
+pub fn has_stack(needed: StackBytes) -> bool {
     let here = std::mem::MaybeUninit::<u8>::uninit();
     let (here, (start, end)) = (&raw const here as usize, thread_stack::known_bounds());
-    start + room.0 < here && here < end
+    start + needed.0 < here && here < end
 }
 
-/// Runs `work` here if the stack has that much room, and otherwise on a spare one.
+/// Runs `work` on the current stack if that many bytes are left, and otherwise on a spare one.
 #[inline]
-pub fn with_room<T>(room: Room, work: impl FnOnce() -> T) -> T {
+pub fn with_stack<T>(needed: StackBytes, work: impl FnOnce() -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
-    run_with_room(room, &mut || result = work.take().map(|work| work()));
+    run_with_stack(needed, &mut || result = work.take().map(|work| work()));
     result.expect("the work has run")
 }
 
-fn run_with_room(room: Room, work: &mut dyn FnMut()) {
-    // On a spare stack, there is no more room to be had.
-    if has_room(room) || is_spare((&raw const room).addr()) {
+fn run_with_stack(needed: StackBytes, work: &mut dyn FnMut()) {
+    // A thread that is on a spare stack would gain nothing from another.
+    if has_stack(needed) || is_spare((&raw const needed).addr()) {
         return work();
     }
     let mut look_up_and_work = || {
@@ -72,7 +72,7 @@ pub fn is_spare(address: usize) -> bool {
 /// Runs `work` on a spare stack, which it may leave for good by [`abandon`].
 ///
 /// # Safety
-/// Its frames may never be dropped, so `work` must lend nothing to other threads.
+/// The frames of `work` may never be dropped, so it must lend nothing to other threads.
 pub unsafe fn run_abandonable(work: impl FnOnce()) -> Result<(), Unfinished> {
     let mut work = Some(work);
     run_on_spare(&mut || work.take().into_iter().for_each(|work| work()), true)
@@ -102,7 +102,7 @@ pub unsafe fn call_on_stack<T>(
     unsafe { switch::call(argument, function, top) }
 }
 
-struct Call<'a> {
+struct PendingCall<'a> {
     work: &'a mut dyn FnMut(),
     may_abandon: bool,
     outcome: Option<std::thread::Result<()>>,
@@ -111,7 +111,7 @@ struct Call<'a> {
 #[cold]
 #[inline(never)]
 fn run_on_spare(work: &mut dyn FnMut(), may_abandon: bool) -> Result<(), Unfinished> {
-    extern "C" fn enter(call: &mut Call, way_back: usize) {
+    extern "C" fn enter(call: &mut PendingCall, way_back: usize) {
         if call.may_abandon {
             LOCAL.with(|local| local.way_back.set(way_back));
         }
@@ -119,10 +119,10 @@ fn run_on_spare(work: &mut dyn FnMut(), may_abandon: bool) -> Result<(), Unfinis
     }
     let start = take_stack().ok_or(Unfinished::NoStack)?;
     // The check is a system call, which a small thread would otherwise make for each allocation.
-    let may_be_alternate = !has_room(Room(0));
+    let may_be_alternate = !has_stack(StackBytes(0));
     let _blocked = (may_be_alternate && alternate_stack::is_in_use()).then(BlockedSignals::all);
     let (spare, way_back) = LOCAL.with(|local| (local.spare.replace(start), local.way_back.get()));
-    let mut call = Call { work, may_abandon, outcome: None };
+    let mut call = PendingCall { work, may_abandon, outcome: None };
     // SAFETY: The stack is ours alone and aligned, and `enter` catches every panic.
     unsafe { switch::call(&mut call, enter, start + STACK_BYTES) };
     LOCAL.with(|local| {
@@ -163,26 +163,26 @@ mod tests {
         fn large_frame() -> usize {
             black_box(&mut [1u8; 200_000]).len()
         }
-        on_small_thread(|| assert_eq!(with_room(Room::REPORT, large_frame), 200_000));
+        on_small_thread(|| assert_eq!(with_stack(StackBytes::REPORT, large_frame), 200_000));
     }
 
     #[test]
     fn a_thread_with_room_stays_on_its_stack() {
         thread_stack::bounds();
-        assert!(with_room(Room::HOOK, || LOCAL.with(|local| local.spare.get() == 0)));
+        assert!(with_stack(StackBytes::HOOK, || LOCAL.with(|local| local.spare.get() == 0)));
     }
 
     #[test]
     fn a_panic_crosses_back_and_a_backtrace_reaches_the_caller() {
         #[inline(never)]
         fn caller_on_the_old_stack() -> String {
-            black_box(with_room(Room::REPORT, || {
+            black_box(with_stack(StackBytes::REPORT, || {
                 std::backtrace::Backtrace::force_capture().to_string()
             }))
         }
         on_small_thread(|| {
             assert!(caller_on_the_old_stack().contains("caller_on_the_old_stack\n"));
-            let panics = || with_room(Room::REPORT, || resume_unwind(Box::new(7)));
+            let panics = || with_stack(StackBytes::REPORT, || resume_unwind(Box::new(7)));
             let panic = catch_unwind::<_, ()>(panics).unwrap_err();
             assert_eq!(panic.downcast_ref(), Some(&7));
         });
@@ -193,7 +193,7 @@ mod tests {
         let mut steps = 0;
         let work = || {
             steps += 1;
-            with_room(Room::REPORT, abandon);
+            with_stack(StackBytes::REPORT, abandon);
             steps += 1;
         };
         // SAFETY: The work starts no thread.

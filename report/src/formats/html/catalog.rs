@@ -4,7 +4,7 @@ use serde::Serialize;
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{FrameId, Interner, Origin, Owner, Recording, StackTraceEntry, source};
 
-use super::stacks::Stack;
+use super::stacks::PageStack;
 use crate::text::{self, escape};
 use crate::views::rows;
 
@@ -51,24 +51,25 @@ fn describe(entry: &StackTraceEntry) -> Function {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum FunctionKey<'a> {
     InRecording(FrameId),
-    /// Across two builds: the name, and a guest's file.
+    /// A function across two builds: its name, and its file if it is a guest's.
     ByName(String, Option<&'a str>),
 }
 
-/// Both lists are sorted as the text report sorts rows of equal weight.
+/// The functions and the frames of a page. Both lists are sorted as the text report sorts rows of
+/// equal weight.
 pub(super) struct Catalog<'a> {
     pub(super) functions: Vec<Function>,
-    /// Each with the index of its function.
+    /// The frames, each with the index of its function.
     pub(super) frames: Vec<(usize, &'a StackTraceEntry)>,
-    /// By side and id.
+    /// The index of each frame, by side and frame id.
     indices: Vec<Vec<usize>>,
 }
 
 impl<'a> Catalog<'a> {
-    /// It has only the frames that the stacks use.
+    /// A catalog of only the frames that the stacks use.
     pub(super) fn new(
         sides: &[&'a Recording],
-        stacks: &[Stack],
+        stacks: &[PageStack],
         no_frame: &'a StackTraceEntry,
     ) -> Self {
         let mut is_used: Vec<_> =

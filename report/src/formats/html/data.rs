@@ -10,7 +10,7 @@ use super::catalog::{Catalog, Function};
 use super::facets::{Facet, Facets};
 use super::metrics::{self, Description, Metrics};
 use super::source::{self, Excerpt};
-use super::stacks::{self, Stack};
+use super::stacks::{self, PageStack};
 use crate::formats::time::nanoseconds;
 use crate::text::{self, FactsText, Number, Scale, escape};
 use crate::views::rows::NO_FRAMES;
@@ -20,7 +20,7 @@ type Frame = (usize, Option<u8>, String, Option<usize>, u32, u32);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Data {
+pub(super) struct PageData {
     title: String,
     extent: &'static str,
     summary: Vec<String>,
@@ -36,7 +36,7 @@ pub(super) struct Data {
     calls: Vec<(String, Option<usize>)>,
     /// For each stack: how many frames it shares with the one before, how many more it has, its
     /// group, its call plus one, its side, a value for each metric, and those further frames. Each
-    /// is four times its index, plus its fold.
+    /// frame is four times its index, plus its fold.
     stacks: Vec<u64>,
     time: Option<Time>,
     sources: Vec<Excerpt>,
@@ -51,7 +51,7 @@ struct Time {
     scale: Scale,
 }
 
-pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
+pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
     let (recording, is_diff) = (with_lighter_stacks(recording), old.is_some());
     let sides: Vec<&Recording> = [&*recording].into_iter().chain(old).collect();
     let (mut stacks, calls) = stacks::of(&recording, 0, !is_diff);
@@ -69,10 +69,11 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
         let (first, last) = section.map_or((0, 0), |it| (it.line(), source::last_line(it)));
         (function, entry.tier(), text::whole_place(entry), excerpt, first, last)
     };
-    let call = |call: &stacks::Call| (escape(&call.name), call.site.map(|id| catalog.index(0, id)));
+    let call =
+        |call: &stacks::PageCall| (escape(&call.name), call.site.map(|id| catalog.index(0, id)));
     let facts = &recording.facts;
     let title = if is_diff { format!("Changes in {}", facts.name) } else { facts.title() };
-    Data {
+    PageData {
         title: escape(&title),
         extent: text::describe_extent(facts.extent),
         summary: summary(&sides, files.len()),
@@ -92,7 +93,8 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> Data {
     }
 }
 
-/// With a stack for what the time axis has only as a sum. It weighs nothing outside a range.
+/// The recording with one more stack, for what the time axis has only as a sum. That stack weighs
+/// nothing outside a range.
 fn with_lighter_stacks(recording: &Recording) -> Cow<'_, Recording> {
     let lighter = recording.steps().iter().map(|step| step.lighter_stacks.clone()).enumerate();
     let history: Vec<_> = lighter.filter(|(_, values)| !values.is_zero()).collect();
@@ -127,7 +129,7 @@ fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
     lines.iter().map(|line| escape(line)).collect()
 }
 
-fn pack(stacks: &[Stack], catalog: &Catalog, facets: &Facets, metrics: &[Metric]) -> Vec<u64> {
+fn pack(stacks: &[PageStack], catalog: &Catalog, facets: &Facets, metrics: &[Metric]) -> Vec<u64> {
     let (mut packed, mut previous) = (Vec::new(), Vec::new());
     for (stack, &group) in stacks.iter().zip(&facets.group_of_stack) {
         let item = |&(id, fold)| catalog.index(stack.side, id) as u64 * 4 + fold as u64;
@@ -142,7 +144,7 @@ fn pack(stacks: &[Stack], catalog: &Catalog, facets: &Facets, metrics: &[Metric]
     packed
 }
 
-fn time(recording: &Recording, stacks: &[Stack], metrics: &[Metric]) -> Option<Time> {
+fn time(recording: &Recording, stacks: &[PageStack], metrics: &[Metric]) -> Option<Time> {
     let steps = recording.steps();
     let ends = steps.iter().map(|step| step.time.end);
     let borders = [steps.first()?.time.start].into_iter().chain(ends).map(nanoseconds).collect();

@@ -6,12 +6,12 @@ use serde::Serialize;
 use stackspy_model::labels::{Entries, LabelSet};
 use stackspy_model::{Interner, Recording, WaitKind};
 
-use super::stacks::Stack;
+use super::stacks::PageStack;
 use crate::text::{self, Number, escape};
 
 #[derive(Serialize)]
 pub(super) struct Facet {
-    /// Its name in the address.
+    /// The facet's name in the page's address.
     key: String,
     title: String,
     values: Vec<Value>,
@@ -20,7 +20,7 @@ pub(super) struct Facet {
 #[derive(Serialize)]
 struct Value {
     name: String,
-    /// What else is known of it.
+    /// What else is known of the value.
     note: String,
 }
 
@@ -35,9 +35,9 @@ pub(super) struct Facets {
 }
 
 impl Facets {
-    pub(super) fn new(recording: &Recording, stacks: &[Stack]) -> Self {
+    pub(super) fn new(recording: &Recording, stacks: &[PageStack]) -> Self {
         let mut groups = Interner::<Group>::default();
-        let group_of_stack = stacks.iter().map(|Stack { sample, .. }| {
+        let group_of_stack = stacks.iter().map(|PageStack { sample, .. }| {
             groups.intern((sample.thread.as_deref(), &sample.labels, sample.wait))
         });
         let group_of_stack = group_of_stack.collect();
@@ -56,7 +56,7 @@ impl Facets {
         all
     }
 
-    /// Takes each group's value. If none has one, there is no such facet.
+    /// Adds a facet, given each group's value. If no group has one, nothing is added.
     fn add(
         &mut self,
         key: &str,

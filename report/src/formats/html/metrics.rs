@@ -13,21 +13,21 @@ pub(super) struct Description {
     name: &'static str,
     title: &'static str,
     scale: Scale,
-    /// For each side.
+    /// What the metric's values are divided by, for each side.
     divisors: Vec<u64>,
     is_decimal: bool,
     is_per_iteration: bool,
-    /// `None` if no time axis has it.
+    /// How the metric adds up over time; `None` if no time axis has it.
     joining: Option<Joining>,
-    /// The indices of the metrics beside it in a table of sites.
+    /// The indices of the metrics beside this one in a table of sites.
     companions: Vec<usize>,
     is_size_class: bool,
 }
 
 pub(super) struct Metrics {
-    /// Those that a time axis has come first.
+    /// The metrics. Those that a time axis has come first.
     pub(super) all: Vec<Metric>,
-    /// The index of the one that the text report begins with.
+    /// The index of the metric that the text report begins with.
     pub(super) first: usize,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn is_on_time_axis(metric: Metric) -> bool {
 }
 
 impl Metrics {
-    /// The first side is the new one.
+    /// The metrics of one recording, or of two. The first side is the new one.
     pub(super) fn new(sides: &[&Recording]) -> Self {
         let (facts, totals) = (&sides[0].facts, sides[0].totals());
         let has_peak = text::has_peak(facts, &totals);

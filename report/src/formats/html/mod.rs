@@ -11,7 +11,7 @@ use std::io::{self, Write};
 
 use stackspy_model::Recording;
 
-/// Each after those whose values it needs at once.
+/// The modules of the page's script. Each comes after those whose values it needs at once.
 const MODULES: [&str; 20] = [
     include_str!("script/dom.js"),
     include_str!("script/data.js"),
@@ -35,13 +35,14 @@ const MODULES: [&str; 20] = [
     include_str!("script/main.js"),
 ];
 
-/// The modules as one. So each import takes one line, and no two of them have a name in common.
+/// The modules joined into one script. For that, each import must take one line, and no two modules
+/// may have a name in common.
 fn script() -> String {
     let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
     lines.filter(|line| !line.starts_with("import ")).collect()
 }
 
-/// With `old`, the page shows what has changed since then.
+/// Writes the page. With `old`, it shows what has changed since that recording.
 pub(super) fn write(
     recording: &Recording,
     old: Option<&Recording>,

@@ -8,18 +8,19 @@ use stackspy_model::{Metric, Recording, SourceSection, source};
 use stackspy_process::startup;
 
 use super::catalog::Catalog;
-use super::stacks::{Fold, Stack};
+use super::stacks::{Fold, PageStack};
 use crate::text::escape;
 
 /// A frame is hot if it has this much of some metric.
 const LEAST_SHARE: f64 = 0.001;
 const MOST_FRAMES: usize = 1000;
 const LINES_AROUND: u32 = 4;
-/// Of a guest's frame, which may cover its whole function.
+/// The most lines that are shown of a guest's frame, which may cover its whole function.
 const MOST_LINES: u32 = 60;
 const MOST_LINE_BYTES: usize = 300;
 const MOST_FILE_BYTES: u64 = 16 << 20;
-/// A profile or a script can name any file, so only these are read, and those of a frame's language.
+/// A profile or a script can name any file, so only files with these extensions are read, and those
+/// of a frame's language.
 const EXTENSIONS: [&str; 16] = [
     "rs", "c", "h", "cc", "cpp", "hpp", "go", "zig", "swift", "lua", "js", "ts", "py", "rb",
     "rhai", "wat",
@@ -34,11 +35,11 @@ pub(super) struct Excerpt {
     lines: Vec<(u32, String)>,
 }
 
-/// By the file's name in the profile.
+/// The excerpts around the hot frames, by the file's name in the profile.
 pub(super) fn excerpts<'a>(
     recording: &Recording,
     catalog: &Catalog<'a>,
-    stacks: &[Stack],
+    stacks: &[PageStack],
     metrics: &[Metric],
 ) -> BTreeMap<&'a str, Excerpt> {
     if recording.presentation.source == Some(false) {
@@ -61,12 +62,12 @@ pub(super) fn last_line(section: &SourceSection) -> u32 {
 fn hot_sections<'a>(
     recording: &Recording,
     catalog: &Catalog<'a>,
-    stacks: &[Stack],
+    stacks: &[PageStack],
     metrics: &[Metric],
 ) -> Vec<&'a SourceSection> {
     let totals = recording.totals();
     let mut shares = vec![0.0; catalog.frames.len()];
-    for Stack { sample, frames, .. } in stacks.iter().filter(|stack| stack.side == 0) {
+    for PageStack { sample, frames, .. } in stacks.iter().filter(|stack| stack.side == 0) {
         let share = |&metric| sample.values.get(metric) as f64 / totals.get(metric).max(1) as f64;
         let share = metrics.iter().map(share).fold(0.0, f64::max);
         for &(id, _) in frames.iter().filter(|(_, fold)| *fold == Fold::Shown) {
@@ -88,7 +89,7 @@ fn is_code(section: &SourceSection) -> bool {
     section.line() > 0 && extension.is_some_and(is_known)
 }
 
-/// `None` if the file is not on this machine.
+/// Reads the wanted lines of a file; `None` if it is not on this machine.
 fn read(recording: &Recording, file: &str, wanted: &BTreeSet<u32>) -> Option<Excerpt> {
     let path = startup::folder().join(file);
     // A pipe would never end.

@@ -9,16 +9,16 @@ use crate::views::selector::Selector;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fold {
     Shown,
-    /// It only leads to the user's outermost frame. The text's histogram has it.
+    /// The frame only leads to the user's outermost frame. The text report's histogram has it.
     StartUp,
     Library,
 }
 
-pub(super) struct Stack<'a> {
-    /// 1 for the old side of a difference.
+pub(super) struct PageStack<'a> {
+    /// 0 for the new side of a difference, and 1 for the old.
     pub(super) side: usize,
     pub(super) sample: &'a Sample,
-    /// Outermost first. The id after the recording's last stands for no frame.
+    /// The frames, outermost first. The id after the recording's last stands for no frame.
     pub(super) frames: Vec<(FrameId, Fold)>,
     /// An index into the calls.
     pub(super) call: Option<usize>,
@@ -26,18 +26,19 @@ pub(super) struct Stack<'a> {
 
 /// A site with its heading, or the hidden function that some time was spent in.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Call {
+pub(super) struct PageCall {
     pub(super) name: String,
     /// The frame of a site.
     pub(super) site: Option<FrameId>,
 }
 
-/// Those that the text report counts, and the sites in its order or else the calls.
+/// The stacks that the text report counts, and their calls. For allocations, the calls are the
+/// sites in the text report's order.
 pub(super) fn of(
     recording: &Recording,
     side: usize,
     has_calls: bool,
-) -> (Vec<Stack<'_>>, Vec<Call>) {
+) -> (Vec<PageStack<'_>>, Vec<PageCall>) {
     let (selector, unfolded) = (Selector::for_text(recording), Selector::with_library(recording));
     let has_sites = has_calls && recording.facts.kind.is_memory();
     let (mut calls, mut site_of) = (Interner::default(), vec![None; recording.samples.len()]);
@@ -45,7 +46,7 @@ pub(super) fn of(
     if has_sites {
         for (index, site) in context::sites(context::contexts(recording).0).iter().enumerate() {
             site.samples().for_each(|sample| site_of[sample] = Some(index));
-            sites.push(Call { name: site.heading(), site: None });
+            sites.push(PageCall { name: site.heading(), site: None });
         }
     }
     let mut stacks = Vec::new();
@@ -62,16 +63,16 @@ pub(super) fn of(
             }
             None if has_calls => {
                 let callee = selector.hidden_callee(&sample.stack, &visible);
-                callee.map(|name| calls.intern(Call { name, site: None }))
+                callee.map(|name| calls.intern(PageCall { name, site: None }))
             }
             None => None,
         };
-        stacks.push(Stack { side, sample, frames, call });
+        stacks.push(PageStack { side, sample, frames, call });
     }
     (stacks, if has_sites { sites } else { calls.into_values() })
 }
 
-/// Marks those of `all` that are not `visible`. Both come innermost first.
+/// Marks the frames of `all` that are not in `visible`. Both lists come innermost first.
 fn fold(selector: &Selector, visible: &[FrameId], all: Vec<FrameId>) -> Vec<(FrameId, Fold)> {
     let recording = selector.recording;
     let last_shown = selector.users_outermost(visible).filter(|_| selector.excludes_library);

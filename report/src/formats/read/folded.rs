@@ -18,7 +18,7 @@ struct Repeated {
     millionths: u128,
 }
 
-/// What precedes the last number, and that in millionths.
+/// The text before the last number, and that number in millionths.
 fn split_weight(line: &str) -> Option<(&str, u128)> {
     let (stack, weight) = line.rsplit_once([' ', '\t'])?;
     let decimal = || weight.parse::<f64>().ok().filter(|weight| (0.0..1e19).contains(weight));
@@ -81,7 +81,7 @@ pub(super) fn read(input: impl BufRead, name: &str) -> io::Result<Loaded> {
     })
 }
 
-/// Each stack comes with the number of its line, and its weight in millionths.
+/// Makes a recording. Each stack comes with the number of its line, and its weight in millionths.
 fn recording<'a>(
     stacks: impl Iterator<Item = (&'a str, u64, u128)> + Clone,
     name: &str,

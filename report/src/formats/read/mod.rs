@@ -15,7 +15,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use self::limits::{LARGEST_FILE, Limited, invalid, too_large};
 use super::loaded::Loaded;
 
-/// Enough to tell the formats apart.
+/// The bytes that are enough to tell the formats apart.
 const HEAD_BYTES: u64 = 256;
 
 /// The first bytes, and a reader that begins with them again.

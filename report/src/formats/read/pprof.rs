@@ -24,12 +24,12 @@ fn damaged(what: &str, id: u64) -> String {
 }
 
 /// A decoded file, with its strings as text.
-struct File {
+struct PprofFile {
     profile: Profile,
     strings: Vec<String>,
 }
 
-impl File {
+impl PprofFile {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut profile = Profile::decode(bytes).ok()?;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
@@ -55,7 +55,7 @@ impl File {
                 Some((metric, types.iter().position(|&ty| ty == (name, unit))?))
             };
             let columns: Vec<_> = sample_types(kind).iter().filter_map(column).collect();
-            // The last is the one that tells the kind.
+            // The last sample type is the one that tells the kind.
             if columns.last().map(|&(metric, _)| metric) == sample_types(kind).last().map(|ty| ty.0)
             {
                 return Ok((kind, columns));
@@ -114,7 +114,7 @@ impl File {
 }
 
 pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
-    let file = File::decode(bytes).ok_or("it is neither text nor a whole pprof file")?;
+    let file = PprofFile::decode(bytes).ok_or("it is neither text nor a whole pprof file")?;
     let (profile, (kind, columns)) = (&file.profile, file.columns()?);
     let mut table = FrameTable::default();
     let locations = file.frames(&mut table)?;
@@ -136,7 +136,8 @@ pub(super) fn read(bytes: &[u8], name: &str) -> Result<Recording, String> {
         for label in &sample.labels {
             match (file.text(label.key)?, file.text(label.text)?) {
                 ("thread", name) => thread = Some(Arc::from(name)),
-                // The second has a number in place of a text.
+                // `scope` is no label of the user's, and a label without a text has a number in its
+                // place.
                 ("scope", _) | (_, "") => {}
                 pair => labels.push(pair),
             }

@@ -15,13 +15,13 @@ use stackspy_stacks::RawFrame;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
-use super::source::Source;
+use super::source::RecordSource;
 use super::thread_name::ThreadName;
 
 /// What a record says besides its frames.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Header {
-    pub(super) source: Source,
+pub(crate) struct RecordHeader {
+    pub(super) source: RecordSource,
     pub(super) thread: ThreadId,
     pub(super) name: ThreadName,
     /// The thread's CPU clock, in nanoseconds.
@@ -35,7 +35,8 @@ pub(crate) struct Header {
 
 const HEADER_WORDS: usize = 6;
 const RING_WORDS: usize = 1 << 16;
-/// Unoptimised, a lookup in the unwind tables takes a quarter of this.
+/// The size of a buffer's stack. Unoptimised, a lookup in the unwind tables takes a quarter of
+/// this.
 const STACK_BYTES: usize = 64 << 10;
 
 /// The thread that last used a buffer, which saves system calls when it comes back.
@@ -45,9 +46,9 @@ pub(crate) struct LastThread {
     pub(super) name: ThreadName,
     pub(super) visits: u8,
     pub(super) kernel_time: u64,
-    /// How long its last sample took.
+    /// How long the thread's last sample took.
     pub(super) cost: u64,
-    /// When it may be sampled again, if its samples take so long that it needs a rest.
+    /// When the thread may be sampled again, if its samples take so long that it needs a rest.
     pub(super) rests_until: u64,
 }
 
@@ -74,7 +75,7 @@ pub(crate) struct Inbox {
     /// Room for the frames of one record. Its lock keeps a second reader out.
     reader: Mutex<Vec<RawFrame>>,
     pub(super) stack_limit: usize,
-    /// Nanoseconds.
+    /// The sampling period, in nanoseconds.
     pub(super) period: u64,
     /// Ticks that found no free buffer, no room, or their thread resting.
     pub(super) lost: AtomicU64,
@@ -107,7 +108,7 @@ impl Inbox {
         }
     }
 
-    /// How many records of the largest size it holds.
+    /// How many records of the largest size the inbox holds.
     pub(super) fn capacity(&self) -> usize {
         let record_words = HEADER_WORDS + self.stack_limit + 1;
         self.buffers.iter().map(|buffer| buffer.ring.len() / record_words).sum()
@@ -132,7 +133,7 @@ impl Inbox {
     }
 
     /// Hands over every finished record.
-    pub(super) fn drain(&self, mut receive: impl FnMut(Header, &[RawFrame])) {
+    pub(super) fn drain(&self, mut receive: impl FnMut(RecordHeader, &[RawFrame])) {
         let mut frames = lock(&self.reader);
         for buffer in &self.buffers {
             let (mut at, end) = (buffer.read.load(Relaxed), buffer.written.load(Acquire));
@@ -145,11 +146,12 @@ impl Inbox {
                 frames.clear();
                 // SAFETY: `RecordWriter::push` stored these words from frames.
                 frames.extend((first..at).map(|at| unsafe { RawFrame::from_word(word(at)) }));
-                if let Some(source) = Source::from_byte(counts as u8) {
+                if let Some(source) = RecordSource::from_byte(counts as u8) {
                     let (thread, ticket, name) =
                         (ids as ThreadId, (ids >> 32) as u32, ThreadName(name));
                     let labels = LabelId((counts >> 8) as u16);
-                    let header = Header { source, thread, name, time, kernel_time, ticket, labels };
+                    let header =
+                        RecordHeader { source, thread, name, time, kernel_time, ticket, labels };
                     receive(header, &frames);
                 }
             }
@@ -160,7 +162,8 @@ impl Inbox {
 }
 
 impl Buffer {
-    /// Handlers then keep to the ring's first pages, which are mapped and in the cache.
+    /// Starts the ring over if it is empty. Handlers then keep to its first pages, which are mapped
+    /// and in the cache.
     fn rewind_if_empty(&self) {
         if self.read.load(Relaxed) != 0 && !self.is_taken.swap(true, Acquire) {
             if self.written.load(Relaxed) == self.read.load(Relaxed) {
@@ -223,7 +226,7 @@ impl<'a> RecordWriter<'a> {
     }
 
     /// Publishes the record.
-    pub(super) fn finish(&mut self, header: Header) {
+    pub(super) fn finish(&mut self, header: RecordHeader) {
         let counts =
             (self.frames as u64) << 32 | u64::from(header.labels.0) << 8 | header.source as u64;
         let ids = u64::from(header.ticket) << 32 | u64::from(header.thread as u32);

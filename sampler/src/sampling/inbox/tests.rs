@@ -15,7 +15,7 @@ fn frames_of(thread: ThreadId, number: u64) -> Vec<RawFrame> {
         .collect()
 }
 
-/// Says whether there was room.
+/// Writes a record, and says whether there was room.
 fn write(inbox: &Inbox, thread: ThreadId, number: u64) -> bool {
     let Some(mut writer) = inbox.begin_record(thread) else { return false };
     // SAFETY: This is the only call for the writer, and the result is dropped first.
@@ -23,16 +23,17 @@ fn write(inbox: &Inbox, thread: ThreadId, number: u64) -> bool {
     last_thread.thread = thread;
     frames_of(thread, number).into_iter().all(|frame| writer.push(frame));
     assert_eq!(std::hint::black_box(last_thread).thread, thread, "two writers had one buffer");
-    let (source, name, ticket) = (Source::CpuTimer, ThreadName([number, !number]), number as u32);
+    let (source, name, ticket) =
+        (RecordSource::CpuTimer, ThreadName([number, !number]), number as u32);
     let (time, kernel_time, labels) = (number, !number, LabelId(!number as u16));
-    writer.finish(Header { source, thread, name, time, kernel_time, ticket, labels });
+    writer.finish(RecordHeader { source, thread, name, time, kernel_time, ticket, labels });
     true
 }
 
 /// The thread and number of each record, which must be whole.
 fn read(inbox: &Inbox, into: &mut Vec<(ThreadId, u64)>) {
     inbox.drain(
-        |Header { thread, name, time: number, kernel_time, ticket, labels, .. }, frames| {
+        |RecordHeader { thread, name, time: number, kernel_time, ticket, labels, .. }, frames| {
             let mut expected = frames_of(thread, number);
             if expected.len() > STACK_LIMIT {
                 expected.splice(STACK_LIMIT.., [RawFrame::mark(Mark::Cut)]);

@@ -20,13 +20,13 @@ use super::{long_names, procfs, signals};
 use crate::sampling::answers::{Answer, Answers, Taken};
 use crate::sampling::collector::Collector;
 use crate::sampling::routes::Token;
-use crate::sampling::source::Source;
+use crate::sampling::source::RecordSource;
 use crate::sampling::waits::{Found, Wait};
 
 const PATIENCE: Duration = Duration::from_millis(500);
-/// For a runtime to reach a safe point. An idle one never does.
+/// How long to wait for a runtime to reach a safe point. An idle one never does.
 const GUEST_PATIENCE: Duration = Duration::from_millis(100);
-/// For the answer to a signal, before it is sent again.
+/// How long to wait for the answer to a signal, before it is sent again.
 const SIGNAL_PATIENCE: Duration = Duration::from_millis(200);
 /// Nanoseconds that a thread must run for. With less, the timer might expire while it is set.
 const TIMER_PERIOD: u64 = 100_000;
@@ -38,7 +38,8 @@ enum Asked {
 }
 
 impl Asked {
-    /// A signal is lost if it meets a pending tick, or finds no free buffer.
+    /// Whether to send the thread a signal, perhaps again. One is lost if it meets a pending tick,
+    /// or finds no free buffer.
     fn may_be_signalled(asked: Option<&Self>, now: Instant) -> bool {
         match asked {
             Some(Self::BySignal { sent }) => now >= *sent + SIGNAL_PATIENCE,
@@ -57,7 +58,7 @@ pub(super) fn take(
         let mut collector = lock(collector);
         collector.drain();
         collector.taken.clear();
-        collector.route.token(Source::Request)
+        collector.route.token(RecordSource::Request)
     };
     let mut threads = threads::of_host().unwrap_or_else(|_| vec![caller]);
     let (began, mut pause, mut asked) =

@@ -5,7 +5,7 @@ use std::io;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::{BlockedStack, BlockedWalker};
 
-use super::procfs::{self, Activity, ProcessMemory};
+use super::procfs::{self, ProcessMemory, ThreadActivity};
 use super::tick_signal::tick_signal;
 use super::{signals, threads};
 use crate::sampling::routes::Token;
@@ -17,7 +17,7 @@ pub(super) struct BlockedReader {
 }
 
 impl BlockedReader {
-    /// Make it on the thread that starts the sampler.
+    /// Make the reader on the thread that starts the sampler.
     pub(super) fn new(stack_limit: usize, wake_token: Token) -> Self {
         Self { walker: BlockedWalker::new(stack_limit), wake_token }
     }
@@ -25,7 +25,7 @@ impl BlockedReader {
     /// What a thread is doing, whose CPU clock has just read `cpu_time`.
     pub(super) fn read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
         match self.try_read(thread, cpu_time) {
-            // Its files go a moment before its clock.
+            // A thread's files in `/proc` go a moment before its clock.
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(Found::Ended),
             Err(_) if threads::cpu_time(thread).is_none() => Ok(Found::Ended),
             result => result,
@@ -34,13 +34,14 @@ impl BlockedReader {
 
     fn try_read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
         let (stopped, kind) = match procfs::activity(thread)? {
-            Activity::Running => return Ok(Found::Running),
-            Activity::Ended => return Ok(Found::Ended),
-            Activity::Blocked(stopped, call) => (stopped, call.wait_kind()),
+            ThreadActivity::Running => return Ok(Found::Running),
+            ThreadActivity::Ended => return Ok(Found::Ended),
+            ThreadActivity::Blocked(stopped, call) => (stopped, call.wait_kind()),
         };
         let stack = self.walker.walk(thread, stopped, &mut ProcessMemory::open()?);
         let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);
-        // Once for each safe point of the runtime, so a call that restarts is not signalled again.
+        // The signal is sent once for each safe point of the runtime, so a call that restarts is
+        // not signalled again.
         if stack.needs_wake && !procfs::blocks(thread, tick_signal()) {
             signals::send(thread, self.wake_token);
         }

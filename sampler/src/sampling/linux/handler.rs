@@ -17,15 +17,15 @@ use stackspy_stacks::unwind::interrupted::{
 
 use super::threads;
 use crate::sampling::guest_stacks::write_guest_stack;
-use crate::sampling::inbox::{Caches, Header, Inbox, LastThread, RecordWriter};
+use crate::sampling::inbox::{Caches, Inbox, LastThread, RecordHeader, RecordWriter};
 use crate::sampling::routes::Token;
-use crate::sampling::source::Source;
+use crate::sampling::source::RecordSource;
 use crate::sampling::weights::UNREAD;
 
-struct Job<'a> {
+struct SampleJob<'a> {
     inbox: &'a Inbox,
     writer: RecordWriter<'a>,
-    source: Source,
+    source: RecordSource,
     thread: ThreadId,
     context: &'a mut libc::ucontext_t,
 }
@@ -40,7 +40,7 @@ pub(super) unsafe fn take(token: Token, context: &mut libc::ucontext_t) {
         Some(writer) => {
             let top = writer.stack_top();
             let mut job =
-                Job { inbox: visit.inbox(), writer, source: token.source, thread, context };
+                SampleJob { inbox: visit.inbox(), writer, source: token.source, thread, context };
             // SAFETY: The writer gives us the buffer's stack, which is large enough for `record`.
             unsafe { call_on_stack(top, record_or_count_loss, &mut job) };
         }
@@ -48,29 +48,29 @@ pub(super) unsafe fn take(token: Token, context: &mut libc::ucontext_t) {
     }
 }
 
-fn count_loss(inbox: &Inbox, source: Source) {
+fn count_loss(inbox: &Inbox, source: RecordSource) {
     // A request is sent again, and most scheduler ticks would have been dropped anyway.
-    if !matches!(source, Source::Request | Source::Wake | Source::SchedulerTick) {
+    if !matches!(source, RecordSource::Request | RecordSource::Wake | RecordSource::SchedulerTick) {
         inbox.lost.fetch_add(1, Relaxed);
     }
 }
 
-extern "C" fn record_or_count_loss(job: &mut Job, _: usize) {
+extern "C" fn record_or_count_loss(job: &mut SampleJob, _: usize) {
     let _errno = KeepErrno::now();
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| record(job))) {
-        // Freeing it would call the allocator.
+        // Freeing the panic's payload would call the allocator.
         std::mem::forget(panic);
         count_loss(job.inbox, job.source);
     }
 }
 
 #[inline]
-fn record(job: &mut Job) {
-    let Job { inbox, source, thread, .. } = *job;
+fn record(job: &mut SampleJob) {
+    let SampleJob { inbox, source, thread, .. } = *job;
     let sp = stack_pointer_of(job.context);
     // SAFETY: The handler blocks all signals, and this runs on the buffer's stack.
     unsafe { alternate_stack::enlarge(&mut job.context.uc_stack, sp) };
-    if source == Source::Wake {
+    if source == RecordSource::Wake {
         ask_for_guest_stack();
         return;
     }
@@ -80,15 +80,15 @@ fn record(job: &mut Job) {
         *last_thread = LastThread { thread, ..LastThread::default() };
     }
     let began = threads::wall_time();
-    if began < last_thread.rests_until && source != Source::Request {
+    if began < last_thread.rests_until && source != RecordSource::Request {
         return count_loss(inbox, source);
     }
-    // Now and then, in case the thread has been renamed.
+    // The name is read again now and then, in case the thread has been renamed.
     if last_thread.visits % 64 == 0 {
         last_thread.name = threads::current_name();
     }
     last_thread.visits = last_thread.visits.wrapping_add(1);
-    if source == Source::SchedulerTick {
+    if source == RecordSource::SchedulerTick {
         let before = std::mem::replace(&mut last_thread.kernel_time, threads::kernel_ticks(0));
         if last_thread.kernel_time <= before {
             return;
@@ -96,7 +96,7 @@ fn record(job: &mut Job) {
     }
     let time = match source {
         // Such a sample weighs one period. The costly clock is needed only to correct drift.
-        Source::Perf if !last_thread.visits.is_multiple_of(16) => UNREAD,
+        RecordSource::Perf if !last_thread.visits.is_multiple_of(16) => UNREAD,
         _ => threads::current_cpu_time(),
     };
 
@@ -107,12 +107,13 @@ fn record(job: &mut Job) {
     let ticket = guest.map_or_else(ask_for_guest_stack, |(ticket, _)| ticket);
     let (name, kernel_time, labels) =
         (last_thread.name, last_thread.kernel_time, interrupted_labels());
-    writer.finish(Header { source, thread, name, time, kernel_time, ticket, labels });
+    writer.finish(RecordHeader { source, thread, name, time, kernel_time, ticket, labels });
     if let Some((ticket, frames)) = guest.filter(|_| writer.begin_next()) {
         write_guest_stack(writer, thread, ticket, frames);
     }
 
-    // The lesser of two, because one slow sample may only have been preempted.
+    // The lesser of the last two costs counts, because one slow sample may only have been
+    // preempted.
     let ended = threads::wall_time();
     let usual_cost = std::mem::replace(&mut last_thread.cost, ended.saturating_sub(began))
         .min(ended.saturating_sub(began));

@@ -22,7 +22,7 @@ const SEARCHED_BYTES: usize = 16 << 10;
 const HANDLE_BYTES: usize = 64;
 const LONGEST_NAME: usize = 1024;
 
-/// From a control block to that thread-local; 0 if it is not known.
+/// The distance from a control block to the standard library's thread-local; 0 if it is not known.
 static DISTANCE: AtomicIsize = AtomicIsize::new(0);
 
 fn own_control_block() -> usize {
@@ -30,7 +30,7 @@ fn own_control_block() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-/// Call this on a thread of ours.
+/// Finds where the standard library keeps a thread's name. Call this on a thread of ours.
 pub(super) fn prepare() {
     thread_local! {
         static NEIGHBOUR: usize = const { 0 };
@@ -53,7 +53,8 @@ pub(super) fn prepare() {
     }
 }
 
-/// glibc keeps each thread's list of robust mutexes in its control block, and tells the kernel.
+/// An address in a thread's control block. glibc keeps each thread's list of robust mutexes in its
+/// control block, and tells the kernel.
 fn robust_list(thread: ThreadId) -> Option<usize> {
     let (mut head, mut bytes) = (0usize, 0usize);
     // SAFETY: Both places are valid.
@@ -63,7 +64,8 @@ fn robust_list(thread: ThreadId) -> Option<usize> {
     Some(head).filter(|&head| head != 0)
 }
 
-/// `None` if the thread has ended, `cut` is all of its name, or a filter may forbid asking.
+/// A thread's whole name. `None` if the thread has ended, `cut` is all of its name, or a filter may
+/// forbid asking.
 pub(in crate::sampling) fn read(thread: ThreadId, cut: ThreadName) -> Option<String> {
     let distance = DISTANCE.load(Relaxed);
     if distance == 0 || !cut.may_be_cut() || is_filtered() {

@@ -1,10 +1,9 @@
 //! What the sampler needs of Linux.
 //!
-//! A [`stretch`] keeps [`clocks`] on the host's threads, which send [`signals`] to the [`handler`]
+//! A [`session`] keeps [`clocks`] on the host's threads, which send [`signals`] to the [`handler`]
 //! while they run. Its [`observer`] looks at the threads that wait.
 
 mod all_stacks;
-mod births;
 mod blocked;
 mod clocks;
 mod handler;
@@ -13,9 +12,10 @@ mod observer;
 mod perf;
 mod platform;
 mod procfs;
+mod session;
 mod signals;
-mod stretch;
 mod system_call;
+mod thread_starts;
 mod threads;
 mod tick_signal;
 mod timer;

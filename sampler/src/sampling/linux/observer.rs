@@ -17,7 +17,7 @@ use crate::sampling::waits::{Found, Look, Wait};
 
 /// The time between looks is at most one part in this many of the wait so far.
 const PARTS_OF_WAIT: u64 = 16;
-/// And at most this many nanoseconds, unless the period is longer.
+/// The time between looks is at most this many nanoseconds, unless the period is longer.
 const LONGEST_BETWEEN_LOOKS: u64 = 125_000_000;
 const NEVER: u64 = u64::MAX;
 
@@ -31,10 +31,10 @@ struct Watched {
 
 /// Which threads to look at.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
-    /// Those whose turn it is.
+pub(super) enum LookAt {
+    /// The threads that are due.
     Regular,
-    /// All. This one waits for the sampler, and is taken to be running.
+    /// All threads. The one with this id waits for the sampler, and is taken to be running.
     AskedBy(ThreadId),
 }
 
@@ -65,13 +65,13 @@ impl Observer {
         self.next_look.max(self.throttle.free_at())
     }
 
-    pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: Occasion) -> Vec<Look> {
+    pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: LookAt) -> Vec<Look> {
         let (now, cpu_time) = (threads::wall_time(), threads::current_cpu_time());
         let mut looks = Vec::new();
         for (&thread, watched) in &mut self.watched {
-            let is_due = watched.next_look <= now || occasion != Occasion::Regular;
+            let is_due = watched.next_look <= now || occasion != LookAt::Regular;
             if is_due && watched.next_look != NEVER {
-                let is_caller = occasion == Occasion::AskedBy(thread);
+                let is_caller = occasion == LookAt::AskedBy(thread);
                 let look = watched.look(thread, is_caller, reader, &mut self.refusal);
                 watched.plan_next(&look, now, self.period);
                 looks.push(look);
@@ -107,9 +107,10 @@ impl Watched {
             }),
         };
         let is_new = matches!(found, Found::Running | Found::Waiting(_));
-        let stays = if is_new && has_run { procfs::queue_stays(thread) } else { None };
-        let preempted =
-            stays.map_or(0, |stays| self.queue.preempted(stays, || procfs::preemptions(thread)));
+        let queue_time = if is_new && has_run { procfs::queue_time(thread) } else { None };
+        let preempted = queue_time.map_or(0, |queue_time| {
+            self.queue.preempted(queue_time, || procfs::preemptions(thread))
+        });
         Look { thread, time, cpu_time: cpu_time.unwrap_or(0), preempted, found }
     }
 
@@ -122,7 +123,7 @@ impl Watched {
         };
         let waited = self.waits_since.map_or(0, |since| now - since);
         let periods = ((waited / PARTS_OF_WAIT).min(LONGEST_BETWEEN_LOOKS) / period).max(1);
-        // On a common grid, so that our thread wakes once for many.
+        // Intervals lie on a common grid, so that our thread wakes once for many looks.
         let interval = period << periods.ilog2();
         self.next_look = match look.found {
             Found::Ended => NEVER,

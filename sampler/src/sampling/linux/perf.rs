@@ -28,8 +28,9 @@ const F_OWNER_TID: c_int = 0;
 /// Descriptors that events leave free, for reading `/proc`.
 const SPARE_DESCRIPTORS: c_int = 8;
 
-/// The number of the first sampler; those of the others lie below. It is high and arbitrary, so
-/// that it differs from those of a host or of another copy of stackspy that send this signal.
+/// The descriptor number of the first sampler. The numbers of the others lie below. It is high and
+/// arbitrary, so that it differs from those of a host or of another copy of stackspy that send this
+/// signal.
 static HIGHEST_NUMBER: AtomicI32 = AtomicI32::new(-1);
 
 /// Whose task clock a signal with this descriptor number comes from. Runs in the signal handler.
@@ -51,7 +52,7 @@ fn descriptor_limit() -> c_int {
 /// Takes a descriptor that a call has just made.
 ///
 /// # Safety
-/// Unless it is negative, it must be open and have no other owner.
+/// Unless it is negative, `descriptor` must be open and have no other owner.
 pub(super) unsafe fn owned(descriptor: c_int) -> io::Result<OwnedFd> {
     // SAFETY: The caller vouches for it.
     checked(descriptor).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
@@ -60,7 +61,8 @@ pub(super) unsafe fn owned(descriptor: c_int) -> io::Result<OwnedFd> {
 /// Opens one sampler's events.
 pub(super) struct Perf {
     choice: PerfEvents,
-    /// Has the sampler's number, and is a copy of `placeholder` between two uses.
+    /// The descriptor that has the sampler's number. It is a copy of `placeholder` between two
+    /// uses.
     numbered: OwnedFd,
     placeholder: OwnedFd,
 }
@@ -83,7 +85,7 @@ impl Perf {
     }
 
     fn open(&self, thread: ThreadId, mut attributes: perf_event_attr) -> io::Result<OwnedFd> {
-        // Each time, since the host may put a filter on all threads at once.
+        // The filter is checked each time, since the host may put one on all threads at once.
         if self.choice != PerfEvents::Always && is_filtered() {
             return Err(io::Error::other(
                 "a seccomp filter might kill the program for asking. If it allows \
@@ -92,7 +94,8 @@ impl Perf {
         }
         attributes.type_ = PERF_TYPE_SOFTWARE;
         attributes.size = size_of::<perf_event_attr>() as u32;
-        // Also where the kernel would allow more: a signal raised inside a system call causes `EINTR`.
+        // Kernel time is excluded even where the kernel would allow it: a signal raised inside a
+        // system call causes `EINTR`.
         attributes.set_exclude_kernel(1);
         attributes.set_exclude_hv(1);
         let (any_cpu, no_group, flags) = (-1, -1, PERF_FLAG_FD_CLOEXEC.into());
@@ -114,7 +117,7 @@ impl Perf {
         let (descriptor, number) = (event.as_raw_fd(), self.numbered.as_raw_fd());
         // SAFETY: All three descriptors are ours, and the owner has the layout of `f_owner_ex`.
         unsafe {
-            // First, since the signal would otherwise be SIGIO, which kills.
+            // The signal is set first, since it would otherwise be SIGIO, which kills.
             checked(libc::fcntl(descriptor, F_SETSIG, tick_signal()))?;
             checked(libc::fcntl(descriptor, F_SETOWN_EX, &[F_OWNER_TID, thread]))?;
             checked(libc::dup3(descriptor, number, libc::O_CLOEXEC))?;
@@ -126,7 +129,7 @@ impl Perf {
     }
 
     /// An event that records the threads and processes which a thread starts, and wakes for each.
-    pub(super) fn births(&self, thread: ThreadId) -> io::Result<OwnedFd> {
+    pub(super) fn thread_starts(&self, thread: ThreadId) -> io::Result<OwnedFd> {
         let mut attributes = perf_event_attr::default();
         (attributes.config, attributes.wakeup_watermark) = (PERF_COUNT_SW_DUMMY.into(), 1);
         attributes.set_task(1);

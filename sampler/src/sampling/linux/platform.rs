@@ -1,4 +1,5 @@
-//! The sampler's [`Platform`] on Linux: signals stop running threads, and `/proc` tells of the others.
+//! The sampler's [`Platform`] on Linux: signals stop running threads, and `/proc` tells of the
+//! others.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,8 +8,8 @@ use stackspy_process::{alternate_stack, lock};
 use stackspy_stacks::RawFrame;
 
 use super::blocked::BlockedReader;
-use super::observer::Occasion;
-use super::stretch::Stretch;
+use super::observer::LookAt;
+use super::session::Session;
 use super::threads::LinuxClocks;
 use super::{all_stacks, long_names, signals};
 use crate::error::{SamplerError, system};
@@ -16,7 +17,7 @@ use crate::sampling::answers::Answers;
 use crate::sampling::collector::Collector;
 use crate::sampling::platform::Platform;
 use crate::sampling::requests::Requests;
-use crate::sampling::source::Source;
+use crate::sampling::source::RecordSource;
 use crate::sampling::thread_clocks::ThreadClocks;
 
 pub(crate) struct Linux {
@@ -28,7 +29,7 @@ pub(crate) struct Linux {
 }
 
 impl Platform for Linux {
-    type Session = Stretch;
+    type Session = Session;
 
     fn clocks() -> Result<&'static dyn ThreadClocks, SamplerError> {
         Ok(&LinuxClocks)
@@ -42,7 +43,7 @@ impl Platform for Linux {
         signals::install().map_err(system("install its signal handler"))?;
         let (stack_limit, wake_token) = {
             let held = lock(&collector);
-            (held.plan.stack_limit, held.route.token(Source::Wake))
+            (held.plan.stack_limit, held.route.token(RecordSource::Wake))
         };
         let reader = BlockedReader::new(stack_limit, wake_token);
         Ok(Self { collector, reader, has_own_descriptors: false })
@@ -55,20 +56,20 @@ impl Platform for Linux {
         long_names::prepare();
     }
 
-    fn begin_session(&mut self, requests: &Requests) -> Result<Stretch, SamplerError> {
-        Stretch::begin(&self.collector, requests, self.has_own_descriptors)
+    fn begin_session(&mut self, requests: &Requests) -> Result<Session, SamplerError> {
+        Session::begin(&self.collector, requests, self.has_own_descriptors)
     }
 
-    fn work(&mut self, session: &mut Stretch) -> Option<u64> {
+    fn work(&mut self, session: &mut Session) -> Option<u64> {
         session.work(&mut self.reader)
     }
 
-    fn look_at_all(&mut self, session: &mut Stretch, caller: ThreadId) {
-        session.look(&mut self.reader, Occasion::AskedBy(caller));
+    fn look_at_all(&mut self, session: &mut Session, caller: ThreadId) {
+        session.look(&mut self.reader, LookAt::AskedBy(caller));
     }
 
-    fn note_thread_start(&mut self, session: &mut Stretch, thread: ThreadId) {
-        session.note_birth(thread);
+    fn note_thread_start(&mut self, session: &mut Session, thread: ThreadId) {
+        session.note_thread_start(thread);
     }
 
     fn take_all_stacks(

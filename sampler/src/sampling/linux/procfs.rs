@@ -9,7 +9,7 @@ use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::{Memory, Stopped};
 
 use super::system_call::SystemCall;
-use crate::sampling::run_queue::Stays;
+use crate::sampling::run_queue::QueueTime;
 use crate::sampling::thread_name::ThreadName;
 
 /// Lends the content of a thread's short file to `parse`. One read takes all of it.
@@ -23,7 +23,8 @@ fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &str> {
     str::from_utf8(text).unwrap_or_default().split_ascii_whitespace()
 }
 
-/// A field of `stat`, as proc_pid_stat(5) numbers it. The second is the name, which may hold anything.
+/// A field of `stat`, as proc_pid_stat(5) numbers it. The second is the name, which may hold
+/// anything.
 fn stat_field(text: &[u8], number: usize) -> Option<&str> {
     words(text.rsplit(|&byte| byte == b')').next()?).nth(number - 3)
 }
@@ -53,11 +54,12 @@ pub(super) fn blocks(thread: ThreadId, signal: i32) -> bool {
     has_signal_in(thread, signal, &[BLOCKED_SIGNALS])
 }
 
-/// When a thread has been ready to run without a processor. The kernel adds each stay when it ends.
-pub(super) fn queue_stays(thread: ThreadId) -> Option<Stays> {
+/// How often and how long a thread has been ready to run without a processor. The kernel adds each
+/// such time when it ends.
+pub(super) fn queue_time(thread: ThreadId) -> Option<QueueTime> {
     let parse = |text: &[u8]| {
         let mut numbers = words(text).skip(1).map(str::parse);
-        Some(Stays { nanoseconds: numbers.next()?.ok()?, count: numbers.next()?.ok()? })
+        Some(QueueTime { nanoseconds: numbers.next()?.ok()?, count: numbers.next()?.ok()? })
     };
     read(thread, "schedstat", parse).ok()
 }
@@ -73,17 +75,17 @@ pub(super) fn preemptions(thread: ThreadId) -> Option<u64> {
 }
 
 /// What a thread is doing.
-pub(super) enum Activity {
-    /// It has a processor, or is ready for one.
+pub(super) enum ThreadActivity {
+    /// The thread has a processor, or is ready for one.
     Running,
     Blocked(Stopped, SystemCall),
     Ended,
 }
 
-pub(super) fn activity(thread: ThreadId) -> io::Result<Activity> {
+pub(super) fn activity(thread: ThreadId) -> io::Result<ThreadActivity> {
     read(thread, "syscall", |text| {
         if text.starts_with(b"running") {
-            return Some(Activity::Running);
+            return Some(ThreadActivity::Running);
         }
         let hexadecimal = |word: &str| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let mut words = words(text);
@@ -91,7 +93,11 @@ pub(super) fn activity(thread: ThreadId) -> io::Result<Activity> {
         let number = words.next()?.parse().ok()?;
         let arguments = [(); 2].map(|()| words.next().and_then(hexadecimal).unwrap_or(0));
         let call = SystemCall { number, arguments };
-        Some(if sp == 0 { Activity::Ended } else { Activity::Blocked(Stopped { pc, sp }, call) })
+        Some(if sp == 0 {
+            ThreadActivity::Ended
+        } else {
+            ThreadActivity::Blocked(Stopped { pc, sp }, call)
+        })
     })
 }
 

@@ -25,9 +25,10 @@ use crate::sampling::routes::Token;
 /// The code of a signal from a descriptor that has become readable.
 const POLL_IN: c_int = 1;
 
-/// While we are on a stack of our own, the kernel would start another handler at the top of the
-/// alternate stack, over our frame. So all are blocked, also libc's own, which `sigfillset` omits.
-/// Our signal is blocked without its bit, and the gap marks the handler of any copy of stackspy.
+/// The signals that our handler blocks. While we are on a stack of our own, the kernel would start
+/// another handler at the top of the alternate stack, over our frame. So all are blocked, also
+/// libc's own, which `sigfillset` omits. Our signal is blocked without its bit, and the gap marks
+/// the handler of any copy of stackspy.
 fn handler_mask() -> u64 {
     !(bit(tick_signal()) | bit(libc::SIGKILL) | bit(libc::SIGSTOP))
 }
@@ -44,7 +45,8 @@ struct Info {
     errno: c_int,
     code: c_int,
     sender: u64,
-    /// That of a timer or a queued signal. Its low half is the number of a descriptor.
+    /// The value of a timer or a queued signal. For a descriptor's signal, the low half is that
+    /// descriptor's number.
     value: u64,
     rest: [u64; 12],
 }
@@ -60,11 +62,11 @@ static ENTRY_POINTS: [Handler; 16] = entry_points!(0 1 2 3 4 5 6 7 8 9 10 11 12 
 /// What the host had installed.
 struct HostAction {
     action: libc::sigaction,
-    /// Whether it asked to run only once, and has.
+    /// Whether the action asked to run only once, and has.
     is_spent: AtomicBool,
 }
 
-/// One for each entry point in use. They are never freed.
+/// The host's action behind each entry point in use. The actions are never freed.
 static HOST_ACTIONS: [AtomicPtr<HostAction>; 16] = [const { AtomicPtr::new(ptr::null_mut()) }; 16];
 static TURN: ProcessLock<()> = ProcessLock::new();
 static INSTALLATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -216,12 +218,12 @@ unsafe extern "C" fn entry_point<const INDEX: usize>(
     info: *mut Info,
     context: *mut c_void,
 ) {
-    // SAFETY: These are the arguments of a signal handler.
+    // SAFETY: The kernel, or a handler that passes its own on, supplies these arguments.
     unsafe { on_signal(signal, info, context, INDEX) }
 }
 
-/// The kernel puts both in one frame. A host that got our handler from `signal` calls it with
-/// one argument, and leaves anything in the others.
+/// Whether `info` and `context` are the kernel's, which puts both in one frame. A host that got our
+/// handler from `signal` calls it with one argument, and leaves anything in the others.
 #[inline]
 fn are_from_kernel(info: *mut Info, context: *mut c_void) -> bool {
     const LOWEST_MAPPING: usize = 1 << 16;
@@ -234,7 +236,7 @@ fn are_from_kernel(info: *mut Info, context: *mut c_void) -> bool {
 }
 
 impl Info {
-    /// `None` if the signal is not ours.
+    /// The token that the signal carries; `None` if the signal is not ours.
     #[inline]
     fn token(&self) -> Option<Token> {
         match self.code {
@@ -245,7 +247,8 @@ impl Info {
     }
 }
 
-/// Unoptimised, its parts are separate calls, so that it takes little of the host's stack.
+/// The signal handler. Unoptimised, its parts are separate calls, so that it takes little of the
+/// host's stack.
 ///
 /// # Safety
 /// The first three arguments must be those of a signal handler.

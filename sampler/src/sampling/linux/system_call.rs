@@ -6,9 +6,9 @@ use stackspy_model::WaitKind;
 
 /// The call that a thread is blocked in.
 pub(super) struct SystemCall {
-    /// -1 if it is blocked in a page fault.
+    /// The call's number; -1 if the thread is blocked in a page fault.
     pub(super) number: c_long,
-    /// The first two.
+    /// The call's first two arguments.
     pub(super) arguments: [usize; 2],
 }
 

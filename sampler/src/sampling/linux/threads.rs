@@ -46,9 +46,9 @@ pub(super) fn current_name() -> ThreadName {
 pub(crate) enum CpuTime {
     /// The scheduler ticks that found the thread running.
     Ticks = 0,
-    /// Those that found it in user mode.
+    /// The scheduler ticks that found the thread in user mode.
     UserTicks = 1,
-    /// The exact time that it ran.
+    /// The exact time that the thread ran.
     Exact = 2,
 }
 
@@ -60,7 +60,7 @@ impl CpuTime {
     }
 }
 
-/// Nanoseconds; `None` if the clock's thread has ended.
+/// A clock's time in nanoseconds; `None` if the clock's thread has ended.
 pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place.

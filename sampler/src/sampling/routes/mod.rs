@@ -11,13 +11,13 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use stackspy_process::readers::{CountedReader, ReaderCount};
 
 use super::inbox::Inbox;
-use super::source::Source;
+use super::source::RecordSource;
 
 /// What our signals carry.
 #[derive(Clone, Copy)]
 pub(crate) struct Token {
     pub(super) index: u8,
-    pub(super) source: Source,
+    pub(super) source: RecordSource,
     serial: u16,
 }
 
@@ -45,19 +45,20 @@ impl Token {
         if word >> 32 != signature() {
             return None;
         }
-        let source = Source::from_byte((word >> 8) as u8)?;
+        let source = RecordSource::from_byte((word >> 8) as u8)?;
         Some(Self { index: word as u8, source, serial: (word >> 16) as u16 })
     }
 
-    /// For a perf event, which carries only the index. `None` if no sampler has ever had that.
-    /// A late one may reach the next sampler there, which takes it only from a thread of its own.
+    /// The token of a perf event's signal, which carries only the index. `None` if no sampler has
+    /// ever had that index. A late signal may reach the next sampler there, which takes it only
+    /// from a thread of its own.
     #[inline(always)]
     pub(super) fn of_perf_event(index: u8) -> Option<Self> {
         let serial = TABLE[index as usize].serial.load(SeqCst);
         if serial == 0 {
             return None;
         }
-        Some(Self { index, source: Source::Perf, serial: serial as u16 })
+        Some(Self { index, source: RecordSource::Perf, serial: serial as u16 })
     }
 
     /// The inbox, unless its sampler has closed.
@@ -120,7 +121,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// `None` if the table is full.
+    /// Enters an inbox into the table; `None` if the table is full.
     pub(super) fn open(inbox: Inbox) -> Option<Self> {
         let inbox = Arc::new(inbox);
         (0..=u8::MAX).zip(&TABLE).find_map(|(index, entry)| {
@@ -131,7 +132,7 @@ impl Route {
         })
     }
 
-    pub(super) fn token(&self, source: Source) -> Token {
+    pub(super) fn token(&self, source: RecordSource) -> Token {
         Token { index: self.index, source, serial: self.serial as u16 }
     }
 }

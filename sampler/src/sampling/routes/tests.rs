@@ -12,8 +12,8 @@ fn open(period: u64) -> Route {
 #[test]
 fn a_token_survives_its_word_and_other_words_are_no_tokens() {
     let route = open(7);
-    let token = Token::from_word(route.token(Source::Request).word()).unwrap();
-    assert_eq!((token.source, token.visit().unwrap().inbox().period), (Source::Request, 7));
+    let token = Token::from_word(route.token(RecordSource::Request).word()).unwrap();
+    assert_eq!((token.source, token.visit().unwrap().inbox().period), (RecordSource::Request, 7));
     let pointer = (&raw const route).addr() as u64;
     assert!([0, 1, pointer, u64::MAX].into_iter().all(|word| Token::from_word(word).is_none()));
 }
@@ -40,9 +40,10 @@ fn a_late_token_reaches_its_own_inbox_or_none() {
         let visitors = [1, 2].map(|seed| threads.spawn(move || visit_recent(seed)));
         for (number, token) in tokens.iter().enumerate() {
             let route = open(number as u64);
-            token.store(route.token(Source::CpuTimer).word(), Relaxed);
+            token.store(route.token(RecordSource::CpuTimer).word(), Relaxed);
             newest.store(number, Relaxed);
-            // Now and then until a visitor has come, so that some closes meet one.
+            // Now and then the route stays open until a visitor has come, so that some closes meet
+            // one.
             let before = visits.load(Relaxed);
             let may_come = || visitors.iter().all(|visitor| !visitor.is_finished());
             while number % 30 == 0 && visits.load(Relaxed) == before && may_come() {
@@ -57,7 +58,7 @@ fn a_late_token_reaches_its_own_inbox_or_none() {
 #[test]
 fn closing_waits_for_a_visit_that_is_under_way() {
     let route = open(7);
-    let (token, inbox) = (route.token(Source::CpuTimer), Arc::downgrade(&route.inbox));
+    let (token, inbox) = (route.token(RecordSource::CpuTimer), Arc::downgrade(&route.inbox));
     let visit = token.visit().unwrap();
     let closer = std::thread::spawn(move || drop(route));
     while token.visit().is_some() {

@@ -61,8 +61,8 @@ impl GeneratedCodeBuilder<'_> {
         Self { tier: Some(tier), ..self }
     }
 
-    /// Names a stretch that has no frames yet. They come innermost first, and all but the last are
-    /// inlined. Code without frames, such as a trampoline, counts as its caller.
+    /// Names a range of the code that has no frames yet. The frames come innermost first, and all
+    /// but the last are inlined. Code without frames, such as a trampoline, counts as its caller.
     pub fn frames(
         mut self,
         offsets: Range<usize>,
@@ -72,7 +72,7 @@ impl GeneratedCodeBuilder<'_> {
         self
     }
 
-    /// Unwinds a stretch otherwise than the rest.
+    /// Unwinds a range of the code otherwise than the rest.
     pub fn unwinding(mut self, offsets: Range<usize>, unwinding: Unwinding) -> Self {
         self.table.update(|table| table.add_unwinding(offsets, unwinding));
         self

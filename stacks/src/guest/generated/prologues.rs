@@ -5,10 +5,10 @@
 
 use super::unwinding::Unwinding;
 
-/// The frame record is on the stack, and the frame pointer is still the caller's.
+/// The rule where the frame record is on the stack, and the frame pointer is still the caller's.
 const RECORD_ONLY: Unwinding = Unwinding::FixedSize(16);
 
-/// By rising offset.
+/// The instructions at which the frame pointer is not set up, by rising offset, each with its rule.
 pub(super) fn find(code: &[u8]) -> Vec<(usize, Unwinding)> {
     if cfg!(target_arch = "aarch64") { in_aarch64(code) } else { in_x86_64(code) }
 }
@@ -20,11 +20,12 @@ fn in_x86_64(code: &[u8]) -> Vec<(usize, Unwinding)> {
     let mut found = Vec::new();
     for at in (0..code.len()).filter(|&at| matches!(code[at], PUSH_RBP | POP_RBP | LEAVE)) {
         match code.split_at(at) {
-            // Then `mov rbp, rsp`, in either encoding.
+            // `push rbp` is followed by `mov rbp, rsp`, in either encoding.
             (_, [PUSH_RBP, 0x48, 0x89, 0xe5, ..] | [PUSH_RBP, 0x48, 0x8b, 0xec, ..]) => {
                 found.extend([(at, Unwinding::NoFrame), (at + 1, RECORD_ONLY)]);
             }
-            // Then `ret`; or after `mov rsp, rbp`, which a tail call's jump may follow.
+            // `pop rbp` or `leave` is followed by `ret`. Or `pop rbp` follows `mov rsp, rbp`, as it
+            // does before a tail call's jump.
             (_, [POP_RBP | LEAVE, 0xc2 | 0xc3, ..]) | ([.., 0x48, 0x89, 0xec], [POP_RBP, ..]) => {
                 found.push((at + 1, Unwinding::NoFrame));
             }
@@ -39,7 +40,7 @@ fn in_aarch64(code: &[u8]) -> Vec<(usize, Unwinding)> {
     const PUSH_RECORD: u32 = 0xa9bf_7bfd;
     const POP_RECORD: u32 = 0xa8c1_7bfd;
     let instruction = |at: usize| Some(u32::from_le_bytes(*code.get(at..)?.first_chunk()?));
-    // Those sign and check the return address, and mark the target of a branch.
+    // Hint instructions sign and check the return address, and mark the target of a branch.
     let is_hint = |at| instruction(at).is_some_and(|word| word & 0xffff_f01f == 0xd503_201f);
     let mut found = Vec::new();
     for at in (0..code.len()).step_by(4) {

@@ -5,27 +5,27 @@ use std::ops::Range;
 use super::prologues;
 use super::unwinding::Unwinding;
 use crate::guest::GuestFrame;
-use crate::ranges::{Ranges, Reader};
+use crate::ranges::{RangeReader, Ranges};
 use crate::{Mark, RawFrame};
 
 pub(crate) static CODE: Ranges<CodeTable> = Ranges::new();
 
-/// Stretches of offsets. They are sorted once the table is finished.
-type Stretches<T> = Vec<(Range<usize>, T)>;
+/// Ranges of offsets, each with a value. They are sorted once the table is finished.
+type OffsetRanges<T> = Vec<(Range<usize>, T)>;
 
-fn at_offset<T>(stretches: &Stretches<T>, offset: usize) -> Option<&T> {
-    let before = stretches.partition_point(|(offsets, _)| offsets.start <= offset);
-    let (offsets, value) = stretches[..before].last()?;
+fn at_offset<T>(ranges: &OffsetRanges<T>, offset: usize) -> Option<&T> {
+    let before = ranges.partition_point(|(offsets, _)| offsets.start <= offset);
+    let (offsets, value) = ranges[..before].last()?;
     offsets.contains(&offset).then_some(value)
 }
 
 pub(crate) struct CodeTable {
     usual_unwinding: Unwinding,
-    unwindings: Stretches<Unwinding>,
-    /// See [`prologues`].
+    unwindings: OffsetRanges<Unwinding>,
+    /// The instructions that [`prologues`] has found, each with its rule.
     without_frame_pointer: Vec<(usize, Unwinding)>,
-    /// Indices into `frames`.
-    places: Stretches<Range<usize>>,
+    /// For each named range of the code, its indices into `frames`.
+    places: OffsetRanges<Range<usize>>,
     frames: Vec<RawFrame>,
 }
 
@@ -80,30 +80,30 @@ impl CodeTable {
 
 /// One address of generated code.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct CodePlace<'a> {
     table: &'a CodeTable,
     offset: usize,
 }
 
-impl<'a> Place<'a> {
-    pub(crate) fn at(address: usize, reader: &'a Reader) -> Option<Self> {
+impl<'a> CodePlace<'a> {
+    pub(crate) fn at(address: usize, reader: &'a RangeReader) -> Option<Self> {
         let entry = CODE.find(address, reader)?;
         Some(Self { table: &entry.value, offset: address - entry.range.start })
     }
 
-    /// Innermost first. There is at least one.
+    /// The guest frames at the address, innermost first. There is at least one.
     pub(crate) fn frames(self) -> &'a [RawFrame] {
         const UNNAMED: &[RawFrame] = &[RawFrame::mark(Mark::Trampoline)];
         let CodeTable { places, frames, .. } = self.table;
         at_offset(places, self.offset).map_or(UNNAMED, |indices| &frames[indices.clone()])
     }
 
-    /// For an address inside a call.
+    /// How to unwind from the address, if it lies inside a call.
     pub(crate) fn unwinding(self) -> Unwinding {
         *at_offset(&self.table.unwindings, self.offset).unwrap_or(&self.table.usual_unwinding)
     }
 
-    /// For the address of an instruction that is about to run.
+    /// How to unwind from the address, if its instruction is about to run.
     pub(crate) fn unwinding_if_interrupted(self) -> Unwinding {
         let (unwinding, exceptions) = (self.unwinding(), &self.table.without_frame_pointer);
         match exceptions.binary_search_by_key(&self.offset, |&(offset, _)| offset) {

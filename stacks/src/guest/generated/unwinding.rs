@@ -6,7 +6,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unwinding {
-    /// The frame pointer points to a frame record. The usual prologues and epilogues are recognised.
+    /// The frame pointer points to a frame record. The usual prologues and epilogues are
+    /// recognised.
     FramePointer,
     /// The caller's stack pointer is this many bytes higher, and a frame record is the last 16.
     FixedSize(u32),

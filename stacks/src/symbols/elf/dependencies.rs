@@ -5,10 +5,10 @@ use stackspy_model::source;
 
 use super::file::ElfFile;
 
-/// The part of a path before `/src/` that is looked at.
+/// The most bytes of a path before `/src/` that are looked at.
 const LONGEST_FOLDER: usize = 200;
 
-/// The names of the crates. One that cannot panic is missing.
+/// The names of the crates. A crate that cannot panic is missing.
 pub(super) fn crates(file: &ElfFile) -> HashSet<String> {
     crates_in(file.loaded_section(".rodata").map_or(&[], |(_, bytes)| bytes))
 }

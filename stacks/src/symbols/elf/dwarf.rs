@@ -14,7 +14,7 @@ use super::table::SymbolTable;
 
 /// One function at an address.
 pub(super) struct Function {
-    /// Mangled if the build has linkage names, else bare, as in `push<u8, Global>`.
+    /// The name: mangled if the build has linkage names, else bare, as in `push<u8, Global>`.
     pub(super) name: Option<String>,
     pub(super) section: Option<SourceSection>,
     /// The bare name with its generic arguments, for library code.
@@ -45,7 +45,8 @@ self_cell::self_cell!(
 );
 
 impl DebugInfo {
-    /// `path` is where the table's file lies, and `module` where the file with the code does.
+    /// Reads a module's debug info. `path` is where the table's file lies, and `module` where the
+    /// file with the code does.
     pub(super) fn open(table: SymbolTable, path: &Path, module: &Path) -> Self {
         let supplement = separate::supplement(&table.file, path);
         let package = ElfFile::map(&module.with_added_extension("dwp")).ok();

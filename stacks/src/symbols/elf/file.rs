@@ -22,9 +22,10 @@ self_cell::self_cell!(
 );
 
 impl ElfFile {
-    /// Only for a file that is not changed in place: one that is mapped as code, or its debug file.
+    /// Maps a file that is not changed in place: one that is mapped as code, or its debug file.
     pub(in crate::symbols) fn map(path: &Path) -> io::Result<Self> {
-        // SAFETY: Nothing changes the file in place: linkers and `objcopy` replace such files whole.
+        // SAFETY: Nothing changes the file in place: linkers and `objcopy` replace such files
+        // whole.
         let mapping = unsafe { Mmap::map(&std::fs::File::open(path)?)? };
         Self::try_new(mapping, |mapping| Elf::parse(mapping)).map_err(|_| {
             io::Error::new(io::ErrorKind::InvalidData, "it is no whole 64-bit ELF file")
@@ -36,7 +37,7 @@ impl ElfFile {
         self.borrow_dependent()
     }
 
-    /// Empty if it has none.
+    /// The file's build id; empty if it has none.
     pub(in crate::symbols) fn build_id(&self) -> &[u8] {
         self.elf().build_id().ok().flatten().unwrap_or_default()
     }

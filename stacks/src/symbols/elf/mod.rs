@@ -27,15 +27,15 @@ pub(super) fn demangle(name: &str) -> String {
 
 /// Whose code a module holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    /// It has the user's Rust code.
+pub(super) enum ModuleRole {
+    /// The module that has the user's Rust code.
     Program,
     /// libc, or the standard library.
     System,
     Other,
 }
 
-impl Role {
+impl ModuleRole {
     pub(super) fn of(path: &str, is_program: bool) -> Self {
         const SYSTEM: [&str; 9] = [
             "libc.",
@@ -63,20 +63,21 @@ fn file_name(path: &str) -> &str {
 /// What has been read of one module.
 pub(super) struct ModuleFiles {
     pub(super) info: Arc<ModuleInfo>,
-    role: Role,
-    /// Of the module's own file, or of its debug file. `None` if no file could be read.
+    role: ModuleRole,
+    /// The debug info of the module's own file, or of its debug file. `None` if no file could be
+    /// read.
     debug: Option<DebugInfo>,
-    /// Of the other of those two files.
+    /// The symbols of the file that `debug` was not read from, if there are two.
     more_symbols: Option<SymbolTable>,
     dependencies: OnceCell<HashSet<String>>,
     start_of_libc: OnceCell<Option<u64>>,
 }
 
 impl ModuleFiles {
-    /// `file` is the module's or its debug file, and lies at `path`.
+    /// Reads a module. `file` is the module's own or its debug file, and lies at `path`.
     pub(super) fn new(
         mut info: ModuleInfo,
-        role: Role,
+        role: ModuleRole,
         file: Option<ElfFile>,
         path: &Path,
     ) -> Self {
@@ -87,7 +88,7 @@ impl ModuleFiles {
         let own = file.map(SymbolTable::new);
         let (debug, more_symbols) = match separate {
             // The system's debug info is large, and tells of nobody's code that reports show.
-            Some((file, found)) if role != Role::System => {
+            Some((file, found)) if role != ModuleRole::System => {
                 (Some(DebugInfo::open(SymbolTable::new(file), &found, path)), own)
             }
             separate => (
@@ -102,8 +103,8 @@ impl ModuleFiles {
     /// Makes these the files of a module in a saved profile.
     #[cfg(feature = "symbol-files")]
     pub(super) fn stand_for(&mut self, module: Arc<ModuleInfo>) {
-        if Role::of(&module.path, false) == Role::System {
-            self.role = Role::System;
+        if ModuleRole::of(&module.path, false) == ModuleRole::System {
+            self.role = ModuleRole::System;
         }
         self.info = module;
     }
@@ -112,15 +113,17 @@ impl ModuleFiles {
         self.debug.iter().map(DebugInfo::table).chain(&self.more_symbols)
     }
 
-    /// What it has been found to lack, apart from lines.
+    /// What the module has been found to lack, apart from lines.
     pub(super) fn lack(&self) -> Option<Lack> {
         match &self.debug {
-            _ if self.role == Role::Program
+            _ if self.role == ModuleRole::Program
                 && !self.tables().any(|table| table.file.has_symbols()) =>
             {
                 Some(Lack::Symbols { build_id: self.info.build_id.clone() })
             }
-            Some(debug) if self.role != Role::System && debug.table().file.needs_decompressor() => {
+            Some(debug)
+                if self.role != ModuleRole::System && debug.table().file.needs_decompressor() =>
+            {
                 Some(Lack::Decompressor)
             }
             debug => debug.as_ref()?.missing_file().map(Lack::SplitFile),
@@ -177,7 +180,7 @@ impl ModuleFiles {
         functions.into_iter().enumerate().map(describe).collect()
     }
 
-    /// `module+0x1234`. With the offset of the function's start, its samples add up.
+    /// A name like `module+0x1234`. Given the offset of a function's start, its samples add up.
     pub(super) fn name_by_offset(&self, offset: u64) -> String {
         format!("{}+{offset:#x}", file_name(&self.info.path))
     }
@@ -191,25 +194,28 @@ impl ModuleFiles {
             let start = self
                 .start_of_libc
                 .get_or_init(|| self.tables().find_map(SymbolTable::start_of_libc));
-            // The linker moves libc's cold parts ahead, and their names are nearly all reserved ones.
+            // The linker moves libc's cold parts ahead, and their names are nearly all reserved
+            // ones.
             start.is_some_and(|start| offset >= start || name.starts_with('_'))
         };
         let is_c = section.is_none_or(|section| !section.source().ends_with(".rs"))
             && !name.contains("::");
-        self.role == Role::System || (self.role == Role::Program && is_c && is_linked_in())
+        self.role == ModuleRole::System
+            || (self.role == ModuleRole::Program && is_c && is_linked_in())
     }
 
     fn is_dependency(&self, name: &str) -> bool {
         let crates = || self.tables().flat_map(|table| dependencies::crates(&table.file)).collect();
         match path::plain(name).split_once("::") {
             Some((root, _)) => self.dependencies.get_or_init(crates).contains(root),
-            None => self.role == Role::Other,
+            None => self.role == ModuleRole::Other,
         }
     }
 }
 
-/// A line table alone gives the line of whatever was inlined there, and code without a line gets
-/// the first file of its unit. Either may be another's.
+/// Whether a line can be the named function's own. A line table alone gives the line of whatever
+/// was inlined there, and code without a line gets the first file of its unit. Either may belong to
+/// another function.
 fn may_be_own_line(name: &str, section: &SourceSection) -> bool {
     let (file, path) = (section.source(), path::plain(name));
     match source::module(file) {

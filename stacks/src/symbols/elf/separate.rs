@@ -23,7 +23,8 @@ pub(super) fn debug_file(module: &ElfFile, path: &Path, root: &Path) -> Option<(
         candidates.extend(folders.map(|folder| folder.join(&*String::from_utf8_lossy(name))));
     }
     let is_of_this_build = |file: &ElfFile| match module.build_id() {
-        // The checksum's crate comes with the decompressor.
+        // A link without a build id cannot be checked here: the checksum's crate comes with the
+        // decompressor.
         #[cfg(not(feature = "compressed-debug-info"))]
         [] => false,
         #[cfg(feature = "compressed-debug-info")]

@@ -17,7 +17,7 @@ pub(super) struct SplitFiles<'a> {
 }
 
 impl<'a> SplitFiles<'a> {
-    /// `package` is the `.dwp` file beside the module, if there is one.
+    /// A loader for one module. `package` is the `.dwp` file beside the module, if there is one.
     pub(super) fn new(module: &Path, package: Option<&'a ElfFile>, buffers: &'a Buffers) -> Self {
         let package = package.and_then(|file| {
             let section = |id: SectionId| {
@@ -42,7 +42,8 @@ impl<'a> SplitFiles<'a> {
             |bytes: Option<Bytes>| PathBuf::from(&*bytes.unwrap_or_default().to_string_lossy());
         let as_built = path(wanted.comp_dir).join(path(wanted.path));
         let name = as_built.file_name().unwrap_or_default();
-        // These serve remapped paths, and a target folder that has been moved.
+        // The places beside the module serve remapped paths, and a target folder that has been
+        // moved.
         let beside =
             [self.module.with_file_name(name), self.module.with_file_name("deps").join(name)];
         let mut candidates = [&as_built].into_iter().chain(&beside);

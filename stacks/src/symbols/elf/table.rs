@@ -38,7 +38,8 @@ impl SymbolTable {
         }
     }
 
-    /// Where libc begins if it is linked in. Its start-up code comes first, after all that calls it.
+    /// Where libc begins if it is linked in. Its start-up code comes first, after all that calls
+    /// it.
     pub(super) fn start_of_libc(&self) -> Option<u64> {
         let symbols = self.symbols();
         let starts_program = |&&function: &&u64| {

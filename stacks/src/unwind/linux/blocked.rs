@@ -10,12 +10,12 @@ use stackspy_process::threads::ThreadId;
 
 use super::registers::Registers;
 use super::rules::{self, Code, Rule, Rules};
-use super::walk::{self, End, Walker};
+use super::walk::{self, WalkEnd, Walker};
 use super::{cpu, modules};
-use crate::guest::generated::table::Place;
-use crate::guest::{Merger, Position, outside};
+use crate::guest::generated::table::CodePlace;
+use crate::guest::{Position, PushedFrameMerger, outside};
 use crate::labels::LabelId;
-use crate::ranges::Reader;
+use crate::ranges::RangeReader;
 use crate::{Mark, RawFrame};
 
 const WORD: usize = size_of::<usize>();
@@ -40,20 +40,20 @@ pub struct Stopped {
     pub sp: usize,
 }
 
-/// A blocked thread's stack. It is true if the thread stood still during the walk.
+/// A blocked thread's stack. The stack is valid if the thread stood still during the walk.
 pub struct BlockedStack {
     /// Native and pushed guest frames, innermost first.
     pub frames: Vec<RawFrame>,
     /// The ticket under which a deferred runtime will supply its frames; 0 if there is none.
     pub ticket: u32,
-    /// Whether that happens only once the thread itself has
+    /// Whether the runtime supplies them only once the thread itself has
     /// [asked](super::interrupted::ask_for_guest_stack).
     pub needs_wake: bool,
-    /// Those that the thread is inside.
+    /// The labels that the thread is inside.
     pub labels: LabelId,
 }
 
-/// Walks blocked threads. Only for our own threads, since it may take the loader's lock.
+/// Walks blocked threads. Only our own threads may use it, since it may take the loader's lock.
 pub struct BlockedWalker {
     rules: Rules,
     /// The least distance from a frame's stack pointer to its frame pointer.
@@ -62,13 +62,13 @@ pub struct BlockedWalker {
 }
 
 /// The native frames of one try, each with its position.
-struct Try {
+struct Attempt {
     frames: Vec<(Code, Position)>,
-    end: End,
+    end: WalkEnd,
 }
 
 impl BlockedWalker {
-    /// One that keeps `limit` frames. Make it on a thread of the host's.
+    /// A walker that keeps `limit` frames. Make it on a thread of the host's.
     pub fn new(limit: usize) -> Self {
         modules::prepare();
         outside::announce_again();
@@ -79,12 +79,13 @@ impl BlockedWalker {
     pub fn walk(&mut self, thread: ThreadId, at: Stopped, memory: &mut dyn Memory) -> BlockedStack {
         let native = self.native(at, memory);
         let guest = outside::copy_from(thread, self.limit + 1);
-        let (mut pushed, mut frames) = (Merger(&guest.pushed), Vec::new());
+        let (mut pushed, mut frames) = (PushedFrameMerger(&guest.pushed), Vec::new());
         let mut emit = |frame| {
             frames.push(frame);
             true
         };
-        // Unknown code may be an emulator's, on a stack whose addresses say nothing about the order.
+        // Unknown code may be an emulator's, on a stack whose addresses say nothing about the
+        // order.
         let is_foreign = native.frames[0].0.frame.is_absolute();
         for (code, at) in native.frames {
             if !is_foreign {
@@ -92,7 +93,7 @@ impl BlockedWalker {
             }
             emit(code.frame);
         }
-        if native.end == End::Lost {
+        if native.end == WalkEnd::Lost {
             emit(RawFrame::mark(Mark::Gap));
         }
         pushed.rest(emit);
@@ -108,11 +109,11 @@ impl BlockedWalker {
         }
     }
 
-    fn native(&mut self, at: Stopped, memory: &mut dyn Memory) -> Try {
+    fn native(&mut self, at: Stopped, memory: &mut dyn Memory) -> Attempt {
         // With a frame pointer of 0, the walk is lost at the first frame that needs it.
         let first = self.try_from(Registers { pc: at.pc, sp: at.sp, fp: 0 }, memory);
         let Some(lowest) = self.lowest_record(at, &first, memory) else { return first };
-        // Its prologue is not read, so the size of its frame is not known.
+        // The prologue of generated code is not read, so the size of its frame is not known.
         let is_in_generated_code =
             first.frames.last().is_some_and(|(code, _)| code.frame.is_generated());
         let mut tries = 0;
@@ -122,7 +123,7 @@ impl BlockedWalker {
             };
             let caller = cpu::code_address(word).wrapping_sub(1);
             if code_at(&mut self.rules, caller).rule == Rule::Unknown
-                && Place::at(caller, &Reader::new()).is_none()
+                && CodePlace::at(caller, &RangeReader::new()).is_none()
             {
                 continue;
             }
@@ -130,7 +131,7 @@ impl BlockedWalker {
             // In a frame of fixed size, the lowest place is the true one. Any other may be left
             // over from an earlier call, and must prove itself.
             match self.try_record(at, &first, record, memory) {
-                Some(found) if found.end != End::Lost => return found,
+                Some(found) if found.end != WalkEnd::Lost => return found,
                 Some(found) if record == lowest && !is_in_generated_code => return found,
                 _ => {}
             }
@@ -142,12 +143,12 @@ impl BlockedWalker {
     fn lowest_record(
         &mut self,
         at: Stopped,
-        first: &Try,
+        first: &Attempt,
         memory: &mut dyn Memory,
     ) -> Option<usize> {
         let &(code, Position { sp, .. }) =
-            first.frames.last().filter(|_| first.end == End::Lost)?;
-        // Inlined frames share its position.
+            first.frames.last().filter(|_| first.end == WalkEnd::Lost)?;
+        // Inlined frames share the position of the frame that they lie in.
         let inner = &first.frames[..first.frames.partition_point(|(_, at)| at.sp < sp)];
         let leaves_fp_alone =
             |(code, _): &(Code, Position)| matches!(code.rule, Rule::Call { saved_fp: None, .. });
@@ -172,10 +173,10 @@ impl BlockedWalker {
     fn try_record(
         &mut self,
         at: Stopped,
-        first: &Try,
+        first: &Attempt,
         record: usize,
         memory: &mut dyn Memory,
-    ) -> Option<Try> {
+    ) -> Option<Attempt> {
         if !needs_link_register(first) {
             return Some(self.try_from(Registers { pc: at.pc, sp: at.sp, fp: record }, memory));
         }
@@ -190,18 +191,18 @@ impl BlockedWalker {
         };
         let mut found = self.try_from(Registers { pc, sp, fp }, memory);
         found.frames.insert(0, first.frames[0]);
-        Some(found).filter(|found| found.end != End::Lost)
+        Some(found).filter(|found| found.end != WalkEnd::Lost)
     }
 
-    fn try_from(&mut self, start: Registers, memory: &mut dyn Memory) -> Try {
+    fn try_from(&mut self, start: Registers, memory: &mut dyn Memory) -> Attempt {
         let Self { rules, limit, .. } = self;
         let mut walker = BlockedWalk { rules, memory, limit: *limit, frames: Vec::new() };
         let end = walk::walk(start, None, &mut walker);
-        Try { frames: walker.frames, end }
+        Attempt { frames: walker.frames, end }
     }
 }
 
-fn needs_link_register(first: &Try) -> bool {
+fn needs_link_register(first: &Attempt) -> bool {
     cpu::HAS_LINK_REGISTER
         && matches!(
             first.frames[..],
@@ -277,13 +278,14 @@ mod tests {
             let stack = registers.sp..stackspy_process::thread_stack::bounds().end;
             // SAFETY: The stack is mapped from there to its end.
             let mut memory = OwnMemory(unsafe { KnownStack::new(stack) });
-            let frames = |of: Try| (of.frames.iter().map(|(code, _)| code.frame).collect(), of.end);
-            let expected: (Vec<_>, End) = frames(walker.try_from(registers, &mut memory));
+            let frames =
+                |of: Attempt| (of.frames.iter().map(|(code, _)| code.frame).collect(), of.end);
+            let expected: (Vec<_>, WalkEnd) = frames(walker.try_from(registers, &mut memory));
             let stopped = Stopped { pc: registers.pc, sp: registers.sp };
-            assert_eq!(expected.1, End::Root);
+            assert_eq!(expected.1, WalkEnd::Root);
             assert_eq!(frames(walker.native(stopped, &mut memory)), expected);
         }
-        /// Its alignment makes it go by the frame pointer, whatever the build's flags.
+        /// A function whose alignment makes it use the frame pointer, whatever the build's flags.
         #[inline(never)]
         fn realigned<const BYTES: usize>() {
             #[repr(align(64))]

@@ -7,9 +7,9 @@ use stackspy_process::os::KeepErrno;
 use stackspy_process::thread_stack;
 
 use super::last_stack::LastStack;
-use super::quick_walk::{Halt, RuleFinder, Start, Step};
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep};
 use super::registers::Registers;
-use super::shapes::{Enough, Shapes};
+use super::shapes::{Shapes, StopCondition};
 use super::walk::KnownStack;
 use super::{modules, plain_walk};
 use crate::guest::{self, PushedFrame};
@@ -19,14 +19,15 @@ use crate::{Fingerprint, Fingerprinter, RawFrame};
 
 /// Shapes are kept for this many depths besides the current one.
 const SPARE_DEPTHS: usize = 3;
-/// Enough for the frames that are kept, the cut, and our own.
+/// The most steps of a walk: enough for the frames that are kept, the cut, and our own.
 const MOST_STEPS: usize = MOST_FRAMES + 2;
-/// A deeper stack is likely to be a recursion, whose shapes are too many to keep.
+/// The most steps of a whole stack whose shape is kept. A deeper stack is likely to be a recursion,
+/// whose shapes are too many.
 const MOST_REPEATED_STEPS: usize = 128;
 
-/// Which part has the frames of the last capture.
+/// Which part of the capturer has the frames of the last capture.
 #[derive(Clone, Copy)]
-enum Source {
+enum FramesFrom {
     LastStack,
     Shapes,
     ShapesWithGuests,
@@ -34,7 +35,7 @@ enum Source {
     Walked,
 }
 
-impl Source {
+impl FramesFrom {
     #[inline(always)]
     fn of_shape(pushed: &[PushedFrame]) -> Self {
         if pushed.is_empty() { Self::Shapes } else { Self::ShapesWithGuests }
@@ -51,16 +52,17 @@ pub struct Capturer {
     /// The thread's own stack; empty if unknown.
     bounds: Range<usize>,
     depth: Depth,
-    source: Source,
+    source: FramesFrom,
     shapes: Shapes,
     last: LastStack,
     /// At and below this point of capture, a stack has been too deep for `last`.
     too_deep: usize,
-    /// The shapes of whole stacks, and the same limit for those.
+    /// The shapes of whole stacks that come again and again.
     repeated: Shapes,
+    /// At and below this point of capture, a stack has been too deep for `repeated`.
     too_deep_to_repeat: usize,
     rules: RuleFinder,
-    steps: Box<[Step]>,
+    steps: Box<[WalkStep]>,
     walked: Walked,
     spare_shapes: Vec<(Depth, Shapes)>,
 }
@@ -70,7 +72,7 @@ impl Default for Capturer {
         let depth = Depth::whole();
         Self {
             bounds: 0..0,
-            source: Source::Walked,
+            source: FramesFrom::Walked,
             shapes: Shapes::default(),
             last: LastStack::new(Fingerprinter::of_process()),
             too_deep: 0,
@@ -89,8 +91,8 @@ impl Capturer {
     /// Call this on each thread before it captures. Shapes carry over between threads.
     ///
     /// # Safety
-    /// Until the next move, it may capture only on this thread, and only with the registers of a
-    /// function that has not returned.
+    /// Until the next move, the capturer may capture only on this thread, and only with the
+    /// registers of a function that has not returned.
     pub unsafe fn move_to_this_thread(&mut self) {
         self.move_to(thread_stack::bounds());
     }
@@ -123,7 +125,7 @@ impl Capturer {
         if self.depth != depth {
             let spare = self.spare_shapes.iter().position(|(spare, _)| *spare == depth);
             let shapes = spare.map_or_else(Shapes::default, |at| self.spare_shapes.remove(at).1);
-            self.source = Source::Walked;
+            self.source = FramesFrom::Walked;
             self.rules.count_as(&depth.counted);
             let old_depth = std::mem::replace(&mut self.depth, depth);
             let old_shapes = std::mem::replace(&mut self.shapes, shapes);
@@ -146,28 +148,30 @@ impl Capturer {
         }
     }
 
-    /// The same at the whole depth, inside a runtime that has a stack of its own. There the same few
-    /// native stacks come again and again, so each is recognised by its shape.
+    /// Like [`capture`](Self::capture), at the whole depth and inside a runtime that has a stack of
+    /// its own. There the same few native stacks come again and again, so each is recognised by its
+    /// shape.
     #[inline(always)]
     pub fn capture_inside_runtime(&mut self, registers: &Registers) -> Fingerprint {
         self.forget_stale_code();
-        let is_wanted = |start: &Start| start.base > self.too_deep_to_repeat && guest::depth() == 0;
+        let is_wanted =
+            |start: &WalkStart| start.base > self.too_deep_to_repeat && guest::depth() == 0;
         let found = self.start(registers).filter(is_wanted).and_then(|start| {
             self.repeated.guess(&start, &[]).or_else(|| self.search_repeated(start))
         });
-        self.source = Source::Repeated;
+        self.source = FramesFrom::Repeated;
         found.unwrap_or_else(|| self.capture(registers))
     }
 
     #[inline(never)]
-    fn search_repeated(&mut self, start: Start) -> Option<Fingerprint> {
-        let enough = Enough { counted: usize::MAX, sp: usize::MAX };
+    fn search_repeated(&mut self, start: WalkStart) -> Option<Fingerprint> {
+        let stop = StopCondition { counted: usize::MAX, sp: usize::MAX };
         loop {
             let room = self.steps.len().min(MOST_REPEATED_STEPS);
             let walker = (&mut self.rules, &mut self.steps[..room]);
-            match self.repeated.search(start, &[], enough, walker) {
-                Err(Halt::Full) if room < MOST_REPEATED_STEPS && self.grow_buffers() => {}
-                Err(Halt::Full) => {
+            match self.repeated.search(start, &[], stop, walker) {
+                Err(QuickWalkError::Full) if room < MOST_REPEATED_STEPS && self.grow_buffers() => {}
+                Err(QuickWalkError::Full) => {
                     self.too_deep_to_repeat = start.base;
                     return None;
                 }
@@ -176,8 +180,9 @@ impl Capturer {
         }
     }
 
-    /// What was [remembered](Self::remember) under this stamp for the present stack, if it is the
-    /// one that usually follows the last, and the thread has no guest. This is all that most captures of a context need.
+    /// What was [remembered](Self::remember) under this stamp for the present stack, if that stack
+    /// is the one that usually follows the last, and the thread has no guest. This is all that most
+    /// captures of a context need.
     #[inline(always)]
     pub fn recognise(&mut self, registers: &Registers, stamp: u64) -> Option<usize> {
         if let Some(start) = self.start(registers)
@@ -191,7 +196,7 @@ impl Capturer {
     /// Keeps a memo with the stack of the last capture, if that can be recognised.
     #[inline(always)]
     pub fn remember(&mut self, memo: Memo) {
-        if let Source::Shapes = self.source {
+        if let FramesFrom::Shapes = self.source {
             self.shapes.remember(memo);
         }
     }
@@ -200,28 +205,28 @@ impl Capturer {
     pub fn frames(&mut self) -> &[RawFrame] {
         guest::with_pushed(|pushed| self.list(pushed));
         match self.source {
-            Source::Shapes | Source::ShapesWithGuests => self.shapes.frames(),
-            Source::Repeated => self.repeated.frames(),
+            FramesFrom::Shapes | FramesFrom::ShapesWithGuests => self.shapes.frames(),
+            FramesFrom::Repeated => self.repeated.frames(),
             _ => self.walked.frames(),
         }
     }
 
     pub(super) fn list(&mut self, pushed: &[PushedFrame]) {
-        if let Source::LastStack = self.source {
+        if let FramesFrom::LastStack = self.source {
             self.last.list(&mut self.walked);
             self.walked.merge(pushed);
-            self.source = Source::Walked;
+            self.source = FramesFrom::Walked;
         }
     }
 
     #[inline(always)]
-    fn start<'a>(&self, registers: &'a Registers) -> Option<Start<'a>> {
+    fn start<'a>(&self, registers: &'a Registers) -> Option<WalkStart<'a>> {
         let (base, end) = (registers as *const Registers as usize, self.bounds.end);
         if base < self.bounds.start || base + size_of::<Registers>() > end {
             return None;
         }
         // SAFETY: `base` is on this thread's stack, which is mapped from there to its end.
-        Some(Start { registers, base, stack: unsafe { KnownStack::new(base..end) } })
+        Some(WalkStart { registers, base, stack: unsafe { KnownStack::new(base..end) } })
     }
 
     #[inline(never)]
@@ -233,7 +238,7 @@ impl Capturer {
         let needed = &pushed[pushed.len().saturating_sub(self.depth.guest_frames)..];
         let is_enough = needed.len() == self.depth.guest_frames
             || (pushed.is_empty() && !self.depth.is_whole());
-        // Such a frame belongs further out than its anchor.
+        // A frame that a hook has pushed belongs further out than its anchor.
         let is_from_hook = matches!(needed, [outermost, ..] if outermost.frame.is_pushed_by_hook());
         if is_enough && !is_from_hook && self.rules.generated.is_none() {
             self.by_shape(registers, needed)
@@ -243,14 +248,14 @@ impl Capturer {
         }
     }
 
-    /// Where a walk has enough, if these are the guest frames that the depth needs.
-    fn enough(&self, pushed: &[PushedFrame]) -> Enough {
+    /// Where a walk may stop, if these are the guest frames that the depth needs.
+    fn stop(&self, pushed: &[PushedFrame]) -> StopCondition {
         match pushed.iter().map(|pushed| pushed.anchor).max() {
-            None => Enough { counted: self.depth.native_frames, sp: usize::MAX },
+            None => StopCondition { counted: self.depth.native_frames, sp: usize::MAX },
             Some(sp) if pushed.len() == self.depth.guest_frames => {
-                Enough { counted: usize::MAX, sp }
+                StopCondition { counted: usize::MAX, sp }
             }
-            Some(_) => Enough { counted: usize::MAX, sp: usize::MAX },
+            Some(_) => StopCondition { counted: usize::MAX, sp: usize::MAX },
         }
     }
 
@@ -266,12 +271,12 @@ impl Capturer {
             // SAFETY: `last` is forgotten whenever the bounds change, and `start` lies within them.
             match unsafe { self.last.capture(start, &mut self.rules, &mut self.steps) } {
                 Ok(()) => break,
-                Err(Halt::Full) if self.grow_buffers() => {}
-                Err(Halt::Full) => self.too_deep = start.base,
-                Err(Halt::Unusual) => return self.walk_plainly(registers, pushed),
+                Err(QuickWalkError::Full) if self.grow_buffers() => {}
+                Err(QuickWalkError::Full) => self.too_deep = start.base,
+                Err(QuickWalkError::Unusual) => return self.walk_plainly(registers, pushed),
             }
         }
-        self.source = Source::LastStack;
+        self.source = FramesFrom::LastStack;
         let native = match &self.rules.generated {
             None => self.last.fingerprint(),
             Some(generated) => match generated.frames_of(self.last.fingerprint()) {
@@ -298,14 +303,15 @@ impl Capturer {
         frames
     }
 
-    /// They start small, since there may be thousands of threads. Says whether they could grow.
+    /// Grows the buffers, and says whether they could grow. They start small, since there may be
+    /// thousands of threads.
     #[cold]
     fn grow_buffers(&mut self) -> bool {
         let _errno = KeepErrno::now();
         let steps = (self.steps.len() * 2).clamp(32, MOST_STEPS);
         let has_grown = steps > self.steps.len();
         if has_grown {
-            self.steps = vec![Step::default(); steps].into();
+            self.steps = vec![WalkStep::default(); steps].into();
             // A frame has two checks at most.
             self.last.reserve(2 * steps);
         }
@@ -317,7 +323,7 @@ impl Capturer {
         if let Some(start) = self.start(registers)
             && let Some(fingerprint) = self.shapes.guess(&start, pushed)
         {
-            self.source = Source::of_shape(pushed);
+            self.source = FramesFrom::of_shape(pushed);
             return fingerprint;
         }
         self.search_shapes(registers, pushed)
@@ -325,18 +331,18 @@ impl Capturer {
 
     #[inline(never)]
     fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
-        // These shapes would outlast the code.
+        // The shapes of generated code would outlast that code.
         if self.rules.generated.is_some() {
             return self.whole(registers, pushed);
         }
-        let enough = self.enough(pushed);
+        let stop = self.stop(pushed);
         while let Some(start) = self.start(registers) {
-            match self.shapes.search(start, pushed, enough, (&mut self.rules, &mut self.steps)) {
+            match self.shapes.search(start, pushed, stop, (&mut self.rules, &mut self.steps)) {
                 Ok(fingerprint) => {
-                    self.source = Source::of_shape(pushed);
+                    self.source = FramesFrom::of_shape(pushed);
                     return fingerprint;
                 }
-                Err(Halt::Full) if self.grow_buffers() => {}
+                Err(QuickWalkError::Full) if self.grow_buffers() => {}
                 Err(_) => break,
             }
         }
@@ -348,15 +354,15 @@ impl Capturer {
     fn walk_plainly(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         let _errno = KeepErrno::now();
         self.walked.clear();
-        let (own_stack, enough) = (self.bounds.clone(), self.enough(pushed));
+        let (own_stack, stop) = (self.bounds.clone(), self.stop(pushed));
         let (rules, walked) = (&mut self.rules, &mut self.walked);
         // SAFETY: These are the bounds of this thread's stack.
-        if !unsafe { plain_walk::walk(registers, own_stack, enough, rules, walked) } {
+        if !unsafe { plain_walk::walk(registers, own_stack, stop, rules, walked) } {
             let base = std::ptr::from_ref(registers).addr();
             fallback::capture(base, &mut self.walked, modules::frame);
         }
         self.walked.merge(pushed);
-        self.source = Source::Walked;
+        self.source = FramesFrom::Walked;
         self.walked.fingerprint(Fingerprinter::of_process())
     }
 }

@@ -9,8 +9,8 @@ use stackspy_process::os::KeepErrno;
 use super::quick_rules::QuickRule;
 use super::rules::{Code, Rule};
 use crate::Fingerprint;
-use crate::guest::generated::table::{CODE, Place};
-use crate::ranges::Reader;
+use crate::guest::generated::table::{CODE, CodePlace};
+use crate::ranges::RangeReader;
 
 const MOST_STACKS: usize = 1 << 16;
 
@@ -18,7 +18,7 @@ const MOST_STACKS: usize = 1 << 16;
 pub(super) struct GeneratedRules {
     removals: usize,
     by_return_address: HashMap<usize, QuickRule>,
-    /// From the fingerprint of a stack's addresses to that of its frames.
+    /// Maps the fingerprint of a stack's addresses to the fingerprint of its frames.
     stacks: HashMap<Fingerprint, Fingerprint>,
 }
 
@@ -41,8 +41,10 @@ impl GeneratedRules {
     }
 
     pub(super) fn learn(&mut self, return_address: usize) -> QuickRule {
-        let reader = Reader::new();
-        let Some(place) = Place::at(return_address - 1, &reader) else { return QuickRule::UNUSUAL };
+        let reader = RangeReader::new();
+        let Some(place) = CodePlace::at(return_address - 1, &reader) else {
+            return QuickRule::UNUSUAL;
+        };
         let rule = Rule::of_generated(place.unwinding());
         let rule = QuickRule::new(Code { rule, is_permanent: true, ..Code::unknown(0) }, false);
         self.by_return_address.insert(return_address, rule);

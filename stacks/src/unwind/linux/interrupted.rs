@@ -8,13 +8,13 @@ use std::ops::Range;
 use stackspy_process::thread_stack;
 
 use super::rules::{Code, Rule, Rules};
-use super::walk::{self, End, KnownStack, Walker};
+use super::walk::{self, KnownStack, WalkEnd, Walker};
 use super::{cpu, modules};
 pub use crate::guest::outside::interrupted_labels;
-use crate::guest::{Merger, Position, ReadStack, Unwinding, outside};
+use crate::guest::{Position, PushedFrameMerger, ReadStack, Unwinding, outside};
 use crate::{Mark, RawFrame};
 
-/// What one handler at a time needs for a walk. It never allocates once it is made.
+/// What one handler at a time needs for a walk. The walker never allocates once it is made.
 pub struct InterruptedWalker {
     recent: Box<Recent>,
     rules: Rules,
@@ -24,11 +24,12 @@ pub struct InterruptedWalker {
 
 const RECENT: usize = 1024;
 
-/// Code that cannot be unloaded, so that a hit needs no module. A handler starts with cold caches,
-/// so entries are filled in turn, and those of one stack lie side by side.
+/// A cache of recently met code. It holds only code that cannot be unloaded, so that a hit needs no
+/// module. A handler starts with cold caches, so entries are filled in turn, and those of one stack
+/// lie side by side.
 struct Recent {
     next: usize,
-    /// By a hash of the address.
+    /// Indices into the entries, by a hash of the address.
     places: [u16; 2 * RECENT],
     entries: [(usize, Code); RECENT],
 }
@@ -59,7 +60,7 @@ impl InterruptedWalker {
         let (stack, guest) =
             unsafe { (own_stack_around(registers.sp), outside::interrupted_frames()) };
         let mut walker = InterruptedWalk { pc: registers.pc, stack, caches: self, guest, emit };
-        if walk::walk(registers, link, &mut walker) == End::Lost {
+        if walk::walk(registers, link, &mut walker) == WalkEnd::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
         walker.guest.rest(walker.emit);
@@ -74,7 +75,7 @@ impl InterruptedWalker {
     }
 }
 
-/// That of the interrupted code.
+/// The stack pointer of the interrupted code.
 #[inline]
 pub fn stack_pointer_of(context: &libc::ucontext_t) -> usize {
     cpu::interrupted(context).0.sp
@@ -101,10 +102,10 @@ unsafe fn own_stack_around(sp: usize) -> Option<KnownStack> {
 
 struct InterruptedWalk<'a, Emit> {
     pc: usize,
-    /// `None` on a stack that is not known.
+    /// The stack that the walk is on; `None` if its bounds are not known.
     stack: Option<KnownStack>,
     caches: &'a mut InterruptedWalker,
-    guest: Merger<'a>,
+    guest: PushedFrameMerger<'a>,
     emit: Emit,
 }
 

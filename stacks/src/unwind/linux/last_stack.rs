@@ -12,35 +12,36 @@
 //! compared too. The slots are addresses, and mean nothing on another stack.
 
 use super::cpu;
-use super::quick_walk::{Halt, RuleFinder, Start, Step, push_frame};
-use super::registers::Check;
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, push_frame};
+use super::registers::SlotCheck;
 use crate::guest::PushedFrame;
 use crate::unwind::walked::Walked;
 use crate::{Fingerprint, Fingerprinter, Sequence};
 
 /// What is known of the stack from the root up to one check.
 #[derive(Clone, Copy, Default)]
-struct Level {
+struct StackLevel {
     fingerprint: Fingerprint,
     /// The frame's stack pointer. For the check of a saved frame pointer, it is one less than the
     /// level before has, which keeps the order and is no place to land.
     sp: usize,
-    /// The frame pointer that the walk from here depends on; 0 if it does on none.
+    /// The frame pointer that the walk from here depends on; 0 if it depends on none.
     fp: usize,
 }
 
 #[derive(Clone, Copy)]
 struct GuestLevel {
     pushed: PushedFrame,
-    /// The index of the outermost native level that lies inside it.
+    /// The index of the outermost native level that lies inside the guest frame.
     position: usize,
     fingerprint: Fingerprint,
 }
 
 pub(super) struct LastStack {
-    /// Index 0 stands for the outside of the root. A check that always differs follows the last.
-    checks: Box<[Check]>,
-    levels: Box<[Level]>,
+    /// The slots of the last stack, outermost first. Index 0 stands for the outside of the root. A
+    /// check that always differs follows the last.
+    checks: Box<[SlotCheck]>,
+    levels: Box<[StackLevel]>,
     last: usize,
     /// The innermost level that has stayed since `guests` was brought up to date.
     unchanged: usize,
@@ -49,15 +50,15 @@ pub(super) struct LastStack {
 }
 
 #[inline(always)]
-fn end_check() -> Check {
+fn end_check() -> SlotCheck {
     static NOT_ZERO: usize = 1;
-    Check { slot: &raw const NOT_ZERO as usize, word: 0 }
+    SlotCheck { slot: &raw const NOT_ZERO as usize, word: 0 }
 }
 
 impl LastStack {
     pub(super) fn new(fingerprinter: Fingerprinter) -> Self {
         let fingerprint = fingerprinter.of(Sequence::Stack, []);
-        let outside = Level { fingerprint, sp: usize::MAX, fp: 0 };
+        let outside = StackLevel { fingerprint, sp: usize::MAX, fp: 0 };
         let (checks, levels) = ([end_check(); 2].into(), [outside; 2].into());
         Self { checks, levels, last: 0, unchanged: 0, guests: Vec::new(), fingerprinter }
     }
@@ -85,32 +86,34 @@ impl LastStack {
     #[inline(always)]
     pub(super) unsafe fn capture(
         &mut self,
-        start: Start,
+        start: WalkStart,
         rules: &mut RuleFinder,
-        steps: &mut [Step],
-    ) -> Result<(), Halt> {
-        let first = &raw const *self.checks as *const Check;
+        steps: &mut [WalkStep],
+    ) -> Result<(), QuickWalkError> {
+        let first = &raw const *self.checks as *const SlotCheck;
         // SAFETY: The caller vouches for the slots, and the check after the last one differs.
         let differing = unsafe { cpu::first_difference(first.wrapping_add(1), 0) };
-        let mut kept = (differing as usize - first as usize) / size_of::<Check>() - 1;
+        let mut kept = (differing as usize - first as usize) / size_of::<SlotCheck>() - 1;
 
         let (checks, levels) = (&*self.checks, &*self.levels);
         let mut step = start.first_step(rules);
         let mut count = 0;
         loop {
             if count + 1 >= steps.len() {
-                return Err(Halt::Full);
+                return Err(QuickWalkError::Full);
             }
             steps[count] = step;
             count += 1;
             if !step.rule.is_call() {
                 if step.rule.is_unusual() {
-                    return Err(Halt::Unusual);
+                    return Err(QuickWalkError::Unusual);
                 }
                 kept = 0;
                 break;
             }
-            let Some(sp) = start.caller_sp(steps, count, &step) else { return Err(Halt::Unusual) };
+            let Some(sp) = start.caller_sp(steps, count, &step) else {
+                return Err(QuickWalkError::Unusual);
+            };
             let slot = sp - step.rule.return_address_below();
             while levels[kept].sp < sp {
                 kept -= 1;
@@ -125,8 +128,10 @@ impl LastStack {
                     break;
                 }
             }
-            let Some(word) = start.stack.read_word(slot) else { return Err(Halt::Unusual) };
-            step = Step { slot, word, sp, rule: rules.quick(word) };
+            let Some(word) = start.stack.read_word(slot) else {
+                return Err(QuickWalkError::Unusual);
+            };
+            step = WalkStep { slot, word, sp, rule: rules.quick(word) };
         }
         self.replace_inside(kept, steps, count)
     }
@@ -136,21 +141,21 @@ impl LastStack {
     fn replace_inside(
         &mut self,
         kept: usize,
-        steps: &[Step],
+        steps: &[WalkStep],
         mut count: usize,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), QuickWalkError> {
         let (checks, levels) = (&mut *self.checks, &mut *self.levels);
         if kept + 2 * count > checks.len() {
-            return Err(Halt::Full);
+            return Err(QuickWalkError::Full);
         }
         let (mut last, mut level, fingerprinter) = (kept, levels[kept], self.fingerprinter);
         while count > 1 {
             count -= 1;
-            let Step { slot, word, sp, rule } = steps[count];
+            let WalkStep { slot, word, sp, rule } = steps[count];
             if level.fp != 0 && rule.saved_fp_below() != 0 {
                 last += 1;
-                checks[last] = Check { slot: level.sp - rule.saved_fp_below(), word: level.fp };
-                levels[last] = Level { sp: level.sp - 1, ..level };
+                checks[last] = SlotCheck { slot: level.sp - rule.saved_fp_below(), word: level.fp };
+                levels[last] = StackLevel { sp: level.sp - 1, ..level };
                 level.fp = 0;
             }
             if rule.is_from_fp() {
@@ -160,7 +165,7 @@ impl LastStack {
             level.fingerprint =
                 fingerprinter.extend(level.fingerprint, cpu::code_address(word) as u64);
             last += 1;
-            checks[last] = Check { slot, word };
+            checks[last] = SlotCheck { slot, word };
             levels[last] = level;
         }
         checks[last + 1] = end_check();

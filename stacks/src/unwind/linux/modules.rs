@@ -20,9 +20,9 @@ use crate::RawFrame;
 
 /// Bytes in a buffer of fixed size.
 #[derive(Clone, Copy)]
-struct Short<const N: usize>([u8; N], usize);
+struct InlineBytes<const N: usize>([u8; N], usize);
 
-impl<const N: usize> Short<N> {
+impl<const N: usize> InlineBytes<N> {
     fn new(bytes: &[u8]) -> Option<Self> {
         let mut buffer = [0; N];
         buffer.get_mut(..bytes.len())?.copy_from_slice(bytes);
@@ -34,21 +34,21 @@ impl<const N: usize> Short<N> {
     }
 }
 
-/// What tells a module from others, wherever it is loaded. It outlives the module.
-struct Identity {
+/// What tells a module from others, wherever it is loaded. The identity outlives the module.
+struct ModuleIdentity {
     is_ready: AtomicBool,
-    path_and_build_id: UnsafeCell<(Short<512>, Short<32>)>,
+    path_and_build_id: UnsafeCell<(InlineBytes<512>, InlineBytes<32>)>,
 }
 
 // SAFETY: The cell is written once, by the thread that claimed its index, before `is_ready`.
-unsafe impl Sync for Identity {}
+unsafe impl Sync for ModuleIdentity {}
 
 const MOST_MODULES: usize = 2048;
 static CLAIMED: AtomicUsize = AtomicUsize::new(0);
-static IDENTITIES: [Identity; MOST_MODULES] = [const {
-    Identity {
+static IDENTITIES: [ModuleIdentity; MOST_MODULES] = [const {
+    ModuleIdentity {
         is_ready: AtomicBool::new(false),
-        path_and_build_id: UnsafeCell::new((Short([0; 512], 0), Short([0; 32], 0))),
+        path_and_build_id: UnsafeCell::new((InlineBytes([0; 512], 0), InlineBytes([0; 32], 0))),
     }
 }; MOST_MODULES];
 
@@ -62,11 +62,12 @@ pub(crate) fn identity(index: u16) -> Option<(&'static [u8], &'static [u8])> {
     })
 }
 
-/// Two threads may enter the same module twice, which costs a slot and no more.
+/// The index of a module, which is added if it is new. Two threads may both add it, which costs a
+/// slot and no more.
 fn index_of(path: &[u8], build_id: &[u8]) -> Option<u16> {
     let mut known = 0..CLAIMED.load(Ordering::Relaxed).min(MOST_MODULES) as u16;
     known.find(|&index| identity(index) == Some((path, build_id))).or_else(|| {
-        let entry = (Short::new(path)?, Short::new(build_id)?);
+        let entry = (InlineBytes::new(path)?, InlineBytes::new(build_id)?);
         let index = CLAIMED.fetch_add(1, Ordering::Relaxed);
         let identity = IDENTITIES.get(index)?;
         // SAFETY: The index was handed out once, and nobody reads before `is_ready`.
@@ -83,7 +84,7 @@ pub(crate) struct Module {
     /// What the loader added to the addresses in the file.
     pub(crate) bias: usize,
     pub(crate) range: Range<usize>,
-    /// 0 if it has no unwind tables.
+    /// The address of the index of the module's unwind tables; 0 if it has none.
     pub(crate) eh_frame_hdr: usize,
     pub(crate) is_permanent: bool,
 }
@@ -123,7 +124,7 @@ struct Prepared {
 
 static PREPARED: OnceBox<Prepared> = OnceBox::new();
 
-/// Lists the modules that stay. Until then, no address is in a module.
+/// Lists the modules that cannot be unloaded. Until this has run, no address is in a module.
 pub(crate) fn prepare() {
     PREPARED.get_or_init(|| {
         // SAFETY: The name is a C string, and a symbol of that name has this type.
@@ -136,10 +137,10 @@ pub(crate) fn prepare() {
         // `dlopen` appends to the list, so all that precedes the loader came with the program.
         // Our own module stays too, as far as we can ever see.
         let last_at_start = loaded.iter().position(|module| module.range.contains(&loader));
-        let stays = |&(at, module): &(usize, &Module)| {
+        let periods = |&(at, module): &(usize, &Module)| {
             at <= last_at_start.unwrap_or(0) || module.range.contains(&own_address())
         };
-        let permanent = loaded.iter().enumerate().filter(stays);
+        let permanent = loaded.iter().enumerate().filter(periods);
         let permanent =
             permanent.map(|(_, m)| Module { is_permanent: true, ..m.clone() }).collect();
         Box::new(Prepared { permanent, find_object })
@@ -162,8 +163,8 @@ pub(crate) fn locate(address: usize) -> Option<Module> {
     }
 }
 
-/// Runs `read` while the module of any address, if it has one, cannot be unloaded. It may take
-/// the loader's lock, so it is for our own threads. `None` if the address is in no module.
+/// Runs `read` while the module of any address, if it has one, cannot be unloaded. This may take
+/// the loader's lock, so only our own threads may call it. `None` if the address is in no module.
 pub(crate) fn hold_in_place<T>(address: usize, read: impl FnOnce() -> T) -> Option<T> {
     unsafe extern "C" fn run(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
         // SAFETY: `work` is the closure below.

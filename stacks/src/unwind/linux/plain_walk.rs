@@ -6,13 +6,13 @@ use super::modules;
 use super::quick_walk::RuleFinder;
 use super::registers::Registers;
 use super::rules::Code;
-use super::shapes::Enough;
-use super::walk::{self, End, KnownStack, Walker};
+use super::shapes::StopCondition;
+use super::walk::{self, KnownStack, WalkEnd, Walker};
 use crate::guest::Position;
 use crate::unwind::walked::Walked;
 use crate::{Mark, RawFrame};
 
-const WHOLE: Enough = Enough { counted: usize::MAX, sp: usize::MAX };
+const WHOLE: StopCondition = StopCondition { counted: usize::MAX, sp: usize::MAX };
 
 /// Fills `walked`, unless the system's unwinder may do better. Says whether it did.
 ///
@@ -21,7 +21,7 @@ const WHOLE: Enough = Enough { counted: usize::MAX, sp: usize::MAX };
 pub(super) unsafe fn walk(
     registers: &Registers,
     own_stack: Range<usize>,
-    enough: Enough,
+    stop: StopCondition,
     rules: &mut RuleFinder,
     walked: &mut Walked,
 ) -> bool {
@@ -29,7 +29,7 @@ pub(super) unsafe fn walk(
         stack: None,
         own_stack,
         own_sp: registers.sp,
-        enough,
+        stop,
         counted: 0,
         last_frame: None,
         has_met_generated_code: false,
@@ -42,7 +42,7 @@ pub(super) unsafe fn walk(
     if has_met_generated_code {
         rules.generated.get_or_insert_default();
     }
-    if end != End::Lost {
+    if end != WalkEnd::Lost {
         return true;
     }
     // Generated code may have registered tables that serve its exceptions and mislead a walk.
@@ -56,11 +56,11 @@ pub(super) unsafe fn walk(
 }
 
 struct PlainWalker<'a> {
-    /// `None` on a stack that is not known.
+    /// The stack that the walk is on; `None` if its bounds are not known.
     stack: Option<KnownStack>,
     own_stack: Range<usize>,
     own_sp: usize,
-    enough: Enough,
+    stop: StopCondition,
     counted: usize,
     last_frame: Option<RawFrame>,
     has_met_generated_code: bool,
@@ -84,19 +84,17 @@ impl Walker for PlainWalker<'_> {
         }
         self.last_frame = Some(code.frame);
         if code.frame.is_generated() {
-            (self.has_met_generated_code, self.enough) = (true, WHOLE);
-        } else if self.enough.counted != usize::MAX {
+            (self.has_met_generated_code, self.stop) = (true, WHOLE);
+        } else if self.stop.counted != usize::MAX {
             self.counted += usize::from(self.rules.is_counted(code.frame));
         }
-        self.walked.push(code.frame, at)
-            && at.sp < self.enough.sp
-            && self.counted < self.enough.counted
+        self.walked.push(code.frame, at) && at.sp < self.stop.sp && self.counted < self.stop.counted
     }
 
     fn change_stack(&mut self, sp: usize, fiber: Option<Range<usize>>) {
         if fiber.is_some() {
             // Addresses on several stacks tell no order.
-            self.enough.sp = usize::MAX;
+            self.stop.sp = usize::MAX;
         }
         let own = self.own_stack.contains(&sp).then_some(sp..self.own_stack.end);
         // SAFETY: A fiber is readable until the walk ends. The thread's stack is mapped from a

@@ -31,9 +31,10 @@ const IS_UNUSUAL: u64 = 1 << 62;
 const IS_COUNTED: u64 = 1 << 63;
 
 impl QuickRule {
-    /// Also what a free entry says of the return address 0, which ends a stack too.
+    /// The rule of a thread's first frame. A free entry gives it for the return address 0, which
+    /// ends a stack too.
     pub(super) const ROOT: Self = Self(0);
-    /// Only a plain walk gets past such a frame.
+    /// The rule of a frame that only a plain walk gets past.
     pub(super) const UNUSUAL: Self = Self(IS_UNUSUAL);
 
     pub(super) fn new(code: Code, is_counted: bool) -> Self {
@@ -74,7 +75,7 @@ impl QuickRule {
         self.0 & IS_UNUSUAL != 0
     }
 
-    /// Whether its size is added to the frame pointer, and not to the stack pointer.
+    /// Whether the frame's size is added to the frame pointer, and not to the stack pointer.
     #[inline(always)]
     pub(super) fn is_from_fp(self) -> bool {
         self.0 & IS_FROM_FP != 0
@@ -100,7 +101,8 @@ impl QuickRule {
         }
     }
 
-    /// The same for the caller's frame pointer; 0 if the frame leaves that register alone.
+    /// How far below the caller's stack pointer its frame pointer is saved; 0 if the frame leaves
+    /// that register alone.
     #[inline(always)]
     pub(super) fn saved_fp_below(self) -> usize {
         ((self.0 >> SAVED_FP_SHIFT & OFFSET_MASK) << 3) as usize
@@ -114,7 +116,7 @@ struct Slot {
 
 /// Marks a slot whose rule is being written. No code has this address.
 const CLAIMED: usize = usize::MAX;
-/// 512 KiB, of which only the pages in use take memory.
+/// The table takes 512 KiB, of which only the pages in use take memory.
 const SLOTS: usize = 1 << 15;
 /// An address may take any of this many slots in a row.
 const CHOICES: usize = 4;
@@ -156,7 +158,7 @@ impl QuickRules {
         }
     }
 
-    /// Does nothing if the address has no free slot.
+    /// Adds a rule. It does nothing if the address has no free slot.
     pub(super) fn insert(&self, return_address: usize, rule: QuickRule) {
         let indices = (0..CHOICES).map(|at| return_address.wrapping_add(at) % SLOTS);
         // The first slot stays free, so that it always answers for the return address 0.
@@ -193,7 +195,7 @@ impl PartialEq for CountedFrames {
 impl Eq for CountedFrames {}
 
 impl CountedFrames {
-    /// For whole stacks, which need no symbols.
+    /// The choice in which no frame counts. Whole stacks use it, and so need no symbols.
     pub(crate) fn none() -> Self {
         static NONE: OnceBox<CountedFrames> = OnceBox::new();
         let prepare = || {

@@ -20,7 +20,7 @@ use crate::unwind::walked::Walked;
 
 /// A frame that a walk has reached.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Step {
+pub(super) struct WalkStep {
     /// Where the return address into the frame lies, and that word.
     pub(super) slot: usize,
     pub(super) word: usize,
@@ -30,35 +30,40 @@ pub(super) struct Step {
 
 /// Why a quick walk gave up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Halt {
-    /// It met a frame without a quick rule, or would have left the stack.
+pub(super) enum QuickWalkError {
+    /// The walk met a frame without a quick rule, or would have left the stack.
     Unusual,
-    /// Its buffer is too small.
+    /// The walk's buffer is too small.
     Full,
 }
 
 /// Where a walk starts: registers that lie in the frame which they describe.
 #[derive(Clone, Copy)]
-pub(super) struct Start<'a> {
+pub(super) struct WalkStart<'a> {
     pub(super) registers: &'a Registers,
     /// The address of the registers.
     pub(super) base: usize,
-    /// From `base` on.
+    /// The readable stack, from `base` on.
     pub(super) stack: KnownStack,
 }
 
-impl Start<'_> {
+impl WalkStart<'_> {
     #[inline(always)]
-    pub(super) fn first_step(&self, rules: &mut RuleFinder) -> Step {
+    pub(super) fn first_step(&self, rules: &mut RuleFinder) -> WalkStep {
         let Registers { pc, sp, .. } = *self.registers;
-        // As a return address, it lies just after the code that it stands for.
+        // Rules are found by return address, which lies just after the code that it stands for.
         let rule = rules.quick(pc + 1);
-        Step { slot: self.base + offset_of!(Registers, pc), word: pc, sp, rule }
+        WalkStep { slot: self.base + offset_of!(Registers, pc), word: pc, sp, rule }
     }
 
     /// The stack pointer of the caller of `last`, which is the last of `count` steps.
     #[inline(always)]
-    pub(super) fn caller_sp(&self, steps: &[Step], count: usize, last: &Step) -> Option<usize> {
+    pub(super) fn caller_sp(
+        &self,
+        steps: &[WalkStep],
+        count: usize,
+        last: &WalkStep,
+    ) -> Option<usize> {
         if !last.rule.is_from_fp() {
             return Some(last.sp + last.rule.size());
         }
@@ -71,7 +76,7 @@ impl Start<'_> {
 
     /// The slot that holds the frame pointer of step `at`, whose `sp` must be known.
     #[inline(always)]
-    pub(super) fn fp_slot(&self, steps: &[Step], mut at: usize) -> usize {
+    pub(super) fn fp_slot(&self, steps: &[WalkStep], mut at: usize) -> usize {
         while at > 0 {
             let below = steps[at - 1].rule.saved_fp_below();
             if below != 0 {
@@ -99,7 +104,7 @@ pub(super) struct RuleFinder {
     shared: CountedFrames,
     own: Rules,
     is_counted: HashMap<RawFrame, bool>,
-    /// Once the thread has met generated code.
+    /// The rules of generated code, once the thread has met any.
     pub(super) generated: Option<GeneratedRules>,
 }
 

@@ -27,7 +27,7 @@ impl Registers {
 /// A stack slot, and the word that it held. [`cpu::first_difference`] relies on the layout.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub(crate) struct Check {
+pub(crate) struct SlotCheck {
     /// An address, or an offset from some base.
     pub(super) slot: usize,
     pub(super) word: usize,

@@ -19,27 +19,28 @@ pub enum Rule {
     /// The usual case. The caller's stack pointer is a register plus `size`, and the saved words
     /// lie at offsets from that.
     Call {
-        /// Whether that register is the frame pointer, not the stack pointer.
+        /// Whether `size` is added to the frame pointer, and not to the stack pointer.
         from_fp: bool,
-        /// See above.
+        /// The bytes from that register to the caller's stack pointer.
         size: i32,
-        /// `None` while the return address is in the link register.
+        /// The offset of the return address; `None` while it is in the link register.
         return_address: Option<i32>,
-        /// `None` if the frame pointer is unchanged.
+        /// The offset of the caller's frame pointer; `None` if the register is unchanged.
         saved_fp: Option<i32>,
     },
-    /// The caller's stack pointer is the word at `slot`, plus `size`. The saved words lie at offsets
-    /// from it. Functions that align their stacks work so, as OpenSSL's do, and a fiber's first frame.
+    /// The caller's stack pointer is the word at `slot`, plus `size`. The saved words lie at
+    /// offsets from it. Functions that align their stacks work so, as OpenSSL's do, and a fiber's
+    /// first frame.
     Stored {
         /// Whether `slot` is an offset from the frame pointer, not the stack pointer.
         from_fp: bool,
-        /// See above.
+        /// The offset of the word that holds the stored pointer.
         slot: i16,
-        /// See above.
+        /// The bytes from the stored pointer to the caller's stack pointer.
         size: i16,
-        /// See above.
+        /// The offset of the return address.
         return_address: i32,
-        /// `None` if the frame pointer is unchanged.
+        /// The offset of the caller's frame pointer; `None` if the register is unchanged.
         saved_fp: Option<i32>,
     },
     /// The frame that the kernel makes for a signal handler.
@@ -79,7 +80,7 @@ impl Rule {
 pub struct Code {
     /// The address, in its module.
     pub frame: RawFrame,
-    /// How to leave it.
+    /// How to get from a frame at the address to its caller.
     pub rule: Rule,
     /// Whether the same address will always mean the same code.
     pub is_permanent: bool,
@@ -92,7 +93,8 @@ impl Code {
     }
 }
 
-/// gimli's default rows are so large that a lookup takes 37 KB of stack when unoptimised.
+/// Room for the rules of few registers. gimli's default rows are so large that a lookup takes 37 KB
+/// of stack when unoptimised.
 struct SmallRows;
 
 impl UnwindContextStorage<usize> for SmallRows {
@@ -100,7 +102,7 @@ impl UnwindContextStorage<usize> for SmallRows {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-/// One user's cache of rules.
+/// A cache of rules, for one walker.
 pub struct Rules {
     known: HashMap<RawFrame, Rule>,
     may_grow: bool,
@@ -133,7 +135,7 @@ impl Rules {
 
     #[cold]
     fn learn(&mut self, module: &Module, address: usize) -> Rule {
-        let rule = Tables::of(module)
+        let rule = UnwindTables::of(module)
             .and_then(|tables| tables.rule(address, &mut self.context))
             .unwrap_or(Rule::Unknown);
         if !self.may_grow && self.known.len() == self.known.capacity() {
@@ -147,13 +149,13 @@ impl Rules {
 type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 
 /// A module's `.eh_frame` and its index, in memory.
-struct Tables<'a> {
+struct UnwindTables<'a> {
     index: gimli::ParsedEhFrameHdr<Bytes<'a>>,
     frames: EhFrame<Bytes<'a>>,
     bases: BaseAddresses,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> UnwindTables<'a> {
     fn of(module: &'a Module) -> Option<Self> {
         let from = |start: usize| {
             // SAFETY: The module is loaded. The sections' ends are not known, but gimli reads
@@ -273,18 +275,18 @@ fn stored_pointer(
 
 /// Where the function around `address` starts, by the unwind tables of a module that stays.
 pub(crate) fn function_start(module: &Module, address: usize) -> Option<usize> {
-    Some(Tables::of(module)?.entry(address)?.initial_address() as usize)
+    Some(UnwindTables::of(module)?.entry(address)?.initial_address() as usize)
 }
 
 /// The point in a function's prologue from which its frame is found by the frame pointer.
 pub(super) struct FrameSetup {
     /// Where the prologue goes on.
     pub(super) next_address: usize,
-    /// The bytes between the stack pointer and the frame pointer by then.
+    /// The bytes between the stack pointer and the frame pointer at that point.
     pub(super) below_fp: usize,
 }
 
-/// That point for the function around an address, whose module is held in place.
+/// The [`FrameSetup`] of the function around an address, whose module is held in place.
 pub(super) fn frame_setup(address: usize) -> Option<FrameSetup> {
-    Tables::of(&modules::locate(address)?)?.frame_setup(address)
+    UnwindTables::of(&modules::locate(address)?)?.frame_setup(address)
 }

@@ -8,16 +8,16 @@ use hashbrown::HashTable;
 use stackspy_process::os::KeepErrno;
 
 use super::cpu;
-use super::quick_walk::{Halt, RuleFinder, Start, Step, push_frame};
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, push_frame};
 use super::shape::{GuestShape, Shape};
 use crate::guest::PushedFrame;
 use crate::unwind::Memo;
 use crate::unwind::walked::{MOST_FRAMES, Walked};
 use crate::{Fingerprint, Fingerprinter, RawFrame};
 
-/// Where a walk has enough: at so many counted frames, or at the first frame at or beyond `sp`.
+/// Where a walk stops: at so many counted frames, or at the first frame at or beyond `sp`.
 #[derive(Clone, Copy)]
-pub(super) struct Enough {
+pub(super) struct StopCondition {
     pub(super) counted: usize,
     pub(super) sp: usize,
 }
@@ -31,9 +31,9 @@ const MOST_SHAPES: usize = 1 << ShapeId::BITS;
 const MOST_STORED_FRAMES: usize = 1 << 20;
 const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Recognising a stack needs only the first two cache lines.
+/// A shape that has been learnt. Recognising a stack needs only its first two cache lines.
 #[repr(C, align(64))]
-struct Known {
+struct KnownShape {
     memo: Memo,
     shape: Shape,
     /// For the shape that came next the last time: where it and its checks are, and its memo,
@@ -48,9 +48,9 @@ struct Known {
     hash: u64,
 }
 
-impl Known {
+impl KnownShape {
     #[inline(always)]
-    fn fits(&self, start: &Start, pushed: &[PushedFrame]) -> bool {
+    fn fits(&self, start: &WalkStart, pushed: &[PushedFrame]) -> bool {
         self.guests.fits(start, pushed) && self.shape.fits(start)
     }
 }
@@ -58,7 +58,7 @@ impl Known {
 /// One thread's shapes for one depth of capture.
 #[derive(Default)]
 pub(super) struct Shapes {
-    all: Vec<Known>,
+    all: Vec<KnownShape>,
     /// The last shape that fitted, and its point of capture.
     previous: usize,
     previous_base: usize,
@@ -73,9 +73,10 @@ impl Shapes {
         (hash >> (u64::BITS - SUCCESSOR_BITS)) as usize
     }
 
-    /// The memo of a stack without guest frames, if it has the likely shape and that has the stamp.
+    /// The memo of a stack without guest frames, if the stack has the likely shape and the memo has
+    /// the stamp.
     #[inline(always)]
-    pub(super) fn recognise(&mut self, start: &Start, stamp: u64) -> Option<usize> {
+    pub(super) fn recognise(&mut self, start: &WalkStart, stamp: u64) -> Option<usize> {
         let (at, all) = (self.successor_index(start.base), self.all.as_mut_slice());
         if self.previous >= all.len() {
             return None;
@@ -98,7 +99,11 @@ impl Shapes {
 
     /// The fingerprint of the stack, if it has the likely shape or the runner-up.
     #[inline(always)]
-    pub(super) fn guess(&mut self, start: &Start, pushed: &[PushedFrame]) -> Option<Fingerprint> {
+    pub(super) fn guess(
+        &mut self,
+        start: &WalkStart,
+        pushed: &[PushedFrame],
+    ) -> Option<Fingerprint> {
         let (at, all) = (self.successor_index(start.base), self.all.as_slice());
         let previous = all.get(self.previous)?;
         let mut found = previous.successors[at];
@@ -111,16 +116,16 @@ impl Shapes {
         Some(self.accept(found, start.base))
     }
 
-    /// Finds the shape by a walk, or learns it. `enough` must follow from `pushed` and the depth.
+    /// Finds the shape by a walk, or learns it. `stop` must follow from `pushed` and the depth.
     #[inline(always)]
     pub(super) fn search(
         &mut self,
-        start: Start,
+        start: WalkStart,
         pushed: &[PushedFrame],
-        enough: Enough,
-        (rules, steps): (&mut RuleFinder, &mut [Step]),
-    ) -> Result<Fingerprint, Halt> {
-        let (count, mut hash) = walk(start, enough, rules, steps)?;
+        stop: StopCondition,
+        (rules, steps): (&mut RuleFinder, &mut [WalkStep]),
+    ) -> Result<Fingerprint, QuickWalkError> {
+        let (count, mut hash) = walk(start, stop, rules, steps)?;
         for guest in pushed {
             hash = mix(hash, guest.frame.word() as usize);
             hash = mix(hash, guest.anchor.wrapping_sub(start.base));
@@ -151,8 +156,8 @@ impl Shapes {
     #[inline(never)]
     fn learn(
         &mut self,
-        start: Start,
-        steps: &[Step],
+        start: WalkStart,
+        steps: &[WalkStep],
         pushed: &[PushedFrame],
         hash: u64,
     ) -> ShapeId {
@@ -167,7 +172,7 @@ impl Shapes {
         walked.merge(pushed);
         self.stored_frames += steps.len() + pushed.len();
         let id = self.all.len() as ShapeId;
-        self.all.push(Known {
+        self.all.push(KnownShape {
             memo: Memo::default(),
             shape: Shape::new(start, steps),
             latest_successor: [0; 3],
@@ -190,11 +195,11 @@ impl Shapes {
 
 /// Notes that one shape has followed another, and fetches what is likely to follow now.
 #[inline(always)]
-fn advance(all: &mut [Known], previous: usize, current: usize) {
+fn advance(all: &mut [KnownShape], previous: usize, current: usize) {
     let known = &all[current];
     let [next, next_checks, next_memo] = known.latest_successor;
     all[previous].latest_successor =
-        [known as *const Known as usize, known.shape.address(), known.memo.value];
+        [known as *const KnownShape as usize, known.shape.address(), known.memo.value];
     cpu::prefetch::<2>(next);
     cpu::prefetch::<3>(next_checks);
     cpu::prefetch::<1>(next_memo);
@@ -208,37 +213,40 @@ fn mix(hash: u64, word: usize) -> u64 {
 /// Fills `steps`, starting with our own frame. Returns their number, and a hash of them.
 #[inline(always)]
 fn walk(
-    start: Start,
-    enough: Enough,
+    start: WalkStart,
+    stop: StopCondition,
     rules: &mut RuleFinder,
-    steps: &mut [Step],
-) -> Result<(usize, u64), Halt> {
+    steps: &mut [WalkStep],
+) -> Result<(usize, u64), QuickWalkError> {
     let mut step = start.first_step(rules);
     let (mut count, mut counted, mut hash) = (0, 0, step.word as u64);
     loop {
         if count == steps.len() {
-            return Err(Halt::Full);
+            return Err(QuickWalkError::Full);
         }
         steps[count] = step;
         count += 1;
         // The frame after the last that is kept becomes the mark of the cut.
-        if counted >= enough.counted
-            || (count > 1 && step.sp >= enough.sp)
-            || count > MOST_FRAMES + 1
-        {
+        if counted >= stop.counted || (count > 1 && step.sp >= stop.sp) || count > MOST_FRAMES + 1 {
             break;
         }
         if !step.rule.is_call() {
             break;
         }
-        let Some(sp) = start.caller_sp(steps, count, &step) else { return Err(Halt::Unusual) };
+        let Some(sp) = start.caller_sp(steps, count, &step) else {
+            return Err(QuickWalkError::Unusual);
+        };
         let slot = sp - step.rule.return_address_below();
-        let Some(word) = start.stack.read_word(slot) else { return Err(Halt::Unusual) };
-        step = Step { slot, word, sp, rule: rules.quick(word) };
+        let Some(word) = start.stack.read_word(slot) else { return Err(QuickWalkError::Unusual) };
+        step = WalkStep { slot, word, sp, rule: rules.quick(word) };
         counted += step.rule.is_counted() as usize;
         hash = mix(hash, word ^ (sp - start.base) << 40);
     }
     // An unusual frame may be of a library that another one will replace at the same address.
     let is_beyond_reach = step.sp - start.registers.sp > u32::MAX as usize;
-    if step.rule.is_unusual() || is_beyond_reach { Err(Halt::Unusual) } else { Ok((count, hash)) }
+    if step.rule.is_unusual() || is_beyond_reach {
+        Err(QuickWalkError::Unusual)
+    } else {
+        Ok((count, hash))
+    }
 }

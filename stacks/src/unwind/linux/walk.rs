@@ -10,11 +10,11 @@ use super::registers::Registers;
 use super::rules::{Code, Rule};
 use crate::fiber::{FIBERS, Parent};
 use crate::guest::Position;
-use crate::guest::generated::table::{CODE, Place};
-use crate::ranges::{Entry, Reader};
+use crate::guest::generated::table::{CODE, CodePlace};
+use crate::ranges::{Entry, RangeReader};
 use crate::{Mark, RawFrame};
 
-/// A stretch of this thread's stack that is known to be mapped.
+/// A range of this thread's stack that is known to be mapped.
 #[derive(Clone, Copy, Debug)]
 pub struct KnownStack {
     start: usize,
@@ -30,13 +30,13 @@ impl KnownStack {
         Self { start: range.start, word_starts: range.end.saturating_sub(range.start + 7) }
     }
 
-    /// Whether the word at `address` lies within.
+    /// Whether the word at `address` lies within the range.
     #[inline(always)]
     pub fn has_word(&self, address: usize) -> bool {
         address.wrapping_sub(self.start) < self.word_starts
     }
 
-    /// The word at `address`, if that lies within.
+    /// The word at `address`, if it lies within the range.
     #[inline(always)]
     pub fn read_word(&self, address: usize) -> Option<usize> {
         // SAFETY: The whole word lies in the range, which `new` vouches for.
@@ -59,46 +59,47 @@ pub(super) trait Walker {
 
 /// Why a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// It reached the thread's first frame.
+pub enum WalkEnd {
+    /// The walk reached the thread's first frame.
     Root,
-    /// The walker had enough.
+    /// The walker asked for no more frames.
     Stopped,
-    /// It met an unknown rule, or would have left the stack.
+    /// The walk met an unknown rule, or would have left the stack.
     Lost,
 }
 
 /// Walks from `start`, whose `pc` is exact and not a return address. `link` is the link register,
 /// if there is one.
 #[inline]
-pub(super) fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walker) -> End {
+pub(super) fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walker) -> WalkEnd {
     let reader = OnceCell::new();
     let mut registered = Registered { reader: &reader, fiber: None, sp: start.sp };
     let (mut start, mut link) = (start, link);
     loop {
         registered.move_to(start.sp, walker);
-        let end = try_walk(start, link.take(), walker, &mut registered).unwrap_or(End::Lost);
+        let end = try_walk(start, link.take(), walker, &mut registered).unwrap_or(WalkEnd::Lost);
         let link = registered.fiber.and_then(|fiber| Some((fiber.range.end, fiber.value.get()?)));
-        let Some((top, parent)) = link.filter(|_| end != End::Stopped) else { return end };
+        let Some((top, parent)) = link.filter(|_| end != WalkEnd::Stopped) else { return end };
         // A fiber's first frame often has no rule, and then nothing is missing.
-        let is_whole = end == End::Root || top.saturating_sub(registered.sp) < FIRST_FRAME_BYTES;
+        let is_whole =
+            end == WalkEnd::Root || top.saturating_sub(registered.sp) < FIRST_FRAME_BYTES;
         let frame = RawFrame::mark(if is_whole { Mark::Trampoline } else { Mark::Gap });
         if !walker.frame(Code { frame, ..Code::unknown(0) }, registered.reach(top)) {
-            return End::Stopped;
+            return WalkEnd::Stopped;
         }
         start = parent;
     }
 }
 
-/// The most that a fiber's switch keeps at its top.
+/// The most bytes that a fiber's switch keeps at the top of its stack.
 const FIRST_FRAME_BYTES: usize = 512;
 
 /// What runtimes have registered, as one walk meets it.
 struct Registered<'a> {
-    reader: &'a OnceCell<Reader>,
-    /// The one that the walk is on.
+    reader: &'a OnceCell<RangeReader>,
+    /// The fiber that the walk is on.
     fiber: Option<&'a Entry<Parent>>,
-    /// That of the latest frame.
+    /// The stack pointer of the latest frame.
     sp: usize,
 }
 
@@ -108,7 +109,7 @@ impl<'a> Registered<'a> {
         if FIBERS.is_empty() && self.fiber.is_none() {
             return;
         }
-        let fiber = FIBERS.find(sp, self.reader.get_or_init(Reader::new));
+        let fiber = FIBERS.find(sp, self.reader.get_or_init(RangeReader::new));
         if fiber.is_some() || self.fiber.is_some() {
             self.fiber = fiber;
             walker.change_stack(sp, fiber.map(|fiber| fiber.range.clone()));
@@ -122,23 +123,23 @@ impl<'a> Registered<'a> {
     }
 
     #[inline(always)]
-    fn place(&self, code: Code, address: usize) -> Option<Place<'a>> {
+    fn place(&self, code: Code, address: usize) -> Option<CodePlace<'a>> {
         if !matches!(code.rule, Rule::Unknown) || !code.frame.is_absolute() || CODE.is_empty() {
             return None;
         }
-        Place::at(address, self.reader.get_or_init(Reader::new))
+        CodePlace::at(address, self.reader.get_or_init(RangeReader::new))
     }
 }
 
-/// A step within one stack moves outward. One to another stack may not, so a walker must stop at
-/// some number of frames.
+/// Does the work of [`walk`]. A step within one stack moves outward. A step to another stack may
+/// not, so a walker must stop at some number of frames.
 #[inline]
 fn try_walk(
     start: Registers,
     mut link: Option<usize>,
     walker: &mut impl Walker,
     registered: &mut Registered,
-) -> Option<End> {
+) -> Option<WalkEnd> {
     let Registers { pc: mut address, mut sp, fp } = start;
     // A saved frame pointer is read only when a rule needs it, since most hold other data.
     let (mut fp, mut fp_slot, mut is_interrupted) = (Some(fp), 0, true);
@@ -155,12 +156,12 @@ fn try_walk(
             }
         };
         if !goes_on {
-            return Some(End::Stopped);
+            return Some(WalkEnd::Stopped);
         }
         let mut base =
             |from_fp| if from_fp { fp.or_else(|| walker.read(fp_slot)) } else { Some(sp) };
         let (caller_sp, return_address, saved_fp) = match code.rule {
-            Rule::Root => return Some(End::Root),
+            Rule::Root => return Some(WalkEnd::Root),
             Rule::Unknown => return None,
             Rule::Call { from_fp, size, return_address, saved_fp } => {
                 (base(from_fp)?.checked_add_signed(size as isize)?, return_address, saved_fp)
@@ -187,7 +188,7 @@ fn try_walk(
             _ => return None,
         };
         if caller == 0 {
-            return Some(End::Root);
+            return Some(WalkEnd::Root);
         }
         if let Some(offset) = saved_fp {
             (fp, fp_slot) = (None, at(offset));
@@ -236,7 +237,7 @@ mod tests {
         }
     }
 
-    fn walk_array(words: &[usize]) -> (End, Array<'_>) {
+    fn walk_array(words: &[usize]) -> (WalkEnd, Array<'_>) {
         let mut array = Array { words, frames: Vec::new() };
         (walk(Registers { pc: 0x100, sp: BOTTOM, fp: 0 }, None, &mut array), array)
     }
@@ -244,22 +245,22 @@ mod tests {
     #[test]
     fn a_frame_of_variable_size_is_left_by_its_saved_frame_pointer() {
         let (end, array) = walk_array(&[BOTTOM + 32, 0x201, 0xdead, 0xdead, 0, 0x301]);
-        assert_eq!((end, array.frames), (End::Root, vec![0x100, 0x200, 0x300]));
+        assert_eq!((end, array.frames), (WalkEnd::Root, vec![0x100, 0x200, 0x300]));
     }
 
     #[test]
     fn a_walk_that_would_leave_the_stack_is_lost() {
-        assert_eq!(walk_array(&[BOTTOM + 4096, 0x201]).0, End::Lost);
+        assert_eq!(walk_array(&[BOTTOM + 4096, 0x201]).0, WalkEnd::Lost);
     }
 
     #[test]
     fn a_frame_pointer_that_points_inward_cannot_make_a_loop() {
-        assert_eq!(walk_array(&[BOTTOM, 0x201]).0, End::Lost);
+        assert_eq!(walk_array(&[BOTTOM, 0x201]).0, WalkEnd::Lost);
     }
 
     #[test]
     fn code_without_a_rule_is_the_last_frame() {
         let (end, array) = walk_array(&[0, 0x901]);
-        assert_eq!((end, array.frames), (End::Lost, vec![0x100, 0x900]));
+        assert_eq!((end, array.frames), (WalkEnd::Lost, vec![0x100, 0x900]));
     }
 }

@@ -10,13 +10,13 @@ use crate::{Fingerprint, Fingerprinter, RawFrame, guest};
 pub struct Capturer(Walked);
 
 impl Capturer {
-    /// Nothing depends on the thread here.
+    /// Does nothing, since this capturer keeps nothing about its thread.
     ///
     /// # Safety
-    /// It is always sound here, and unsafe only to match the other platforms.
+    /// The call is always sound here, and unsafe only to match the other platforms.
     pub unsafe fn move_to_this_thread(&mut self) {}
 
-    /// Nothing depends on the depth here.
+    /// Does nothing, since this capturer always captures whole stacks.
     pub fn set_depth(&mut self, _: Depth) {}
 
     /// Captures the callers of the function that owns `registers`, with the pushed guest frames.
@@ -26,13 +26,13 @@ impl Capturer {
         self.0.fingerprint(Fingerprinter::of_process())
     }
 
-    /// The same.
+    /// Does what [`capture`](Self::capture) does.
     #[inline(always)]
     pub fn capture_inside_runtime(&mut self, registers: &Registers) -> Fingerprint {
         self.capture(registers)
     }
 
-    /// No stack is recognised here.
+    /// Always `None`, since this capturer recognises no stack.
     pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<usize> {
         None
     }

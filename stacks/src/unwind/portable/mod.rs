@@ -24,7 +24,7 @@ impl Registers {
         Self(0)
     }
 
-    /// No link to a fiber's parent is kept here.
+    /// Zeros, since no link to a fiber's parent is kept on this platform.
     pub(crate) fn words(self) -> [usize; 3] {
         [0; 3]
     }
@@ -41,7 +41,7 @@ pub fn stack_pointer() -> usize {
     std::hint::black_box(&raw const local).addr()
 }
 
-/// No frame is known to count here, so every capture is whole.
+/// A choice of frames in which none is known to count, so every capture is whole.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct CountedFrames;
 

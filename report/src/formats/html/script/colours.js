@@ -26,7 +26,7 @@ export function ownerColour({ owner }, tier) {
   return { variable: `--${owner}`, label: OWNERS[owner] };
 }
 
-/** Each with the least ratio of the new weight to the old. */
+/** The colours of a change, each with the least ratio of the new weight to the old. */
 export const CHANGES = [
   { least: 2, variable: "--grew-much", label: "doubled or new" },
   { least: 1.02, variable: "--grew", label: "grew" },

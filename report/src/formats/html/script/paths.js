@@ -55,7 +55,7 @@ export class Paths {
   }
 
   /**
-   * Those of `members` that follow a zoom as far as any does, and how far that is.
+   * The stacks of `members` that follow a zoom as far as any does, and how far that is.
    * @param {Int32Array} members
    * @param {string[]} zoom
    * @param {boolean} isInverted

@@ -140,7 +140,7 @@ export function usersCallers(view, calls) {
 }
 
 /**
- * Those of `members` that have a frame which passes a test.
+ * The stacks of `members` that have a frame which passes a test.
  * @param {Int32Array} members
  * @param {(frame: Frame) => boolean} test
  */

@@ -111,7 +111,7 @@ export class Timeline {
   }
 
   /**
-   * From 0 to 1.
+   * Where a border lies in the chart, from 0 to 1.
    * @param {number} border
    */
   #xOf(border) {

@@ -1,4 +1,4 @@
-// The call tree. With the stacks sorted by path, a node is a stretch of them, and its weight is the
+// The call tree. With the stacks sorted by path, a node is a range of them, and its weight is the
 // difference of two running sums. So only the nodes that are drawn are ever made.
 
 import { stacks, subjects } from "./data.js";

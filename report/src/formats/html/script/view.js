@@ -32,7 +32,7 @@ export class View {
     const other = this.paths.follow(this.#passingStacks(false), isInverted ? zoom : invertedZoom, !isInverted);
     const own = this.paths.follow(other.members, isInverted ? invertedZoom : zoom, isInverted);
     this.inGraph = other.members;
-    /** Those that are within both zooms too. */
+    /** The stacks that pass the filters and lie within both zooms. */
     this.members = own.members;
     this.zoom = isInverted ? other.zoom : own.zoom;
     this.invertedZoom = isInverted ? own.zoom : other.zoom;
@@ -40,7 +40,7 @@ export class View {
   }
 
   /**
-   * Those that pass the filters. A plain loop, since `filter` takes ten times as long.
+   * The stacks that pass the filters. The loop is plain, since `filter` takes ten times as long.
    * @param {boolean} ofAnyWeight
    */
   #passingStacks(ofAnyWeight) {
@@ -59,7 +59,7 @@ export class View {
   }
 
   /**
-   * Divides last, so that equal sums stay equal.
+   * A weight from two sums. It divides last, so that equal sums stay equal.
    * @param {number} now
    * @param {number} old
    * @returns {Weight}

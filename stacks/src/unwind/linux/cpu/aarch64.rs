@@ -1,11 +1,11 @@
-//! aarch64. Runs in the signal handler and the allocator hook.
+//! What the walkers know of aarch64. Runs in the signal handler and the allocator hook.
 
 use std::arch::asm;
 
 use gimli::{AArch64, Register};
 
-use crate::unwind::linux::registers::Check;
 use crate::unwind::linux::registers::Registers;
+use crate::unwind::linux::registers::SlotCheck;
 
 pub(crate) const SP: Register = AArch64::SP;
 pub(crate) const FP: Register = AArch64::X29;
@@ -27,15 +27,15 @@ pub(crate) fn code_address(word: usize) -> usize {
     word & ((1 << 48) - 1)
 }
 
-/// PLT stubs have no rules here.
+/// Always `None`: PLT stubs have no rules on aarch64.
 pub(crate) fn plt_frame_size(_: &[u8], _: usize) -> Option<i32> {
     None
 }
 
-/// Never, since code may not be readable here.
+/// Always false, since code may not be readable on aarch64.
 ///
 /// # Safety
-/// It is always sound here, and unsafe only to match x86-64.
+/// The call is always sound here, and unsafe only to match x86-64.
 pub(crate) unsafe fn is_plt_stub(_: usize) -> bool {
     false
 }
@@ -86,7 +86,8 @@ pub fn stack_pointer() -> usize {
     sp
 }
 
-/// Reads a stack slot. In assembly, because the slot belongs to no Rust value that we may borrow.
+/// Reads a stack slot. This is assembly, because the slot belongs to no Rust value that we may
+/// borrow.
 ///
 /// # Safety
 /// The eight bytes at `address` must be mapped and readable.
@@ -113,12 +114,15 @@ pub(crate) fn prefetch<const LINES: usize>(address: usize) {
 }
 
 /// Compares slots with the checks from `check` on, in order, and returns the first that differs.
-/// In assembly, so that it is as fast in a debug build.
+/// This is assembly, so that it is as fast in a debug build.
 ///
 /// # Safety
 /// Some check must differ, and up to that one, the word at each `base + slot` must be readable.
 #[inline(always)]
-pub(crate) unsafe fn first_difference(mut check: *const Check, base: usize) -> *const Check {
+pub(crate) unsafe fn first_difference(
+    mut check: *const SlotCheck,
+    base: usize,
+) -> *const SlotCheck {
     // SAFETY: The caller vouches for the checks and slots, and none is read after a difference.
     unsafe {
         asm!(

@@ -1,11 +1,11 @@
-//! x86-64. Runs in the signal handler and the allocator hook.
+//! What the walkers know of x86-64. Runs in the signal handler and the allocator hook.
 
 use std::arch::asm;
 
 use gimli::{Register, X86_64};
 
-use crate::unwind::linux::registers::Check;
 use crate::unwind::linux::registers::Registers;
+use crate::unwind::linux::registers::SlotCheck;
 
 pub(crate) const SP: Register = X86_64::RSP;
 pub(crate) const FP: Register = X86_64::RBP;
@@ -66,7 +66,7 @@ pub(crate) fn reserved_by_prologue(mut code: &[u8]) -> usize {
             [0x48, 0x81, 0xec, a, b, c, d, rest @ ..] => {
                 (u32::from_le_bytes([*a, *b, *c, *d]), rest)
             }
-            // An alignment, and a probe of the page at rsp.
+            // These instructions align the stack, and probe the page at rsp.
             [0x48, 0x83, 0xe4, _, rest @ ..] | [0x48, 0xc7, 0x04, 0x24, 0, 0, 0, 0, rest @ ..] => {
                 (0, rest)
             }
@@ -115,7 +115,8 @@ pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usiz
     (Registers { pc, sp, fp }, None)
 }
 
-/// Reads a stack slot. In assembly, because the slot belongs to no Rust value that we may borrow.
+/// Reads a stack slot. This is assembly, because the slot belongs to no Rust value that we may
+/// borrow.
 ///
 /// # Safety
 /// The eight bytes at `address` must be mapped and readable.
@@ -142,16 +143,20 @@ pub(crate) fn prefetch<const LINES: usize>(address: usize) {
 }
 
 /// Compares slots with the checks from `check` on, in order, and returns the first that differs.
-/// In assembly, so that it is as fast in a debug build.
+/// This is assembly, so that it is as fast in a debug build.
 ///
 /// # Safety
 /// Some check must differ, and up to that one, the word at each `base + slot` must be readable.
 #[inline(always)]
-pub(crate) unsafe fn first_difference(mut check: *const Check, base: usize) -> *const Check {
+pub(crate) unsafe fn first_difference(
+    mut check: *const SlotCheck,
+    base: usize,
+) -> *const SlotCheck {
     // SAFETY: The caller vouches for the checks and slots, and none is read after a difference.
     unsafe {
         asm!(
-            // Unrolled, since taken branches crowd the host's own out of the predictor's history.
+            // The loop is unrolled, since taken branches crowd the host's own out of the
+            // predictor's history.
             "2:",
             ".irp at, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
             "mov {word}, [{check} + 16 * \\at]",

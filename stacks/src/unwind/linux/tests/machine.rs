@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::guest::{Merger, Position, PushedFrame};
+use crate::guest::{Position, PushedFrame, PushedFrameMerger};
 use crate::unwind::linux::quick_rules::{CountedFrames, QuickRule, QuickRules};
-use crate::unwind::linux::walk::{self, End, Walker};
+use crate::unwind::linux::walk::{self, WalkEnd, Walker};
 use crate::unwind::rules::{Code, Rule};
 use crate::unwind::{Capturer, Depth, Registers};
 use crate::{Fingerprint, RawFrame};
@@ -15,11 +15,11 @@ use crate::{Fingerprint, RawFrame};
 enum FramePointer {
     LeftAlone,
     SavedAndClobbered,
-    /// The frame is found by it, and has a variable size.
+    /// The function finds its frame by the frame pointer, and the frame has a variable size.
     Used,
 }
 
-/// By number: its use of the frame pointer, and its words of locals.
+/// For each function, its use of the frame pointer and its words of locals.
 const FUNCTIONS: [(FramePointer, usize); 8] = {
     use FramePointer::*;
     [
@@ -95,14 +95,14 @@ struct Activation {
 
 pub(super) struct Machine {
     words: Vec<usize>,
-    /// Outermost first.
+    /// The calls that are under way, outermost first.
     calls: Vec<Activation>,
     pub(super) pushed: Vec<PushedFrame>,
 }
 
 impl Machine {
     pub(super) fn new() -> Self {
-        // So large that the allocator unmaps it when it is dropped.
+        // The array is so large that the allocator unmaps it when it is dropped.
         let words = vec![0; 1 << 23];
         let mut machine = Self { words, calls: Vec::new(), pushed: Vec::new() };
         let sp = machine.bounds().end - WORD;
@@ -128,7 +128,7 @@ impl Machine {
         self.words[at] = word;
     }
 
-    /// A function of variable size takes `extra` more words.
+    /// Calls a function. One of variable size takes `extra` more words.
     pub(super) fn call(&mut self, function: usize, extra: usize) {
         let Activation { function: caller, mut sp, mut fp } = self.top();
         let (frame_pointer, locals) = describe(function);
@@ -187,8 +187,8 @@ impl Machine {
     /// What a plain walk finds for a context of this size.
     pub(super) fn walk(&self, registers: &Registers, size: usize) -> Vec<RawFrame> {
         let mut walker = ArrayWalker { machine: self, found: Vec::new() };
-        assert_eq!(walk::walk(*registers, None, &mut walker), End::Root);
-        let mut guests = Merger(&self.pushed[self.pushed.len().saturating_sub(size)..]);
+        assert_eq!(walk::walk(*registers, None, &mut walker), WalkEnd::Root);
+        let mut guests = PushedFrameMerger(&self.pushed[self.pushed.len().saturating_sub(size)..]);
         let (mut frames, mut counted) = (Vec::new(), 0);
         for &(function, sp) in &walker.found[1..] {
             guests.inside(Position::on_own_stack(sp), |guest| {

@@ -4,14 +4,14 @@ use once_cell::race::OnceBox;
 
 const CHAINS: usize = 4096;
 
-struct Node<T> {
+struct MapNode<T> {
     item: T,
-    next: OnceBox<Node<T>>,
+    next: OnceBox<MapNode<T>>,
 }
 
-pub(super) struct Table<T>([OnceBox<Node<T>>; CHAINS]);
+pub(super) struct AppendOnlyMap<T>([OnceBox<MapNode<T>>; CHAINS]);
 
-impl<T> Table<T> {
+impl<T> AppendOnlyMap<T> {
     pub(super) const fn new() -> Self {
         Self([const { OnceBox::new() }; CHAINS])
     }
@@ -25,12 +25,12 @@ impl<T> Table<T> {
         Some(&node.item)
     }
 
-    /// Only one thread at a time may call it, or an item may be lost.
+    /// Adds an item. Only one thread at a time may call this, or an item may be lost.
     pub(super) fn insert(&self, hash: u64, item: T) {
         let mut link = &self.0[hash as usize % CHAINS];
         while let Some(node) = link.get() {
             link = &node.next;
         }
-        let _ = link.set(Box::new(Node { item, next: OnceBox::new() }));
+        let _ = link.set(Box::new(MapNode { item, next: OnceBox::new() }));
     }
 }

@@ -1,4 +1,4 @@
-//! Hears of new threads within microseconds, so that short ones are sampled too.
+//! Learns of new threads within microseconds, so that short ones are sampled too.
 //!
 //! A task clock that sends our signal is not inherited. So the oldest threads each get an event
 //! that records whom they start, and a second thread of ours waits for those records.
@@ -19,7 +19,7 @@ use super::perf::owned;
 use super::{checked, is_filtered, threads};
 use crate::sampling::throttle::Throttle;
 
-/// Each takes two pages of the memory that a user may lock.
+/// The most threads that get an event. Each takes two pages of the memory that a user may lock.
 const MOST_WATCHED: usize = 64;
 /// Tells the event that ends the thread from those of the host's threads.
 const END: u64 = 0;
@@ -28,7 +28,7 @@ const END: u64 = 0;
 struct Ring {
     start: usize,
     page_bytes: usize,
-    /// Bytes read, ever.
+    /// The bytes that have been read since the ring was made.
     read: u64,
     event: OwnedFd,
 }
@@ -54,9 +54,10 @@ impl Ring {
     }
 
     /// Adds the threads that have been started since the last call.
-    fn read_into(&mut self, born: &mut Vec<ThreadId>) {
+    fn read_into(&mut self, started: &mut Vec<ThreadId>) {
         const HEAD_OFFSET: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
-        /// A header, the ids of the new task and of its parent, and a time. An exit looks alike.
+        /// A record has a header, the ids of the new task and of its parent, and a time. The record
+        /// of an exit looks alike.
         const RECORD_BYTES: u64 = 32;
         let (head, capacity) = (self.word(HEAD_OFFSET), self.page_bytes as u64);
         for at in
@@ -65,7 +66,7 @@ impl Ring {
             let field = |at: u64| self.word(self.page_bytes + (at % capacity) as usize) as u32;
             let (kind, process, thread) = (field(at), field(at + 8), field(at + 16));
             if kind == PERF_RECORD_FORK && process == std::process::id() {
-                born.push(thread as ThreadId);
+                started.push(thread as ThreadId);
             }
         }
         self.read = head;
@@ -79,30 +80,31 @@ impl Drop for Ring {
     }
 }
 
-struct Shared {
+struct StartEvents {
     epoll: OwnedFd,
     end: OwnedFd,
     rings: Mutex<HashMap<ThreadId, Ring>>,
 }
 
-/// The thread that waits for births. Dropping this ends it.
-pub(super) struct Births {
-    shared: Arc<Shared>,
+/// The thread that waits for the host to start threads. Dropping this value ends it.
+pub(super) struct ThreadStarts {
+    shared: Arc<StartEvents>,
     thread: OwnThread,
 }
 
-impl Births {
-    /// Call it only on a thread with a descriptor table of its own, which the new one then shares.
-    pub(super) fn start(on_birth: impl Fn(ThreadId) + Send + 'static) -> io::Result<Self> {
+impl ThreadStarts {
+    /// Starts the waiting thread. Call this only on a thread with a descriptor table of its own,
+    /// which the new one then shares.
+    pub(super) fn start(on_thread_start: impl Fn(ThreadId) + Send + 'static) -> io::Result<Self> {
         // SAFETY: Neither call takes a pointer, and each makes a new descriptor.
         let (epoll, end) = unsafe {
             let epoll = owned(libc::epoll_create1(libc::EPOLL_CLOEXEC))?;
             (epoll, owned(libc::eventfd(0, libc::EFD_CLOEXEC))?)
         };
-        let shared = Arc::new(Shared { epoll, end, rings: Mutex::default() });
+        let shared = Arc::new(StartEvents { epoll, end, rings: Mutex::default() });
         shared.wait_for(&shared.end, END)?;
         let for_thread = shared.clone();
-        let thread = OwnThread::spawn(move |_| for_thread.run(on_birth))?;
+        let thread = OwnThread::spawn(move |_| for_thread.run(on_thread_start))?;
         Ok(Self { shared, thread })
     }
 
@@ -123,7 +125,7 @@ impl Births {
     }
 }
 
-impl Drop for Births {
+impl Drop for ThreadStarts {
     fn drop(&mut self) {
         // SAFETY: The descriptor is open.
         if unsafe { libc::eventfd_write(self.shared.end.as_raw_fd(), 1) } == 0 {
@@ -132,9 +134,9 @@ impl Drop for Births {
     }
 }
 
-impl Shared {
+impl StartEvents {
     fn wait_for(&self, source: &OwnedFd, key: u64) -> io::Result<()> {
-        // By edge, since the event of a thread that has ended stays ready.
+        // The event is edge-triggered, since that of a thread which has ended stays ready.
         let mut event =
             libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: key };
         let (epoll, source) = (self.epoll.as_raw_fd(), source.as_raw_fd());
@@ -143,10 +145,10 @@ impl Shared {
             .map(drop)
     }
 
-    fn run(&self, on_birth: impl Fn(ThreadId)) {
+    fn run(&self, on_thread_start: impl Fn(ThreadId)) {
         ask_for_short_slices();
         let mut throttle = Throttle::new(25, 10_000_000);
-        let (mut born, mut cpu_time) = (Vec::new(), 0);
+        let (mut started, mut cpu_time) = (Vec::new(), 0);
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; MOST_WATCHED];
         loop {
             let (epoll, room) = (self.epoll.as_raw_fd(), events.len() as i32);
@@ -162,11 +164,11 @@ impl Shared {
                     return;
                 }
                 if let Some(ring) = lock(&self.rings).get_mut(&(key as ThreadId)) {
-                    ring.read_into(&mut born);
+                    ring.read_into(&mut started);
                 }
             }
-            remove_own(&mut born);
-            born.drain(..).for_each(&on_birth);
+            remove_own(&mut started);
+            started.drain(..).for_each(&on_thread_start);
             let (now, before) = (threads::wall_time(), cpu_time);
             cpu_time = threads::current_cpu_time();
             throttle.charge(now, cpu_time.saturating_sub(before));
@@ -175,7 +177,8 @@ impl Shared {
     }
 }
 
-/// From Linux 6.12 on, this thread then gets a busy processor as soon as it wakes.
+/// Asks the scheduler for short slices. From Linux 6.12 on, this thread then gets a busy processor
+/// as soon as it wakes.
 fn ask_for_short_slices() {
     if is_filtered() {
         return;

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use stackspy_process::lock;
 use stackspy_process::threads::ThreadId;
 
-use super::births::Births;
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
-use super::observer::{Observer, Occasion};
+use super::observer::{LookAt, Observer};
+use super::thread_starts::ThreadStarts;
 use super::{signals, threads};
 use crate::SamplerError;
 use crate::error::system;
@@ -19,21 +19,23 @@ use crate::sampling::platform::LONGEST_INTERVAL;
 use crate::sampling::requests::{Request, Requests};
 use crate::sampling::throttle::Throttle;
 
-/// Nanoseconds between rounds, at most, while a thread may be waiting to be found, or for its first round.
+/// Nanoseconds between rounds, at most, while a thread may be waiting to be found, or for its first
+/// round.
 const INTERVAL_FOR_NEW_THREADS: u64 = 25_000_000;
 const SHORTEST_INTERVAL: u64 = 5_000_000;
 /// Less CPU time than this is an error of reading, and too little to start a thread.
 const LEAST_ACTIVITY: u64 = 10_000;
 
-/// Dropping it stops the signals, and ends the collector's stretch.
-pub(crate) struct Stretch {
-    /// Declared first, so that its thread has ended before the clocks go.
-    births: Option<Births>,
+/// One uninterrupted run of sampling. Dropping it stops the signals, and ends the collector's
+/// session.
+pub(crate) struct Session {
+    /// This field is declared first, so that its thread has ended before the clocks go.
+    thread_starts: Option<ThreadStarts>,
     clocks: Arc<Mutex<Clocks>>,
-    /// For the wall clock.
+    /// Looks at waiting threads, for the wall clock.
     observer: Option<Observer>,
-    collector: OpenStretch,
-    /// `None` if all threads are sampled.
+    collector: OpenSession,
+    /// The one thread that is sampled; `None` if all are.
     only_thread: Option<ThreadId>,
     /// What [`signals::install`] returned last.
     installations: usize,
@@ -41,21 +43,21 @@ pub(crate) struct Stretch {
     busy_interval: u64,
     interval: u64,
     last_round: u64,
-    /// The CPU time of all that is sampled, when the threads were last tended.
-    tended_at: u64,
-    /// For the part of a round that grows with the number of threads.
+    /// The CPU time of all that is sampled, when the threads' clocks were last updated.
+    updated_at: u64,
+    /// Limits the part of a round that grows with the number of threads.
     throttle: Throttle,
 }
 
-struct OpenStretch(Arc<Mutex<Collector>>);
+struct OpenSession(Arc<Mutex<Collector>>);
 
-impl Drop for OpenStretch {
+impl Drop for OpenSession {
     fn drop(&mut self) {
-        lock(&self.0).end_stretch();
+        lock(&self.0).end_session();
     }
 }
 
-impl Stretch {
+impl Session {
     pub(super) fn begin(
         collector: &Arc<Mutex<Collector>>,
         requests: &Requests,
@@ -71,57 +73,59 @@ impl Stretch {
             )
         };
         let clocks = Clocks::new(collector.clone(), has_own_descriptors);
-        let hears_births = clocks.has_perf_events() && only_thread.is_none();
+        let watches_thread_starts = clocks.has_perf_events() && only_thread.is_none();
         let clocks = Arc::new(Mutex::new(clocks));
-        let on_birth = {
+        let on_thread_start = {
             let (clocks, requests) = (clocks.clone(), requests.clone());
             move |thread| {
                 let mut clocks = lock(&clocks);
-                let is_round_hurried = clocks.has_untended;
+                let is_round_hurried = clocks.has_new_threads;
                 let _ = clocks.attach(thread, Age::Newborn);
                 if is_wall || !is_round_hurried {
-                    requests.tell(Request::Born(thread));
+                    requests.tell(Request::ThreadStarted(thread));
                 }
             }
         };
-        // Without it, new threads are found in the next round.
-        let births = if hears_births { Births::start(on_birth).ok() } else { None };
-        // As late as may be: a thread born before its parent is watched must wait for a round.
+        // Without this thread, new threads are found in the next round.
+        let thread_starts =
+            if watches_thread_starts { ThreadStarts::start(on_thread_start).ok() } else { None };
+        // The list is read as late as may be: a thread that starts before its parent is watched
+        // must wait for a round.
         let threads = sampled(only_thread).map_err(system("list threads in /proc/self/task"))?;
-        lock(collector).begin_stretch();
-        let must_list = births.is_none() && only_thread.is_none();
+        lock(collector).begin_session();
+        let must_list = thread_starts.is_none() && only_thread.is_none();
         let longest = if must_list { INTERVAL_FOR_NEW_THREADS } else { LONGEST_INTERVAL };
         let busy_interval = lock(collector).drain_interval().clamp(SHORTEST_INTERVAL, longest);
-        let mut stretch = Self {
-            births,
+        let mut session = Self {
+            thread_starts,
             clocks,
             observer: is_wall.then(|| Observer::new(period)),
-            collector: OpenStretch(collector.clone()),
+            collector: OpenSession(collector.clone()),
             only_thread,
             installations,
             busy_interval,
             interval: busy_interval,
             last_round: threads::wall_time(),
-            tended_at: 0,
+            updated_at: 0,
             throttle: Throttle::new(1, 1_000_000),
         };
-        let results = stretch.follow(&threads, Age::OlderThanClocks);
+        let results = session.follow(&threads, Age::OlderThanClocks);
         if results.iter().all(Result::is_err) {
             results.into_iter().collect::<io::Result<()>>().map_err(system("set a timer"))?;
         }
-        Ok(stretch)
+        Ok(session)
     }
 
-    /// Says for each thread whether it has got a clock.
+    /// Gives the threads clocks, and says for each whether it has got one.
     fn follow(&mut self, threads: &[ThreadId], age: Age) -> Vec<io::Result<()>> {
         threads.iter().for_each(|&thread| self.watch(thread));
         let mut clocks = lock(&self.clocks);
         let results = threads.iter().map(|&thread| clocks.attach(thread, age)).collect();
-        clocks.tend(self.births.as_ref());
+        clocks.update_threads(self.thread_starts.as_ref());
         results
     }
 
-    pub(super) fn note_birth(&mut self, thread: ThreadId) {
+    pub(super) fn note_thread_start(&mut self, thread: ThreadId) {
         self.interval = self.interval.min(INTERVAL_FOR_NEW_THREADS);
         self.watch(thread);
     }
@@ -134,15 +138,16 @@ impl Stretch {
 
     /// Does what is due, and says when to come back. `None` if sampling cannot go on.
     pub(super) fn work(&mut self, reader: &mut BlockedReader) -> Option<u64> {
-        let next_look = |stretch: &Self| stretch.observer.as_ref().map(Observer::next_look);
+        let next_look = |session: &Self| session.observer.as_ref().map(Observer::next_look);
         let now = threads::wall_time();
-        // Early rather than with a wake-up of its own, which costs more than the round.
+        // A round is made early rather than with a wake-up of its own, which costs more than the
+        // round.
         if self.last_round + self.interval / 2 <= now {
             self.last_round = now;
             self.round(now)?;
         }
         if next_look(self).is_some_and(|due| due <= now) {
-            self.look(reader, Occasion::Regular);
+            self.look(reader, LookAt::Regular);
         }
         let next_round = self.last_round + self.interval;
         Some(next_look(self).map_or(next_round, |due| due.min(next_round)))
@@ -155,15 +160,15 @@ impl Stretch {
         };
         if self.installations != installations {
             self.installations = installations;
-            lock(&self.clocks).restart(self.births.as_ref());
+            lock(&self.clocks).restart(self.thread_starts.as_ref());
         }
         let sampled_time = {
             let mut collector = lock(&self.collector.0);
             collector.drain();
-            collector.tend_axis();
+            collector.update_axis();
             collector.cpu_time()
         };
-        if sampled_time.abs_diff(self.tended_at) < LEAST_ACTIVITY {
+        if sampled_time.abs_diff(self.updated_at) < LEAST_ACTIVITY {
             self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
             return Some(());
         }
@@ -173,7 +178,7 @@ impl Stretch {
             return Some(());
         }
         self.interval = self.busy_interval;
-        self.tended_at = sampled_time;
+        self.updated_at = sampled_time;
         let cpu_time = threads::current_cpu_time();
         // A single thread has its clock from the start. Once it has ended, another may get its id.
         let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { threads::of_host() };
@@ -186,7 +191,7 @@ impl Stretch {
         Some(())
     }
 
-    pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: Occasion) {
+    pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: LookAt) {
         if let Some(observer) = &mut self.observer {
             let looks = observer.look(reader, occasion);
             let mut collector = lock(&self.collector.0);

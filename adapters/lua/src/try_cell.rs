@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
 #[derive(Default)]
-pub(crate) struct Exclusive<T> {
+pub(crate) struct TryCell<T> {
     is_in_use: Cell<bool>,
     value: UnsafeCell<T>,
 }
@@ -20,12 +20,12 @@ impl Drop for Use<'_> {
     }
 }
 
-impl<T> Exclusive<T> {
+impl<T> TryCell<T> {
     pub(crate) fn new(value: T) -> Self {
         Self { is_in_use: Cell::new(false), value: value.into() }
     }
 
-    /// `None` if this call has interrupted another.
+    /// Lends the value to `work`; `None` if this call has interrupted another.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         if self.is_in_use.replace(true) {
