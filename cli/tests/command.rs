@@ -7,11 +7,12 @@ use std::process::Stdio;
 
 use support::{Scratch, printed, run, stackspy};
 
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(path).unwrap()
+}
+
 fn fixture(name: &str) -> String {
-    std::fs::read_to_string(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1").join(name),
-    )
-    .unwrap()
+    read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1").join(name))
 }
 
 #[test]
@@ -156,9 +157,19 @@ fn bad_input_gets_a_message_with_the_file_and_the_cause() {
 fn the_deepest_stack_allowed_goes_to_every_format() {
     let scratch = Scratch::new();
     let deep = scratch.file("deep.folded", "f;".repeat(65_536) + " 1");
-    for name in ["a.txt", "a.json", "a.folded", "a.pb.gz", "a.html"] {
+    let written = |name: &str| {
         printed(&["show", &deep, "--view=calltree", "-o", &scratch.path(name)]);
+        scratch.path(name)
+    };
+    for name in ["a.json", "a.folded", "a.pb.gz"] {
+        let back = scratch.path("back.folded");
+        printed(&["show", &written(name), "-o", &back]);
+        assert!(read(back) == vec!["f"; 65_536].join(";") + " 1\n", "{name} has lost frames");
     }
+    let text = read(written("a.txt"));
+    assert!(text.lines().any(|line| line.contains("f ") && line.contains("100.0%")), "{text}");
+    // The page lists a stack as the frames that it shares with the one before, and those it adds.
+    assert!(read(written("a.html")).contains(r#""stacks":[0,65536,"#));
 }
 
 #[test]

@@ -54,15 +54,22 @@ pub fn share(profile: &Profile, name: &str) -> f64 {
     weight(profile, name) as f64 / placed(profile).as_nanos().max(1) as f64
 }
 
-/// Whether the kernel gives this process a task clock, asked without stackspy.
+/// Whether the kernel gives this process a task clock, asked without stackspy. Tests check less
+/// without one, so `.ci/run` sets `TEST_NEEDS_PERF_EVENTS`, which makes its lack a failure.
 pub fn has_perf_events() -> bool {
     // The type, size and kind of a `perf_event_attr`, and its flags for user mode alone.
     let attributes: [u64; 8] = [64 << 32 | 1, 1, 0, 0, 0, 1 << 5 | 1 << 6, 0, 0];
     // SAFETY: The attributes have the size that they state, and the descriptor is new.
-    unsafe {
+    let has_them = unsafe {
         let event = libc::syscall(libc::SYS_perf_event_open, &attributes, 0i64, -1i64, -1i64, 8i64);
         event >= 0 && libc::close(event as i32) == 0
-    }
+    };
+    let cause = std::io::Error::last_os_error();
+    assert!(
+        has_them || std::env::var_os("TEST_NEEDS_PERF_EVENTS").is_none(),
+        "perf events: {cause}"
+    );
+    has_them
 }
 
 /// The CPU time that gives a thousand samples, with perf events if there are any.

@@ -13,6 +13,8 @@ mod sampled_blocks;
 mod shadow;
 mod spin;
 mod sums;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub(crate) use heap::{LiveHeap, LiveSnapshot};

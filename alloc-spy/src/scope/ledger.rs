@@ -212,7 +212,56 @@ fn size_class(size: usize) -> u8 {
 
 #[cfg(test)]
 mod tests {
+    use stackspy_process::single_writer::Pool;
+    use stackspy_stacks::{Fingerprinter, Sequence};
+
     use super::*;
+
+    const THREADS: u64 = 3;
+    const LEASES: u64 = 20;
+    const ALLOCATIONS_IN_LEASE: u64 = 500;
+
+    /// Counts allocations of 8 bytes at many stacks, so that the ledgers grow and change hands.
+    fn count_allocations(pool: &Pool<Ledger>, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..LEASES {
+            let mut lease = pool.lease(Ledger::new);
+            for _ in 0..ALLOCATIONS_IN_LEASE {
+                let key = Fingerprinter::of_process().of(Sequence::Stack, [random.u64(..2000)]);
+                let row = match lease.get().find(key) {
+                    Some(row) => row,
+                    None => lease.restructure(|ledger| ledger.insert(key, RowTag::default())),
+                };
+                lease.get().row(row).add(Weight { count: 1, bytes: 8 });
+            }
+            pool.give_back(lease);
+        }
+    }
+
+    fn total(pool: &Pool<Ledger>) -> Weight {
+        let mut total = Weight::default();
+        pool.read_each(|ledger| ledger.rows().for_each(|(_, row)| total = total.plus(row)));
+        total
+    }
+
+    /// CI also runs this under ThreadSanitizer.
+    #[test]
+    fn a_reader_of_growing_ledgers_never_sees_a_count_fall() {
+        let pool = &Pool::default();
+        std::thread::scope(|threads| {
+            let start = |seed| threads.spawn(move || count_allocations(pool, seed));
+            let writers: Vec<_> = (0..THREADS).map(start).collect();
+            let mut seen = 0;
+            while !writers.iter().all(|writer| writer.is_finished()) {
+                let count = total(pool).count;
+                assert!(count >= seen, "{count} after {seen}");
+                seen = count;
+                std::thread::yield_now();
+            }
+        });
+        let expected = THREADS * LEASES * ALLOCATIONS_IN_LEASE;
+        assert_eq!((total(pool).count, total(pool).bytes), (expected, expected * 8));
+    }
 
     #[test]
     fn each_size_class_includes_its_limit() {
