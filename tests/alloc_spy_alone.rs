@@ -67,18 +67,10 @@ fn compressed_debug_info_is_named_here_and_read_by_the_whole_crate() {
 }
 
 /// The crates that a build takes, one line for each.
-fn tree(package: &str, edges: &str) -> Vec<String> {
+fn tree(package: &str, arguments: &[&str]) -> Vec<String> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "tree",
-        "--offline",
-        "--prefix=none",
-        "--no-dedupe",
-        "--package",
-        package,
-        "--edges",
-        edges,
-    ]);
+    cargo.args(["tree", "--offline", "--prefix=none", "--no-dedupe", "--package", package]);
+    cargo.args(arguments);
     let mut lines: Vec<_> =
         support::run(&mut cargo).succeeded().stdout.lines().map(str::to_owned).collect();
     lines.sort();
@@ -87,15 +79,17 @@ fn tree(package: &str, edges: &str) -> Vec<String> {
 }
 
 #[test]
-fn it_takes_at_most_25_other_crates_and_no_procedural_macro() {
-    let crates = tree("stackspy-alloc-spy", "normal,build");
-    assert!((10..=26).contains(&crates.len()), "{crates:#?}");
+fn it_takes_at_most_22_crates_of_other_projects_and_no_procedural_macro() {
+    let crates = tree("stackspy-alloc-spy", &["--edges=normal,build"]);
+    let of_others = crates.iter().filter(|line| !line.starts_with("stackspy-")).count();
+    assert!((10..=22).contains(&of_others), "{crates:#?}");
     assert_lacks(&crates.concat(), "proc-macro");
 }
 
 #[test]
-fn the_whole_crate_takes_one_syn_and_its_examples_none_of_the_tests_workloads() {
-    let crates = tree("stackspy", "normal,build,dev");
+fn the_whole_crate_takes_one_syn_besides_prosts_and_its_examples_none_of_the_tests_workloads() {
+    // prost's derive has no release for the syn that all other macros use.
+    let crates = tree("stackspy", &["--edges=normal,build,dev", "--prune=prost-derive"]);
     let count =
         |name: &str| crates.iter().filter(|line| line.starts_with(&format!("{name} "))).count();
     assert_eq!(["syn", "rhai", "tokio", "mimalloc"].map(count), [1, 0, 0, 0], "{crates:#?}");

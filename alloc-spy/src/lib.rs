@@ -9,6 +9,7 @@
 //! ```
 //!
 //! ```
+//! # use stackspy_alloc_spy as stackspy;
 //! #[global_allocator]
 //! static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 //!

@@ -14,6 +14,18 @@ use crate::scope::{Snapshot, StackCounts};
 /// The allocations of a scope, nested scopes included. It prints as histograms.
 ///
 /// Totals need no debug info. Frames are named when contexts, sites or the text are first used.
+///
+/// ```
+/// # use stackspy_alloc_spy as stackspy;
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {
+/// let (_, report) = stackspy::measure(|| std::hint::black_box("word".to_owned()));
+/// assert_eq!((report.allocations(), report.bytes()), (1, 4));
+/// for site in report.sites() {
+///     println!("{} in {}: {} bytes", site.call(), site.frame(), site.bytes());
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct AllocReport(Unrecorded<Contents>);
 
@@ -159,6 +171,17 @@ impl fmt::Debug for AllocReport {
 }
 
 /// The sites whose numbers differ between two reports, matched by function and call.
+///
+/// ```
+/// # use stackspy_alloc_spy as stackspy;
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() {
+/// let copies = |count| stackspy::measure(|| vec!["word".to_owned(); count]).1;
+/// let changed = stackspy::diff(&copies(1), &copies(10));
+/// assert!(!changed.changes().is_empty());
+/// println!("{changed}");
+/// # }
+/// ```
 pub fn diff(old: &AllocReport, new: &AllocReport) -> Diff {
     own_work(|| Tally::of(old.contexts()).diff(&Tally::of(new.contexts()), new.presentation()))
 }

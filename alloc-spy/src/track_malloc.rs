@@ -3,6 +3,7 @@
 /// Makes `malloc` and its family count, so that reports hold what C code allocates.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// #[global_allocator]
 /// static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -9,6 +9,12 @@ use stackspy_process::Unrecorded;
 use crate::Tag;
 
 /// A range of a source file. Lines and columns start at 1, and both ends are included.
+///
+/// ```
+/// # use stackspy_model as stackspy;
+/// let function = stackspy::SourceSection::new("fib.my", 3).with_end(8, 1).with_language("my");
+/// assert_eq!(function.to_string(), "fib.my:3");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceSection {
     source: Arc<str>,

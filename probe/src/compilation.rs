@@ -19,6 +19,7 @@ const LOGGED_EVENTS: usize = 100_000;
 /// An engine's compilation events. Clones share the events, and any thread may use them.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
 /// let engine = stackspy::probe::Engine::new();
 /// let queued = engine.compilations().queue("fib", 1, "called 1,000 times");
 /// std::thread::spawn(move || queued.start().finish()).join().unwrap();

@@ -49,6 +49,7 @@ pub enum TrapError {
 /// All that tools know of one runtime. Engines are independent, and clones are the same engine.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
 /// use stackspy::Tag;
 /// use stackspy::probe::{Engine, Event};
 ///

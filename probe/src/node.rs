@@ -9,6 +9,32 @@ use stackspy_process::{Unrecorded, own_work, unrecorded};
 use crate::Probe;
 
 /// A node of a runtime's tree. A prober may cast it to `&dyn Any` to get the runtime's own type.
+///
+/// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
+/// use stackspy::Tag;
+/// use stackspy::probe::{Engine, Node, ProbeSlot, Probing};
+///
+/// struct Statement(ProbeSlot);
+///
+/// impl Node for Statement {
+///     fn probe_slot(&mut self) -> Option<&mut ProbeSlot> {
+///         Some(&mut self.0)
+///     }
+///
+///     fn visit_children(&mut self, _: &mut dyn FnMut(&mut dyn Node)) {}
+/// }
+///
+/// let engine = Engine::new();
+/// engine.register_prober(|probing: &mut Probing| {
+///     if let Some(probe) = probing.probe() {
+///         probe.tag_as(Tag::STATEMENT, None);
+///     }
+/// });
+/// let mut tree = Statement(ProbeSlot::new());
+/// engine.apply_probers("main", &mut tree);
+/// assert_eq!(engine.probes_tagged_as(&Tag::STATEMENT).len(), 1);
+/// ```
 pub trait Node: Any {
     /// Where the node keeps its probe; `None` if it cannot have one.
     fn probe_slot(&mut self) -> Option<&mut ProbeSlot>;

@@ -32,6 +32,7 @@ pub(crate) trait ProbeOwner: Send + Sync {
 /// Clones are the same probe, so copies of a tree, inlined or compiled, share it.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
 /// use stackspy::probe::{Engine, Event};
 /// use stackspy::{SourceSection, Tag};
 ///
@@ -217,6 +218,25 @@ impl fmt::Debug for Probe {
 ///
 /// An instrument may attach and detach instruments, itself included. One that is attached in the
 /// middle of an execution is not told of that execution's end.
+///
+/// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
+/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+/// use stackspy::probe::{Engine, Event, Instrument, Probe};
+///
+/// struct Entries(AtomicU32);
+///
+/// impl Instrument for Entries {
+///     fn on_enter(&self, _: &Probe, _: &Event) {
+///         self.0.fetch_add(1, Relaxed);
+///     }
+/// }
+///
+/// let probe = Engine::new().create_probe("main", None, "x = 1");
+/// let entries = probe.attach(Entries(AtomicU32::new(0)));
+/// drop(probe.enter(Event::new()));
+/// assert_eq!(entries.0.load(Relaxed), 1);
+/// ```
 #[allow(unused_variables, reason = "the names document the default methods")]
 pub trait Instrument: Send + Sync + 'static {
     /// The code at the probe is about to run.

@@ -79,6 +79,7 @@ impl Drop for Announcing {
 /// with the given name, and its execution lasts until the end of the block.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
 /// fn evict() {
 ///     stackspy::probe!("cache eviction");
 /// }

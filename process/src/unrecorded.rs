@@ -14,6 +14,11 @@ use crate::spare_stack::{self, StackBytes};
 /// Runs `work` and leaves its allocations out of the scopes that are open on this thread.
 ///
 /// A block that a live heap already knows still leaves it when `work` frees it.
+///
+/// ```
+/// # use stackspy_process as stackspy;
+/// let fixture = stackspy::unrecorded(|| vec!["word".to_owned(); 1000]);
+/// ```
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     let _unrecorded = gate::unrecorded();
     work()

@@ -16,6 +16,19 @@ use crate::{Context, Coverage, FileError, ProfileRow, Site, formats, text};
 ///
 /// A profile prints as a report that fits the terminal. The methods that take `self` change how,
 /// and lose nothing that was recorded.
+///
+/// ```no_run
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_report::*}; }
+/// use stackspy::{Profile, View};
+///
+/// let profile = Profile::load("cpu.json")?;
+/// for row in profile.histogram().iter().take(3) {
+///     println!("{}: {} ns", row.entry(), row.self_weight());
+/// }
+/// profile.save("cpu.html")?;
+/// println!("{}", profile.view(View::CallTree).limit(20));
+/// # Ok::<(), stackspy::FileError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Profile {

@@ -8,8 +8,8 @@ use stackspy_report::text;
 /// Writes to stderr in one piece, past libtest's capture and without std's lock, which the host
 /// may hold for good.
 pub fn print(text: &str) {
-    static TURN: ProcessLock<()> = ProcessLock::new();
-    let _turn = TURN.lock();
+    static WRITING: ProcessLock<()> = ProcessLock::new();
+    let _locked = WRITING.lock();
     os::write_stderr(text.as_bytes());
 }
 

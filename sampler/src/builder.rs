@@ -35,6 +35,18 @@ struct SamplerSettings {
 ///
 /// On what is recorded, these methods win over the environment. On how it is shown, the
 /// environment wins.
+///
+/// ```
+/// # use stackspy_sampler as stackspy;
+/// # fn main() -> Result<(), stackspy::SamplerError> {
+/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// use stackspy::{Clock, CpuSampler};
+///
+/// let sampler = CpuSampler::builder().clock(Clock::Wall).all_threads(false).start()?;
+/// std::thread::sleep(std::time::Duration::from_millis(20));
+/// println!("{}", sampler.close());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CpuSamplerBuilder {

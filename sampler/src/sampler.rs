@@ -16,6 +16,7 @@ use crate::thread_stack::ThreadStack;
 /// Samples the stacks of running threads, native and guest frames alike.
 ///
 /// ```
+/// # use stackspy_sampler as stackspy;
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # if !cfg!(target_os = "linux") { return Ok(()) }
 /// use std::time::Duration;

@@ -4,6 +4,17 @@ use stackspy_model::StackTraceEntry;
 use stackspy_process::Unrecorded;
 
 /// One thread's answer to [`CpuSampler::take_sample`](crate::CpuSampler::take_sample).
+///
+/// ```
+/// # use stackspy_sampler as stackspy;
+/// # fn main() -> Result<(), stackspy::SamplerError> {
+/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// let sampler = stackspy::CpuSampler::builder().start()?;
+/// for thread in sampler.take_sample() {
+///     println!("{} is in {:?}", thread.name(), thread.frames().and_then(<[_]>::first));
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ThreadStack {
     pub(crate) id: u64,

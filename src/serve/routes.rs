@@ -107,11 +107,11 @@ fn heap() -> Result<Recording, Response> {
 /// The right to take a CPU profile, which only a few requests have at once.
 struct ProfileSlot;
 
-static TURNS_TAKEN: ProcessLock<usize> = ProcessLock::new();
+static SLOTS_TAKEN: ProcessLock<usize> = ProcessLock::new();
 
 impl ProfileSlot {
     fn take() -> Option<Self> {
-        let mut taken = TURNS_TAKEN.lock();
+        let mut taken = SLOTS_TAKEN.lock();
         (*taken < MOST_CPU_PROFILES).then(|| {
             *taken += 1;
             Self
@@ -121,7 +121,7 @@ impl ProfileSlot {
 
 impl Drop for ProfileSlot {
     fn drop(&mut self) {
-        *TURNS_TAKEN.lock() -= 1;
+        *SLOTS_TAKEN.lock() -= 1;
     }
 }
 
@@ -134,7 +134,7 @@ fn cpu_profile(seconds: Option<&str>, must_stop: &dyn Fn() -> bool) -> Result<Re
                 format_args!("`seconds` must be a number from 1 to {MOST_SECONDS}"),
             )
         })?;
-    let _turn = ProfileSlot::take().ok_or_else(|| {
+    let _slot = ProfileSlot::take().ok_or_else(|| {
         Response::refusal(503, format_args!("{MOST_CPU_PROFILES} CPU profiles are under way"))
     })?;
     let period = environment().period.unwrap_or(CPU_PERIOD);

@@ -34,6 +34,7 @@ impl Parent {
 /// fiber without such tables, switch to it inside [`resume`](Self::resume).
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// let mut stack = vec![0u8; 64 << 10];
 /// let bounds = stack.as_mut_ptr_range();
 /// // SAFETY: The fiber is dropped before the stack.

@@ -47,6 +47,16 @@ pub fn attach(lua: &Lua) -> Result<Attached, AttachError> {
 }
 
 /// Keeps a VM attached, and alive. Dropping it leaves the VM as it was.
+///
+/// ```
+/// let (lua, engine) = (mlua::Lua::new(), stackspy::probe::Engine::new());
+/// let _attached = stackspy_lua::Attached::builder().engine(&engine).stacks(false).attach(&lua)?;
+///
+/// let tracer = stackspy::CpuTracer::builder().engine(&engine).start()?;
+/// lua.load("local function step() end for _ = 1, 3 do step() end").exec()?;
+/// assert_eq!(tracer.close()[0].count(), 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "the VM is detached when this is dropped"]
 pub struct Attached(Rc<Vm>);
 

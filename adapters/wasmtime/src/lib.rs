@@ -59,6 +59,14 @@ pub fn attach(compiled: &impl Compiled) -> Result<Attached, AttachError> {
 
 /// Keeps a module or component attached, and alive. Of several guards for one, the last to go
 /// detaches it.
+///
+/// ```no_run
+/// let wasm = std::fs::read("plugin.wasm")?;
+/// let module = wasmtime::Module::new(&wasmtime::Engine::default(), &wasm)?;
+/// let builder = stackspy_wasmtime::Attached::builder().name("plugin.wasm").wasm(&wasm);
+/// let _attached = builder.attach(&module)?;
+/// # wasmtime::error::Ok(())
+/// ```
 #[must_use = "the code is detached when this is dropped"]
 pub struct Attached(Option<Arc<AttachedCode>>);
 

@@ -37,6 +37,7 @@ use crate::{AllocReport, AllocSpy};
 /// Limits on what a closure may allocate. A budget is enforced whatever the environment says.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() {
 /// use stackspy::Budget;

@@ -38,6 +38,7 @@ fn is_skipped_late(block: *mut u8, size: usize) -> bool {
 /// A global allocator that forwards to another one, and records while a scope is open.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// #[global_allocator]
 /// static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() {}

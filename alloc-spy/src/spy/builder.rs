@@ -11,6 +11,16 @@ use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 ///
 /// On what is recorded, these methods win over the environment. On how it is shown, the
 /// environment wins, so that a failing job can be asked for more rows.
+///
+/// ```
+/// # use stackspy_alloc_spy as stackspy;
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # fn main() -> Result<(), stackspy::NotInstalled> {
+/// let spy = stackspy::AllocSpy::builder().name("cache").live(true).context_size(2).start()?;
+/// let cache = std::hint::black_box(vec![0u8; 4096]);
+/// assert_eq!(spy.close().unwrap().live_bytes(), Some(4096));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AllocSpyBuilder {

@@ -17,6 +17,7 @@ use crate::{AllocReport, hook};
 /// Lets other threads and futures count toward a scope and the scopes around it.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() {
 /// let ((), report) = stackspy::measure(|| {
@@ -120,6 +121,17 @@ impl Drop for Entered {
 
 /// Like [`measure`](crate::measure), for a future: it counts what the future allocates while it
 /// is polled, on any thread, and not the tasks that run in between. It needs no runtime.
+///
+/// ```
+/// # use stackspy_alloc_spy as stackspy;
+/// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+/// # async fn list_users() -> Vec<String> { Vec::new() }
+/// # async fn serve() {
+/// let (users, report) = stackspy::measure_future(list_users()).await;
+/// println!("{} users took {} bytes", users.len(), report.bytes());
+/// # }
+/// # fn main() {}
+/// ```
 ///
 /// # Panics
 /// If stackspy [cannot count](crate::NotInstalled).

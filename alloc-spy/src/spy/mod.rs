@@ -20,6 +20,7 @@ use crate::{AllocReport, Entered, NotInstalled, ScopeHandle};
 /// A scope that records the allocations of the thread that opened it.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() -> Result<(), stackspy::NotInstalled> {
 /// // Inert unless STACKSPY names `alloc` or `live`; then it prints when closed or dropped.
@@ -147,6 +148,7 @@ impl fmt::Debug for AllocSpy {
 /// Runs `work` and returns what it allocated on this thread. It always records, and exactly.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() {
 /// let (numbers, report) = stackspy::measure(|| std::hint::black_box(vec![0u32; 100]));

@@ -11,6 +11,7 @@ use crate::{AllocReport, NotInstalled, ScopeHandle};
 /// A scope that belongs to no thread, for a service to keep in a static or in its state.
 ///
 /// ```
+/// # use stackspy_alloc_spy as stackspy;
 /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 /// # fn main() -> Result<(), stackspy::NotInstalled> {
 /// let spy = stackspy::AllocSpy::builder().live(true).start_shared()?;

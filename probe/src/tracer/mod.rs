@@ -31,6 +31,7 @@ pub struct StillCollecting;
 /// Counts how often an engine's probes run, exactly and across threads. It prints as a histogram.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_probe::{self as probe, *}}; }
 /// use stackspy::probe::{Engine, Event};
 /// use stackspy::{CpuTracer, Tag};
 ///

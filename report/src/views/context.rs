@@ -38,6 +38,17 @@ impl PartialEq for Context {
 }
 
 /// The allocations of one call in the source, whoever its callers were.
+///
+/// ```no_run
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_report::*}; }
+/// for site in stackspy::Profile::load("alloc.json")?.sites() {
+///     println!("{} in {}: {} bytes", site.call(), site.frame(), site.bytes());
+///     for context in site.contexts() {
+///         println!("  {} of them through {:?}", context.bytes(), context.frames().get(1));
+///     }
+/// }
+/// # Ok::<(), stackspy::FileError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     contexts: Unrecorded<Vec<Context>>,

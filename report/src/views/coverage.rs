@@ -6,6 +6,17 @@ use stackspy_model::{Metric, Presentation, Recording, Tag};
 use stackspy_process::Unrecorded;
 
 /// Which lines and functions of each source ran. Coverage prints as a summary per source.
+///
+/// ```no_run
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_report::*}; }
+/// let coverage = stackspy::Profile::load("trace.json")?.coverage();
+/// for source in coverage.sources() {
+///     for (line, _) in source.lines().filter(|&(_, count)| count == 0) {
+///         println!("{}:{line} never ran", source.source());
+///     }
+/// }
+/// # Ok::<(), stackspy::FileError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Coverage {
     pub(crate) sources: Unrecorded<Vec<SourceCoverage>>,

@@ -64,6 +64,7 @@ impl Thread {
 /// [`supply`](Self::supply). Any that still wait at the end are marked `[guest stack unknown]`.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// use stackspy::guest::{DeferredStack, GuestFrame};
 ///
 /// let deferred = DeferredStack::new();

@@ -17,6 +17,7 @@ use crate::raw_frame::Decoded;
 /// is kept until the process ends. Equal frames share that memory.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// use stackspy::SourceSection;
 /// use stackspy::guest::GuestFrame;
 ///

@@ -117,6 +117,7 @@ impl Drop for FrameGuard {
 /// The guest frames of a suspended coroutine. The coroutine may be resumed on any thread.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// use stackspy::guest::{self, Coroutine, GuestFrame};
 ///
 /// let mut coroutine = Coroutine::new();

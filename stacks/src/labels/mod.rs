@@ -19,6 +19,7 @@ pub use sets::LabelId;
 /// Keys with values, which allocations and samples carry while a thread or future is inside them.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// # async fn list_users() {}
 /// # async fn serve() {
 /// let labels = stackspy::Labels::new().with("route", "/users");

@@ -24,7 +24,7 @@ pub(crate) fn prepare_own() {
     // Parallel tests all start at once, and one of them doing the work is enough.
     static READING: ProcessLock<()> = ProcessLock::new();
     if OWN.get().is_none() {
-        let _turn = READING.lock();
+        let _locked = READING.lock();
         OWN.get_or_init(|| {
             let table = |index| Some((index, SymbolTable::new(file_of(index)?.0)));
             Box::new(own_index().and_then(table))

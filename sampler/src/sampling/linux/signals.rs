@@ -68,7 +68,7 @@ struct HostAction {
 
 /// The host's action behind each entry point in use. The actions are never freed.
 static HOST_ACTIONS: [AtomicPtr<HostAction>; 16] = [const { AtomicPtr::new(ptr::null_mut()) }; 16];
-static TURN: ProcessLock<()> = ProcessLock::new();
+static INSTALLING: ProcessLock<()> = ProcessLock::new();
 static INSTALLATIONS: AtomicUsize = AtomicUsize::new(0);
 /// Whether our handler has ever been installed for the present signal.
 static HAS_INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -158,7 +158,7 @@ fn is_another_copys(action: &libc::sigaction) -> bool {
 /// Makes our handler the first, unless it is. The result changes whenever it was not.
 pub(super) fn install() -> io::Result<usize> {
     os::stay_loaded();
-    let _turn = TURN.lock();
+    let _locked = INSTALLING.lock();
     let mut installed = exchange(None)?;
     let is_hosts = has_handler(&installed) && entry_of(&installed).is_none();
     if tick_signal() == libc::SIGURG && is_hosts && !is_another_copys(&installed) {
@@ -190,7 +190,7 @@ pub(super) fn install() -> io::Result<usize> {
 /// Takes back ticks that threads hold back, and would get if they waited for any signal. It does
 /// nothing if the host has a handler, since one of the signals might be for that.
 pub(super) fn discard_pending() {
-    let _turn = TURN.lock();
+    let _locked = INSTALLING.lock();
     let host = exchange(None).ok().and_then(|installed| host_action(entry_of(&installed)?));
     if let Some(host) = host.filter(|host| !has_handler(&host.action))
         && let Ok(replaced) = exchange(Some(&host.action))

@@ -17,6 +17,7 @@ pub use unwinding::Unwinding;
 /// Shows generated code in samples and allocation contexts, until it is dropped.
 ///
 /// ```
+/// # mod stackspy { pub use {stackspy_model::*, stackspy_stacks::{guest, labels::*}}; }
 /// use stackspy::guest::{GeneratedCode, GuestFrame, Unwinding};
 ///
 /// # let machine_code = &[0u8; 96];
