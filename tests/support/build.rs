@@ -17,13 +17,22 @@ fn source(name: &str) -> PathBuf {
 
 /// Builds a package with the bitcode that link-time optimisation needs, and returns its library.
 fn build_library(package: &str) -> PathBuf {
-    // Each package has its own folder, since each has other features of the crates that they share.
-    let target = scratch().join(package);
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--offline", "--package", package, "--target-dir"]).arg(&target);
-    cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "1");
+    cargo.args(["build", "--offline", "--package", package]);
+    build_in_folder_of(package, &mut cargo);
     assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-    target.join(format!("debug/lib{}.rlib", package.replace('-', "_")))
+    scratch().join(format!("{package}/debug/lib{}.rlib", package.replace('-', "_")))
+}
+
+/// Each package has its own folder, since each has other features of the crates that they share.
+fn build_in_folder_of(package: &str, command: &mut Command) {
+    command.env("CARGO_TARGET_DIR", scratch().join(package));
+    command.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "1");
+}
+
+/// Lets a command's Cargo use the dependencies that were built for these programs.
+pub fn share_dependencies(command: &mut Command) {
+    build_in_folder_of("stackspy", command);
 }
 
 /// A program in a folder of its own.
