@@ -16,7 +16,7 @@ jobs:
           # The step `released` reads the last release from the history.
           fetch-depth: 0
       - run: rustup update stable
-      - run: .ci/run lint debug released luajit
+      - run: .ci/run lint packages debug released harnesses luajit
       - run: .ci/consume
     env:
       TEST_WITHOUT_ROOT: 1

@@ -136,7 +136,7 @@ impl Case {
 
     /// The samplers must go on after what the program does.
     pub fn stays_sampled(self) -> Self {
-        self.reports(SAMPLERS, "work_afterwards")
+        self.reports(SAMPLERS, "computes_afterwards")
     }
 
     pub fn check(mut self) {

@@ -105,7 +105,7 @@ mod threads {
         exits_from_a_worker_while_main_is_busy
             .exits_with(7).reports(PRINTING, ANY_REPORT).repeated(Cpu, 1000);
         returns_from_main_while_workers_are_busy.reports(PRINTING, ANY_REPORT).repeated(Wall, 100);
-        ends_main_before_its_last_worker.reports(PRINTING, "work_afterwards");
+        ends_main_before_its_last_worker.reports(PRINTING, "computes_afterwards");
         lets_detached_named_threads_end.repeated(Alloc, 20);
         first_allocates_in_a_key_destructor.prints("20 allocations");
         keeps_a_sampler_in_a_thread_local.reports(SAMPLERS, "until the thread ends");

@@ -91,13 +91,13 @@ fn long_waits_and_work_get_their_shares_and_whole_stacks() {
 
 #[test]
 fn short_waits_and_work_get_their_shares() {
-    let _turn = PROCESSORS.lock();
+    let _locked = PROCESSORS.lock();
     drop(assert_split(&[("::sleeps", sleeps, 3 * MS), ("::first", first, 2 * MS)], 300));
 }
 
 #[test]
 fn time_in_the_schedulers_queue_goes_to_the_code_that_waits_to_run() {
-    let _turn = PROCESSORS.lock();
+    let _locked = PROCESSORS.lock();
     let processors = std::thread::available_parallelism().unwrap().get();
     let parts: [Part; 2] = [("::first", first, 200 * MS), ("::sleeps", sleeps, 600 * MS)];
     under_load(2 * processors, |_| first(MS), || drop(assert_split(&parts, 1)));

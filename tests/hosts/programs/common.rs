@@ -35,10 +35,19 @@ pub fn work(time: Duration) {
     compute(time);
 }
 
-/// Reports name this function if they went on recording after what the program did.
-#[inline(never)]
+/// Goes on for several rounds of a sampler, which may have to set itself up again in one.
 pub fn work_afterwards() {
-    work(400 * MS);
+    for _ in 0..10 {
+        std::thread::sleep(30 * MS);
+        computes_afterwards();
+    }
+}
+
+/// Reports name this function if they went on sampling after what the program did. It never
+/// waits, so that the wall clock cannot find it without a signal either.
+#[inline(never)]
+fn computes_afterwards() {
+    work(10 * MS);
     black_box(());
 }
 

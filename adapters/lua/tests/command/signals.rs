@@ -99,7 +99,10 @@ fn a_later_signal_does_not_wait_for_the_report() {
 fn sigterm_ends_a_repetition_that_does_not_end() {
     let started = Started::new("--repeat=2", "io.read()");
     started.send(libc::SIGTERM);
-    assert_eq!(started.dies_of(libc::SIGTERM), "");
+    assert_eq!(
+        started.dies_of(libc::SIGTERM),
+        "stackspy: no report: it took more than 20 seconds\n"
+    );
 }
 
 #[test]

@@ -47,11 +47,11 @@ fn with_ever_new_modules(use_it: fn(&Module, &mut Counts)) {
     for thread in threads {
         println!("{:?}", thread.join().unwrap());
     }
-    work_afterwards();
+    computes_afterwards();
 }
 
 #[inline(never)]
-fn work_afterwards() {
+fn computes_afterwards() {
     let began = Instant::now();
     while began.elapsed() < Duration::from_millis(300) {
         guests::in_host(10_000);
