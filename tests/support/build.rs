@@ -19,7 +19,7 @@ fn source(name: &str) -> PathBuf {
 fn build_library(package: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--offline", "--package", package]);
-        // As in a user's build, a program may take a generic function's code from any dependency.
+    // As in a user's build, a program may take a generic function's code from any dependency.
     cargo.args(["--config", "profile.dev.package.'*'.debug=1"]);
     build_in_folder_of(package, &mut cargo);
     assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());

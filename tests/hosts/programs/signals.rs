@@ -231,7 +231,7 @@ fn set_interval_timer(kind: c_int, microseconds: i64) {
 
 fn profiles_itself_with_sigprof() {
     handle(libc::SIGPROF, libc::SA_ONSTACK | libc::SA_RESTART, count);
-        set_interval_timer(libc::ITIMER_PROF, 1000);
+    set_interval_timer(libc::ITIMER_PROF, 1000);
     work(300 * MS);
     common::work_afterwards();
     set_interval_timer(libc::ITIMER_PROF, 0);
