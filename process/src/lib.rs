@@ -23,6 +23,7 @@ mod process_lock;
 pub mod readers;
 #[cfg(feature = "requests")]
 pub mod requests;
+pub mod room;
 pub mod single_writer;
 pub mod spare_stack;
 pub mod startup;

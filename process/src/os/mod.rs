@@ -21,14 +21,16 @@ mod exit_process;
 crate::if_cfg!(target_os = "linux"; {
     mod ancestry;
     mod handlers;
+    mod limits;
     mod program;
     mod resident;
     pub(crate) mod thread_ids;
 
     pub use ancestry::run_began;
     pub use handlers::{handler_of, set_handler, unblock_signals};
+    pub use limits::{address_space_left, cgroup_usage};
     pub use program::*;
-    pub use resident::{address_space_left, peak_private_bytes, resident_bytes};
+    pub use resident::{peak_private_bytes, resident_bytes, resident_bytes_in, resident_file_bytes};
 } else {
     mod without_proc;
     pub use without_proc::*;

@@ -1,30 +1,67 @@
 //! How much of the process is in memory, as Linux tells it.
 
+use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
-/// A field of `statm`, in bytes. It allocates nothing, since it tells whether there is memory left.
-fn size(field: usize) -> Option<u64> {
-    let mut statm = [0; 256];
-    let length = std::fs::File::open("/proc/self/statm").ok()?.read(&mut statm).ok()?;
-    let pages: u64 = str::from_utf8(&statm[..length]).ok()?.split(' ').nth(field)?.parse().ok()?;
+/// The fields of `/proc/self/statm`.
+#[derive(Clone, Copy)]
+pub(super) enum Size {
+    AddressSpace = 0,
+    Resident = 1,
+    ResidentFiles = 2,
+    Writable = 5,
+}
+
+fn page_bytes() -> u64 {
     // SAFETY: The call takes no pointer.
-    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// A size in bytes. It allocates nothing, since it tells whether there is memory left.
+pub(super) fn size(field: Size) -> Option<u64> {
+    let mut statm = [0; 256];
+    // Once the main thread has ended, `/proc/self` tells of no memory.
+    let length = File::open("/proc/thread-self/statm").ok()?.read(&mut statm).ok()?;
+    let pages = str::from_utf8(&statm[..length]).ok()?.split(' ').nth(field as usize)?;
+    Some(pages.parse::<u64>().ok()? * page_bytes())
 }
 
 /// The resident bytes now.
 pub fn resident_bytes() -> Option<u64> {
-    size(1)
+    size(Size::Resident)
 }
 
-/// The bytes that `ulimit -v` still allows. `None` without such a limit.
-pub fn address_space_left() -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    if limit.rlim_cur == libc::RLIM_INFINITY {
-        return None;
+/// The resident bytes that are pages of mapped files.
+pub fn resident_file_bytes() -> Option<u64> {
+    size(Size::ResidentFiles)
+}
+
+/// How many bytes of these anonymous mappings are resident. The ranges must be whole pages.
+///
+/// `mincore` tells the same, but systemd's usual filter kills a program for that call.
+pub fn resident_bytes_in(mappings: &[Range<usize>]) -> Option<u64> {
+    const IS_PRESENT: u64 = 1 << 63;
+    /// A page that has only been read is present too, as the kernel's one page of zeros. That page
+    /// and those that a child shares with its parent lack this bit.
+    const IS_EXCLUSIVE: u64 = 1 << 56;
+    let (pagemap, page) = (File::open("/proc/thread-self/pagemap").ok()?, page_bytes());
+    let (mut buffer, mut resident) = ([[0; 8]; 512], 0);
+    for mapping in mappings {
+        let end = mapping.end as u64 / page;
+        for first in (mapping.start as u64 / page..end).step_by(buffer.len()) {
+            let count = buffer.len().min((end - first) as usize);
+            pagemap.read_exact_at(buffer[..count].as_flattened_mut(), first * 8).ok()?;
+            for &entry in &buffer[..count] {
+                let flags = u64::from_ne_bytes(entry) & (IS_PRESENT | IS_EXCLUSIVE);
+                if flags == IS_PRESENT | IS_EXCLUSIVE {
+                    resident += page;
+                }
+            }
+        }
     }
-    Some(limit.rlim_cur.saturating_sub(size(0)?))
+    Some(resident)
 }
 
 /// The most bytes that have been resident, less those that are mapped files or shared now.

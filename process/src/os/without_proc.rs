@@ -1,7 +1,10 @@
 //! What Linux tells through `/proc` is mostly not known on other systems.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::SystemTime;
+
+use crate::room::CgroupUsage;
 
 pub(crate) fn program_path() -> Option<PathBuf> {
     std::env::current_exe().ok()
@@ -14,6 +17,21 @@ pub fn run_began() -> Option<SystemTime> {
 
 /// The resident bytes now; always `None`.
 pub fn resident_bytes() -> Option<u64> {
+    None
+}
+
+/// The resident bytes that are pages of mapped files; always `None`.
+pub fn resident_file_bytes() -> Option<u64> {
+    None
+}
+
+/// How many bytes of these mappings are resident; always `None`.
+pub fn resident_bytes_in(_: &[Range<usize>]) -> Option<u64> {
+    None
+}
+
+/// The usage of the process's cgroup; always `None`.
+pub fn cgroup_usage() -> Option<CgroupUsage> {
     None
 }
 

@@ -1,0 +1,78 @@
+//! Tells whether our work can take some memory without endangering the host.
+
+use std::fmt;
+
+use crate::os;
+
+/// The memory that a cgroup's processes use, without cached files, and the most that they may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CgroupUsage {
+    /// The bytes in use.
+    pub used: u64,
+    /// The bytes at which the kernel kills a process.
+    pub limit: u64,
+}
+
+impl CgroupUsage {
+    /// The bytes up to the limit.
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+}
+
+/// The memory that some work needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Need {
+    /// The bytes that the work writes to.
+    pub memory: u64,
+    /// The bytes of the files that the work maps. They take address space, and little memory.
+    pub mapped_files: u64,
+}
+
+/// The limit that leaves too little for some work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// `ulimit -v` or `ulimit -d`.
+    AddressSpace,
+    /// The limit of the process's cgroup.
+    Cgroup,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AddressSpace => "`ulimit -v` or `-d` leaves too little address space",
+            Self::Cgroup => "the cgroup's limit leaves too little memory",
+        })
+    }
+}
+
+/// The address space that is always left alone. Reading the cgroup's files allocates, and a thread
+/// that starts needs a stack.
+const RESERVED_ADDRESS_SPACE: u64 = 16 << 20;
+
+impl Need {
+    /// Fails unless the work takes at most half of what each limit leaves. The other half is for
+    /// the host, which runs on meanwhile.
+    pub fn check(self) -> Result<(), Shortage> {
+        self.check_address_space()?;
+        self.check_cgroup()
+    }
+
+    /// The first part of [`check`](Self::check). It allocates nothing.
+    pub fn check_address_space(self) -> Result<(), Shortage> {
+        let wanted = 2 * (self.memory + self.mapped_files) + RESERVED_ADDRESS_SPACE;
+        match os::address_space_left() {
+            Some(left) if left < wanted => Err(Shortage::AddressSpace),
+            _ => Ok(()),
+        }
+    }
+
+    /// The second part of [`check`](Self::check).
+    pub fn check_cgroup(self) -> Result<(), Shortage> {
+        match os::cgroup_usage() {
+            Some(usage) if usage.left() < 2 * self.memory => Err(Shortage::Cgroup),
+            _ => Ok(()),
+        }
+    }
+}
