@@ -138,6 +138,18 @@ pub struct ModuleInfo {
     pub code: Option<Segment>,
 }
 
+impl ModuleInfo {
+    /// The last part of the module's path.
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// A name like `module+0x1234`. Given the offset of a function's start, its samples add up.
+    pub fn name_by_offset(&self, offset: u64) -> String {
+        format!("{}+{offset:#x}", self.file_name())
+    }
+}
+
 /// A part of a module's file that is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -194,6 +206,13 @@ impl FrameData {
         let Some(whole) = self.section.as_ref().filter(|_| line != 0) else { return self.clone() };
         let section = SourceSection { start: (line, 0), end: (line, 0), ..whole.clone() };
         Self { section: Some(section), whole_section: Some(whole.clone()), ..self.clone() }
+    }
+
+    /// Whether this is native code that has only a [name by its offset](ModuleInfo::name_by_offset).
+    pub fn is_unnamed(&self) -> bool {
+        let rest =
+            self.code.as_ref().and_then(|code| self.name.strip_prefix(code.module.file_name()));
+        rest.is_some_and(|rest| rest.starts_with("+0x"))
     }
 
     /// For a guest frame, what all its lines have in common.

@@ -50,6 +50,11 @@ impl Stacks {
             .map(|stack| self.innermost(stack))
     }
 
+    /// The frames of all stacks, in no order, and many of them more than once.
+    pub(crate) fn all_frames(&self) -> impl Iterator<Item = RawFrame> {
+        self.0.iter().copied().filter(|word| word.as_link().is_none())
+    }
+
     /// Whether what is counted for a stack is yet to move to one with a deferred runtime's frames.
     pub fn is_waiting(&self, stack: StackId) -> bool {
         self.innermost(stack) == RawFrame::mark(Mark::GuestWaiting)

@@ -1,18 +1,24 @@
 //! Names the frames of a saved profile from the files that its program lacked.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameData, FrameId, ModuleInfo, Recording};
+use stackspy_model::{FrameData, FrameId, ModuleInfo, Recording, Segment};
 
 use super::classify::{Classifier, Named, StackStart};
 use super::elf::{ElfFile, ModuleFiles, ModuleRole, hexadecimal};
 use super::lack::Lack;
 
 /// An unstripped program or library, or its debug file.
-pub struct SymbolFile(ModuleFiles);
+pub struct SymbolFile {
+    files: ModuleFiles,
+    /// Where the file has its code.
+    code: Option<Segment>,
+}
 
 impl SymbolFile {
     /// Opens the file. This fails unless it is an ELF file with a build id and symbols.
@@ -29,13 +35,13 @@ impl SymbolFile {
         let files = ModuleFiles::new(info, ModuleRole::Program, Some(file), path);
         match files.lack() {
             Some(Lack::Symbols { .. }) => Err(refusal("it is stripped too")),
-            _ => Ok(Self(files)),
+            _ => Ok(Self { code: files.info.code, files }),
         }
     }
 
     /// The file's build id, in hexadecimal.
     pub fn build_id(&self) -> &str {
-        &self.0.info.build_id
+        &self.files.info.build_id
     }
 
     /// Names the frames of this build anew, and says whether the recording has any.
@@ -54,7 +60,7 @@ impl SymbolFile {
             recording.frames = frames;
             return false;
         };
-        self.0.stand_for(first.module.clone());
+        let looked_up = self.look_up(&first.module, frames.iter().map(|frame| frame.data()));
         let start = if recording.facts.kind.is_memory() {
             StackStart::AllocatorsCaller
         } else {
@@ -70,10 +76,8 @@ impl SymbolFile {
         for sample in &mut recording.samples {
             let mut stack = Vec::with_capacity(sample.stack.len());
             for &id in sample.stack.chunk_by(is_one_address).filter_map(<[_]>::last) {
-                let name = || match offset_of(data(id)) {
-                    Some(offset) => {
-                        classifier.classify(self.0.frames(offset, |_| data(id).name.clone()))
-                    }
+                let name = || match offset_of(data(id)).and_then(|offset| looked_up.get(&offset)) {
+                    Some(frames) => classifier.classify(frames.clone()),
                     None => Named::single(classifier.table.intern(&frames[id as usize])),
                 };
                 named.entry(id).or_insert_with(name).add_to(&mut stack, start);
@@ -82,11 +86,47 @@ impl SymbolFile {
         }
         recording.frames = classifier.table.into_frames();
         recording.forget_thread_table();
-        let lack = self.0.lack().or_else(|| Lack::of_frames(&recording.frames));
+        let lack = self.files.lack().or_else(|| Lack::of_frames(&recording.frames));
         let notes = &mut recording.facts.notes;
         if let Some(at) = notes.iter().position(|note| Lack::is_note_on(note, &build_id)) {
             notes.splice(at..=at, lack.as_ref().map(Lack::note));
         }
         true
+    }
+
+    /// The functions at each offset that some frame has in `module`.
+    fn look_up<'a>(
+        &mut self,
+        module: &Arc<ModuleInfo>,
+        frames: impl Iterator<Item = &'a FrameData>,
+    ) -> HashMap<u64, Vec<FrameData>> {
+        let shift = self.shift_from(module);
+        let mut saved_names = BTreeMap::new();
+        for frame in frames.filter(|frame| frame.inlined != Some(true)) {
+            if let Some(code) =
+                frame.code.as_ref().filter(|it| it.module.build_id == module.build_id)
+            {
+                saved_names.insert(code.offset.wrapping_add(shift), &frame.name);
+            }
+        }
+        let code = if shift == 0 { module.code } else { self.code };
+        self.files.stand_for(Arc::new(ModuleInfo { code, ..ModuleInfo::clone(module) }));
+        let (offsets, mut found) = (Vec::from_iter(saved_names.keys().copied()), HashMap::new());
+        let mut keep = |offset: u64, frames| _ = found.insert(offset.wrapping_sub(shift), frames);
+        self.files.look_up(&offsets, &|offset| saved_names[&offset].clone(), &mut keep);
+        found
+    }
+
+    /// What turns a profile's offsets into the file's addresses. Ours are those already, and the
+    /// pprof files of other tools have the addresses at which the module was loaded.
+    fn shift_from(&self, module: &ModuleInfo) -> u64 {
+        const PAGE: u64 = 4096;
+        match (module.code, self.code) {
+            (Some(saved), Some(own)) if saved.address / PAGE != own.address / PAGE => {
+                let start_of_file = |code: Segment| code.address.wrapping_sub(code.file_offset);
+                start_of_file(own).wrapping_sub(start_of_file(saved))
+            }
+            _ => 0,
+        }
     }
 }

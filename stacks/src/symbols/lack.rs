@@ -2,11 +2,13 @@
 
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{Origin, StackTraceEntry, path};
+use stackspy_process::room::Shortage;
 
 const NO_SYMBOLS: &str = "the program has no symbols";
 const NO_LINES: &str = "this build has no files or lines";
 const COMPRESSED: &str = "the debug info is compressed";
 const NO_SPLIT_FILE: &str = "a part of the split debug info is missing";
+const NO_MEMORY: &str = "some frames have no names";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(dead_code, reason = "`backtrace` tells only of some")]
@@ -15,6 +17,7 @@ pub(super) enum Lack {
     Lines,
     Decompressor,
     SplitFile(String),
+    Memory(Shortage),
 }
 
 impl Lack {
@@ -35,7 +38,7 @@ impl Lack {
             }
             Self::Symbols { build_id } => format!(
                 "{NO_SYMBOLS} (build id {build_id}). For names, build it with strip = false, or save a \
-                 .json profile and run `stackspy show --symbols` with an unstripped copy."
+                 .json or .pb.gz profile and run `stackspy show --symbols` with an unstripped copy."
             ),
             Self::Lines => format!(
                 "{NO_LINES}, and hides inlined functions. For them, add debug = \"limited\" to the \
@@ -48,6 +51,10 @@ impl Lack {
                 "{NO_SPLIT_FILE}, such as {file}. For lines and inlined functions, keep the .dwo files \
                  where they were built, or the .dwp file beside the program."
             ),
+            Self::Memory(shortage) => format!(
+                "{NO_MEMORY}, since {shortage} to read them. For names, run `stackspy show \
+                 --symbols` with the program's file on a .json or .pb.gz profile."
+            ),
         }
     }
 
@@ -55,6 +62,8 @@ impl Lack {
     #[cfg(feature = "symbol-files")]
     pub(super) fn is_note_on(note: &str, build_id: &str) -> bool {
         (note.starts_with(NO_SYMBOLS) && note.contains(build_id))
-            || [NO_LINES, COMPRESSED, NO_SPLIT_FILE].iter().any(|start| note.starts_with(start))
+            || [NO_LINES, COMPRESSED, NO_SPLIT_FILE, NO_MEMORY]
+                .iter()
+                .any(|start| note.starts_with(start))
     }
 }

@@ -1,16 +1,20 @@
 //! Names addresses from the files of this process's modules. [`own_name`] runs in the allocator
 //! hook.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use once_cell::race::OnceBox;
 use stackspy_model::{FrameData, ModuleInfo, Origin};
+use stackspy_process::room::{Need, Shortage};
 use stackspy_process::{ProcessLock, os, startup};
 
 use super::elf::{ElfFile, ModuleFiles, ModuleRole, SymbolTable, demangle, hexadecimal};
+use super::known::KnownNames;
 use super::lack::Lack;
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
@@ -77,22 +81,68 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
     mapped.into_iter().chain([from_start, path]).find_map(|path| Some((open(&path)?, path)))
 }
 
-/// Names addresses, and keeps what it has read for the next report.
+/// What naming takes besides the names: a unit's tables, and the pages of the file that are read.
+const NAMING_BYTES: u64 = 6 << 20;
+/// What the names of an address take, with the frames that a report makes of them.
+const BYTES_OF_ADDRESS: u64 = 2 << 10;
+
+/// Names addresses, and keeps the names for later reports. No file stays open or mapped.
 #[derive(Default)]
 pub(super) struct Symbols {
-    opened: HashMap<u16, ModuleFiles>,
+    modules: HashMap<u16, NamedModule>,
     /// The modules that were loaded when this report first asked.
     loaded: Option<Vec<Module>>,
     /// The modules that this report has asked for.
     asked: Vec<u16>,
 }
 
+struct NamedModule {
+    info: Arc<ModuleInfo>,
+    names: KnownNames,
+    /// What the module's files lack.
+    lack: Option<Lack>,
+    /// The names that hold for this report alone, since the files could not be read for it.
+    stand_ins: KnownNames,
+    /// The limit that kept this report from reading the files.
+    shortage: Option<Shortage>,
+}
+
 impl Symbols {
-    /// The functions at an address whose module the capture did not know.
-    pub(super) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
+    /// Names those of a report's distinct frames that no earlier report had.
+    pub(super) fn learn(&mut self, frames: impl Iterator<Item = RawFrame>) {
+        let mut new = BTreeMap::<u16, Vec<u64>>::new();
+        for frame in frames {
+            let place = match frame.decode() {
+                Decoded::InModule { module, offset } => Some((module, offset)),
+                Decoded::Absolute(address) | Decoded::NativeCall(address) => self.place_of(address),
+                _ => None,
+            };
+            let Some((index, offset)) = place else { continue };
+            if !self.modules.get(&index).is_some_and(|module| module.names.contains(offset)) {
+                new.entry(index).or_default().push(offset);
+            }
+        }
+        for (index, mut offsets) in new {
+            offsets.sort_unstable();
+            offsets.dedup();
+            self.modules
+                .entry(index)
+                .or_insert_with(|| NamedModule::new(index))
+                .learn(index, &offsets);
+        }
+    }
+
+    /// The module and offset of an address whose module the capture did not know.
+    fn place_of(&mut self, address: usize) -> Option<(u16, u64)> {
         let loaded = self.loaded.get_or_insert_with(modules::loaded);
-        match loaded.iter().find(|module| module.range.contains(&address)).cloned() {
-            Some(module) => self.in_module(module.index, (address - module.bias) as u64),
+        let module = loaded.iter().find(|module| module.range.contains(&address))?;
+        Some((module.index, (address - module.bias) as u64))
+    }
+
+    /// The functions at an address that has been [learnt](Self::learn).
+    pub(super) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
+        match self.place_of(address) {
+            Some((index, offset)) => self.in_module(index, offset),
             None => {
                 let name = "[generated code]".to_owned();
                 vec![FrameData { name, origin: Origin::Marker, ..FrameData::default() }]
@@ -100,29 +150,29 @@ impl Symbols {
         }
     }
 
-    /// The functions at an offset in a module, inlined ones first.
+    /// The functions at an offset that has been [learnt](Self::learn), inlined ones first.
     pub(super) fn in_module(&mut self, index: u16, offset: u64) -> Vec<FrameData> {
         if !self.asked.contains(&index) {
             self.asked.push(index);
         }
-        // The kernel's own module has no file.
-        let start_in_memory = || {
-            let module = modules::permanent(index)?;
-            Some(
-                (rules::function_start(&module, module.bias + offset as usize)? - module.bias)
-                    as u64,
-            )
-        };
-        let files = self.opened.entry(index).or_insert_with(|| open(index));
-        files.frames(offset, |files| files.name_by_offset(start_in_memory().unwrap_or(offset)))
+        let frames =
+            self.modules.get(&index).and_then(|NamedModule { info, names, stand_ins, .. }| {
+                names.get(info, offset).or_else(|| stand_ins.get(info, offset))
+            });
+        frames.unwrap_or_default()
     }
 
-    /// Says what this report's modules lacked. It closes the files of those that may be unloaded,
-    /// since they may then be rewritten.
+    /// Says what this report's modules lacked, and forgets what may not hold for the next.
     pub(super) fn end_report(&mut self) -> Option<Lack> {
-        let lack = self.asked.drain(..).find_map(|index| self.opened.get(&index)?.lack());
-        self.opened.retain(|&index, _| modules::permanent(index).is_some());
-        self.loaded = None;
+        let asked = || self.asked.iter().filter_map(|index| self.modules.get(index));
+        let shortage = asked().find_map(|module| module.shortage).map(Lack::Memory);
+        let lack = shortage.or_else(|| asked().find_map(|module| module.lack.clone()));
+        self.modules.retain(|&index, module| {
+            (module.stand_ins, module.shortage) = Default::default();
+            // Without a build id, another library may be loaded from the same path.
+            modules::permanent(index).is_some() || !module.info.build_id.is_empty()
+        });
+        (self.loaded, self.asked) = Default::default();
         lack
     }
 
@@ -131,15 +181,59 @@ impl Symbols {
     }
 }
 
-fn open(index: u16) -> ModuleFiles {
-    let (_, build_id) = modules::identity(index).unwrap_or_default();
-    let (file, path) = file_of(index).unzip();
-    let path = path.unwrap_or_else(|| path_of(index));
-    let info = ModuleInfo {
-        path: path.to_string_lossy().into_owned(),
-        build_id: hexadecimal(build_id),
-        code: None,
-    };
-    let role = ModuleRole::of(&info.path, own_index() == Some(index));
-    ModuleFiles::new(info, role, file, &path)
+impl NamedModule {
+    fn new(index: u16) -> Self {
+        let (_, build_id) = modules::identity(index).unwrap_or_default();
+        let path = path_of(index).to_string_lossy().into_owned();
+        let info = Arc::new(ModuleInfo { path, build_id: hexadecimal(build_id), code: None });
+        let (names, lack, stand_ins, shortage) = Default::default();
+        Self { info, names, lack, stand_ins, shortage }
+    }
+
+    fn learn(&mut self, index: u16, offsets: &[u64]) {
+        let role = ModuleRole::of(&self.info, own_index() == Some(index));
+        let opened = self.open(index, role, offsets.len());
+        self.shortage = opened.as_ref().err().copied();
+        let (files, names) = match opened {
+            Ok(Some(files)) => (files, &mut self.names),
+            _ => {
+                let info = ModuleInfo::clone(&self.info);
+                (ModuleFiles::new(info, role, None, Path::new("")), &mut self.stand_ins)
+            }
+        };
+        // The kernel's own module has no file, and the unwind tables of any other are in memory too.
+        let start_in_memory = |offset: u64| {
+            let module = modules::permanent(index)?;
+            let start = rules::function_start(&module, module.bias + offset as usize)?;
+            Some((start - module.bias) as u64)
+        };
+        let unnamed = |offset| files.info.name_by_offset(start_in_memory(offset).unwrap_or(offset));
+        files.look_up(offsets, &unnamed, &mut |offset, frames| names.insert(offset, &frames));
+        // A file of split debug info that was missing before stays so for the names that are kept.
+        let earlier = self.lack.take().filter(|lack| matches!(lack, Lack::SplitFile(_)));
+        self.lack = files.lack().filter(|_| self.shortage.is_none()).or(earlier);
+        self.info = files.info;
+    }
+
+    /// The module's files; `None` if they cannot be read.
+    fn open(
+        &self,
+        index: u16,
+        role: ModuleRole,
+        addresses: usize,
+    ) -> Result<Option<ModuleFiles>, Shortage> {
+        let memory = NAMING_BYTES + addresses as u64 * BYTES_OF_ADDRESS;
+        let mapped_files = std::fs::metadata(&self.info.path).map_or(0, |file| file.len());
+        Need { memory, mapped_files }.check()?;
+        let Some((file, path)) = file_of(index) else { return Ok(None) };
+        let info = ModuleInfo {
+            path: path.to_string_lossy().into_owned(),
+            ..ModuleInfo::clone(&self.info)
+        };
+        let files = ModuleFiles::new(info, role, Some(file), &path);
+        if let decompressed @ 1.. = files.decompressed_bytes() {
+            Need { memory: memory + decompressed, mapped_files: 0 }.check()?;
+        }
+        Ok(Some(files))
+    }
 }

@@ -13,6 +13,7 @@ pub use naming::{Namer, release_symbols};
 
 stackspy_process::if_fast_walker!({
     mod elf;
+    mod known;
     pub(crate) mod loaded;
     use loaded::Symbols;
 } else {

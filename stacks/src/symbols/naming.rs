@@ -1,6 +1,6 @@
 //! Turns captured stacks into named frames: once per distinct address, and only when asked.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{FrameId, NamingContext, Origin, Recording, StackTraceEntry, View};
 use stackspy_process::{Locked, ProcessLock, startup};
@@ -16,7 +16,7 @@ use crate::{Mark, RawFrame};
 
 static SYMBOLS: ProcessLock<Symbols> = ProcessLock::new();
 
-/// Gives back the memory of the debug info that reports have read. A later report reads it anew.
+/// Gives back the memory of the names that reports have found. A later report finds them anew.
 pub fn release_symbols() {
     SYMBOLS.lock().release();
 }
@@ -32,7 +32,11 @@ pub struct Namer<'a> {
 impl<'a> Namer<'a> {
     /// Waits for other reports to finish naming.
     pub fn new(stacks: &'a Stacks) -> Self {
-        let symbols = SYMBOLS.lock();
+        let mut symbols = SYMBOLS.lock();
+        let is_native = |frame: &RawFrame| !frame.is_generated() || frame.is_native_call();
+        let mut distinct = HashSet::new();
+        symbols
+            .learn(stacks.all_frames().filter(is_native).filter(|&frame| distinct.insert(frame)));
         let classifier = Classifier::new(NamingContext {
             working_folder: startup::folder().to_string_lossy().into_owned(),
             checkout: classify::checkout(),
@@ -92,6 +96,7 @@ impl<'a> Namer<'a> {
             Some(_) => NEVER_SUPPLIED,
         };
         if guest.is_empty() {
+            frames.shrink_to_fit();
             return frames;
         }
         let guest: Vec<_> = guest.iter().filter_map(|&raw| self.supplied(raw)).collect();

@@ -4,6 +4,7 @@ use stackspy_model::{FrameData, Origin, SourceSection, path};
 
 use super::classify::origin_of;
 use super::lack::Lack;
+use crate::RawFrame;
 
 /// Names addresses.
 #[derive(Default)]
@@ -14,6 +15,9 @@ pub(super) struct Symbols {
 }
 
 impl Symbols {
+    /// Does nothing: `backtrace` names one address at a time, and keeps what it has read.
+    pub(super) fn learn(&mut self, _: impl Iterator<Item = RawFrame>) {}
+
     /// The functions at an address, inlined ones first.
     pub(super) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
         let mut frames = Vec::new();

@@ -37,6 +37,24 @@ impl ElfFile {
         self.borrow_dependent()
     }
 
+    pub(super) fn bytes(&self) -> u64 {
+        self.borrow_owner().len() as u64
+    }
+
+    /// Takes the file's pages out of the process's resident memory, until they are read again.
+    pub(in crate::symbols) fn drop_pages(&self) {
+        // SAFETY: The mapping is read-only, so the same bytes come back from the file.
+        #[cfg(unix)]
+        let _ = unsafe { self.borrow_owner().unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+
+    /// The bytes of the compressed sections, once they are decompressed.
+    pub(super) fn decompressed_bytes(&self) -> u64 {
+        let ranges = self.elf().sections().filter_map(|it| it.compressed_file_range().ok());
+        let compressed = ranges.filter(|range| range.format != object::CompressionFormat::None);
+        compressed.map(|range| range.uncompressed_size).sum()
+    }
+
     /// The file's build id; empty if it has none.
     pub(in crate::symbols) fn build_id(&self) -> &[u8] {
         self.elf().build_id().ok().flatten().unwrap_or_default()

@@ -1,12 +1,17 @@
 //! Names the addresses of one module from its files.
 
+mod calls;
 mod dependencies;
 mod dwarf;
 mod file;
+mod function_names;
+mod lines;
+mod pages;
 mod sections;
 mod separate;
 mod split;
 mod table;
+mod units;
 
 use std::cell::OnceCell;
 use std::path::Path;
@@ -17,6 +22,7 @@ use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, 
 
 use self::dwarf::{DebugInfo, Function};
 pub(super) use self::file::{ElfFile, hexadecimal};
+use self::pages::PageLimit;
 pub(super) use self::table::SymbolTable;
 use super::classify::origin_of;
 use super::lack::Lack;
@@ -36,7 +42,7 @@ pub(super) enum ModuleRole {
 }
 
 impl ModuleRole {
-    pub(super) fn of(path: &str, is_program: bool) -> Self {
+    pub(super) fn of(module: &ModuleInfo, is_program: bool) -> Self {
         const SYSTEM: [&str; 9] = [
             "libc.",
             "libc-",
@@ -50,17 +56,15 @@ impl ModuleRole {
         ];
         match is_program {
             true => Self::Program,
-            false if SYSTEM.iter().any(|start| file_name(path).starts_with(start)) => Self::System,
+            false if SYSTEM.iter().any(|start| module.file_name().starts_with(start)) => {
+                Self::System
+            }
             false => Self::Other,
         }
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
-}
-
-/// What has been read of one module.
+/// The open files of one module.
 pub(super) struct ModuleFiles {
     pub(super) info: Arc<ModuleInfo>,
     role: ModuleRole,
@@ -69,6 +73,8 @@ pub(super) struct ModuleFiles {
     debug: Option<DebugInfo>,
     /// The symbols of the file that `debug` was not read from, if there are two.
     more_symbols: Option<SymbolTable>,
+    /// The name of a file of split debug info that was asked for in vain.
+    missing_file: OnceCell<String>,
     dependencies: OnceCell<HashSet<String>>,
     start_of_libc: OnceCell<Option<u64>>,
 }
@@ -96,21 +102,32 @@ impl ModuleFiles {
                 separate.map(|(file, _)| SymbolTable::new(file)),
             ),
         };
-        let (dependencies, start_of_libc) = Default::default();
-        Self { info: Arc::new(info), role, debug, more_symbols, dependencies, start_of_libc }
+        let (missing_file, dependencies, start_of_libc) = Default::default();
+        let info = Arc::new(info);
+        Self { info, role, debug, more_symbols, missing_file, dependencies, start_of_libc }
     }
 
     /// Makes these the files of a module in a saved profile.
     #[cfg(feature = "symbol-files")]
     pub(super) fn stand_for(&mut self, module: Arc<ModuleInfo>) {
-        if ModuleRole::of(&module.path, false) == ModuleRole::System {
+        if ModuleRole::of(&module, false) == ModuleRole::System {
             self.role = ModuleRole::System;
         }
         self.info = module;
     }
 
     fn tables(&self) -> impl Iterator<Item = &SymbolTable> {
-        self.debug.iter().map(DebugInfo::table).chain(&self.more_symbols)
+        self.debug.iter().map(|debug| &debug.table).chain(&self.more_symbols)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &ElfFile> {
+        let more = self.more_symbols.iter().map(|table| &table.file);
+        self.debug.iter().flat_map(DebugInfo::files).chain(more)
+    }
+
+    /// The bytes that compressed debug info takes while it is read.
+    pub(super) fn decompressed_bytes(&self) -> u64 {
+        self.debug.iter().flat_map(DebugInfo::files).map(ElfFile::decompressed_bytes).sum()
     }
 
     /// What the module has been found to lack, apart from lines.
@@ -122,25 +139,45 @@ impl ModuleFiles {
                 Some(Lack::Symbols { build_id: self.info.build_id.clone() })
             }
             Some(debug)
-                if self.role != ModuleRole::System && debug.table().file.needs_decompressor() =>
+                if self.role != ModuleRole::System && debug.table.file.needs_decompressor() =>
             {
                 Some(Lack::Decompressor)
             }
-            debug => debug.as_ref()?.missing_file().map(Lack::SplitFile),
+            _ => self.missing_file.get().cloned().map(Lack::SplitFile),
         }
     }
 
-    /// The functions at an offset, inlined ones first. `unnamed` gives the name of one without a
-    /// symbol, if the files do not tell where it starts.
-    pub(super) fn frames(
-        &mut self,
+    /// Passes each of the sorted offsets to `receive`, with the functions there, inlined ones first.
+    /// `unnamed` gives the name of one without a symbol, if the files do not tell where it starts.
+    pub(super) fn look_up(
+        &self,
+        offsets: &[u64],
+        unnamed: &dyn Fn(u64) -> String,
+        receive: &mut dyn FnMut(u64, Vec<FrameData>),
+    ) {
+        let pages = PageLimit::new(self.files().collect());
+        let mut describe = |offset, functions| {
+            receive(offset, self.frames(offset, functions, unnamed));
+            pages.enforce();
+        };
+        match &self.debug {
+            Some(debug) => {
+                if let Some(missing) = debug.look_up(offsets, &pages, &mut describe) {
+                    self.missing_file.get_or_init(|| missing);
+                }
+            }
+            None => offsets.iter().for_each(|&offset| describe(offset, Vec::new())),
+        }
+    }
+
+    fn frames(
+        &self,
         offset: u64,
-        unnamed: impl Fn(&Self) -> String,
+        mut functions: Vec<Function>,
+        unnamed: &dyn Fn(u64) -> String,
     ) -> Vec<FrameData> {
-        let mut functions =
-            self.debug.as_mut().map(|debug| debug.functions(offset)).unwrap_or_default();
         if functions.is_empty() {
-            functions.push(Function { name: None, section: None, instance: None });
+            functions.push(Function::default());
         }
         let physical = functions.len() - 1;
         let describe = |(at, function): (usize, Function)| {
@@ -150,7 +187,7 @@ impl ModuleFiles {
                 Some(name) if at < physical || linked(&name) => demangle(&name),
                 bare => self.symbol(offset).or(bare).unwrap_or_else(|| {
                     let start = self.tables().find_map(|table| table.file.function_start(offset));
-                    start.map_or_else(|| unnamed(self), |start| self.name_by_offset(start))
+                    start.map_or_else(|| unnamed(offset), |start| self.info.name_by_offset(start))
                 }),
             };
             let is_certain = |section: &SourceSection| {
@@ -178,11 +215,6 @@ impl ModuleFiles {
             }
         };
         functions.into_iter().enumerate().map(describe).collect()
-    }
-
-    /// A name like `module+0x1234`. Given the offset of a function's start, its samples add up.
-    pub(super) fn name_by_offset(&self, offset: u64) -> String {
-        format!("{}+{offset:#x}", file_name(&self.info.path))
     }
 
     fn symbol(&self, offset: u64) -> Option<String> {
