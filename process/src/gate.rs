@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::inline::Cell;
+use crate::inline::{Cell, signal_fence};
 
 /// What the allocator hook may do on this thread right now. Later variants allow less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,15 @@ fn this_threads<'a>() -> &'a Cell<Gate> {
     unsafe { &*GATE.with(|gate| gate as *const Cell<Gate>) }
 }
 
+/// Changes the gate. Signal handlers read it to learn whether the thread holds a lock of ours, so
+/// the compiler must move no work across the change.
+#[inline(always)]
+fn set(gate: &Cell<Gate>, level: Gate) {
+    signal_fence();
+    gate.set(level);
+    signal_fence();
+}
+
 /// The gate of this thread.
 #[inline(always)]
 pub fn current() -> Gate {
@@ -60,7 +69,7 @@ impl GateGuard {
     fn at(level: Gate) -> Self {
         let previous = Some(current()).filter(|&gate| gate != level && gate != Gate::InHook);
         if previous.is_some() {
-            this_threads().set(level);
+            set(this_threads(), level);
         }
         Self { previous, _this_thread: PhantomData }
     }
@@ -70,7 +79,7 @@ impl Drop for GateGuard {
     #[inline]
     fn drop(&mut self) {
         if let Some(previous) = self.previous {
-            this_threads().set(previous);
+            set(this_threads(), previous);
         }
     }
 }
@@ -109,7 +118,9 @@ impl HookToken {
     #[inline(always)]
     pub fn claim() -> Option<Self> {
         let gate = this_threads();
-        match gate.replace(Gate::InHook) {
+        let previous = gate.get();
+        set(gate, Gate::InHook);
+        match previous {
             Gate::InHook => None,
             previous => Some(Self { gate, previous }),
         }
@@ -120,7 +131,7 @@ impl HookToken {
     pub fn claim_if_recording() -> Option<Self> {
         let gate = this_threads();
         let Gate::Recording = gate.get() else { return None };
-        gate.set(Gate::InHook);
+        set(gate, Gate::InHook);
         Some(Self { gate, previous: Gate::Recording })
     }
 
@@ -140,6 +151,6 @@ impl HookToken {
 impl Drop for HookToken {
     #[inline(always)]
     fn drop(&mut self) {
-        self.gate.set(self.previous);
+        set(self.gate, self.previous);
     }
 }

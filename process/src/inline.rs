@@ -40,6 +40,19 @@ impl<T: Copy> Cell<T> {
     }
 }
 
+/// Keeps the compiler from moving any access to memory across this point, so that a signal handler
+/// on this thread sees them in the order written.
+#[inline(always)]
+pub fn signal_fence() {
+    #[cfg(all(debug_assertions, target_arch = "x86_64"))]
+    // SAFETY: The block has no instruction.
+    unsafe {
+        std::arch::asm!("", options(nostack, preserves_flags));
+    }
+    #[cfg(not(all(debug_assertions, target_arch = "x86_64")))]
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
+}
+
 /// Loads and stores of an atomic, with any ordering but `SeqCst`.
 pub trait InlineAtomic {
     /// The plain type that the atomic holds.
