@@ -52,7 +52,8 @@ pub(crate) struct Recorder {
     /// Whether stacks are captured whole because some scope wants its first ones so.
     captures_first_stacks: bool,
     /// Version of the only binding's row addresses. A `Memo` caches a raw pointer to a row, which
-    /// is valid only while its stamp equals this one. Increment it before rows can move.
+    /// is valid only while its stamp equals this one. Increment it in the call of the hook that moves
+    /// rows. If a panic cuts that call short, `DistrustRows` does.
     stamp: u64,
     /// The labels that the bindings count under.
     labels: LabelId,
@@ -84,8 +85,12 @@ impl Recorder {
 
     /// The stamp of a memo, which holds only under the labels that it was made under.
     #[inline(always)]
-    fn stamp_for(&self, labels: LabelId) -> u64 {
+    pub(super) fn stamp_for(&self, labels: LabelId) -> u64 {
         self.stamp | (labels.0 as u64) << 48
+    }
+
+    pub(super) fn forget_memos(&mut self) {
+        self.stamp += 1;
     }
 
     #[inline(never)]
@@ -395,12 +400,12 @@ impl Recorder {
     /// Gives a deferred runtime's frames to the allocations that wait for them.
     pub(crate) fn resolve(&mut self, supplied: &[RawFrame]) {
         // New rows may move the others.
-        self.stamp += 1;
+        self.forget_memos();
         self.bindings.iter_mut().for_each(|binding| binding.resolve(supplied, &mut self.heaps));
     }
 
     fn bindings_changed(&mut self) {
-        self.stamp += 1;
+        self.forget_memos();
         self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
         self.is_deferred = guest::is_deferred();
         if self.is_deferred {

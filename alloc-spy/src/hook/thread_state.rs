@@ -103,13 +103,31 @@ fn lend_recorder_with_stack(token: HookToken, step: CallStep, work: impl FnOnce(
 fn lend_recorder(token: HookToken, step: CallStep, work: impl FnOnce(&mut Recorder)) {
     let state = this_thread();
     contain_panics(|| {
+        let on_panic = DistrustRows(state);
         if let Some(recorder) = state.recorder(&token) {
             work(recorder);
         }
+        std::mem::forget(on_panic);
         if state.is_exiting.get() && matches!(step, CallStep::Last) {
             state.give_back_unless_entered(&token);
         }
     });
+}
+
+/// When dropped, makes the thread forget all its pointers into ledgers. Work that a panic cuts short
+/// may have moved or freed their rows, and not yet have said so. Drop it with the gate claimed.
+struct DistrustRows<'a>(&'a ThreadState);
+
+impl Drop for DistrustRows<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        self.0.epoch.set(0);
+        self.0.frees.set(Frees::Record);
+        // SAFETY: The pointer is this thread's own, and the work that had the recorder is over.
+        if let Some(recorder) = unsafe { self.0.recorder.get().as_mut() } {
+            recorder.forget_memos();
+        }
+    }
 }
 
 #[inline(always)]
@@ -126,10 +144,12 @@ pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder) -> T) -> Optio
     with_stack(StackBytes::HOOK, || {
         let state = this_thread();
         state.adopt_recorder();
+        let on_panic = DistrustRows(state);
         let recorder = state.recorder(&token)?;
         recorder.count_skipped(state.skip.get());
         let result = change(recorder);
         state.copy_from(recorder);
+        std::mem::forget(on_panic);
         if state.is_exiting.get() {
             state.give_back_unless_entered(&token);
         }
@@ -225,5 +245,22 @@ fn thread_exits() {
     if let Some(token) = HookToken::claim() {
         this_thread().is_exiting.set(true);
         contain_panics(|| with_stack(StackBytes::HOOK, || this_thread().give_back(&token)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_pointer_into_a_ledger_outlasts_a_panic_in_the_hook() {
+        let stamp = || with_recorder(|recorder| recorder.stamp_for(Default::default())).unwrap();
+        let mut before = stamp();
+        in_hook(HookToken::claim().unwrap(), CallStep::Last, |recorder| {
+            before = recorder.stamp_for(Default::default());
+            std::panic::resume_unwind(Box::new(()));
+        });
+        assert!(matches!(this_thread().frees.get(), Frees::Record));
+        assert_ne!(stamp(), before);
     }
 }
