@@ -151,6 +151,28 @@ pub struct Sampling {
     pub lost: u64,
 }
 
+/// The memory that stackspy itself took when a live heap was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum OwnMemory {
+    /// The bytes that were resident.
+    Resident(u64),
+    /// The bytes that were mapped, where the system does not tell which of them are resident.
+    Mapped(u64),
+}
+
+impl OwnMemory {
+    /// The most bytes that were resident.
+    pub fn bytes(self) -> u64 {
+        let (Self::Resident(bytes) | Self::Mapped(bytes)) = self;
+        bytes
+    }
+}
+
 /// What is known of a recording besides its stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
@@ -174,6 +196,8 @@ pub struct Facts {
     pub sample_every: Option<u64>,
     /// How the sampler ran, if it made the recording.
     pub sampling: Option<Sampling>,
+    /// The memory of stackspy itself, if the recording is one process's live heap.
+    pub own_memory: Option<OwnMemory>,
     /// Hints and caveats to print with the report.
     pub notes: Vec<String>,
     /// How often the measured work was repeated, if reports are to be divided by that.

@@ -40,6 +40,15 @@ impl<T> Interner<T> {
         index
     }
 
+    /// The index of a value that has been given to [`intern`](Self::intern).
+    pub fn find(&self, value: &T) -> Option<usize>
+    where
+        T: Eq + Hash,
+    {
+        let is_same = |&index: &u32| self.values[index as usize] == *value;
+        self.indices.find(self.hasher.hash_one(value), is_same).map(|&index| index as usize)
+    }
+
     /// The values so far, by index.
     pub fn values(&self) -> &[T] {
         &self.values

@@ -32,7 +32,7 @@ pub mod internals {
     pub use crate::tag::TagInternals;
 }
 
-pub use facts::{Build, Extent, Facts, Kind, NamingContext, Sampling, Ticker};
+pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Sampling, Ticker};
 pub use filter::{Criteria, Patterns, SourceFilter};
 pub use frame::{
     CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,

@@ -2,7 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use stackspy_process::{gate, lifecycle, own_heap};
+use stackspy_process::own_heap::{self, Contents};
+use stackspy_process::{gate, lifecycle};
 use stackspy_stacks::unwind::Registers;
 
 use super::recorder::note_resize_of;
@@ -35,6 +36,15 @@ fn is_skipped_late(block: *mut u8, size: usize) -> bool {
     registry::tracks_malloc() && block as usize != 0 && hook::skips(size)
 }
 
+/// A block for our own work, in the place of one from the system's allocator. Without address space
+/// for one, that allocator may still have some in reserve.
+#[cold]
+#[inline(never)]
+fn from_own_heap(layout: Layout, contents: Contents) -> Option<*mut u8> {
+    let block = own_heap::replaces_system().then(|| own_heap::allocate(layout, contents))?;
+    (!block.is_null()).then_some(block)
+}
+
 /// A global allocator that forwards to another one, and records while a scope is open.
 ///
 /// ```
@@ -50,7 +60,8 @@ fn is_skipped_late(block: *mut u8, size: usize) -> bool {
 #[derive(Debug, Default)]
 pub struct Allocator<A = System> {
     inner: A,
-    /// Whether our own data may come from `inner`. The system's allocator neither minds nor tells.
+    /// Whether our own data may come from `inner`. The system's allocator neither minds nor tells,
+    /// and serves us until [`registry::use_own_heap`] is called.
     shares_inner: bool,
 }
 
@@ -82,7 +93,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // SAFETY: The caller's promises are passed on.
         unsafe {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
-                return own_heap::allocate(layout);
+                return own_heap::allocate(layout, Contents::Any);
             }
             if registry::is_armed() && !hook::skips_quickly(layout.size()) {
                 return self.alloc_recorded(layout);
@@ -96,7 +107,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // SAFETY: The caller's promises are passed on.
         unsafe {
             if !self.shares_inner && gate::is_own_work() && own_heap::is_on() {
-                return own_heap::allocate(layout);
+                return own_heap::allocate(layout, Contents::Zeros);
             }
             if registry::is_armed() && !hook::skips_quickly(layout.size()) {
                 return self.alloc_zeroed_recorded(layout);
@@ -110,12 +121,15 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // SAFETY: The caller's promises are passed on.
         unsafe {
             if !self.shares_inner && own_heap::owns(block) {
-                return own_heap::resize(block, layout, new_size);
+                return self.realloc_own(block, layout, new_size);
             }
-            if registry::is_armed()
-                && (hook::follows(block, Release::Realloc) || !hook::skips_quickly(new_size))
-            {
-                return self.realloc_recorded(block, layout, new_size);
+            if registry::checks_frees() {
+                if self.shares_inner && own_heap::owns(block) {
+                    return self.realloc_own(block, layout, new_size);
+                }
+                if hook::follows(block, Release::Realloc) || !hook::skips_quickly(new_size) {
+                    return self.realloc_recorded(block, layout, new_size);
+                }
             }
             self.inner.realloc(block, layout, new_size)
         }
@@ -128,9 +142,14 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             if !self.shares_inner && own_heap::owns(block) {
                 return own_heap::free(block, layout);
             }
-            // A tracked `free` follows just the blocks that we do, so it needs no hiding here.
-            if registry::is_armed() && hook::follows(block, Release::Dealloc) {
-                return self.dealloc_recorded(block, layout);
+            if registry::checks_frees() {
+                if self.shares_inner && own_heap::owns(block) {
+                    return own_heap::free(block, layout);
+                }
+                // A tracked `free` follows just the blocks that we do, so it needs no hiding here.
+                if hook::follows(block, Release::Dealloc) {
+                    return self.dealloc_recorded(block, layout);
+                }
             }
             self.inner.dealloc(block, layout);
         }
@@ -146,8 +165,10 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_recorded(&self, layout: Layout) -> *mut u8 {
-        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() && own_heap::is_on() {
-            return own_heap::allocate(layout);
+        if gate::is_own_work()
+            && let Some(block) = from_own_heap(layout, Contents::Any)
+        {
+            return block;
         }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { counted_once!(self.inner.alloc(layout)) };
@@ -161,8 +182,10 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_zeroed_recorded(&self, layout: Layout) -> *mut u8 {
-        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() && own_heap::is_on() {
-            return own_heap::allocate(layout);
+        if gate::is_own_work()
+            && let Some(block) = from_own_heap(layout, Contents::Zeros)
+        {
+            return block;
         }
         // SAFETY: The caller's promises are passed on.
         let block = unsafe { counted_once!(self.inner.alloc_zeroed(layout)) };
@@ -176,15 +199,12 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
     unsafe fn realloc_recorded(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        if lifecycle::has_exit_begun() {
-            // SAFETY: The caller's promises are passed on.
-            unsafe {
-                if own_heap::owns(old) {
-                    return own_heap::resize(old, layout, new_size);
-                } else if lifecycle::works_at_exit() && own_heap::is_on() {
-                    return own_heap::copy(old, layout, new_size);
-                }
-            }
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() && own_heap::is_on() {
+            // SAFETY: The caller vouches for the old block and the new size.
+            return unsafe {
+                let new = Layout::from_size_align_unchecked(new_size, layout.align());
+                own_heap::copy(old, layout.size(), own_heap::allocate(new, Contents::Any), new_size)
+            };
         }
         // The block is noted before the call, since another thread may be given the old address
         // right after it.
@@ -204,16 +224,30 @@ impl<A: GlobalAlloc> Allocator<A> {
         block
     }
 
+    /// Resizes a block of our own heap. One that the host has been given, and grows, becomes the
+    /// host's.
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_own(&self, old: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: The caller's promises are passed on, and the old block is freed once it is copied.
+        unsafe {
+            let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
+            if gate::is_own_work() && own_heap::fits_in_place(layout, new_layout) {
+                return old;
+            }
+            let new = own_heap::copy(old, layout.size(), self.alloc(new_layout), new_size);
+            if !new.is_null() {
+                own_heap::free(old, layout);
+            }
+            new
+        }
+    }
+
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
-        if lifecycle::has_exit_begun() {
-            if own_heap::owns(block) {
-                // SAFETY: The caller's promises are passed on.
-                return unsafe { own_heap::free(block, layout) };
-            } else if lifecycle::works_at_exit() {
-                return;
-            }
+        if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
+            return;
         }
         hook::freeing(block as usize, layout.size());
         // SAFETY: The caller's promises are passed on.

@@ -1,5 +1,6 @@
 //! What the threads of a live heap share, and how a report reads it.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -165,6 +166,23 @@ impl LiveHeap {
             _ => highest_possible.saturating_sub(peak_bytes.max(live_bytes)),
         };
         LiveSnapshot { counts, peak_error, unfollowed: self.unfollowed.load(Relaxed) }
+    }
+
+    /// The bytes alive, but for what threads hold back in batches. It reads no bucket. Call this with
+    /// the gate at `InHook`.
+    pub(crate) fn bytes(&self) -> u64 {
+        let mut bytes = self.shared.with(|shared| shared.sums.total.bytes());
+        self.first.read_each(|sums| bytes += sums.total.bytes());
+        bytes.max(0) as u64
+    }
+
+    /// The addresses of the memory that follows blocks. Call this with the gate at `InHook`.
+    pub(crate) fn mappings(&self) -> Vec<Range<usize>> {
+        let mut mappings = self.sizes.mappings();
+        if let BlockCodes::All(map) = &self.blocks {
+            mappings.extend(map.mappings());
+        }
+        mappings
     }
 
     /// Gives back the memory that follows blocks. Call this with the gate at `InHook`.

@@ -5,6 +5,7 @@
 //! address. Blocks that are not aligned to 16 bytes have cells of their own, in one plane for each
 //! remainder.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 
@@ -149,6 +150,13 @@ impl ShadowMap {
             cell.store_inline(0, Relaxed);
         }
         code
+    }
+
+    /// The addresses of the map's own memory.
+    pub(super) fn mappings(&self) -> Vec<Range<usize>> {
+        let range = |it: &MmapRaw| it.as_ptr().addr()..it.as_ptr().addr() + it.len();
+        let of = |cells: &Cells| cells.mappings.with(|all| Vec::from_iter(all.iter().map(range)));
+        [of(&self.low), of(&self.high)].concat()
     }
 
     /// Forgets all codes if the system can take their memory back while threads still use the map.

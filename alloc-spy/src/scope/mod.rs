@@ -1,6 +1,7 @@
 //! What the threads of one scope share. Its ledgers and buckets are used in the allocator hook.
 
 pub(crate) mod ledger;
+mod own_memory;
 pub(crate) mod readings;
 pub(crate) mod registry;
 mod settings;

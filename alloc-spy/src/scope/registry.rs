@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_model::Extent;
 use stackspy_process::inline::InlineAtomic;
-use stackspy_process::{ForkHandlers, ProcessLock, gate};
+use stackspy_process::{ForkHandlers, ProcessLock, gate, own_heap};
 
 use super::Scope;
 
@@ -16,6 +17,8 @@ use super::Scope;
 struct Switches {
     /// The number of open scopes.
     armed: AtomicUsize,
+    /// Not 0 while a scope is open, and for good once our own heap may have blocks out.
+    checks_frees: AtomicUsize,
     /// How many of the open scopes do not sample.
     exact: AtomicUsize,
     /// Changes whenever [`SHARED`] does. A thread that learns of a block or a scope from another
@@ -31,6 +34,7 @@ struct Switches {
 
 static SWITCHES: Switches = Switches {
     armed: AtomicUsize::new(0),
+    checks_frees: AtomicUsize::new(0),
     exact: AtomicUsize::new(0),
     epoch: AtomicUsize::new(1),
     quick_epoch: AtomicUsize::new(1),
@@ -43,6 +47,19 @@ static SHARED: ProcessLock<Vec<Arc<Scope>>> = ProcessLock::new();
 #[inline(always)]
 pub(crate) fn is_armed() -> bool {
     SWITCHES.armed.load_inline(Relaxed) != 0
+}
+
+#[inline(always)]
+pub(crate) fn checks_frees() -> bool {
+    SWITCHES.checks_frees.load_inline(Relaxed) != 0
+}
+
+/// From now on, our own work takes its blocks from our own heap whenever the hook is armed.
+pub(crate) fn use_own_heap() {
+    if !own_heap::replaces_system() {
+        SWITCHES.checks_frees.fetch_or(1 << (usize::BITS - 1), Relaxed);
+        own_heap::replace_system();
+    }
 }
 
 #[inline(always)]
@@ -86,17 +103,20 @@ pub(crate) fn while_armed(work: impl FnOnce()) {
 
 /// Arms the hook for good, and has every thread look again at what its frees need.
 pub(crate) fn arm_for_exit() {
+    use_own_heap();
     arm(true);
     announce();
 }
 
 fn arm(is_exact: bool) {
     SWITCHES.exact.fetch_add(is_exact.into(), Relaxed);
+    SWITCHES.checks_frees.fetch_add(1, Relaxed);
     SWITCHES.armed.fetch_add(1, Relaxed);
 }
 
 fn disarm(is_exact: bool) {
     SWITCHES.armed.fetch_sub(1, Relaxed);
+    SWITCHES.checks_frees.fetch_sub(1, Relaxed);
     SWITCHES.exact.fetch_sub(is_exact.into(), Relaxed);
 }
 
@@ -110,6 +130,10 @@ pub(crate) fn open(scope: &Arc<Scope>) {
     // A child's one thread then drops what it inherited before it records again.
     static FORK_HANDLERS: ForkHandlers = ForkHandlers::in_child(announce);
     FORK_HANDLERS.install();
+    // Such scopes measure our memory, or give it back after each report.
+    if scope.live.is_some() || scope.settings.extent == Extent::Process {
+        use_own_heap();
+    }
     if scope.is_shared() {
         let _in_hook = gate::in_hook();
         SHARED.lock().push(scope.clone());

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::timeline::History;
 use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Values};
-use stackspy_process::{gate, lock, os};
+use stackspy_process::{gate, lifecycle, lock};
 use stackspy_report::text::Number;
 use stackspy_stacks::store::{Bucket, StackId, Stacks};
 
 use super::readings::{Reading, Readings};
-use super::{BucketKey, LIBRARY_UNSEEN, Scope, registry};
+use super::{BucketKey, LIBRARY_UNSEEN, Scope, own_memory};
 use crate::live::LiveSnapshot;
 use crate::sampling::{FRACTIONS, Weight};
 
@@ -62,6 +62,9 @@ impl Scope {
         if !self.generation.is_current() {
             return snapshot;
         }
+        // Our memory is measured before the copies below add to it.
+        let own_memory = (self.live.is_some() && !self.settings.is_stackless).then(own_memory::now);
+        snapshot.blank.facts.own_memory = own_memory;
         // In this order, whatever one step finds is known to the next.
         let live = self.live.as_ref().map(|heap| heap.snapshot());
         let (allocated, [own_frees, nested_frees]) = self.read_ledgers();
@@ -91,8 +94,13 @@ impl Scope {
             snapshot.nested_frees = nested_frees;
         }
         snapshot.blank.facts.notes.extend(live.iter().flat_map(caveats));
-        if self.settings.extent == Extent::Process {
-            snapshot.blank.facts.notes.extend(live.as_ref().and_then(unseen_memory));
+        // A forked child's resident memory holds its parent's heap too.
+        if self.settings.extent == Extent::Process && !lifecycle::is_forked_child() {
+            // Ledgers pass from a thread that ends to the next, so they count the most threads at once.
+            let mut threads = 0;
+            self.ledgers.read_each(|_| threads += 1);
+            let note = |(live, own)| own_memory::note_on_unseen(live, own, threads);
+            snapshot.blank.facts.notes.extend(live.as_ref().zip(own_memory).and_then(note));
         }
         snapshot
     }
@@ -188,21 +196,4 @@ fn caveats(live: &LiveSnapshot) -> Vec<String> {
         ));
     }
     notes
-}
-
-/// Says so if the process has had far more in memory than the heap explains.
-fn unseen_memory(live: &LiveSnapshot) -> Option<String> {
-    /// The resident bytes that need no explanation: stacks, stackspy's own tables, and what an
-    /// allocator keeps in reserve.
-    const USUAL_BYTES: u64 = 64 << 20;
-    const USUAL_FACTOR: u64 = 4;
-    let peak: u64 = live.counts.iter().map(|counts| counts.at_peak.bytes).sum();
-    let resident = (!registry::tracks_malloc()).then(os::peak_private_bytes)??;
-    (resident > USUAL_BYTES + USUAL_FACTOR * peak).then(|| {
-        format!(
-            "the process has had {} in memory, far more than this heap. To see what C code \
-             allocates, add `stackspy::track_malloc!();` beside the allocator line.",
-            Number::Bytes(resident)
-        )
-    })
 }

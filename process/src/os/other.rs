@@ -50,7 +50,7 @@ impl CaughtAborts {
 }
 
 /// A block of zeros, or null.
-pub(crate) fn map_aligned(layout: Layout) -> *mut u8 {
+pub(crate) fn map_aligned(layout: Layout, _place: usize) -> *mut u8 {
     // SAFETY: No caller asks for 0 bytes.
     unsafe { System.alloc_zeroed(layout) }
 }

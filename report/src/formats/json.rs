@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
 use stackspy_model::{
     Build, CodeAddress, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric, ModuleInfo,
-    NamingContext, Origin, Recording, Sample, Sampling, Segment, SourceSection, StackTraceEntry,
-    Tag, Ticker, WaitKind,
+    NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment, SourceSection,
+    StackTraceEntry, Tag, Ticker, WaitKind,
 };
 
 use super::json_services::{Columns, Labels, Timeline};
@@ -29,7 +29,7 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct File<Frames = Vec<Frame>, Stacks = Vec<Stack>> {
     format: String,
     version: u32,
     kind: Kind,
@@ -43,6 +43,8 @@ struct File {
     frees: u64,
     sample_every: Option<u64>,
     sampling: Option<Clock>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    own_memory: Option<OwnMemory>,
     notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     iterations: Option<NonZeroU64>,
@@ -56,8 +58,18 @@ struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     timeline: Option<Timeline>,
     modules: Vec<Module>,
-    frames: Vec<Frame>,
-    stacks: Vec<Stack>,
+    frames: Frames,
+    stacks: Stacks,
+}
+
+/// A list whose items are made one by one as it is written. A service may have little memory for a
+/// second copy of its stacks.
+struct Streamed<Items>(Items);
+
+impl<Items: Iterator<Item: Serialize> + Clone> Serialize for Streamed<Items> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,6 +156,15 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     for set in recording.label_totals.keys() {
         labels.intern(set.clone());
     }
+    for sample in &recording.samples {
+        sample.thread.iter().for_each(|thread| _ = threads.intern(thread.clone()));
+        if !sample.labels.is_empty() {
+            labels.intern(sample.labels.clone());
+        }
+    }
+    for code in recording.frames.iter().filter_map(|frame| frame.data().code.as_ref()) {
+        modules.intern(code.module.clone());
+    }
     let frame = |data: &FrameData| Frame {
         name: data.name.clone(),
         origin: data.origin,
@@ -153,21 +174,21 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         tier: data.tier,
         tags: data.tags.iter().map(Tag::to_string).collect(),
         type_argument: data.type_argument.clone(),
-        code: data.code.as_ref().map(|code| (modules.intern(code.module.clone()), code.offset)),
+        code: data.code.as_ref().and_then(|code| Some((modules.find(&code.module)?, code.offset))),
         dependency: data.is_dependency,
         serves_interpreter: data.serves_interpreter,
         makes: data.makes.clone(),
     };
-    let frames = recording.frames.iter().map(StackTraceEntry::data).map(frame).collect();
+    let frames = Streamed(recording.frames.iter().map(StackTraceEntry::data).map(frame));
     let stack = |sample: &Sample| Stack {
         frames: sample.stack.clone(),
-        thread: sample.thread.clone().map(|thread| threads.intern(thread)),
-        labels: (!sample.labels.is_empty()).then(|| labels.intern(sample.labels.clone())),
+        thread: sample.thread.as_ref().and_then(|thread| threads.find(thread)),
+        labels: labels.find(&sample.labels).filter(|_| !sample.labels.is_empty()),
         wait: sample.wait,
         values: columns.list(&sample.values),
         history: columns.lists(&sample.history),
     };
-    let stacks = recording.samples.iter().map(stack).collect();
+    let stacks = Streamed(recording.samples.iter().map(stack));
     let module = |module: &Arc<ModuleInfo>| Module {
         path: module.path.clone(),
         build_id: module.build_id.clone(),
@@ -191,12 +212,13 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         frees: facts.frees,
         sample_every: facts.sample_every,
         sampling: facts.sampling.map(clock),
+        own_memory: facts.own_memory,
         notes: facts.notes.clone(),
         iterations: facts.iterations,
         naming: facts.naming.clone(),
         settings: Settings::of(&recording.selection, &recording.presentation),
         metrics: columns.0.iter().map(|metric| metric.name().to_owned()).collect(),
-        threads: threads.into_values(),
+        threads: threads.values().to_vec(),
         labels: labels
             .values()
             .iter()
@@ -332,6 +354,7 @@ impl File {
             frees: self.frees,
             sample_every: self.sample_every,
             sampling: self.sampling.map(sampling),
+            own_memory: self.own_memory,
             notes: self.notes,
             iterations: self.iterations,
             naming: self.naming,

@@ -53,6 +53,7 @@ impl Merger {
             .then(|| "these are totals, since some files do not tell their iterations.".to_owned());
         let iterations = facts.iterations.zip(more.iterations);
         facts.iterations = iterations.map(|(own, more)| own.saturating_add(more.get()));
+        facts.own_memory = None;
         facts.sample_every = facts.sample_every.max(more.sample_every);
         if let Some((sampling, more)) = facts.sampling.as_mut().zip(more.sampling) {
             sampling.lost = sampling.lost.saturating_add(more.lost);

@@ -1,6 +1,6 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
-use stackspy_model::{Extent, Facts, Kind, Metric, Recording, Sampling, Ticker, Values};
+use stackspy_model::{Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values};
 
 use super::{Number, Page};
 
@@ -75,6 +75,20 @@ pub(crate) fn has_peak(facts: &Facts, totals: &Values) -> bool {
     is_ours || totals.get(Metric::PeakBytes) > 0
 }
 
+pub(crate) fn describe_own_memory(memory: OwnMemory) -> String {
+    match memory {
+        OwnMemory::Resident(bytes) => {
+            format!("stackspy itself has {} in memory, which is not counted", Number::Bytes(bytes))
+        }
+        OwnMemory::Mapped(bytes) => {
+            format!(
+                "stackspy itself has at most {} in memory, which is not counted",
+                Number::Bytes(bytes)
+            )
+        }
+    }
+}
+
 pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
     let count = |metric, noun| Number::counted(totals.get(metric), noun);
     let bytes = |metric| Number::Bytes(totals.get(metric));
@@ -109,6 +123,7 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             if facts.range.is_none() { &temporary } else { "" }
         ));
     }
+    lines.extend(facts.own_memory.map(describe_own_memory));
     if let Some(Sampling { ticker, period, lost }) = facts.sampling {
         let (time, clock) = match (ticker, facts.kind) {
             (Ticker::WallTimers, _) => ("wall", "monotonic timers"),

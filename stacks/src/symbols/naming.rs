@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{FrameId, NamingContext, Origin, Recording, StackTraceEntry, View};
-use stackspy_process::{Locked, ProcessLock, startup};
+use stackspy_process::{Locked, ProcessLock, own_heap, startup};
 
 use super::Symbols;
 use super::classify::{self, Classifier, Named, StackStart};
@@ -19,6 +19,7 @@ static SYMBOLS: ProcessLock<Symbols> = ProcessLock::new();
 /// Gives back the memory of the names that reports have found. A later report finds them anew.
 pub fn release_symbols() {
     SYMBOLS.lock().release();
+    own_heap::trim();
 }
 
 /// Names the stacks of one report. Nothing is recorded while it lives.

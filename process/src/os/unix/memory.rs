@@ -3,10 +3,11 @@
 use std::alloc::Layout;
 use std::ptr;
 
-fn map(bytes: usize) -> Option<usize> {
+/// Maps zeros, at `place` if that is free, and else where the kernel chooses.
+fn map(bytes: usize, place: usize) -> Option<usize> {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
-    // SAFETY: A new mapping at an address of the kernel's choice disturbs nothing.
-    let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, kind, -1, 0) };
+    // SAFETY: Without `MAP_FIXED`, a new mapping disturbs nothing.
+    let start = unsafe { libc::mmap(place as *mut _, bytes, access, kind, -1, 0) };
     (start != libc::MAP_FAILED).then(|| start.expose_provenance())
 }
 
@@ -19,16 +20,38 @@ unsafe fn unmap(start: usize, bytes: usize) {
     }
 }
 
-/// Maps a block of zeros, or returns null. The size and the alignment must be whole pages.
-pub(crate) fn map_aligned(layout: Layout) -> *mut u8 {
-    let Some(mapped) = map(layout.size() + layout.align()) else { return ptr::null_mut() };
+/// Maps a block of zeros, at `place` if it can, or returns null. The size and the alignment must be
+/// whole pages.
+pub(crate) fn map_aligned(layout: Layout, place: usize) -> *mut u8 {
+    let Some(start) = map(layout.size(), place) else { return ptr::null_mut() };
+    if start.is_multiple_of(layout.align()) {
+        return without_huge_pages(start, layout.size());
+    }
+    // SAFETY: The mapping is new.
+    unsafe { unmap(start, layout.size()) };
+    let Some(mapped) = map(layout.size() + layout.align(), 0) else { return ptr::null_mut() };
     let start = mapped.next_multiple_of(layout.align());
     // SAFETY: Both ends belong to the new mapping.
     unsafe {
         unmap(mapped, start - mapped);
         unmap(start + layout.size(), mapped + layout.align() - start);
     }
-    ptr::with_exposed_provenance_mut(start)
+    without_huge_pages(start, layout.size())
+}
+
+/// A huge page would make several sparsely used regions resident as a whole.
+#[cfg_attr(
+    not(target_os = "linux"),
+    expect(unused_variables, reason = "only Linux has the advice")
+)]
+fn without_huge_pages(start: usize, bytes: usize) -> *mut u8 {
+    let start = ptr::with_exposed_provenance_mut::<u8>(start);
+    // SAFETY: The range is a mapping of ours, whose contents stay.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::madvise(start.cast(), bytes, libc::MADV_NOHUGEPAGE)
+    };
+    start
 }
 
 /// # Safety
@@ -45,7 +68,7 @@ const GUARD: usize = 64 << 10;
 /// The lowest address of a new stack, which has a guard below it.
 #[cfg(target_os = "linux")]
 pub(crate) fn map_stack(bytes: usize) -> Option<usize> {
-    let guard = map(GUARD + bytes)?;
+    let guard = map(GUARD + bytes, 0)?;
     // SAFETY: The range belongs to the new mapping.
     unsafe { libc::mprotect(guard as *mut _, GUARD, libc::PROT_NONE) };
     Some(guard + GUARD)
