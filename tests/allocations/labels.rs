@@ -144,6 +144,27 @@ fn values_beyond_the_limit_share_one_row() {
 }
 
 #[test]
+fn a_heavy_value_gets_a_row_however_many_came_before() {
+    let is_heavy = |id: usize| id % 2500 == 2499;
+    alone(|| {
+        let ids: Vec<String> = (0..7500).map(|id| id.to_string()).collect();
+        let ((), report) = measure(|| {
+            for (at, id) in ids.iter().enumerate() {
+                let _outer = Labels::new().with("request", id).enter();
+                let _inner = Labels::new().with("step", "work").enter();
+                churn(if is_heavy(at) { 2000 } else { 1 }, 1000);
+            }
+        });
+        assert_eq!(bytes(&report, "step", "work"), report.bytes());
+        for (at, id) in ids.iter().enumerate().filter(|&(at, _)| is_heavy(at) || at % 100 == 99) {
+            // A value's first 64 KiB, and the batch that they end in, stay in `[other]`.
+            let expected = if is_heavy(at) { 1_900_000..=2_000_000 } else { 0..=1000 };
+            assert!(expected.contains(&bytes(&report, "request", id)), "{id}");
+        }
+    });
+}
+
+#[test]
 fn too_many_keys_and_combinations_lose_no_allocation() {
     alone(|| {
         let names: Vec<String> = (0..200).map(|id| id.to_string()).collect();

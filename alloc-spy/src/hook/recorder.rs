@@ -12,6 +12,7 @@ use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
 use stackspy_stacks::{Fingerprint, RawFrame};
 
 use super::binding::{Allocation, Binding};
+use super::labelling::Labelling;
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::Scope;
@@ -55,8 +56,7 @@ pub(crate) struct Recorder {
     /// is valid only while its stamp equals this one. Increment it in the call of the hook that moves
     /// rows. If a panic cuts that call short, `DistrustRows` does.
     stamp: u64,
-    /// The labels that the bindings count under.
-    labels: LabelId,
+    labels: Labelling,
     ledger_capacity: usize,
     /// Whether the bindings are placed for a thread with a deferred runtime.
     is_deferred: bool,
@@ -94,15 +94,19 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn relabel(&mut self) {
-        self.labels = labels::current();
-        self.bindings.iter_mut().for_each(|binding| binding.label(self.labels));
+    fn relabel(&mut self, size: usize) {
+        // A sampled allocation also stands for those that were skipped before it.
+        let skipped = if self.granted_skip == usize::MAX { 0 } else { self.granted_skip };
+        if self.labels.update(size.max(skipped) as u64) {
+            self.bindings.iter_mut().for_each(|binding| binding.label(self.labels.counted));
+        }
     }
 
     /// Counts an allocation whose row is known from the shape of its stack. Says whether it was.
     #[inline(always)]
     pub(crate) fn count_known(&mut self, registers: &Registers, size: usize) -> bool {
-        if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current())) {
+        if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current_id()))
+        {
             // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
             unsafe { &*(row as *const LedgerRow) }.add(Weight { count: 1, bytes: size as u64 });
             return true;
@@ -117,8 +121,8 @@ impl Recorder {
         allocation: Allocation,
         skip: &Cell<usize>,
     ) {
-        if self.labels.0 != labels::current().0 {
-            self.relabel();
+        if self.labels.settled.0 != labels::current_id().0 {
+            self.relabel(allocation.size);
         }
         if !self.is_simple {
             return self.allocated_for_all(registers, allocation, skip);
@@ -137,7 +141,7 @@ impl Recorder {
         // A live heap needs more than the row, and must know of the thread's latest block.
         if heaps.is_empty() {
             let value = only.ledger().row(row) as *const LedgerRow as usize;
-            self.capturer.remember(Memo { stamp: self.stamp_for(self.labels), value });
+            self.capturer.remember(Memo { stamp: self.stamp_for(self.labels.settled), value });
         }
     }
 
@@ -415,7 +419,7 @@ impl Recorder {
         for (at, binding) in self.bindings.iter_mut().enumerate() {
             let waits = self.is_deferred && !binding.scope.settings.is_stackless;
             binding.place(at + 1 < count, waits, &self.heaps);
-            binding.label(self.labels);
+            binding.label(self.labels.counted);
         }
         let scopes = self.bindings[self.first_active..].iter().map(|binding| &binding.scope);
         self.captures_first_stacks = scopes.clone().any(|scope| scope.wants_first_stacks());

@@ -10,7 +10,7 @@ use stackspy_model::{Sampling, Ticker};
 use stackspy_process::os;
 use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::guest;
-use stackspy_stacks::labels::EntryLog;
+use stackspy_stacks::labels::{self, EntryLog, Weight};
 
 use super::answers::Taken;
 use super::guest_stacks::receive_guest_stack;
@@ -196,7 +196,8 @@ impl Collector {
                 if let Some(nanoseconds) = accounts.weigh(&header, *period) {
                     let name = samples.name(header.thread, header.name, main_thread);
                     let amount = Amount { samples: 1, nanoseconds };
-                    let key = SampleKey { thread: name, labels: header.labels, wait: None };
+                    let labels = header.labels.weigh(Weight::Running(nanoseconds));
+                    let key = SampleKey { thread: name, labels, wait: None };
                     samples.add(key, stack, (header.thread, header.ticket), amount);
                 }
             }
@@ -264,6 +265,9 @@ impl Collector {
         blank.label_totals = self.data.label_totals.clone();
         if let Some(entries) = self.session.as_ref().and_then(|session| session.entries.as_ref()) {
             entries.add_to(&mut blank.label_totals);
+        }
+        if !self.plan.is_for_one_thread() {
+            blank.facts.notes.extend(labels::notes_on_unseen());
         }
         let axis = self.data.axis.clone().map(|axis| (axis, duration));
         sums.unnamed(blank, unplaced, axis, self.plan.stack_limit)

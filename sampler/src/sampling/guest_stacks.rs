@@ -2,7 +2,7 @@
 
 use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::labels::LabelId;
+use stackspy_stacks::labels::ActiveLabels;
 
 use super::inbox::{RecordHeader, RecordWriter};
 use super::routes;
@@ -26,6 +26,7 @@ pub(super) fn write_guest_stack(
     frames: &[RawFrame],
 ) {
     frames.iter().all(|&frame| writer.push(frame));
-    let (source, name, labels) = (RecordSource::GuestStack, ThreadName::default(), LabelId::NONE);
+    let (source, name, labels) =
+        (RecordSource::GuestStack, ThreadName::default(), ActiveLabels::NONE);
     writer.finish(RecordHeader { source, thread, name, time: 0, kernel_time: 0, ticket, labels });
 }

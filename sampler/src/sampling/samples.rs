@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::RawFrame;
+use stackspy_stacks::labels::Weight;
 
 use super::sums::{Amount, SampleKey, SampleSums};
 use super::thread_clocks::ThreadClocks;
 use super::thread_name::ThreadName;
 use super::tickets::{Ticket, Tickets};
 use super::waits::OpenWait;
-use stackspy_process::threads::{self, ThreadId};
 
 /// The names of threads that have ended stay until there are this many.
 const MOST_LONG_NAMES: usize = 1 << 16;
@@ -85,7 +86,8 @@ impl Samples {
         self.part_of_period = uncounted % period;
         let amount = Amount { samples: uncounted / period, nanoseconds };
         let name = self.name(thread, open.wait.name, threads::main_thread());
-        let key = SampleKey { thread: name, labels: open.wait.labels, wait: open.wait.kind };
+        let labels = open.wait.labels.weigh(Weight::Waiting(nanoseconds));
+        let key = SampleKey { thread: name, labels, wait: open.wait.kind };
         match &open.supplied {
             Some(guest) => {
                 let bucket = self.sums.add_waiting(key, &open.wait.stack, amount);

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use stackspy_model::WaitKind;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::labels::LabelId;
+use stackspy_stacks::labels::ActiveLabels;
 
 use super::thread_name::ThreadName;
 
@@ -23,7 +23,7 @@ pub(super) struct Wait {
     pub(super) stack: Vec<RawFrame>,
     /// Pairs the wait with the guest stack that a runtime supplies later; 0 if none will come.
     pub(super) ticket: u32,
-    pub(super) labels: LabelId,
+    pub(super) labels: ActiveLabels,
     /// What the thread waits for; `None` if its system call is not known.
     pub(super) kind: Option<WaitKind>,
 }

@@ -11,7 +11,7 @@ use super::reading::ReadStack;
 use super::stack_reading::Occasion;
 use super::thread::{PushedFrame, PushedFrameMerger, Thread, this_thread};
 use crate::RawFrame;
-use crate::labels::LabelId;
+use crate::labels::ActiveLabels;
 use crate::unwind::cpu::read_word;
 
 /// A forked child starts with an empty list, whatever its thread has announced before.
@@ -57,8 +57,9 @@ pub(crate) unsafe fn interrupted_frames<'a>() -> PushedFrameMerger<'a> {
 
 /// The labels of this thread. Its signal handler calls this.
 #[inline]
-pub fn interrupted_labels() -> LabelId {
-    state_for_handler().map_or(LabelId::NONE, |thread| LabelId(thread.labels.get() as u16))
+pub fn interrupted_labels() -> ActiveLabels {
+    state_for_handler()
+        .map_or(ActiveLabels::NONE, |thread| ActiveLabels::from_word(thread.labels.get()))
 }
 
 /// Asks this thread's deferred runtimes for their stack. Returns the ticket that it will be
@@ -90,7 +91,7 @@ pub(crate) struct Copied {
     pub(crate) ticket: u32,
     /// Whether a runtime will learn of the ticket only from its callback.
     pub(crate) needs_wake: bool,
-    pub(crate) labels: LabelId,
+    pub(crate) labels: ActiveLabels,
 }
 
 /// Copies the innermost pushed frames of a thread, and asks its deferred runtimes for their stack.
@@ -115,7 +116,7 @@ pub(crate) fn copy_from(thread: ThreadId, most_frames: usize) -> Copied {
             _ => issue(&(*state).ticket),
         };
         let needs_wake = is_new && (*state).callback_count.load(Relaxed) > 0;
-        let labels = LabelId(read_word((&raw const (*state).labels).addr()) as u16);
+        let labels = ActiveLabels::from_word(read_word((&raw const (*state).labels).addr()) as u64);
         Copied { pushed, ticket, needs_wake, labels }
     }
 }

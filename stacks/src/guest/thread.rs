@@ -39,8 +39,8 @@ pub(crate) struct Thread {
     has_exited: Cell<bool>,
     /// How many frames the allocator wants from the next supply.
     pub(super) for_allocator: Cell<usize>,
-    /// The low 16 bits are a [`LabelId`](crate::labels::LabelId).
-    pub(crate) labels: Cell<usize>,
+    /// The low bits are [`ActiveLabels`](crate::labels::ActiveLabels).
+    pub(crate) labels: Cell<u64>,
     shard: Cell<usize>,
 }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{LabelState, Labels, entries};
+use super::{LabelId, LabelState, Labels, entries};
 
 /// One entry of labels that is made of several active periods, such as the polls of a future. It is
 /// counted when it is dropped.
@@ -31,6 +31,11 @@ impl Resumable {
     #[inline]
     pub fn new(labels: Labels) -> Self {
         Self { labels, began: None, left: 0, busy: 0 }
+    }
+
+    /// The labels of `outer` and then this entry's, for work that is part of the entry.
+    pub fn pass_on(&self, outer: Labels) -> Labels {
+        Labels { all: outer.all.and(self.labels.all), own: LabelId::NONE }
     }
 
     /// Adds a label for later active periods, and for the entry.
@@ -61,7 +66,11 @@ impl Resumable {
     pub fn finish(&mut self) {
         if let Some(began @ 1..) = self.began.replace(0) {
             let elapsed = self.left.saturating_sub(began);
-            entries::count(self.labels.own, elapsed, elapsed.saturating_sub(self.busy));
+            entries::count(
+                self.labels.of_entry(elapsed),
+                elapsed,
+                elapsed.saturating_sub(self.busy),
+            );
         }
     }
 }

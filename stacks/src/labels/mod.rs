@@ -2,19 +2,25 @@
 //!
 //! A thread has one number for all that it has entered. The hook and the handler read only that.
 
+mod active;
 mod append_only_map;
+mod candidates;
 mod entries;
 mod future;
 mod histograms;
 mod sets;
+mod unseen;
 
 use std::fmt;
 use std::marker::PhantomData;
 
 use crate::guest::thread::this_thread;
+pub use active::ActiveLabels;
+pub use candidates::Weight;
 pub use entries::EntryLog;
 pub use future::{ActivePeriod, Labelled, Resumable};
 pub use sets::LabelId;
+pub use unseen::{AwaitedLabel, notes_on_unseen};
 
 /// Keys with values, which allocations and samples carry while a thread or future is inside them.
 ///
@@ -34,13 +40,14 @@ pub use sets::LabelId;
 /// Labels nest, and of two values for a key the inner one counts. `STACKSPY_BY_LABEL=route` splits
 /// a report by a key.
 ///
-/// A key keeps its first 256 values apart, and all later ones read `[other]`. Keys and values are
-/// cut to 256 bytes. Keys after the first 64 are ignored. After 16,384 distinct combinations of
-/// several labels, a new one keeps only its inner part.
+/// A key keeps its first 256 values apart. A later one reads `[other]` until it has a 256th of the
+/// time or the bytes of that row, and then gets its own. Keys and values are cut to 256 bytes. Keys
+/// after the first 64 are ignored. After 16,384 distinct combinations of several labels, a new one
+/// keeps only its inner part.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Labels {
-    all: LabelId,
+    all: ActiveLabels,
     /// The labels that were not taken over from a thread. Only these count an entry.
     own: LabelId,
 }
@@ -48,7 +55,7 @@ pub struct Labels {
 impl Labels {
     /// No labels.
     pub const fn new() -> Self {
-        Self { all: LabelId::NONE, own: LabelId::NONE }
+        Self { all: ActiveLabels::NONE, own: LabelId::NONE }
     }
 
     /// The labels that this thread is inside, to pass on to a thread or task that it starts.
@@ -61,21 +68,30 @@ impl Labels {
     /// These labels and one more. Only the first use of a label allocates or locks.
     #[inline]
     pub fn with(self, key: &str, value: &str) -> Self {
-        let label = LabelId::of(key, value);
+        let label = ActiveLabels::of(key, value);
         let all = self.all.and(label);
-        Self { all, own: if self.own == self.all { all } else { self.own.and(label) } }
+        Self {
+            all,
+            own: if self.own == self.all.id() { all.id() } else { self.own.and(label.id()) },
+        }
     }
 
     /// Labels this thread until the guard is dropped. Across `.await`, use [`wrap`](Self::wrap).
     #[inline]
     pub fn enter(&self) -> LabelGuard {
-        LabelGuard { outer: LabelState::enter(self.all), own: self.own, began: entries::now() }
+        LabelGuard { outer: LabelState::enter(self.all), labels: *self, began: entries::now() }
+    }
+
+    /// The labels to count an entry under.
+    #[inline]
+    fn of_entry(&self, ticks: u64) -> LabelId {
+        ActiveLabels::new(self.own, self.all.ticket()).weigh(Weight::Entry(ticks))
     }
 }
 
 impl fmt::Debug for Labels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs = self.all.set().into_iter().flat_map(|set| set.labels.pairs());
+        let pairs = self.all.id().set().into_iter().flat_map(|set| set.labels.pairs());
         f.debug_map().entries(pairs).finish()
     }
 }
@@ -87,7 +103,7 @@ impl fmt::Debug for Labels {
 #[must_use = "the labels end when this is dropped"]
 pub struct LabelGuard {
     outer: LabelState,
-    own: LabelId,
+    labels: Labels,
     /// When the labels were entered, in ticks; 0 if nothing recorded entries then.
     began: u64,
 }
@@ -97,29 +113,31 @@ impl Drop for LabelGuard {
     fn drop(&mut self) {
         self.outer.restore();
         if self.began != 0 {
-            entries::count(self.own, entries::now().saturating_sub(self.began), 0);
+            let elapsed = entries::now().saturating_sub(self.began);
+            entries::count(self.labels.of_entry(elapsed), elapsed, 0);
         }
     }
 }
 
-/// A thread's labels in the low 16 bits, and above them how many sets it has entered.
+/// A thread's [`ActiveLabels`], and above them how many sets it has entered. That number may wrap.
 #[derive(Clone, Copy, Debug)]
-struct LabelState(usize, PhantomData<*const ()>);
+struct LabelState(u64, PhantomData<*const ()>);
 
 impl LabelState {
-    const ONE_DEEPER: usize = 1 << u16::BITS;
+    /// The bits of the labels.
+    const LABELS: u64 = (1 << ActiveLabels::BITS) - 1;
 
     /// Adds labels to this thread's, and returns the state before.
     #[inline(always)]
-    fn enter(labels: LabelId) -> Self {
+    fn enter(labels: ActiveLabels) -> Self {
         let thread = this_thread();
         if thread.shard() == 0 {
             thread.announce_labels();
         }
         let outer = thread.labels.get();
-        let both = LabelId(outer as u16).and(labels);
-        let depth = (outer & !(Self::ONE_DEEPER - 1)).wrapping_add(Self::ONE_DEEPER);
-        thread.labels.set(depth | usize::from(both.0));
+        let both = ActiveLabels::from_word(outer).and(labels);
+        let depth = (outer | Self::LABELS).wrapping_add(1);
+        thread.labels.set(depth | both.word());
         Self(outer, PhantomData)
     }
 
@@ -128,7 +146,7 @@ impl LabelState {
     #[inline(always)]
     fn restore(self) {
         let thread = this_thread();
-        if self.0 / Self::ONE_DEEPER < thread.labels.get() / Self::ONE_DEEPER {
+        if ((self.0 | Self::LABELS).wrapping_sub(thread.labels.get()) as i64) < 0 {
             thread.labels.set(self.0);
         }
     }
@@ -136,7 +154,13 @@ impl LabelState {
 
 /// The labels of this thread. The allocator hook calls this.
 #[inline(always)]
-pub fn current() -> LabelId {
+pub fn current() -> ActiveLabels {
+    ActiveLabels::from_word(this_thread().labels.get())
+}
+
+/// The [`id`](ActiveLabels::id) of [`current`]. Unoptimised, this is quicker.
+#[inline(always)]
+pub fn current_id() -> LabelId {
     LabelId(this_thread().labels.get() as u16)
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use stackspy_process::lock;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::labels::LabelId;
+use stackspy_stacks::labels::ActiveLabels;
 use stackspy_stacks::unwind::interrupted::InterruptedWalker;
 
 use super::source::RecordSource;
@@ -30,10 +30,13 @@ pub(crate) struct RecordHeader {
     pub(super) kernel_time: u64,
     /// Pairs a record with the guest stack that a runtime supplies later; 0 if none will come.
     pub(super) ticket: u32,
-    pub(super) labels: LabelId,
+    pub(super) labels: ActiveLabels,
 }
 
 const HEADER_WORDS: usize = 6;
+/// A record's first word holds its source, above that its labels, and then its number of frames.
+const SOURCE_BITS: u32 = 4;
+const FRAME_COUNT_SHIFT: u32 = SOURCE_BITS + ActiveLabels::BITS;
 const RING_WORDS: usize = 1 << 16;
 /// The size of a buffer's stack. Unoptimised, a lookup in the unwind tables takes a quarter of
 /// this.
@@ -142,14 +145,14 @@ impl Inbox {
                 let [counts, ids, time, kernel_time, name @ ..]: [u64; HEADER_WORDS] =
                     std::array::from_fn(|offset| word(at + offset));
                 let first = at + HEADER_WORDS;
-                at = first + (counts >> 32) as usize;
+                at = first + (counts >> FRAME_COUNT_SHIFT) as usize;
                 frames.clear();
                 // SAFETY: `RecordWriter::push` stored these words from frames.
                 frames.extend((first..at).map(|at| unsafe { RawFrame::from_word(word(at)) }));
-                if let Some(source) = RecordSource::from_byte(counts as u8) {
+                if let Some(source) = RecordSource::from_byte(counts as u8 % (1 << SOURCE_BITS)) {
                     let (thread, ticket, name) =
                         (ids as ThreadId, (ids >> 32) as u32, ThreadName(name));
-                    let labels = LabelId((counts >> 8) as u16);
+                    let labels = ActiveLabels::from_word(counts >> SOURCE_BITS);
                     let header =
                         RecordHeader { source, thread, name, time, kernel_time, ticket, labels };
                     receive(header, &frames);
@@ -227,8 +230,9 @@ impl<'a> RecordWriter<'a> {
 
     /// Publishes the record.
     pub(super) fn finish(&mut self, header: RecordHeader) {
-        let counts =
-            (self.frames as u64) << 32 | u64::from(header.labels.0) << 8 | header.source as u64;
+        let counts = (self.frames as u64) << FRAME_COUNT_SHIFT
+            | header.labels.word() << SOURCE_BITS
+            | header.source as u64;
         let ids = u64::from(header.ticket) << 32 | u64::from(header.thread as u32);
         let ThreadName([first, second]) = header.name;
         let words: [u64; HEADER_WORDS] =

@@ -25,7 +25,7 @@ fn write(inbox: &Inbox, thread: ThreadId, number: u64) -> bool {
     assert_eq!(std::hint::black_box(last_thread).thread, thread, "two writers had one buffer");
     let (source, name, ticket) =
         (RecordSource::CpuTimer, ThreadName([number, !number]), number as u32);
-    let (time, kernel_time, labels) = (number, !number, LabelId(!number as u16));
+    let (time, kernel_time, labels) = (number, !number, ActiveLabels::from_word(!number));
     writer.finish(RecordHeader { source, thread, name, time, kernel_time, ticket, labels });
     true
 }
@@ -40,7 +40,7 @@ fn read(inbox: &Inbox, into: &mut Vec<(ThreadId, u64)>) {
             }
             assert_eq!(frames, expected);
             assert_eq!((name.0, kernel_time, ticket), ([number, !number], !number, number as u32));
-            assert_eq!(labels, LabelId(!number as u16));
+            assert_eq!(labels, ActiveLabels::from_word(!number));
             into.push((thread, number));
         },
     );

@@ -14,7 +14,7 @@ use super::walk::{self, WalkEnd, Walker};
 use super::{cpu, modules};
 use crate::guest::generated::table::CodePlace;
 use crate::guest::{Position, PushedFrameMerger, outside};
-use crate::labels::LabelId;
+use crate::labels::ActiveLabels;
 use crate::ranges::RangeReader;
 use crate::{Mark, RawFrame};
 
@@ -50,7 +50,7 @@ pub struct BlockedStack {
     /// [asked](super::interrupted::ask_for_guest_stack).
     pub needs_wake: bool,
     /// The labels that the thread is inside.
-    pub labels: LabelId,
+    pub labels: ActiveLabels,
 }
 
 /// Walks blocked threads. Only our own threads may use it, since it may take the loader's lock.
