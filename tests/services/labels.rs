@@ -3,12 +3,16 @@
 use std::hint::black_box;
 
 use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric};
-use tracing::{Instrument, field, info_span};
-use tracing_subscriber::layer::SubscriberExt;
+use stackspy_model::Recording;
+use stackspy_report::ProfileContents;
+use tracing::level_filters::LevelFilter;
+use tracing::{Instrument, debug_span, field, info_span};
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::{Identity, SubscriberExt};
 
 use crate::by_label::{entries, measure_all_threads, total};
-use crate::support::time::{assert_near, burn, placed, time_for_a_split};
-use crate::support::{alone, assert_has};
+use crate::support::time::{assert_near, burn, placed, time_for_a_split, weight};
+use crate::support::{alone, assert_has, assert_lacks};
 use crate::{MS, leak};
 
 #[test]
@@ -98,5 +102,85 @@ fn a_span_around_a_future_is_one_entry() {
         assert!((10_000..10_200).contains(&bytes), "{report}");
         let found = entries(report.profile(), "job", "7");
         assert!(found.count() == 1 && found.suspended > 0, "{found:?}");
+    });
+}
+
+fn level_under(subscriber: impl tracing::Subscriber + Send + Sync) -> LevelFilter {
+    tracing::subscriber::with_default(subscriber, LevelFilter::current)
+}
+
+#[test]
+fn the_layer_changes_no_level_wherever_it_stands() {
+    alone(|| {
+        let (registry, labels) = (tracing_subscriber::registry, || LabelLayer::new().field("job"));
+        for level in [LevelFilter::OFF, LevelFilter::WARN, LevelFilter::DEBUG] {
+            let found = [
+                level_under(registry().with(Identity::new().with_filter(level)).with(labels())),
+                level_under(registry().with(labels()).with(Identity::new().with_filter(level))),
+                level_under(registry().with(level).with(labels())),
+                level_under(registry().with(labels()).with(level)),
+            ];
+            assert_eq!(found, [level; 4]);
+            let beside_all =
+                registry().with(Identity::new().with_filter(level)).with(Identity::new());
+            assert_eq!(level_under(beside_all.with(labels())), LevelFilter::TRACE);
+        }
+        assert_eq!(level_under(registry().with(labels())), LevelFilter::TRACE);
+    });
+}
+
+#[test]
+fn a_report_names_the_spans_that_a_filter_may_have_hidden() {
+    alone(|| {
+        let layer = LabelLayer::new().span("query").field("job");
+        let subscriber = tracing_subscriber::registry().with(LevelFilter::INFO).with(layer);
+        let _default = tracing::subscriber::set_default(subscriber);
+        let work = || {
+            [info_span!("work", job = 1), debug_span!("query")].map(|it| it.in_scope(|| leak(1)))
+        };
+        let text = measure_all_threads(|| _ = work()).profile().clone().width(300).to_string();
+        assert_has(&text, "has seen no span named `query`");
+        assert_lacks(&text, "`job`");
+    });
+}
+
+#[test]
+fn a_child_span_has_its_parents_labels_on_any_thread() {
+    alone(|| {
+        let layer = LabelLayer::new().field("route").span("query");
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))
+            .unwrap();
+        let report = measure_all_threads(|| {
+            let request = info_span!("request", route = "/a");
+            let grandchild =
+                request.in_scope(|| info_span!("child").in_scope(|| info_span!("more")));
+            let query = info_span!(parent: &request, "query");
+            let work = move || (grandchild.in_scope(|| leak(1)), query.in_scope(|| leak(20)));
+            std::thread::spawn(work).join().unwrap();
+        });
+        let bytes = |key, value| {
+            let mut recording = Recording::of(report.profile()).clone();
+            recording.retain_labels(|labels| labels.get(key) == Some(value));
+            weight(&recording.into_profile(), "services::leak")
+        };
+        assert_eq!([bytes("route", "/a"), bytes("span", "query")], [21, 20]);
+        assert_eq!(entries(report.profile(), "route", "/a").count(), 1);
+    });
+}
+
+#[test]
+fn a_late_value_that_is_heavy_in_time_gets_a_row() {
+    alone(|| {
+        let sampler = CpuSampler::builder().start().unwrap();
+        for (tenant, time) in
+            (0..3000).map(|tenant| (tenant, if tenant == 2900 { 400 * MS } else { MS / 10 }))
+        {
+            let _entered = Labels::new().with("tenant", &tenant.to_string()).enter();
+            burn(time);
+        }
+        let profile = sampler.close();
+        let heavy = total(&profile, "tenant", Some("2900"), Metric::Nanoseconds);
+        assert!(heavy > 350_000_000, "{}", profile.by_label("tenant"));
+        assert_eq!(entries(&profile, "tenant", "2900").count(), 1);
     });
 }

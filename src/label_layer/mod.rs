@@ -1,14 +1,18 @@
 //! Turns spans of `tracing` into labels.
 
+mod filters;
+
+use std::any::TypeId;
 use std::cell::RefCell;
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use stackspy_process::{Unrecorded, unrecorded};
-use stackspy_stacks::labels::{ActivePeriod, Labels, Resumable};
-use tracing_core::Subscriber;
+use stackspy_stacks::labels::{ActivePeriod, AwaitedLabel, Labels, Resumable};
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_subscriber::layer::{Context, Layer};
+use tracing_core::{Dispatch, LevelFilter, Subscriber};
+use tracing_subscriber::layer::{Context, Identity, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
 /// A layer for `tracing-subscriber` that turns chosen spans and fields into [`Labels`].
@@ -21,13 +25,23 @@ use tracing_subscriber::registry::LookupSpan;
 /// ```
 ///
 /// A span is one entry of its labels, from when it is first entered until it is last left. The time
-/// between is shown as suspended. A span also keeps the labels that it was created under.
+/// between is shown as suspended. A span also keeps the labels that it was created under, and those
+/// of its parent, on whichever task it is entered.
+///
+/// The layer changes no level. If the subscriber has filters, it sees the spans that those let
+/// through, and reports name a chosen span or field that has never come.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LabelLayer {
     spans: Unrecorded<Vec<String>>,
     fields: Unrecorded<Vec<String>>,
+    /// For each chosen span and then each field, its note in reports. These are set only in a
+    /// subscriber that has filters.
+    awaited: Unrecorded<OnceLock<Vec<Arc<AwaitedLabel>>>>,
 }
+
+/// What an absent layer answers is a mark that only `tracing-subscriber` knows.
+static ABSENT: Option<Identity> = None;
 
 thread_local! {
     /// The labelled spans that this thread is in, outermost first.
@@ -50,6 +64,24 @@ impl LabelLayer {
     pub fn field(mut self, name: &str) -> Self {
         self.fields.update(|fields| fields.push(name.to_owned()));
         self
+    }
+
+    /// Whether the span has a chosen name or field. Those are noted as seen.
+    fn is_chosen(&self, span: &Attributes<'_>) -> bool {
+        let by_name = self.spans.iter().map(|name| name == span.metadata().name());
+        let by_field = self.fields.iter().map(|name| span.fields().field(name).is_some());
+        let mut is_chosen = false;
+        for (at, _) in by_name.chain(by_field).enumerate().filter(|&(_, is_present)| is_present) {
+            is_chosen = true;
+            if let Some(label) = self.awaited.get().and_then(|awaited| awaited.get(at)) {
+                label.note_seen();
+            }
+        }
+        is_chosen
+    }
+
+    fn is_among_filters(&self) -> bool {
+        self.awaited.get().is_some()
     }
 
     fn has_field(&self, field: &Field) -> bool {
@@ -97,14 +129,51 @@ fn with_entry<S: Subscriber + for<'a> LookupSpan<'a>>(
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LabelLayer {
+    fn on_register_dispatch(&self, subscriber: &Dispatch) {
+        if filters::are_present(subscriber) {
+            let spans = self.spans.iter().map(|name| format!("no span named `{name}`"));
+            let fields = self.fields.iter().map(|name| format!("no span with the field `{name}`"));
+            let awaited = spans.chain(fields).map(|none| {
+                AwaitedLabel::new(format!(
+                    "`LabelLayer` has seen {none}. If that code has run, a filter of `tracing` hides \
+                     the span: let the filter pass its level."
+                ))
+            });
+            self.awaited.with(|place| _ = place.set(awaited.collect()));
+        }
+    }
+
+    /// A layer without a hint would raise the level of a whole program to `TRACE`. So among filters,
+    /// this one counts as absent where levels are worked out. Alone, it has to enable its spans.
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        self.is_among_filters().then_some(LevelFilter::OFF)
+    }
+
+    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
+        if id == TypeId::of::<Self>() {
+            return Some(std::ptr::from_ref(self).cast());
+        }
+        let is_asked_if_absent = self.is_among_filters() && id != TypeId::of::<Option<Identity>>();
+        // SAFETY: The absent layer answers with a pointer to a static of the type that is asked for.
+        is_asked_if_absent.then(|| unsafe { Layer::<S>::downcast_raw(&ABSENT, id) })?
+    }
+
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let Some(span) = context.span(id) else { return };
         let name = attributes.metadata().name();
-        let is_named = self.spans.iter().any(|chosen| chosen == name);
-        let is_chosen = is_named || attributes.fields().iter().any(|field| self.has_field(&field));
-        let Some(span) = is_chosen.then(|| context.span(id)).flatten() else { return };
+        let of_parent = span.parent().and_then(|parent| {
+            let extensions = parent.extensions();
+            let entry = extensions.get::<Resumable>()?;
+            // The thread is inside a parent that the span has not named, and perhaps further.
+            let current = Labels::current();
+            Some(if attributes.is_contextual() { current } else { entry.pass_on(current) })
+        });
+        if !self.is_chosen(attributes) && of_parent.is_none() {
+            return;
+        }
         unrecorded(|| {
-            let mut entry = Resumable::new(Labels::current());
-            if is_named {
+            let mut entry = Resumable::new(of_parent.unwrap_or_else(Labels::current));
+            if self.spans.iter().any(|chosen| chosen == name) {
                 entry.add("span", name);
             }
             for (key, value) in self.chosen(|visitor| attributes.record(visitor)) {
