@@ -18,6 +18,10 @@ mod merge;
 mod pprof;
 #[cfg(feature = "pprof")]
 mod pprof_messages;
+#[cfg(feature = "pprof")]
+mod pprof_places;
+#[cfg(all(test, feature = "pprof"))]
+mod pprof_tests;
 #[cfg(feature = "json")]
 mod read;
 #[cfg(feature = "svg")]

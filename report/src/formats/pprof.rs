@@ -1,20 +1,20 @@
 //! Writes the gzipped protocol buffer that `go tool pprof`, Pyroscope and Parca read.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use flate2::write::GzEncoder;
 use prost::Message;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameId, Interner, Kind, Metric, ModuleInfo, Recording, Segment};
+use stackspy_model::{FrameId, Interner, Kind, Metric, Recording};
 
-use super::pprof_messages::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
+use super::pprof_messages::{Label, Profile, Sample, ValueType};
+use super::pprof_places;
 use super::time::{nanoseconds, unix_nanoseconds};
 use crate::text::escape;
 use crate::views::selector::Selector;
 
-/// Frames keep offsets and no addresses, so each module gets a range of this size to itself.
-const MODULE_SPAN: u64 = 1 << 40;
+/// The functions from which on pprof cuts a stack, once it has named the frames that we could not.
+const ALLOCATOR_FRAMES: &str = ".*__rust_(alloc|alloc_zeroed|realloc)|.*stackspy_alloc_spy.*hook.*";
 
 pub(super) fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'static str)] {
     const HEAP: [(Metric, &str, &str); 4] = [
@@ -77,6 +77,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         }
         sampling => (last_type, sampling.map_or(1, |sampling| nanoseconds(sampling.period))),
     };
+    if facts.kind.is_memory() && recording.frames.iter().any(|frame| frame.data().is_unnamed()) {
+        profile.drop_frames = strings.index(ALLOCATOR_FRAMES);
+    }
 
     // A location is one address: the functions inlined there, and the one that holds them.
     let is_one_location = |&inner: &FrameId, &outer: &FrameId| {
@@ -102,7 +105,10 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
                 .collect(),
         });
     }
-    add_places(&mut profile, recording, locations.values(), &mut strings);
+    if facts.kind.is_time() && profile.samples.iter().any(|sample| sample.values[0] > 0) {
+        profile.period = count_periods(&mut profile.samples);
+    }
+    pprof_places::add(&mut profile, recording, locations.values(), &mut |text| strings.index(text));
     profile.strings = strings.0.into_values().into_iter().map(String::into_bytes).collect();
 
     let mut gzip = GzEncoder::new(out, flate2::Compression::fast());
@@ -110,71 +116,17 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     gzip.finish().map(drop)
 }
 
-fn add_places(
-    profile: &mut Profile,
-    recording: &Recording,
-    locations: &[Vec<FrameId>],
-    strings: &mut Strings,
-) {
-    let (mut functions, mut modules) =
-        (Interner::default(), Interner::<Arc<ModuleInfo>>::default());
-    // pprof takes the first mapping for the program.
-    let mut of_program = recording.frames.iter().filter(|frame| frame.name().contains("::"));
-    if let Some(code) = of_program.find_map(|frame| frame.data().code.as_ref()) {
-        modules.intern(code.module.clone());
+/// Gives each stack as many samples as its time holds periods, and returns the period. Servers
+/// multiply the two, and a sample of ours stands for more time where the clock fires less often.
+fn count_periods(samples: &mut [Sample]) -> u64 {
+    let total =
+        |column: usize| samples.iter().map(|it| u128::from(it.values[column])).sum::<u128>();
+    let period = (total(1) / total(0).max(1)).max(1);
+    let mut uncounted = period / 2;
+    for sample in samples {
+        uncounted += u128::from(sample.values[1]);
+        sample.values[0] = (uncounted / period) as u64;
+        uncounted %= period;
     }
-    for (id, frames) in (1..).zip(locations) {
-        let line = |&frame: &FrameId| {
-            let frame = recording.frame(frame);
-            let (name, file, line) = frame.to_plain();
-            let function = functions
-                .intern((strings.index(name), strings.index(file.unwrap_or_default())))
-                as u64
-                + 1;
-            let column = frame.section().and_then(|section| section.column());
-            Line { function, line: line.unwrap_or(0).into(), column: column.unwrap_or(0).into() }
-        };
-        let (mapping, address) =
-            recording.frame(frames[0]).data().code.as_ref().map_or((0, 0), |code| {
-                let mapping = modules.intern(code.module.clone()) as u64 + 1;
-                (mapping, load_address(mapping) + code.offset % MODULE_SPAN)
-            });
-        profile.locations.push(Location {
-            id,
-            mapping,
-            address,
-            lines: frames.iter().map(line).collect(),
-        });
-    }
-    profile.functions.extend(
-        (1..).zip(functions.into_values()).map(|(id, (name, file))| Function { id, name, file }),
-    );
-    profile
-        .mappings
-        .extend((1..).zip(modules.into_values()).map(|(id, module)| mapping(id, &module, strings)));
-}
-
-/// The first module keeps the addresses of its file, which `go tool pprof -disasm` needs.
-fn load_address(mapping: u64) -> u64 {
-    (mapping - 1) * MODULE_SPAN
-}
-
-/// The module's executable segment, by which pprof finds an address in the file.
-fn mapping(id: u64, module: &ModuleInfo, strings: &mut Strings) -> Mapping {
-    const PAGE: u64 = 4096;
-    let (path, build_id) = (strings.index(&module.path), strings.index(&module.build_id));
-    let named = Mapping { id, path, build_id, has_functions: true, ..Mapping::default() };
-    let code = module.code.unwrap_or(Segment { address: 0, file_offset: 0, bytes: MODULE_SPAN });
-    if load_address(id) == 0 && !code.address.is_multiple_of(PAGE) {
-        // lld leaves segments unaligned. Go's releases disagree on where such a one starts, and all
-        // take this for a mapping whose addresses are the file's.
-        return Mapping { start: 0, limit: u64::MAX, ..named };
-    }
-    let start = load_address(id) + code.address % MODULE_SPAN;
-    Mapping {
-        start: start - start % PAGE,
-        limit: (start + code.bytes.min(MODULE_SPAN)).next_multiple_of(PAGE),
-        file_offset: code.file_offset - code.file_offset % PAGE,
-        ..named
-    }
+    period.min(i64::MAX as u128) as u64
 }

@@ -17,6 +17,9 @@ pub(super) struct Profile {
     /// The strings are bytes, since other tools write names that are not UTF-8.
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub(super) strings: Vec<Vec<u8>>,
+    /// A pattern of the functions that pprof drops, with all that they call.
+    #[prost(uint64, tag = "7")]
+    pub(super) drop_frames: u64,
     #[prost(uint64, tag = "9")]
     pub(super) time_nanos: u64,
     #[prost(uint64, tag = "10")]

@@ -7,14 +7,15 @@ use hashbrown::HashMap;
 use prost::Message;
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{
-    Extent, Facts, FrameId, FrameTable, Kind, Metric, Recording, Sample, SourceSection,
-    StackTraceEntry,
+    CodeAddress, Extent, Facts, FrameData, FrameId, FrameTable, Kind, Metric, ModuleInfo,
+    Recording, Sample, Segment, SourceSection, StackTraceEntry,
 };
 
 use super::foreign::foreign_frame;
 use super::limits::DEEPEST_STACK;
 use crate::formats::pprof::sample_types;
-use crate::formats::pprof_messages::{Location, Profile};
+use crate::formats::pprof_messages::{Mapping, Profile};
+use crate::formats::pprof_places::{MODULE_SPAN, NO_LIMIT};
 
 const NEGATIVE: &str =
     "it has negative values, as a difference does; give both profiles to `stackspy diff`";
@@ -74,6 +75,10 @@ impl PprofFile {
     fn frames(&self, table: &mut FrameTable) -> Result<HashMap<u64, Vec<FrameId>>, String> {
         let functions: HashMap<_, _> =
             self.profile.functions.iter().map(|function| (function.id, function)).collect();
+        let mut mappings = HashMap::new();
+        for mapping in &self.profile.mappings {
+            mappings.insert(mapping.id, (mapping, Arc::new(self.module(mapping)?)));
+        }
         let mut frames = HashMap::new();
         for location in &self.profile.locations {
             let mut found = Vec::new();
@@ -91,25 +96,43 @@ impl PprofFile {
                     at + 1 < location.lines.len(),
                 ));
             }
+            let code = mappings.get(&location.mapping).map(|(mapping, module)| {
+                let inside = location.address.wrapping_sub(mapping.start);
+                let offset = inside.wrapping_add(module.code.map_or(0, |code| code.address));
+                CodeAddress { module: module.clone(), offset }
+            });
             if found.is_empty() {
-                found.push(foreign_frame(&self.unnamed(location)?, None, false));
+                let name = match mappings.get(&location.mapping) {
+                    Some((mapping, module)) => {
+                        let inside = location.address.wrapping_sub(mapping.start);
+                        module.name_by_offset(inside.wrapping_add(mapping.file_offset))
+                    }
+                    None => format!("{:#x}", location.address),
+                };
+                found.push(foreign_frame(&name, None, false));
             }
-            let ids =
-                found.into_iter().map(|frame| table.intern(&StackTraceEntry::from_data(frame)));
-            frames.insert(location.id, ids.collect());
+            // Only a build id tells which file can name an address later.
+            let code = code.filter(|code| !code.module.build_id.is_empty());
+            let entry =
+                |frame| StackTraceEntry::from_data(FrameData { code: code.clone(), ..frame });
+            frames.insert(
+                location.id,
+                found.into_iter().map(|frame| table.intern(&entry(frame))).collect(),
+            );
         }
         Ok(frames)
     }
 
-    fn unnamed(&self, location: &Location) -> Result<String, String> {
-        let Some(mapping) =
-            self.profile.mappings.iter().find(|mapping| mapping.id == location.mapping)
-        else {
-            return Ok(format!("{:#x}", location.address));
-        };
-        let file = self.text(mapping.path)?.rsplit('/').next().unwrap_or_default();
-        let offset = location.address.wrapping_sub(mapping.start).wrapping_add(mapping.file_offset);
-        Ok(format!("{file}+{offset:#x}"))
+    /// A mapping's module. In our own files, the segment gets the address that its file states.
+    fn module(&self, mapping: &Mapping) -> Result<ModuleInfo, String> {
+        let code = ((mapping.start, mapping.limit) != (0, NO_LIMIT)).then(|| Segment {
+            address: mapping.start % MODULE_SPAN,
+            file_offset: mapping.file_offset,
+            bytes: mapping.limit.saturating_sub(mapping.start),
+        });
+        let [path, build_id] =
+            [mapping.path, mapping.build_id].map(|text| self.text(text).map(str::to_owned));
+        Ok(ModuleInfo { path: path?, build_id: build_id?, code })
     }
 }
 
