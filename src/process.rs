@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Any thread may ask at any time, and the run goes on. Each function returns `None` if `STACKSPY`
-//! does not name its mode, if `STACKSPY_SCOPE` is set, and in a forked child.
+//! does not name its mode, and if `STACKSPY_SCOPE` is set. A forked child gets its own run, and
+//! `None` until that has started.
 
 pub use stackspy_alloc_spy::process::allocations;
 use stackspy_report::Profile;

@@ -138,6 +138,25 @@ fn pprof_scrapes_a_program_that_has_only_the_variable_set() {
 }
 
 #[test]
+fn a_stripped_programs_pprof_file_is_named_by_pprof_and_by_the_command() {
+    let folder = tempfile::tempdir().unwrap();
+    let (host, stripped) = (env!("CARGO_BIN_EXE_host"), folder.path().join("stripped"));
+    let path = folder.path().join("a.pb.gz").to_str().unwrap().to_owned();
+    run(Command::new("strip").arg(host).arg("-o").arg(&stripped)).succeeded();
+    let variables = [("STACKSPY", "live"), ("STACKSPY_OUTPUT", &path)];
+    run(support::command(&stripped).arg("keeps_one_block").envs(variables)).succeeded();
+    support::assert_lacks(&pprof(&["-raw", "-symbolize=none"], &path), "stripped+0x");
+
+    let traces = pprof(&["-traces", host], &path);
+    assert_has(&traces, "after_exec");
+    support::assert_lacks(&traces, "stackspy_alloc_spy");
+    let mut show = support::command(support::build::command());
+    let text = run(show.args(["show", &path, "--symbols", host])).succeeded().stdout;
+    assert_has(&text, "profiled::after_exec");
+    assert_has(&text, "profiled.rs:");
+}
+
+#[test]
 fn genhtml_accepts_our_coverage() {
     let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new());
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/language/default.mini");

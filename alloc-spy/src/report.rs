@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use stackspy_model::{Facts, Kind, Metric, Sample, Values};
+use stackspy_model::{Facts, Kind, Metric, Recording, Sample, Values};
 use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::{Context, Diff, FileError, Profile, ProfileContents, Site, Tally};
+use stackspy_stacks::store::Stacks;
 use stackspy_stacks::symbols::Namer;
 
 use crate::scope::{Snapshot, StackCounts};
@@ -122,7 +123,10 @@ impl AllocReport {
 
     /// The report in the form that all instruments share.
     pub fn profile(&self) -> &Profile {
-        self.0.with(|contents| contents.profile.get_or_init(|| self.named()))
+        self.0.with(|Contents { snapshot, profile, .. }| {
+            let Snapshot { blank, stacks, counts, .. } = snapshot;
+            profile.get_or_init(|| named(blank.clone(), stacks, counts.iter().cloned()))
+        })
     }
 
     /// The profile, printed [per iteration](Profile::per_iteration) of a benchmark.
@@ -135,23 +139,31 @@ impl AllocReport {
         self.profile().save(path)
     }
 
-    pub(crate) fn named(&self) -> Profile {
-        let Snapshot { blank, stacks, counts, .. } = &self.0.snapshot;
-        let (mut recording, mut namer) = (blank.clone(), Namer::new(stacks));
-        recording.samples.extend(counts.iter().map(
-            |StackCounts { stack, key, values, history }| Sample {
-                stack: namer.allocation_stack(*stack),
-                thread: key.thread.clone(),
-                labels: key.labels.labels(),
-                wait: None,
-                values: values.clone(),
-                history: history.clone(),
-            },
-        ));
-        namer.finish(&mut recording);
-        recording.forget_thread_table();
-        recording.into_profile()
+    /// The profile, without a second copy of the report's numbers.
+    pub(crate) fn into_profile(self) -> Profile {
+        self.0.consume(|Contents { snapshot, .. }| {
+            named(snapshot.blank, &snapshot.stacks, snapshot.counts.into_iter())
+        })
     }
+}
+
+fn named(
+    mut recording: Recording,
+    stacks: &Stacks,
+    counts: impl Iterator<Item = StackCounts>,
+) -> Profile {
+    let mut namer = Namer::new(stacks);
+    recording.samples.extend(counts.map(|StackCounts { stack, key, values, history }| Sample {
+        stack: namer.allocation_stack(stack),
+        thread: key.thread,
+        labels: key.labels.labels(),
+        wait: None,
+        values,
+        history,
+    }));
+    namer.finish(&mut recording);
+    recording.forget_thread_table();
+    recording.into_profile()
 }
 
 impl fmt::Display for AllocReport {

@@ -39,7 +39,7 @@ impl<'a> Inputs<'a> {
 
     pub fn load(&mut self, path: &Path) -> Result<Loaded, Box<dyn Error>> {
         let mut loaded = stackspy_report::load(path)?;
-        let selected = self.options.select(&mut loaded.recording);
+        let selected = self.options.choices().select(&mut loaded.recording);
         selected.map_err(|cause| format!("cannot cut {}: {cause}", path.display()))?;
         for Symbols { file, is_used, .. } in &mut self.symbols {
             *is_used |= file.name(&mut loaded.recording);

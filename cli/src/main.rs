@@ -94,10 +94,15 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             let mut inputs = Inputs::new(&options)?;
             let Loaded { recording, earlier } = inputs.merge(&files[0], &files[1..])?;
             inputs.finish()?;
-            let recording = options.apply(recording, &environment)?;
+            let recording = options.choices().apply(recording, &environment)?;
             match earlier {
                 Some(old) if output.is_empty() => {
-                    return diff(options.apply(old, &environment)?, recording, None, colour);
+                    return diff(
+                        options.choices().apply(old, &environment)?,
+                        recording,
+                        None,
+                        colour,
+                    );
                 }
                 Some(_) => warn("the file has two weights on each line; writing the second"),
                 None if output.is_empty() => print(&text::render(&recording, colour))?,
@@ -123,8 +128,8 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
                 }
             };
             inputs.finish()?;
-            let before = options.apply(before, &environment)?;
-            let after = options.apply(after, &environment)?;
+            let before = options.choices().apply(before, &environment)?;
+            let after = options.choices().apply(after, &environment)?;
             output.iter().try_for_each(|page| save_difference(&before, &after, page))?;
             diff(before, after, fail_over, colour)
         }

@@ -1,15 +1,12 @@
 //! The settings that can be chosen after recording.
 
-use std::error::Error;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stackspy_model::internals::MetricInternals;
-use stackspy_model::{CutError, Kind, Limit, Metric, Presentation, Recording, Selection, View};
-use stackspy_report::text::Number;
+use stackspy_model::{Limit, Metric, View};
 use stackspy_report::{Format, parse};
-use stackspy_run::Environment;
+use stackspy_run::Choices;
 
 /// The options win over the `STACKSPY_*` variables, and those over the settings in the file.
 #[derive(clap::Args)]
@@ -68,8 +65,7 @@ fn view(text: &str) -> Result<View, String> {
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as route=/users")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
+    expecting(parse::label(text))
 }
 
 fn time(text: &str) -> Result<Duration, String> {
@@ -77,9 +73,7 @@ fn time(text: &str) -> Result<Duration, String> {
 }
 
 fn metric(text: &str) -> Result<Metric, String> {
-    let names = || Metric::NAMES.map(|(name, _)| name).join(", ");
-    Metric::named(&text.trim().to_lowercase().replace('-', "_"))
-        .ok_or_else(|| format!("expected one of {}", names()))
+    expecting(parse::metric(text))
 }
 
 pub fn page(text: &str) -> Result<PathBuf, String> {
@@ -97,64 +91,41 @@ pub fn percent(text: &str) -> Result<f64, String> {
 }
 
 impl Options {
-    /// Keeps the labels and the range of time that were asked for. Merging must come afterwards.
-    pub fn select(&self, recording: &mut Recording) -> Result<(), String> {
-        for (key, value) in &self.label {
-            recording.retain_labels(|labels| labels.get(key) == Some(value));
-            recording.facts.name += &format!(" with {key}={value}");
+    pub fn choices(&self) -> Choices {
+        let Self {
+            context_size, limit, metric, by_thread, from, to, no_source, iterations, ..
+        } = *self;
+        Choices {
+            context_size,
+            exclude: self.exclude.clone(),
+            focus: self.focus.clone(),
+            view: self.view.clone(),
+            limit,
+            metric,
+            by_thread,
+            by_label: self.by_label.clone(),
+            label: self.label.clone(),
+            from,
+            to,
+            no_source,
+            iterations,
         }
-        let range = self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX);
-        if range.is_empty() {
-            return Err("--from must be earlier than --to".to_owned());
-        }
-        if self.from.or(self.to).is_none() {
-            return Ok(());
-        }
-        recording.cut(range).map_err(|error| match error {
-            CutError::NoTimeAxis => "it has no time axis".to_owned(),
-            CutError::Outside(whole) => {
-                let [start, end] = [whole.start, whole.end].map(Number::of_time);
-                format!("it runs from {start} to {end}, and the range lies outside that")
-            }
-        })
     }
+}
 
-    pub fn apply(
-        &self,
-        mut recording: Recording,
-        environment: &Environment,
-    ) -> Result<Recording, Box<dyn Error>> {
-        let mut selection = Selection { context_size: self.context_size, ..Selection::default() };
-        self.exclude.iter().for_each(|list| parse::exclude(&mut selection, list));
-        selection.focus = self.focus.iter().flat_map(|list| parse::prefixes(list)).collect();
-        recording.selection = selection.or(&environment.selection).or(&recording.selection);
+#[cfg(test)]
+mod tests {
+    use clap::Args;
 
-        recording.facts.iterations = self.iterations.or(recording.facts.iterations);
+    use super::*;
 
-        let presentation = Presentation {
-            views: self.view.clone(),
-            metric: self.metric,
-            limit: self.limit,
-            by_thread: self.by_thread.then_some(true),
-            by_label: self.by_label.as_deref().map(|key| key.trim().to_owned()),
-            source: self.no_source.then_some(false),
-            ..Presentation::default()
+    #[test]
+    fn a_request_can_choose_all_that_an_option_can() {
+        let command = Options::augment_args(clap::Command::new("show"));
+        let names = command.get_arguments().filter_map(clap::Arg::get_long);
+        let is_unknown = |name: &&str| {
+            Choices::default().set(name, "1").is_err_and(|cause| cause.contains("no such option"))
         };
-        recording.presentation = recording
-            .presentation
-            .overridden_by(&environment.presentation)
-            .overridden_by(&presentation);
-        if self.metric == Some(Metric::Millionths) && recording.facts.kind == Kind::Folded {
-            recording.add_decimals();
-        }
-        match self.metric.filter(|&metric| !recording.facts.kind.records(metric)) {
-            Some(metric) => Err(format!(
-                "a profile of kind {} has no {}",
-                recording.facts.kind.name(),
-                metric.name()
-            )
-            .into()),
-            None => Ok(recording),
-        }
+        assert_eq!(Vec::from_iter(names.filter(is_unknown)), ["symbols"]);
     }
 }

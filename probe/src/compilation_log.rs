@@ -122,7 +122,7 @@ impl CompilationLog {
         let settings = &environment().presentation;
         let mut page = Page::new(settings, false);
         let (count, wall, cpu) = self.totals;
-        page.title(&format!("stackspy: {}, compilations", stackspy_process::program_name()));
+        page.title(&format!("stackspy: {}, compilations", stackspy_process::process_title()));
         let count = Number::counted(count, "compilation");
         page.paragraph(&format!("{count} in {}, with {} of CPU time", time(wall), time(cpu)));
         // A log is of little use without its middle, so it is whole unless a limit is asked for.

@@ -1,6 +1,7 @@
 //! The tracer and the compilation log of the process-wide run.
 
 use stackspy_model::Recording;
+use stackspy_process::lifecycle;
 use stackspy_report::ProfileContents;
 use stackspy_run::{Instrument, Mode, Report, Role, environment};
 
@@ -21,6 +22,10 @@ impl Instrument for ProcessProbes {
     }
 
     fn start(&self) {
+        // A child inherits the tracer and the log as they are.
+        if lifecycle::is_forked_child() {
+            return;
+        }
         if is_asked_for(Mode::Trace) {
             let tracer = CpuTracer::find(Engine::global());
             // This fails if a constructor of the host's has started the tracer, which then decides.
@@ -37,7 +42,12 @@ impl Instrument for ProcessProbes {
         let mut reports = Vec::new();
         if is_asked_for(Mode::Trace) {
             let profile = CpuTracer::find(Engine::global()).profile();
-            reports.push(Recording::from_profile(profile).into());
+            let mut recording = Recording::from_profile(profile);
+            if lifecycle::is_forked_child() {
+                let note = "these counts include the parent process's, up to the fork.";
+                recording.facts.notes.push(note.to_owned());
+            }
+            reports.push(recording.into());
         }
         if is_asked_for(Mode::Compile) {
             let text = Box::new(Engine::global().compilations().log());

@@ -80,3 +80,20 @@ impl Generation {
         self.0 == GENERATION.load(Ordering::Relaxed)
     }
 }
+
+/// A [`Generation`] in a static, which a fork handler can set.
+pub(crate) struct AtomicGeneration(AtomicUsize);
+
+impl AtomicGeneration {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    pub(crate) fn set_current(&self) {
+        self.0.store(Generation::current().0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        Generation(self.0.load(Ordering::Relaxed)).is_current()
+    }
+}

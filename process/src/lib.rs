@@ -6,6 +6,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod alternate_stack;
+pub mod copies;
 pub mod end;
 mod fork;
 pub mod gate;
@@ -37,7 +38,7 @@ pub use fork::{ForkHandlers, Generation};
 pub use inherited_lock::InheritedLock;
 pub use latch::Latch;
 pub use locked::{Locked, lock};
-pub use names::{prepare_thread_names, program_name, program_path, thread_name};
+pub use names::{prepare_thread_names, process_title, program_name, program_path, thread_name};
 pub use postponed_forks::PostponedForks;
 pub use process_lock::ProcessLock;
 pub use unrecorded::{Unrecorded, own_work, unrecorded, write_unrecorded};

@@ -18,6 +18,19 @@ pub fn program_name() -> String {
     hashed.map_or(&*name, |(stem, _)| stem).to_owned()
 }
 
+/// What a report of the whole process is called: the program's name, with the library that holds
+/// stackspy, and with the id of a forked child.
+pub fn process_title() -> String {
+    let mut title = program_name();
+    if let Some(library) = os::own_library() {
+        title = format!("{} in {title}", library.file_name().unwrap_or_default().display());
+    }
+    if crate::lifecycle::is_forked_child() {
+        title += &format!(" (process {})", std::process::id());
+    }
+    title
+}
+
 /// Call this outside the hook, before [`thread_name`]. Otherwise that function gives only the short
 /// name that the system keeps.
 pub fn prepare_thread_names() {

@@ -1,8 +1,10 @@
 //! Tells whether our work can take some memory without endangering the host.
 
 use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::os;
+use crate::{ForkHandlers, Generation, os};
 
 /// The memory that a cgroup's processes use, without cached files, and the most that they may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,4 +77,47 @@ impl Need {
             _ => Ok(()),
         }
     }
+}
+
+/// The sum of this process's [`ReportCost`]s.
+static REPORT_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// The memory that a report of one scope or sampler would take. It counts toward [`for_reports`]
+/// until it is dropped. The allocator hook adds to it.
+pub struct ReportCost {
+    bytes: u64,
+    generation: Generation,
+}
+
+impl Default for ReportCost {
+    fn default() -> Self {
+        extern "C" fn forget_parents() {
+            REPORT_BYTES.store(0, Relaxed);
+        }
+        static HANDLERS: ForkHandlers = ForkHandlers::in_child(forget_parents);
+        HANDLERS.install();
+        Self { bytes: 0, generation: Generation::current() }
+    }
+}
+
+impl ReportCost {
+    /// Adds to the cost.
+    pub fn add(&mut self, bytes: u64) {
+        self.bytes += bytes;
+        REPORT_BYTES.fetch_add(bytes, Relaxed);
+    }
+}
+
+impl Drop for ReportCost {
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            REPORT_BYTES.fetch_sub(self.bytes, Relaxed);
+        }
+    }
+}
+
+/// What reports of all open scopes and samplers would take, without naming any new address.
+pub fn for_reports() -> Need {
+    const FIXED_BYTES: u64 = 1 << 20;
+    Need { memory: FIXED_BYTES + REPORT_BYTES.load(Relaxed), mapped_files: 0 }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Waits a second at most, and says whether the condition came to hold.
-pub fn wait_until(condition: impl Fn() -> bool) -> bool {
+pub fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !condition() {
         if began.elapsed() > LONGEST_WAIT {

@@ -14,7 +14,7 @@ pub use compare::{Comparison, compare};
 #[cfg(feature = "html")]
 pub use formats::save_difference;
 pub use formats::{
-    FileError, FileErrorInternals, Format, Loaded, Merger, load, needs_feature, write_unclaimed,
+    FileError, FileErrorInternals, Format, Loaded, Merger, load, needs_feature, write_output,
     write_whole,
 };
 pub use profile::{Profile, ProfileContents};

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use stackspy_model::internals::ViewInternals;
-use stackspy_model::{Limit, Selection, View};
+use stackspy_model::internals::{MetricInternals, ViewInternals};
+use stackspy_model::{Limit, Metric, Selection, View};
 
 /// The items of a comma list, trimmed.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -71,4 +71,26 @@ pub fn exclude(selection: &mut Selection, value: &str) {
 pub fn duration(value: &str) -> Result<Duration, String> {
     humantime::parse_duration(&value.to_lowercase())
         .map_err(|_| "a time with its unit, such as 500us, 1ms or 2s".to_owned())
+}
+
+/// Reads a word for on or off.
+pub fn switch(value: &str) -> Result<bool, String> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => Err("1, true, on, yes, 0, false, off or no".to_owned()),
+    }
+}
+
+/// Reads a label as `KEY=VALUE`.
+pub fn label(value: &str) -> Result<(String, String), String> {
+    let (key, value) = value.split_once('=').ok_or("KEY=VALUE, such as route=/users")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// Reads the name of a metric.
+pub fn metric(value: &str) -> Result<Metric, String> {
+    let names = || Metric::NAMES.map(|(name, _)| name).join(", ");
+    let name = value.trim().to_lowercase().replace('-', "_");
+    Metric::named(&name).ok_or_else(|| format!("one of {}", names()))
 }

@@ -1,13 +1,13 @@
 //! The one function of stackspy that runs before `main`, or when the library that holds it is
 //! loaded.
 
-use stackspy_process::lifecycle;
+use stackspy_process::{lifecycle, os};
 
 use crate::environment::environment;
 use crate::instrument::Role;
 use crate::stderr::warn;
 use crate::variables::Environment;
-use crate::{last_report, registry, triggers};
+use crate::{forked, last_report, registry, triggers};
 
 #[used]
 #[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
@@ -27,17 +27,22 @@ extern "C" fn before_main() {
 
 fn start() {
     let environment = environment();
-    registry::instruments().for_each(|instrument| instrument.start());
     let is_served = |&mode| registry::find(Role::serving(mode)).is_some();
     let has_run = environment.process_modes().iter().any(is_served);
     if has_run {
+        // The instruments name their reports after the library that they are in.
+        os::stay_loaded();
+    }
+    start_instruments();
+    if has_run {
         last_report::report_at_end();
+        forked::give_children_runs(start_instruments);
     }
     if registry::find(Role::Sampler).is_none() {
         return warn_of_light_crates_limits(environment);
     }
-    if environment.writes_while_running() && has_run {
-        triggers::start();
+    if has_run {
+        triggers::listen_for_signal();
     } else if environment.writes_while_running() && !environment.modes.is_empty() {
         warn(
             "STACKSPY_EVERY and STACKSPY_SIGNAL write the whole process, which STACKSPY_SCOPE \
@@ -48,6 +53,16 @@ fn start() {
         && registry::find(Role::Server).is_none()
     {
         warn(format_args!("cannot serve {address} without stackspy's feature `serve`"));
+    }
+}
+
+fn start_instruments() {
+    registry::instruments().for_each(|instrument| instrument.start());
+    let has_triggers = registry::find(Role::Sampler).is_some();
+    let environment = environment();
+    if has_triggers && environment.writes_while_running() && !environment.process_modes().is_empty()
+    {
+        triggers::start();
     }
 }
 

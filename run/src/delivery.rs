@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_model::{Extent, Recording};
-use stackspy_process::{ProcessLock, os, own_work, startup};
-use stackspy_report::{Format, text, write_unclaimed, write_whole};
+use stackspy_process::{ProcessLock, own_work};
+use stackspy_report::{FileError, Format, text, write_output};
 
+use crate::claims::{EarlierFiles, claim};
 use crate::environment::environment;
-pub use crate::stderr::{print, warn};
+use crate::file_names::FileNames;
+use crate::stderr::{print, warn};
 
 /// Whether reports on stderr get colour.
 pub fn wants_colour() -> bool {
@@ -37,14 +37,20 @@ impl Saved {
     }
 }
 
-/// The number of the present write of the process's outputs, for `%n`.
-static WRITE_NUMBER: AtomicU64 = AtomicU64::new(1);
-/// For each name that the process's outputs have asked for, the file that they got.
-static CLAIMED: ProcessLock<HashMap<PathBuf, PathBuf>> = ProcessLock::new();
+/// What this process has written so far.
+#[derive(Default)]
+struct Writes {
+    /// How often all the process's outputs have been written.
+    count: u64,
+    /// For the names that each of the process's outputs has asked for, those that it got.
+    claimed: HashMap<FileNames, FileNames>,
+}
+
+static WRITES: ProcessLock<Writes> = ProcessLock::new();
 
 /// Ends one write of all the process's outputs.
-pub fn count_write() {
-    WRITE_NUMBER.fetch_add(1, Relaxed);
+pub(crate) fn count_write() {
+    WRITES.lock().count += 1;
 }
 
 /// Writes the recording to every output file that suits it, or prints it if none was written.
@@ -76,21 +82,11 @@ pub fn save_outputs(
     let mut saved = Saved::default();
     for pattern in &environment().outputs {
         let Some(format) = Format::of(pattern).filter(|&format| suits(format)) else { continue };
-        let wanted = startup::folder().join(file_name(pattern, kind, scope));
-        let is_replaced = scope.is_none() && !pattern.to_string_lossy().contains("%n");
-        let claimed = is_replaced.then(|| CLAIMED.lock().get(&wanted).cloned()).flatten();
-        let fill = |out: &mut dyn Write| write(format, out);
-        let written = match claimed {
-            Some(path) => write_whole(&path, fill).map(|()| path),
-            None => write_unclaimed(&wanted, os::run_began().unwrap_or_else(startup::time), fill),
-        };
-        match written {
+        let wanted = FileNames::new(pattern, kind, scope);
+        match save_output(wanted, scope.is_none(), |out| write(format, out)) {
             Ok(path) => {
                 saved.is_written = true;
                 saved.messages.push(format!("wrote {}", path.display()));
-                if is_replaced {
-                    CLAIMED.lock().insert(wanted, path);
-                }
             }
             Err(error) => saved.messages.push(error.to_string()),
         }
@@ -98,23 +94,30 @@ pub fn save_outputs(
     saved
 }
 
-/// Fills in `%p`, `%k` and `%n`, and adds what else is needed to tell this run's reports apart.
-fn file_name(pattern: &Path, kind: &str, scope: Option<&str>) -> PathBuf {
-    let pattern = pattern.to_string_lossy();
-    let filled = pattern
-        .replace("%p", &std::process::id().to_string())
-        .replace("%k", kind)
-        .replace("%n", &WRITE_NUMBER.load(Relaxed).to_string());
-    let path = PathBuf::from(filled);
-    let Some((stem, extension, _)) = Format::split(&path) else { return path };
-    let mut name = stem.to_owned();
-    if let Some(scope) = scope {
-        name.push('.');
-        let safe = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
-        name.extend(scope.chars().take(48).map(safe));
+fn save_output(
+    wanted: FileNames,
+    is_of_process: bool,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<PathBuf, FileError> {
+    let (number, mut claimed) = {
+        let writes = WRITES.lock();
+        (writes.count + 1, writes.claimed.get(&wanted).cloned())
+    };
+    let is_series = is_of_process && wanted.are_numbered();
+    // The files of a program that writes while it runs may be all that tells why it was killed.
+    let keeps_earlier = is_series || (is_of_process && environment().writes_while_running());
+    let earlier = if keeps_earlier { EarlierFiles::Keep } else { EarlierFiles::Replace };
+    let path = claimed.as_ref().unwrap_or(&wanted).numbered(number);
+    let choose = |target: &Path| {
+        let first = || {
+            let names = if is_series { wanted.clone() } else { FileNames::just(target) };
+            claim(&names, number, earlier)
+        };
+        claimed.get_or_insert_with(first).numbered(number)
+    };
+    let written = write_output(&path, fill, choose)?;
+    if let Some(claimed) = claimed.filter(|_| is_of_process) {
+        WRITES.lock().claimed.insert(wanted, claimed);
     }
-    if environment().modes.len() > 1 && !pattern.contains("%k") {
-        name = format!("{name}.{kind}");
-    }
-    path.with_file_name(name + extension)
+    Ok(written)
 }

@@ -12,8 +12,25 @@ pub trait Instrument: Sync {
     fn prepare(&self) {}
 
     /// Runs before `main` if any variable is set, and starts what the variables ask of this
-    /// instrument.
+    /// instrument. It runs again in a forked child, once that has shown that it does work.
     fn start(&self) {}
+
+    /// Runs in the fork handler of a child that may get a run of its own. It must be
+    /// async-signal-safe.
+    fn after_fork(&self) {}
+
+    /// Starts what needs no thread, at a forked child's first call of the allocator.
+    fn start_without_threads(&self) {}
+
+    /// The bytes that are alive in the instrument's heap. It is asked often.
+    fn live_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The bytes that the instrument has seen allocated.
+    fn allocated_bytes(&self) -> u64 {
+        0
+    }
 
     /// What has been recorded so far. Any thread may ask, and recording goes on.
     fn snapshot(&self) -> Vec<Report> {

@@ -7,6 +7,7 @@ use stackspy_model::Recording;
 use stackspy_report::Format;
 
 use crate::delivery::{self, Saved};
+use crate::stderr;
 
 /// What an instrument has to say.
 pub enum Report {
@@ -41,7 +42,7 @@ impl Report {
     pub(crate) fn print(&self) {
         match self {
             Self::Profile(recording) => delivery::print_report(recording),
-            Self::Log { text, .. } => delivery::print(&text.to_string()),
+            Self::Log { text, .. } => stderr::print(&text.to_string()),
         }
     }
 

@@ -1,7 +1,10 @@
 //! Gathers the reports of the run's instruments.
 
+use std::fmt;
+
 use stackspy_model::Recording;
-use stackspy_process::os;
+use stackspy_process::room::{self, Need, Shortage};
+use stackspy_process::{ProcessLock, own_heap};
 
 use crate::instrument::{Instrument, Role};
 use crate::registry;
@@ -41,12 +44,25 @@ pub fn share_label_totals<'a>(recordings: impl IntoIterator<Item = &'a mut Recor
     }
 }
 
-/// Refuses a report while the program runs if its memory might be refused, which would abort.
-pub fn check_room_for_report() -> Result<(), &'static str> {
-    match os::address_space_left() {
-        Some(bytes) if bytes < 256 << 20 => {
-            Err("no report for now: `ulimit -v` leaves less than 256 MiB of address space")
-        }
-        _ => Ok(()),
+/// A report was left out, since it might have cost the host its life.
+#[derive(Clone, Copy, Debug)]
+pub struct NoRoom(pub Shortage);
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "no report for now: {}", self.0)
     }
+}
+
+/// Runs `report`, if there is room for it, and then gives its memory back. Such reports take turns,
+/// so that their memory never adds up.
+pub fn report_while_running<T>(report: impl FnOnce() -> T) -> Result<T, NoRoom> {
+    static REPORTING: ProcessLock<()> = ProcessLock::new();
+    // Even the lock may need memory.
+    Need::default().check_address_space().map_err(NoRoom)?;
+    let _turn = REPORTING.lock();
+    room::for_reports().check().map_err(NoRoom)?;
+    let result = report();
+    own_heap::trim();
+    Ok(result)
 }

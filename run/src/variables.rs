@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stackspy_model::internals::FilterInternals;
-use stackspy_model::{Patterns, Presentation, Selection};
+use stackspy_model::{Patterns, Presentation, Selection, View};
 use stackspy_report::Format;
 use stackspy_report::parse::{
-    context_size, duration, exclude, items, limit, number, positive, prefixes, views, words,
+    context_size, duration, exclude, items, limit, number, positive, prefixes, switch, views, words,
 };
 use stackspy_report::text::escape;
 
@@ -78,7 +78,7 @@ pub struct Environment {
     pub stack_limit: Option<usize>,
     /// `STACKSPY_PERF_EVENTS`.
     pub perf_events: Option<bool>,
-    /// `STACKSPY_OUTPUT`, with `%p`, `%k` and `%n` not yet filled in.
+    /// `STACKSPY_OUTPUT`, with `%p` and its like not yet filled in.
     pub outputs: Vec<PathBuf>,
     /// `STACKSPY_EVERY`.
     pub write_every: Option<Duration>,
@@ -200,6 +200,18 @@ impl Environment {
         self.write_every.is_some() || self.write_signal.is_some()
     }
 
+    /// Whether the process-wide run starts any thread.
+    pub fn needs_threads(&self) -> bool {
+        let shows_time = |view: &View| matches!(view, View::Timeline | View::Growth);
+        let has_time_axis =
+            self.wants_time_axis() || self.presentation.views.iter().any(shows_time);
+        self.has(Mode::Cpu)
+            || self.has(Mode::Wall)
+            || (self.has(Mode::Live) && has_time_axis)
+            || self.writes_while_running()
+            || self.serve_at.is_some()
+    }
+
     /// Whether some output has room for a time axis.
     pub fn wants_time_axis(&self) -> bool {
         let has_room =
@@ -219,14 +231,6 @@ fn modes(value: &str) -> Result<Vec<Mode>, String> {
         Ok(true) => Ok(vec![Mode::Alloc]),
         Ok(false) => Ok(Vec::new()),
         Err(_) => words(value, &MODES),
-    }
-}
-
-fn switch(value: &str) -> Result<bool, String> {
-    match value.to_ascii_lowercase().as_str() {
-        "1" | "true" | "on" | "yes" => Ok(true),
-        "0" | "false" | "off" | "no" => Ok(false),
-        _ => Err("1, true, on, yes, 0, false, off or no".to_owned()),
     }
 }
 

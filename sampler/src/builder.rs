@@ -7,7 +7,7 @@ use stackspy_model::{
     selection_methods,
 };
 use stackspy_process::Unrecorded;
-use stackspy_run::{delivery, environment};
+use stackspy_run::{environment, stderr};
 
 use crate::CpuSampler;
 use crate::error::SamplerError;
@@ -149,7 +149,7 @@ impl CpuSamplerBuilder {
     fn start_printing(self) -> CpuSampler {
         self.settings.with(|settings| {
             let started = settings.plan().and_then(|plan| CpuSampler::start(plan, true));
-            started.map_err(delivery::warn).unwrap_or_else(|()| CpuSampler::inert())
+            started.map_err(stderr::warn).unwrap_or_else(|()| CpuSampler::inert())
         })
     }
 }
@@ -167,7 +167,7 @@ impl SamplerSettings {
         }
         let facts = Facts {
             kind: if self.clock == Some(Clock::Wall) { Kind::Wall } else { Kind::Cpu },
-            name: self.name.clone().unwrap_or_else(stackspy_process::program_name),
+            name: self.name.clone().unwrap_or_else(stackspy_process::process_title),
             extent: self.extent.unwrap_or(Extent::AllThreads),
             build: Some(Build::CURRENT),
             ..Facts::default()

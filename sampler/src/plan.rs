@@ -50,6 +50,10 @@ impl Plan {
         self.blank.facts.kind == Kind::Wall
     }
 
+    pub(crate) fn starts_before_main(&self) -> bool {
+        self.blank.facts.extent == Extent::Process && self.delay.is_zero()
+    }
+
     pub(crate) fn is_for_one_thread(&self) -> bool {
         self.blank.facts.extent == Extent::ThisThread
     }

@@ -1,28 +1,20 @@
 //! The samplers of the process-wide run.
 
-use std::sync::OnceLock;
-
 use stackspy_model::Recording;
-use stackspy_process::Generation;
+use stackspy_process::ProcessLock;
 use stackspy_report::{Profile, ProfileContents};
-use stackspy_run::{Instrument, Report, Role, delivery, environment};
+use stackspy_run::{Instrument, Report, Role, environment, stderr};
 
 use crate::builder::CpuSamplerBuilder;
 use crate::plan::Clock;
 use crate::sampler::CpuSampler;
 use crate::sampling;
 
-struct Started {
-    samplers: Vec<(Clock, CpuSampler)>,
-    generation: Generation,
-}
+/// The run's samplers. A forked child finds none, and so never reports what is its parent's.
+static SAMPLERS: ProcessLock<&'static [(Clock, CpuSampler)]> = ProcessLock::new();
 
-static STARTED: OnceLock<Started> = OnceLock::new();
-
-/// The run's samplers. There are none in a forked child, which therefore never reports what is its
-/// parent's.
 fn samplers() -> &'static [(Clock, CpuSampler)] {
-    STARTED.get().filter(|run| run.generation.is_current()).map_or(&[], |run| &run.samplers)
+    *SAMPLERS.lock()
 }
 
 /// What the process-wide sampler of this clock has recorded so far.
@@ -48,11 +40,15 @@ impl Instrument for ProcessSamplers {
         for clock in Clock::named_in(environment().process_modes()) {
             match CpuSamplerBuilder::for_process(clock).start() {
                 Ok(sampler) => samplers.push((clock, sampler)),
-                Err(cause) => delivery::warn(cause),
+                Err(cause) => stderr::warn(cause),
             }
         }
-        if !samplers.is_empty() {
-            STARTED.get_or_init(|| Started { samplers, generation: Generation::current() });
+        *SAMPLERS.lock() = samplers.leak();
+    }
+
+    fn after_fork(&self) {
+        if Clock::named_in(environment().process_modes()).next().is_some() {
+            sampling::wait_for_work_in_child();
         }
     }
 

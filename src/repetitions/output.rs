@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stackspy_report::text::{Number, Page, Row, Table};
 use stackspy_report::{FileError, FileErrorInternals, Format, write_whole};
-use stackspy_run::{delivery, environment};
+use stackspy_run::{delivery, environment, stderr};
 
 use super::repetition::Repetition;
 
@@ -63,7 +63,7 @@ pub(super) fn save(recorded: Recorded<'_>, path: &Path) -> Result<(), FileError>
 pub(super) fn deliver(recorded: Recorded<'_>) {
     let write = |format, out: &mut dyn Write| write(recorded, format, out);
     let saved = delivery::save_outputs("repetitions", Some(recorded.name), suits, write);
-    saved.announce_or(|| delivery::print(&(summary(recorded) + "\n")));
+    saved.announce_or(|| stderr::print(&(summary(recorded) + "\n")));
 }
 
 #[cfg(feature = "csv")]

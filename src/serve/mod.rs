@@ -1,24 +1,27 @@
-//! The page and Go's `/debug/pprof` routes, for a host's own router.
+//! Profiles in any format, and Go's `/debug/pprof` routes, for a host's own router.
 //!
 //! ```
 //! # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 //! # fn main() {
-//! let response = stackspy::serve::respond("/debug/pprof/heap");
-//! assert_eq!((response.status, response.content_type), (200, "application/octet-stream"));
+//! let response = stackspy::serve::respond("/heap.txt?view=growth");
+//! println!("{} {}", response.status, String::from_utf8_lossy(&response.body));
 //! # }
 //! ```
 //!
 //! `STACKSPY_SERVE` serves the same routes from a thread of stackspy's.
 
+mod heap;
 mod response;
 mod routes;
 #[cfg(target_os = "linux")]
 mod server;
 
+use std::io;
 use std::net::SocketAddr;
 
-use stackspy_process::own_work;
-use stackspy_run::{Instrument, Role, delivery, environment};
+use stackspy_process::room::Need;
+use stackspy_process::{lifecycle, own_work};
+use stackspy_run::{Instrument, NoRoom, Role, environment, stderr};
 
 pub use response::Response;
 
@@ -27,22 +30,26 @@ pub use response::Response;
 /// | Path | Answer |
 /// |---|---|
 /// | `/`, `/heap` | the page of the heap |
-/// | `/cpu`, `/wall` | the page of that sampler, if `STACKSPY` names it |
+/// | `/alloc`, `/cpu`, `/wall`, `/trace` | the page of that profile, if `STACKSPY` names it |
+/// | `/heap.json`, `/cpu.txt` and so on | that profile, in the format of the extension |
 /// | `/debug/pprof/heap` | the heap for pprof, by bytes alive |
-/// | `/debug/pprof/allocs` | the same, by bytes allocated |
-/// | `/debug/pprof/profile?seconds=30` | that many seconds of CPU samples, from 1 to 300 |
+/// | `/debug/pprof/allocs` | the heap for pprof, by bytes allocated |
+/// | `/debug/pprof/profile?seconds=30` | that many seconds of CPU samples, from 1 to 3,600 |
 ///
-/// The heap is the one of `STACKSPY=live`. Without that, the first request for it starts one that
-/// is sampled every 512 KiB.
+/// Outside `/debug`, the query takes the options of `stackspy show`, as in `?view=growth&from=5m`.
+///
+/// The heap is the one of `STACKSPY=live`. Without that, the first request for it gets the status
+/// 503, and starts a heap that is sampled every 512 KiB. Later answers say what that heap lacks.
 ///
 /// The call blocks while it samples and names frames, so an async host calls it on a blocking
 /// thread. Two requests can sample at once, and a third gets the status 503.
 pub fn respond(path_and_query: &str) -> Response {
     own_work(|| {
-        if let Err(cause) = stackspy_run::check_room_for_report() {
-            return Response::refusal(503, cause);
+        // Even reading the request takes memory.
+        match Need::default().check_address_space() {
+            Ok(()) => routes::respond(path_and_query, &|| false),
+            Err(shortage) => Response::refusal(503, NoRoom(shortage)),
         }
-        routes::respond(path_and_query, &|| false)
     })
 }
 
@@ -56,23 +63,40 @@ impl Instrument for ProcessServer {
     }
 
     fn start(&self) {
-        if let Some(address) = environment().serve_at {
-            start(address);
+        match environment().serve_at {
+            Some(address) if !lifecycle::is_forked_child() => start(address),
+            Some(address) => start_in_child(address),
+            None => {}
         }
     }
 }
 
-/// Serves the routes for the rest of the run, and says where.
-fn start(address: SocketAddr) {
-    #[cfg(target_os = "linux")]
-    let started = server::start(address);
-    #[cfg(not(target_os = "linux"))]
-    let started: Result<SocketAddr, _> = Err("STACKSPY_SERVE works only on Linux");
+stackspy_process::if_cfg!(target_os = "linux"; {
+    /// Serves the routes for the rest of the run, and says where.
+    fn start(address: SocketAddr) {
+        announce(address, server::start(address, server::IfTaken::Fail));
+    }
+
+    /// A worker leaves the port to its parent. A daemon takes it over once the parent has gone.
+    fn start_in_child(address: SocketAddr) {
+        if stackspy_run::forked::is_daemon() {
+            announce(address, server::start(address, server::IfTaken::Wait));
+        }
+    }
+} else {
+    fn start(address: SocketAddr) {
+        announce(address, Err(io::Error::other("STACKSPY_SERVE works only on Linux")));
+    }
+
+    fn start_in_child(_: SocketAddr) {}
+});
+
+fn announce(wanted: SocketAddr, started: io::Result<SocketAddr>) {
     match started {
         Ok(address) => {
-            routes::prepare_heap();
-            delivery::warn(format_args!("serving http://{address}/"));
+            heap::prepare();
+            stderr::warn(format_args!("serving http://{address}/"));
         }
-        Err(cause) => delivery::warn(format_args!("cannot serve {address}: {cause}")),
+        Err(cause) => stderr::warn(format_args!("cannot serve {wanted}: {cause}")),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The server answers one `GET` on each connection, and bounds all that a client can make it hold.
 
+use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
@@ -11,8 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TrySendError};
-use stackspy_process::Latch;
+use stackspy_process::room::Need;
 use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::{Latch, own_heap};
+use stackspy_run::NoRoom;
 
 use super::response::Response;
 use super::routes;
@@ -20,28 +23,49 @@ use super::routes;
 const WORKERS: usize = 4;
 const MOST_WAITING: usize = 8;
 const MOST_HEAD_BYTES: usize = 16 << 10;
+const MOST_UNREAD_BYTES: u64 = 1 << 20;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
 const TIME_TO_RECEIVE: Duration = Duration::from_secs(30);
 /// How soon the server notices that the host's last thread has ended.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+/// The first bytes of every answer.
+const START_OF_ANSWER: &str = "HTTP/1.1 ";
 
-/// Starts the server, and returns the address that it listens at.
-pub(super) fn start(address: SocketAddr) -> io::Result<SocketAddr> {
+/// What to do about a port that is in use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum IfTaken {
+    Fail,
+    Wait,
+}
+
+/// Starts the server, and returns the address that it listens at, or waits for.
+pub(super) fn start(address: SocketAddr, if_taken: IfTaken) -> io::Result<SocketAddr> {
     let outcome = Latch::new();
     let reply = outcome.clone();
-    OwnThread::spawn(move |thread| match listen(address) {
-        Ok((listener, address)) => {
+    let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
+    OwnThread::spawn(move |thread| {
+        // SAFETY: This thread and those that it starts use only descriptors that they open.
+        let mut listening = unsafe { leave_hosts_descriptors() }.and_then(|()| listen(address));
+        while if_taken == IfTaken::Wait
+            && listening.as_ref().is_err_and(is_taken)
+            && !thread.must_end()
+        {
             reply.put(Ok(address));
-            accept(thread, &listener, address.ip().is_loopback());
+            std::thread::sleep(LONGEST_SLEEP);
+            listening = listen(address);
         }
-        Err(cause) => reply.put(Err(cause)),
+        match listening {
+            Ok((listener, address)) => {
+                reply.put(Ok(address));
+                accept(thread, &listener, address.ip().is_loopback());
+            }
+            Err(cause) => reply.put(Err(cause)),
+        }
     })?;
     outcome.take_within(Duration::from_secs(10)).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }
 
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    // SAFETY: This thread and those that it starts use only descriptors that they open.
-    unsafe { leave_hosts_descriptors() }?;
     // `accept` obeys the timeout for reading, which the standard library offers only for streams.
     let socket = TcpStream::from(OwnedFd::from(TcpListener::bind(address)?));
     socket.set_read_timeout(Some(LONGEST_SLEEP))?;
@@ -64,8 +88,8 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
             }
         };
         // Memory is checked here, since a new worker might get none.
-        if let Err(cause) = stackspy_run::check_room_for_report() {
-            let _ = send(&stream, &Response::refusal(503, cause));
+        if let Err(shortage) = Need::default().check_address_space() {
+            let _ = send(&stream, &Response::refusal(503, NoRoom(shortage)), 0);
             continue;
         }
         if workers.len() < WORKERS {
@@ -74,7 +98,7 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
         }
         if let Err(TrySendError::Full(stream)) = connections.try_send(stream) {
             // The refusal fits the socket's buffer, so it is sent at once.
-            let _ = send(&stream, &Response::refusal(503, "too many requests are waiting"));
+            let _ = send(&stream, &Response::refusal(503, "too many requests are waiting"), 0);
         }
     }
     is_ending.store(true, Relaxed);
@@ -85,19 +109,39 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
 
 fn work(waiting: &Receiver<TcpStream>, is_loopback: bool, is_ending: &AtomicBool) {
     for stream in waiting.iter().take_while(|_| !is_ending.load(Relaxed)) {
-        let must_stop = || is_ending.load(Relaxed) || is_reset(&stream);
+        let sent_ahead = Cell::new(0);
+        let must_stop = || is_ending.load(Relaxed) || has_client_gone(&stream, &sent_ahead);
         let response = match read_request(&stream, is_loopback) {
             Ok(path) => routes::respond(&path, &must_stop),
             Err(refusal) => refusal,
         };
         // A client that has gone needs no answer.
-        let _ = send(&stream, &response);
+        let _ = send(&stream, &response, sent_ahead.get());
+        drop(response);
+        own_heap::trim();
     }
 }
 
-/// Whether the client has given up. One that has only closed its sending side may still wait.
-fn is_reset(stream: &TcpStream) -> bool {
-    !matches!(stream.take_error(), Ok(None))
+/// Whether the client has closed the connection. One that has closed only its sending side may still
+/// wait, and looks the same until it is sent something. So it gets the start of its answer early.
+fn has_client_gone(mut stream: &TcpStream, sent_ahead: &Cell<usize>) -> bool {
+    let mut check = || {
+        stream.set_nonblocking(true)?;
+        // Whatever follows the request is of no use.
+        let has_ended = io::copy(&mut stream.take(MOST_UNREAD_BYTES), &mut io::sink());
+        stream.set_nonblocking(false)?;
+        match has_ended {
+            Ok(_) if sent_ahead.get() == 0 => {
+                sent_ahead.set(stream.write(START_OF_ANSWER.as_bytes())?)
+            }
+            // This fails once the other side has refused those bytes.
+            Ok(_) => _ = stream.peer_addr()?,
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    };
+    check().is_err()
 }
 
 fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
@@ -148,18 +192,19 @@ fn is_own_name(host: &str) -> bool {
     })
 }
 
-fn send(mut stream: &TcpStream, response: &Response) -> io::Result<()> {
+/// Sends the answer, but for its first bytes if those have been `sent_ahead`.
+fn send(mut stream: &TcpStream, response: &Response, sent_ahead: usize) -> io::Result<()> {
     let Response { status, content_type, body } = response;
     let reason = if *status == 200 { "OK" } else { "Refused" };
     // With the last header, `go tool pprof` shows the cause of a refusal.
     let head = format!(
-        "HTTP/1.1 {status} {reason}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
-         Connection: close\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
-         X-Go-Pprof: 1\r\n\r\n",
+        "{START_OF_ANSWER}{status} {reason}\r\nContent-Type: {content_type}\r\n\
+         Content-Length: {}\r\nConnection: close\r\nCache-Control: no-store\r\n\
+         X-Content-Type-Options: nosniff\r\nX-Go-Pprof: 1\r\n\r\n",
         body.len()
     );
     let deadline = Instant::now() + TIME_TO_RECEIVE;
-    for mut rest in [head.as_bytes(), body] {
+    for mut rest in [&head.as_bytes()[sent_ahead..], body] {
         while !rest.is_empty() {
             stream.set_write_timeout(time_left(deadline)?)?;
             rest = &rest[stream.write(rest)?..];
@@ -168,5 +213,5 @@ fn send(mut stream: &TcpStream, response: &Response) -> io::Result<()> {
     stream.shutdown(Shutdown::Write)?;
     // Closing with unread input would reset the connection, and the client might lose the answer.
     stream.set_nonblocking(true)?;
-    io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(drop)
+    io::copy(&mut stream.take(MOST_UNREAD_BYTES), &mut io::sink()).map(drop)
 }

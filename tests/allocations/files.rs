@@ -88,6 +88,8 @@ fn the_processes_of_one_run_never_overwrite_each_other() {
 
 #[test]
 fn a_second_report_does_not_show_the_firsts_work_and_symbols_can_be_given_back() {
+    use stackspy::{AllocSpy, Limit};
+    use stackspy_workloads::Workload;
     let in_use = || {
         // SAFETY: Takes nothing and cannot fail.
         let heap = unsafe { libc::mallinfo2() };
@@ -95,10 +97,13 @@ fn a_second_report_does_not_show_the_firsts_work_and_symbols_can_be_given_back()
         heap.uordblks + heap.hblkhd
     };
     alone(|| {
-        let first = measure(|| churn(1, 8)).1;
+        let (spy, work) = (AllocSpy::builder().context_size(Limit::All), Workload::Regex.prepare());
+        let spy = spy.start().unwrap();
+        work();
+        let first = spy.close().unwrap();
         let second = measure(|| (first.contexts().len(), churn(2, 8))).1;
         assert_eq!(second.allocations(), 2);
-        assert_lacks(&second.to_string(), "addr2line");
+        assert_lacks(&second.to_string(), "gimli");
         let with_symbols = in_use();
         stackspy::release_symbols();
         assert!(in_use() + (100 << 10) < with_symbols);

@@ -91,6 +91,7 @@ mod waits {
         times_out_on_a_socket.reports(&[Wall], "times_out_on_a_socket");
         makes_calls_that_never_restart.reports(&[Wall], "epoll_wait");
         alternates_short_work_and_short_waits;
+        waits_in_io_uring;
         works_beside_a_thousand_idle_threads.stays_sampled();
         passes_messages_between_threads;
         waits_beside_a_runtime_that_polls;
@@ -106,6 +107,8 @@ mod threads {
             .exits_with(7).reports(PRINTING, ANY_REPORT).repeated(Cpu, 1000);
         returns_from_main_while_workers_are_busy.reports(PRINTING, ANY_REPORT).repeated(Wall, 100);
         ends_main_before_its_last_worker.reports(PRINTING, "computes_afterwards");
+        ends_main_without_its_destructors.ends_without_warning().prints("the worker is done");
+        ends_its_only_thread_with_a_code.ends_without_warning().exits_with(5);
         lets_detached_named_threads_end.repeated(Alloc, 20);
         first_allocates_in_a_key_destructor.prints("20 allocations");
         keeps_a_sampler_in_a_thread_local.reports(SAMPLERS, "until the thread ends");
@@ -139,7 +142,13 @@ mod processes {
     cases! {
         becomes_a_daemon;
         spawns_children_that_list_what_they_inherit;
-        replaces_itself.ends_without_warning().repeated(Everything, 50);
+        replaces_itself.ends_without_warning().reports(PRINTING, ANY_REPORT).repeated(Everything, 50);
+        goes_on_after_exec_has_failed.stays_sampled();
+        passes_many_arguments_to_execl.ends_without_warning().prints("b c d e f g h");
+        ends_at_once_in_a_handler
+            .ends_without_warning().exits_with(8).reports(&[Cpu], "a signal handler called _exit");
+        enters_a_namespace_in_a_child.prints("unshare");
+        forks_busy_workers_beside_busy_threads.prints("0 0").repeated(Everything, 10);
         samples_in_a_child_forked_from_a_worker.prints("true");
         forks_while_other_threads_use_probes_and_guests.prints("0 failed");
         reaches_a_probe_from_its_own_listener.prints("told of a probe");
@@ -156,6 +165,9 @@ mod limits {
             .stays_sampled().reports(&[Cpu], "a seccomp filter");
         puts_such_a_filter_on_all_its_threads.stays_sampled();
         exits_with_a_limit_on_file_sizes.exits_with(3).reports(&[Everything], "File too large");
+        may_not_set_the_time_of_a_file.reports(&[Everything, Service], "wrote");
+        starts_as_in_docker_on_an_old_kernel.stays_sampled().reports(&[Service], "from Linux 5.9 on");
+        confines_a_child.prints("0");
         runs_with_no_address_space_left.reports(&[Service], "no report for now");
         exits_with_no_descriptor_left.exits_with(3).reports(PRINTING, ANY_REPORT);
         allows_itself_no_pending_signals.reports(&[case::Instrument::CpuTimers], "got no timer");
@@ -187,6 +199,19 @@ mod libraries {
         let plugin = Plugin::new("plugin", 64);
         let case = Case::new("waits_in_a_library_that_it_keeps_unloading").with(plugin.path());
         case.repeated(Everything, 5).check();
+    }
+
+    #[test]
+    fn forks_children_that_load_a_library() {
+        let plugin = Plugin::new("plugin", 64);
+        Case::new("forks_children_that_load_a_library")
+            .with(plugin.path())
+            .prints("0 failed")
+            .check();
+    }
+
+    cases! {
+        measures_in_a_child_while_the_loader_is_locked.prints("is_locked::measure");
     }
 
     #[test]

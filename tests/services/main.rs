@@ -6,13 +6,21 @@ pub mod by_label;
 #[path = "../support/mod.rs"]
 pub mod support;
 
+#[cfg(target_arch = "x86_64")]
+mod flight_recorder;
 mod labels;
+#[cfg(target_arch = "x86_64")]
+mod memory;
+#[cfg(target_arch = "x86_64")]
+mod processes;
 mod server;
 mod snapshots;
 mod time_axis;
 mod writes;
 
 use std::hint::black_box;
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use support::running::Running;
@@ -36,4 +44,24 @@ fn leaking_service(variables: &[(&str, &str)]) -> Running {
         std::thread::sleep(MS);
     }
     Running::start(support::this_test().envs(variables.iter().copied()))
+}
+
+/// A command for one of the programs in `tests/hosts/programs`.
+fn host(arguments: &[&str], variables: &[(&str, &str)]) -> Command {
+    let mut command = support::command(env!("CARGO_BIN_EXE_host"));
+    command.args(arguments).envs(variables.iter().copied());
+    command
+}
+
+/// The names of the files in a folder, sorted.
+fn files_in(folder: &Path) -> Vec<String> {
+    let names = folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string());
+    let mut names: Vec<_> = names.map(Result::unwrap).collect();
+    names.sort();
+    names
+}
+
+/// The bytes that a function has allocated, in a saved profile.
+fn bytes_of(function: &str, file: &Path) -> u64 {
+    support::time::weight(&stackspy::Profile::load(file).unwrap(), function)
 }

@@ -29,6 +29,14 @@ fn ask(address: &str, path: &str) -> TcpStream {
     send(address, &format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n"))
 }
 
+/// The body of an answer that must have the status 200.
+pub fn text(address: &str, path: &str) -> String {
+    let (status, body) = receive(ask(address, path));
+    let body = String::from_utf8(body).unwrap();
+    assert_eq!(status, 200, "{path}: {body}");
+    body
+}
+
 fn profile(bytes: &[u8]) -> Profile {
     let file = tempfile::NamedTempFile::with_suffix(".pb.gz").unwrap();
     std::fs::write(&file, bytes).unwrap();
@@ -67,8 +75,12 @@ fn a_bad_request_is_refused_with_its_cause() {
     for (request, expected, cause) in [
         ("GET /metrics HTTP/1.0\r\n\r\n", 404, "/debug/pprof/heap"),
         ("GET /cpu HTTP/1.0\r\n\r\n", 404, "STACKSPY does not name cpu"),
-        ("GET /debug/pprof/profile?seconds=301 HTTP/1.0\r\n\r\n", 400, "from 1 to 300"),
-        ("GET /debug/pprof/profile?seconds=-1 HTTP/1.0\r\n\r\n", 400, "from 1 to 300"),
+        ("GET /debug/pprof/profile?seconds=3601 HTTP/1.0\r\n\r\n", 400, "from 1 to 3600"),
+        ("GET /debug/pprof/profile?seconds=-1 HTTP/1.0\r\n\r\n", 400, "from 1 to 3600"),
+        ("GET /heap.lcov HTTP/1.0\r\n\r\n", 404, "no such path"),
+        ("GET /heap.txt?veiw=growth HTTP/1.0\r\n\r\n", 400, "veiw: there is no such option"),
+        ("GET /heap.txt?limit=ten HTTP/1.0\r\n\r\n", 400, "limit: expected a whole number"),
+        ("GET /heap.txt?from=9h HTTP/1.0\r\n\r\n", 400, "lies outside"),
         ("GET /debug/pprof/heap?seconds=1 HTTP/1.0\r\n\r\n", 400, "-diff_base"),
         ("POST / HTTP/1.1\r\n\r\n", 405, "only GET"),
         ("GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", 403, "localhost"),
@@ -125,12 +137,50 @@ fn a_port_that_is_taken_gets_a_message_and_the_program_runs() {
 }
 
 #[test]
-fn the_function_starts_a_sampled_heap_at_its_first_request() {
+fn the_function_says_what_a_heap_lacks_that_its_first_request_has_started() {
     alone(|| {
-        assert_eq!(respond("/debug/pprof/heap").status, 200);
+        let first = respond("/debug/pprof/heap");
+        assert_eq!(first.status, 503);
+        assert_has(&String::from_utf8(first.body).unwrap(), "STACKSPY=live");
         leak(64 << 20);
         let heap = profile(&respond("/debug/pprof/heap").body).metric(Metric::LiveBytes);
         assert_eq!(weight(&heap, "services::leak"), 64 << 20);
+        assert_has(
+            &String::from_utf8(respond("/heap.txt").body).unwrap(),
+            "before the first request",
+        );
         assert_eq!(respond("/").content_type, "text/html; charset=utf-8");
     });
+}
+
+#[test]
+fn every_format_and_every_option_of_the_command_is_served() {
+    let service = leaking_service(&[("STACKSPY", "live,cpu"), ("STACKSPY_SERVE", "0")]);
+    let address = service.address();
+    let get = |path: &str| text(&address, path);
+    service.wait_until(|| get("/cpu.folded").contains("burn"));
+    assert_has(&get("/heap.txt?view=growth"), "Growth in services");
+    assert_has(&get("/cpu.txt?view=calltree&by-thread&limit=all"), "burn");
+    assert_has(&get("/heap.txt?by_label=route&label=route%3D%2Fleak&to=1h"), "with route=/leak");
+    assert_lacks(&get("/heap.txt?exclude=services::leak"), "services::leak");
+    let saved = profile(get("/heap.json").as_bytes());
+    assert!(total(&saved, "route", Some("/leak"), Metric::LiveBytes) > 0);
+    assert!(profile(&receive(ask(&address, "/cpu.pb.gz")).1).total(Metric::Nanoseconds) > 0);
+}
+
+#[test]
+fn a_client_that_closes_frees_its_place_and_one_that_only_stops_sending_gets_its_answer() {
+    let service = leaking_service(&[("STACKSPY_SERVE", "0")]);
+    let address = service.address();
+    let status = || receive(ask(&address, "/debug/pprof/profile?seconds=1")).0;
+    let clients = [(); 2].map(|()| ask(&address, "/debug/pprof/profile?seconds=3600"));
+    std::thread::sleep(1000 * crate::MS);
+    assert_eq!(status(), 503);
+    drop(clients);
+    service.wait_until(|| status() == 200);
+
+    let patient = ask(&address, "/debug/pprof/profile?seconds=2");
+    patient.shutdown(std::net::Shutdown::Write).unwrap();
+    let (status, body) = receive(patient);
+    assert!(status == 200 && profile(&body).total(Metric::Nanoseconds) > 0);
 }

@@ -2,8 +2,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
+use stackspy_process::gate::{self, Gate};
+use stackspy_process::lifecycle;
 use stackspy_process::own_heap::{self, Contents};
-use stackspy_process::{gate, lifecycle};
+use stackspy_run::forked;
 use stackspy_stacks::unwind::Registers;
 
 use super::recorder::note_resize_of;
@@ -33,7 +35,17 @@ pub(super) fn hidden_from_malloc<T>(work: impl FnOnce() -> T) -> T {
 /// While `malloc` is tracked, a block that no scope wants is counted off only after it is made.
 #[inline(always)]
 fn is_skipped_late(block: *mut u8, size: usize) -> bool {
-    registry::tracks_malloc() && block as usize != 0 && hook::skips(size)
+    registry::tracks_malloc() && block as usize != 0 && skips_beside_malloc(size)
+}
+
+#[inline(always)]
+fn skips_beside_malloc(size: usize) -> bool {
+    let skips = hook::skips(size);
+    // Unlike a call of `malloc`, one of Rust's allocator holds no lock of the C library's.
+    if !skips && forked::is_waiting() && gate::current() == Gate::Recording {
+        forked::note_allocator_call(true);
+    }
+    skips
 }
 
 /// A block for our own work, in the place of one from the system's allocator. Without address space

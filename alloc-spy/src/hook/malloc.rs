@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_process::copies;
 use stackspy_process::gate::HookToken;
 use stackspy_stacks::unwind::Registers;
 
@@ -104,6 +105,10 @@ fn allocate(size: usize, call: impl FnOnce(&Next) -> Block) -> Block {
 #[inline(never)]
 fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) -> Block {
     let block = call();
+    // Asking may allocate the other copy's thread-locals.
+    if copies::are_several() && hidden_from_malloc(copies::is_other_working) {
+        return block;
+    }
     let is_too_large = size > LiveHeap::LARGEST_KEPT_SIZE;
     // SAFETY: The block is null or alive.
     let size = if is_too_large { unsafe { libc::malloc_usable_size(block) } } else { size };

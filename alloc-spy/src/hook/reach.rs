@@ -10,9 +10,15 @@ use stackspy_process::{gate, own_heap};
 use super::thread_state::this_thread;
 use crate::scope::registry;
 
+static INSTALLED: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`is_installed`] has found so. A fork handler may ask.
+pub(crate) fn is_known_to_be_installed() -> bool {
+    INSTALLED.load(Relaxed)
+}
+
 /// Whether the global allocator is ours.
 pub(crate) fn is_installed() -> bool {
-    static INSTALLED: AtomicBool = AtomicBool::new(false);
     is_reached_by(&INSTALLED, || drop(black_box(Box::new(0u8))))
 }
 

@@ -13,6 +13,7 @@ use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
 use stackspy_process::spare_stack::{StackBytes, has_stack, with_stack};
 use stackspy_process::{ProcessLock, lifecycle};
+use stackspy_run::forked;
 use stackspy_stacks::unwind::Registers;
 
 use super::recorder::{Frees, Recorder};
@@ -94,7 +95,18 @@ pub(super) fn in_hook(token: HookToken, step: CallStep, work: impl FnOnce(&mut R
 #[inline(never)]
 fn lend_recorder_with_stack(token: HookToken, step: CallStep, work: impl FnOnce(&mut Recorder)) {
     // The gate stays claimed until the thread is back on its own stack.
-    with_stack(StackBytes::HOOK, || lend_recorder(token.nested(), step, work));
+    with_stack(StackBytes::HOOK, || {
+        note_call_in_child(&token);
+        lend_recorder(token.nested(), step, work);
+    });
+}
+
+/// Tells the run of a forked child that the host has called the allocator.
+fn note_call_in_child(token: &HookToken) {
+    if token.was_recording() && forked::is_waiting() {
+        // A tracked `malloc` may have been called by the C library, with a lock held.
+        forked::note_allocator_call(!registry::tracks_malloc());
+    }
 }
 
 /// Lends the recorder to `work`. This is out of line, so that its frame lies on the stack that was
@@ -171,9 +183,11 @@ impl ThreadState {
 
     #[cold]
     #[inline(never)]
-    fn watch_shared_scopes(&self, _: &HookToken) {
+    fn watch_shared_scopes(&self, token: &HookToken) {
         let _errno = KeepErrno::now();
-        self.epoch.set(registry::epoch());
+        note_call_in_child(token);
+        // While a child's run is yet to start, no epoch matches, and each call comes here.
+        self.epoch.set(if forked::is_waiting() { 0 } else { registry::epoch() });
         let shared = registry::shared();
         if !shared.is_empty() {
             self.adopt_recorder();

@@ -1,17 +1,16 @@
 //! A live heap's time axis, and the thread that reads the heap for it.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stackspy_model::time_axis::TimeAxis;
 use stackspy_model::timeline::{History, Timeline};
 use stackspy_model::{Metric, Values};
-use stackspy_process::{Generation, Latch, lock};
+use stackspy_process::room::{self, Need};
+use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::{Generation, Latch, gate, lock, os};
 
 use super::Scope;
-use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
-use stackspy_process::{gate, os};
-use std::time::Instant;
 
 const METRICS: [Metric; 6] = [
     Metric::Allocations,
@@ -106,7 +105,9 @@ fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>
             if stop.take_within(sleep).is_some() || !scope.is_open() || thread.must_end() {
                 return;
             }
-            if Instant::now() >= due {
+            if Instant::now() >= due && !has_room_for_reading() {
+                due = Instant::now() + LONGEST_SLEEP;
+            } else if Instant::now() >= due {
                 let cpu_time = || os::thread_cpu_time().unwrap_or_default();
                 let (before, buckets) = (cpu_time(), scope.settled_reading());
                 let resident = os::resident_bytes().unwrap_or(0);
@@ -117,4 +118,12 @@ fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>
         }
     };
     OwnThread::spawn(work).ok().map(drop)
+}
+
+/// A reading copies the numbers of every bucket, which is a small part of what a report takes.
+fn has_room_for_reading() -> bool {
+    /// A reading this small is not worth the system calls.
+    const HARMLESS_BYTES: u64 = 1 << 20;
+    let need = Need { memory: room::for_reports().memory / 8, mapped_files: 0 };
+    need.memory < HARMLESS_BYTES || need.check().is_ok()
 }

@@ -2,8 +2,8 @@
 //! The functions that only read run in the allocator hook.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use stackspy_model::Extent;
 use stackspy_process::inline::InlineAtomic;
@@ -105,6 +105,20 @@ pub(crate) fn while_armed(work: impl FnOnce()) {
 pub(crate) fn arm_for_exit() {
     use_own_heap();
     arm(true);
+    announce();
+}
+
+/// Whether the hook is armed to see if a forked child does work.
+static WATCHES_CHILD: AtomicBool = AtomicBool::new(false);
+
+/// Has a forked child's allocations reach the hook, with or without a scope. Its fork handler calls
+/// this. The hook stays armed, so that our own work keeps to our own heap.
+pub(crate) fn watch_child() {
+    if !WATCHES_CHILD.swap(true, Relaxed) {
+        arm(false);
+    }
+    // The child's run may start in a signal handler.
+    use_own_heap();
     announce();
 }
 

@@ -5,10 +5,11 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
+use stackspy_model::Extent;
 use stackspy_process::{gate, lock, os, own_work, prepare_thread_names};
-use stackspy_run::delivery;
+use stackspy_run::stderr;
 use stackspy_stacks::guest;
-use stackspy_stacks::labels::EntryLog;
+use stackspy_stacks::labels::{self, EntryLog};
 
 use crate::AllocReport;
 use crate::hook::{self, reach};
@@ -44,7 +45,7 @@ impl NotInstalled {
         use std::sync::atomic::{AtomicBool, Ordering};
         static WARNED: AtomicBool = AtomicBool::new(false);
         if !WARNED.swap(true, Ordering::Relaxed) {
-            delivery::warn(self);
+            stderr::warn(self);
         }
     }
 }
@@ -85,7 +86,10 @@ impl OpenScope {
             let entries = Mutex::new(scope.watches_all_threads().then(EntryLog::start));
             let parts = ManuallyDrop::new(Parts { scope, reader: OnceBox::new(), entries });
             let open = Self { parts };
-            if open.scope().settings.wants_time_axis() {
+            // The run starts its threads in a step of its own.
+            if open.scope().settings.extent != Extent::Process
+                && open.scope().settings.wants_time_axis()
+            {
                 open.keep_time_axis();
             }
             Ok(open)
@@ -117,6 +121,7 @@ impl OpenScope {
                 && let Some(entries) = &*lock(&self.parts.entries)
             {
                 entries.add_to(&mut snapshot.blank.label_totals);
+                snapshot.blank.facts.notes.extend(labels::notes_on_unseen());
             }
             AllocReport::new(snapshot)
         })

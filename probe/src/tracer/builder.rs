@@ -6,7 +6,7 @@ use stackspy_model::internals::FilterInternals;
 use stackspy_model::{SourceFilter, Tag};
 use stackspy_process::Unrecorded;
 use stackspy_report::Format;
-use stackspy_run::{Mode, delivery, environment};
+use stackspy_run::{Mode, environment, stderr};
 
 use super::scope::{TracerRole, TracerScope};
 use super::{CpuTracer, StillCollecting};
@@ -76,7 +76,7 @@ impl CpuTracerBuilder {
         if environment().has(Mode::Trace) && environment().selects_scope(name) {
             match builder.begin(TracerRole::Printing) {
                 Ok(tracer) => return tracer,
-                Err(cause) => delivery::warn(cause),
+                Err(cause) => stderr::warn(cause),
             }
         }
         builder.tracer(TracerRole::Inert)
@@ -85,7 +85,7 @@ impl CpuTracerBuilder {
     fn tracer(&self, role: TracerRole) -> CpuTracer {
         let engine = self.engine.as_ref().unwrap_or_else(|| Engine::global());
         let scope = Unrecorded::new(|| {
-            let name = Option::clone(&self.name).unwrap_or_else(stackspy_process::program_name);
+            let name = Option::clone(&self.name).unwrap_or_else(stackspy_process::process_title);
             Some(Arc::new(TracerScope::new(engine, name, role)))
         });
         CpuTracer { engine: engine.clone(), scope }

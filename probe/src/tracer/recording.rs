@@ -12,7 +12,7 @@ pub(super) fn recording(engine: &Engine, scope: Option<&str>, payloads: &[Payloa
     let samples = payloads.iter().flat_map(|one| payload::samples(one, &mut frames)).collect();
     let facts = Facts {
         kind: Kind::Trace,
-        name: scope.map_or_else(stackspy_process::program_name, str::to_owned),
+        name: scope.map_or_else(stackspy_process::process_title, str::to_owned),
         extent: if scope.is_some() { Extent::AllThreads } else { Extent::Process },
         build: Some(Build::CURRENT),
         notes: engine.0.state().notes.clone(),

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::{interrupted, last_report};
 use crate::os::{self, KeepErrno};
-use crate::{gate, lifecycle};
+use crate::{alternate_stack, gate, lifecycle};
 
 const ENDING_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 const RETRY_AFTER: Duration = Duration::from_micros(500);
@@ -93,6 +93,23 @@ fn catch(signal: c_int) {
         // SAFETY: The handler has the type of one that takes a signal's information.
         unsafe { os::set_handler(signal, on_signal as *const () as usize) };
     }
+}
+
+/// A child inherits neither its parent's timer nor the signal that its parent is to die of.
+pub(super) fn forget_signals_of_parent() {
+    FIRST.store(0, SeqCst);
+    TIMER.store(-1, Relaxed);
+}
+
+/// Whether this thread may be running a signal handler of the host's.
+pub(super) fn may_be_in_handler() -> bool {
+    // SAFETY: All zeros is a valid set, and without a new mask the call changes nothing.
+    let is_blocked = unsafe {
+        let mut mask = zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut mask);
+        move |signal| libc::sigismember(&mask, signal) == 1 && !is_caught(signal)
+    };
+    alternate_stack::is_in_use() || interrupted::has_handler_among(is_blocked)
 }
 
 /// Whether the handler of a signal is the one that reports and dies.
@@ -209,10 +226,7 @@ fn let_signals_in() {
 }
 
 fn microseconds() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a valid place.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+    os::monotonic_time().as_micros() as u64
 }
 
 fn is_sent_by_this_process(info: &libc::siginfo_t) -> bool {

@@ -1,9 +1,10 @@
 //! Tells whether a signal has interrupted the C library, which may then hold a lock that a report
 //! needs. Runs in the signal handler.
 
-use std::ffi::{c_int, c_void};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::OnceLock;
+
+use crate::{gate, os};
 
 /// The system calls that the allocator makes with its lock held. None blocks, so a thread that was
 /// interrupted at one was about to make it.
@@ -17,29 +18,47 @@ const MEMORY_CALLS: [libc::c_long; 6] = [
 ];
 
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
+static OWN_CODE: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Finds the C library's code. Call this outside signal handlers.
+/// Finds the C library's code and our module's. Call this outside signal handlers.
 pub(super) fn prepare() {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: The loader describes one module, and its headers, for the length of this call.
-        let (base, headers) = unsafe {
-            let info = &*info;
-            (info.dlpi_addr, std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
-        };
-        let is_readable = |header: &&libc::Elf64_Phdr| {
-            header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_R != 0
-        };
-        for header in headers.iter().filter(is_readable) {
-            let start = base.wrapping_add(header.p_vaddr) as usize;
-            let segment = start..start + header.p_memsz as usize;
-            if segment.contains(&(libc::getppid as *const ()).addr()) {
-                C_LIBRARY.get_or_init(|| segment);
+    os::visit_modules(&mut |module| {
+        let functions =
+            [(&C_LIBRARY, libc::getppid as *const ()), (&OWN_CODE, prepare as *const ())];
+        for (place, function) in functions {
+            let mut readable = module.segments(libc::PT_LOAD).filter(|segment| segment.is_readable);
+            if let Some(code) =
+                readable.find(|segment| segment.addresses.contains(&function.addr()))
+            {
+                place.get_or_init(|| code.addresses);
             }
         }
-        0
-    }
-    // SAFETY: The callback has the right type, and takes no data.
-    unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) };
+        ControlFlow::Continue(())
+    });
+}
+
+/// Whether any of the blocked signals has a handler. A handler that runs blocks its own signal.
+pub(super) fn has_handler_among(is_blocked: impl Fn(libc::c_int) -> bool) -> bool {
+    let has_handler = |signal| !matches!(os::handler_of(signal), libc::SIG_DFL | libc::SIG_IGN);
+    (1..=libc::SIGRTMAX()).any(|signal| is_blocked(signal) && has_handler(signal))
+}
+
+/// Whether a handler that has interrupted this context may start threads, which takes locks of the
+/// C library and calls `calloc`. It may if the thread was in our own module, that module defines no
+/// `calloc`, and no other handler of the thread's is under way.
+pub fn may_start_threads(context: &libc::ucontext_t) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    let pc = context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize;
+    #[cfg(target_arch = "aarch64")]
+    let pc = context.uc_mcontext.pc as usize;
+    // SAFETY: The kernel has filled in the mask.
+    let was_blocked = |signal| unsafe { libc::sigismember(&context.uc_sigmask, signal) } == 1;
+    let is_apart_from_allocator = |code: &Range<usize>| {
+        code.contains(&pc) && !code.contains(&(libc::calloc as *const ()).addr())
+    };
+    OWN_CODE.get().is_some_and(is_apart_from_allocator)
+        && !gate::is_own_work()
+        && !has_handler_among(was_blocked)
 }
 
 /// Whether the thread was running in the C library. A thread that was blocked in a system call does
@@ -47,7 +66,7 @@ pub(super) fn prepare() {
 pub(super) fn was_in_c_library(context: &libc::ucontext_t) -> bool {
     #[cfg(target_arch = "x86_64")]
     let (system_call, pc, number, result) = {
-        let register = |index: c_int| context.uc_mcontext.gregs[index as usize];
+        let register = |index: libc::c_int| context.uc_mcontext.gregs[index as usize];
         let rax = register(libc::REG_RAX);
         ([0x0f_u8, 0x05], register(libc::REG_RIP) as usize, rax, rax)
     };

@@ -28,3 +28,9 @@ impl PostponedSignals {
 }
 
 pub(super) fn die_if_signalled() {}
+
+pub(super) fn forget_signals_of_parent() {}
+
+pub(super) fn may_be_in_handler() -> bool {
+    false
+}

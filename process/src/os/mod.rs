@@ -22,6 +22,7 @@ crate::if_cfg!(target_os = "linux"; {
     mod ancestry;
     mod handlers;
     mod limits;
+    mod loader;
     mod program;
     mod resident;
     pub(crate) mod thread_ids;
@@ -29,8 +30,9 @@ crate::if_cfg!(target_os = "linux"; {
     pub use ancestry::run_began;
     pub use handlers::{handler_of, set_handler, unblock_signals};
     pub use limits::{address_space_left, cgroup_usage};
+    pub use loader::{LoadedModule, LoadedSegment, visit_modules, visit_modules_at_start};
     pub use program::*;
-    pub use resident::{peak_private_bytes, resident_bytes, resident_bytes_in, resident_file_bytes};
+    pub use resident::{peak_private_bytes, resident_bytes, resident_bytes_in, resident_file_bytes, resident_private_bytes};
 } else {
     mod without_proc;
     pub use without_proc::*;

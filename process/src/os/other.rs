@@ -31,6 +31,11 @@ pub(crate) fn around_fork(_: Option<[extern "C" fn(); 2]>, _: extern "C" fn()) {
 /// Does nothing: the destructors of an unloaded library do not run here.
 pub fn stay_loaded() {}
 
+/// Always `None`: a library's own name is not looked up on this platform.
+pub(crate) fn own_library() -> Option<std::path::PathBuf> {
+    None
+}
+
 pub(crate) fn thread_name() -> Option<String> {
     std::thread::current().name().map(str::to_owned)
 }
@@ -60,6 +65,11 @@ pub(crate) fn map_aligned(layout: Layout, _place: usize) -> *mut u8 {
 pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
     // SAFETY: The caller vouches for the block.
     unsafe { System.dealloc(start, layout) }
+}
+
+/// Opens a pipe or a device.
+pub fn open_stream(path: &std::path::Path) -> std::io::Result<impl Write> {
+    std::fs::File::options().write(true).open(path)
 }
 
 /// Writes to stderr.

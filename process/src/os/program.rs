@@ -1,6 +1,7 @@
 //! Finds files of this process on Linux, where `/proc/self/exe` and relative paths may mislead.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, OsStr};
+use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -46,15 +47,11 @@ pub(crate) fn program_path() -> Option<PathBuf> {
 
 /// Whether Rust's standard library is loaded as a shared one. It allocates nothing.
 pub(crate) fn has_shared_standard_library() -> bool {
-    unsafe extern "C" fn is_it(module: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: The loader passes a valid description, whose name is null or a C string.
-        let path = unsafe {
-            let name = (*module).dlpi_name;
-            if name.is_null() { c"" } else { CStr::from_ptr(name) }
-        };
-        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        name.starts_with(b"libstd-").into()
-    }
-    // SAFETY: The callback uses no data.
-    unsafe { libc::dl_iterate_phdr(Some(is_it), std::ptr::null_mut()) != 0 }
+    let mut is_found = false;
+    super::visit_modules_at_start(&mut |module| {
+        let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        is_found |= name.starts_with(b"libstd-");
+        ControlFlow::Continue(())
+    });
+    is_found
 }

@@ -19,13 +19,26 @@ fn page_bytes() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
-/// A size in bytes. It allocates nothing, since it tells whether there is memory left.
-pub(super) fn size(field: Size) -> Option<u64> {
+/// Some sizes at one moment, in bytes. It allocates nothing, since it tells whether there is memory
+/// left.
+fn sizes<const N: usize>(fields: [Size; N]) -> Option<[u64; N]> {
     let mut statm = [0; 256];
     // Once the main thread has ended, `/proc/self` tells of no memory.
     let length = File::open("/proc/thread-self/statm").ok()?.read(&mut statm).ok()?;
-    let pages = str::from_utf8(&statm[..length]).ok()?.split(' ').nth(field as usize)?;
-    Some(pages.parse::<u64>().ok()? * page_bytes())
+    let (pages, mut sizes) = (str::from_utf8(&statm[..length]).ok()?.split(' '), [0; N]);
+    for (size, field) in sizes.iter_mut().zip(fields) {
+        *size = pages.clone().nth(field as usize)?.parse::<u64>().ok()? * page_bytes();
+    }
+    Some(sizes)
+}
+
+pub(super) fn size(field: Size) -> Option<u64> {
+    sizes([field]).map(|[size]| size)
+}
+
+/// The resident bytes that are no pages of mapped files.
+pub fn resident_private_bytes() -> Option<u64> {
+    sizes([Size::Resident, Size::ResidentFiles]).map(|[all, files]| all.saturating_sub(files))
 }
 
 /// The resident bytes now.

@@ -36,3 +36,9 @@ pub(crate) fn has_ended(thread: ThreadId) -> bool {
     let is_refused = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, no_signal) } != 0;
     is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
 }
+
+/// The nanoseconds that a thread of this process has run for; `None` if it has ended.
+pub(crate) fn cpu_time(thread: ThreadId) -> Option<u64> {
+    const EXACT_TIME_OF_THREAD: libc::clockid_t = 6;
+    super::read_clock(!thread << 3 | EXACT_TIME_OF_THREAD).map(|time| time.as_nanos() as u64)
+}

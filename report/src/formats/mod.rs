@@ -43,7 +43,7 @@ pub use error::{FileError, FileErrorInternals, needs_feature};
 pub use format::Format;
 pub use loaded::Loaded;
 pub use merge::Merger;
-pub use whole::{write_unclaimed, write_whole};
+pub use whole::{write_output, write_whole};
 
 impl Format {
     /// Writes a recording in this format, which must suit it.

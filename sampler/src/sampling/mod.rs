@@ -51,7 +51,13 @@ use crate::{SamplerError, ThreadStack};
 
 /// Call this before `main`, whether or not a sampler will run.
 pub(crate) fn prepare_process() {
+    stackspy_stacks::unwind::prepare_process();
     Host::prepare_process();
+}
+
+/// Has a forked child's run start once the child computes. Its fork handler calls this.
+pub(crate) fn wait_for_work_in_child() {
+    Host::wait_for_work_in_child();
 }
 
 /// A running sampler. In a forked child it does nothing, since its thread is the parent's.

@@ -10,6 +10,15 @@ pub(super) enum Note {
     HandlerReplaced,
     ThreadsUnlisted(io::Error),
     WaitsUnreadable(io::Error),
+    NoKernelTime(Interrupter),
+}
+
+/// What would let a timer's signal interrupt a system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Interrupter {
+    IoUring,
+    OldKernel,
+    Gvisor,
 }
 
 impl fmt::Display for Note {
@@ -36,6 +45,23 @@ impl fmt::Display for Note {
             ),
             Self::ThreadsUnlisted(cause) => {
                 write!(f, "new threads may be missing, since /proc could not be read: {cause}.")
+            }
+            Self::NoKernelTime(interrupter) => write!(
+                f,
+                "time in the kernel is in `[time not sampled]`, since signals that find it there \
+                 would interrupt {}.",
+                match interrupter {
+                    Interrupter::IoUring => "this program's waits in io_uring",
+                    Interrupter::OldKernel => "system calls on a kernel this old",
+                    Interrupter::Gvisor => "system calls under gVisor",
+                }
+            ),
+            Self::WaitsUnreadable(cause) if cause.kind() != io::ErrorKind::PermissionDenied => {
+                write!(
+                    f,
+                    "some waits have no stack, since /proc does not tell where threads wait, as under \
+                 gVisor or after chroot: {cause}."
+                )
             }
             Self::WaitsUnreadable(cause) => write!(
                 f,

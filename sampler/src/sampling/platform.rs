@@ -29,6 +29,9 @@ pub(crate) trait Platform: Sized + Send + 'static {
     /// Runs before `main`, whether or not a sampler will start.
     fn prepare_process();
 
+    /// Has a forked child's run start once the child computes. Runs in its fork handler.
+    fn wait_for_work_in_child() {}
+
     fn new(collector: Arc<Mutex<Collector>>) -> Result<Self, SamplerError>;
 
     /// Runs first on the sampler's own thread.

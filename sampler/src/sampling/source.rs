@@ -15,11 +15,17 @@ pub(crate) enum RecordSource {
     Wake,
     /// A runtime supplied the guest stack for earlier records. No signal was sent.
     GuestStack,
+    /// A timer that counts only the ticks in user mode.
+    UserTimer,
+    /// A forked child has computed for a while. This signal is for no sampler, and leaves no record.
+    ChildTimer,
 }
 
 impl RecordSource {
     pub(super) fn from_byte(byte: u8) -> Option<Self> {
         use RecordSource::*;
-        [Perf, SchedulerTick, CpuTimer, Request, Wake, GuestStack].get(usize::from(byte)).copied()
+        [Perf, SchedulerTick, CpuTimer, Request, Wake, GuestStack, UserTimer, ChildTimer]
+            .get(usize::from(byte))
+            .copied()
     }
 }

@@ -76,6 +76,13 @@ impl Accounts {
                 }
                 whole_periods
             }
+            RecordSource::UserTimer => {
+                // The time in the kernel is no part of this stack's, and is left unplaced.
+                let in_kernel = header.kernel_time.saturating_sub(account.kernel_time).min(owed);
+                account.kernel_time += in_kernel;
+                account.settled += in_kernel;
+                owed - in_kernel
+            }
             _ => owed,
         };
         account.settled += weight;
@@ -117,6 +124,12 @@ mod tests {
         let records =
             [(Perf, 1100, 0), (Perf, 1400, 0), (Tick, 1420, 0), (Tick, 1550, 4), (Perf, 1600, 0)];
         assert_eq!(weights(0, &records), [Some(100), Some(100), None, Some(300), Some(100)]);
+    }
+
+    #[test]
+    fn a_timer_for_user_mode_leaves_the_time_in_the_kernel_out() {
+        let records = [(RecordSource::UserTimer, 1900, 800), (RecordSource::UserTimer, 2100, 800)];
+        assert_eq!(weights(0, &records), [Some(100), Some(200)]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use stackspy_model::Interner;
+use stackspy_process::room::ReportCost;
 
 use super::{StackId, StackStore, Stacks};
 use crate::RawFrame;
@@ -26,11 +27,17 @@ pub struct Bucket<K> {
 pub struct Buckets<K> {
     store: StackStore,
     all: Interner<Bucket<K>>,
+    cost: ReportCost,
 }
+
+/// What a bucket takes in a report, with its values and history.
+const REPORT_BYTES_OF_BUCKET: u64 = 512;
+/// What a raw frame takes in a report, with the functions that are inlined there.
+const REPORT_BYTES_OF_FRAME: u64 = 40;
 
 impl<K> Default for Buckets<K> {
     fn default() -> Self {
-        Self { store: StackStore::default(), all: Interner::default() }
+        Self { store: StackStore::default(), all: Interner::default(), cost: ReportCost::default() }
     }
 }
 
@@ -81,6 +88,12 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
     }
 
     fn id_of(&mut self, bucket: Bucket<K>) -> BucketId {
-        BucketId(self.all.intern(bucket) as u32)
+        let known = self.all().len();
+        let index = self.all.intern(bucket);
+        if index == known {
+            let frames = self.store.depth_of_last() as u64;
+            self.cost.add(REPORT_BYTES_OF_BUCKET + frames * REPORT_BYTES_OF_FRAME);
+        }
+        BucketId(index as u32)
     }
 }

@@ -122,6 +122,11 @@ impl StackStore {
         &self.stacks
     }
 
+    /// About how many frames the stack has that was last interned.
+    fn depth_of_last(&self) -> usize {
+        self.last_path.len()
+    }
+
     /// The id of the stack that has `frames`, outermost first, inside the stack `outer`.
     fn intern_inside(&mut self, outer: StackId, frames: impl Iterator<Item = RawFrame>) -> StackId {
         let is_full = self.count >= MOST_STACKS || self.stacks.0.len() >= MOST_WORDS;

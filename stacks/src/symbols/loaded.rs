@@ -73,8 +73,11 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
     }
     // A relative path held for the working directory of its time.
     let as_mapped = || {
-        let loaded = modules::loaded().into_iter().find(|module| module.index == index);
-        os::mapped_file(loaded?.range.start)
+        let mapped = os::mapped_file(modules::last_start(index)?)?;
+        // Another library may have been loaded there since, and only a build id would tell.
+        let has_same_name = mapped.file_name() == path.file_name();
+        let is_loaded = || modules::loaded().iter().any(|module| module.index == index);
+        (!build_id.is_empty() || has_same_name || is_loaded()).then_some(mapped)
     };
     let from_start = startup::folder().join(&path);
     let mapped = path.is_relative().then(as_mapped).flatten();

@@ -1,7 +1,9 @@
 //! Programs that load and unload libraries. The second argument is the library's path.
 
 use std::ffi::{CStr, CString, c_void};
+use std::hint::black_box;
 use std::mem::transmute;
+use std::sync::Barrier;
 
 use crate::common::{self, MS, raise, work};
 
@@ -9,6 +11,9 @@ programs! {
     unloads_a_library_that_used_stackspy,
     waits_in_a_library_that_it_keeps_unloading,
     loads_a_go_library,
+    forks_children_that_load_a_library,
+    measures_in_a_child_while_the_loader_is_locked,
+    works_beside_a_library_that_links_stackspy,
 }
 
 /// Loads the library, lends one of its functions to `call`, and unloads it.
@@ -54,4 +59,58 @@ fn loads_a_go_library() {
         print_result_of(c"collect_while_spinning");
         common::work_afterwards();
     }
+}
+
+/// Gives a child that hangs an end that shows.
+fn in_child_with_time_limit(body: impl FnOnce()) -> libc::c_int {
+    common::in_child(|| {
+        // SAFETY: The call takes no pointer.
+        unsafe { libc::alarm(20) };
+        body();
+    })
+}
+
+/// Each report has to find the file of a library that was loaded by a relative path.
+fn forks_children_that_load_a_library() {
+    extern "C" fn called_back() {
+        work(MS);
+    }
+    std::fs::copy(std::env::args().nth(2).unwrap(), "libcopy.so").unwrap();
+    // SAFETY: The library is the test's own, and its function has this type.
+    let plugin = unsafe {
+        let library = libc::dlopen(c"./libcopy.so".as_ptr(), libc::RTLD_NOW);
+        transmute::<*mut c_void, extern "C" fn(extern "C" fn())>(libc::dlsym(
+            library,
+            c"plugin".as_ptr(),
+        ))
+    };
+    let has_failed = |_: &u32| {
+        plugin(called_back);
+        in_child_with_time_limit(|| with_function(c"plugin", |_| ())) != 0
+    };
+    println!("{} failed", (0..200).filter(has_failed).count());
+}
+
+fn measures_in_a_child_while_the_loader_is_locked() {
+    static STEPS: Barrier = Barrier::new(2);
+    unsafe extern "C" fn hold(_: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> libc::c_int {
+        STEPS.wait();
+        STEPS.wait();
+        1
+    }
+    fn measure() {
+        let ((), report) = stackspy::measure(|| drop(black_box(Box::new(1u8))));
+        println!("{}", report.sites()[0].frame().name());
+    }
+    // SAFETY: The callback uses no data.
+    let holder =
+        std::thread::spawn(|| unsafe { libc::dl_iterate_phdr(Some(hold), std::ptr::null_mut()) });
+    STEPS.wait();
+    println!("{}", in_child_with_time_limit(measure));
+    STEPS.wait();
+    holder.join().unwrap();
+}
+
+fn works_beside_a_library_that_links_stackspy() {
+    with_function(c"use_stackspy", |_| common::work_afterwards());
 }

@@ -14,6 +14,9 @@ programs! {
     runs_with_no_address_space_left,
     exits_with_a_limit_on_file_sizes,
     exits_with_no_descriptor_left,
+    may_not_set_the_time_of_a_file,
+    starts_as_in_docker_on_an_old_kernel,
+    confines_a_child,
     allows_itself_no_pending_signals,
     gives_up_its_privileges,
     clears_its_environment_and_changes_its_folder,
@@ -21,11 +24,19 @@ programs! {
 
 /// Kills the process for these calls, as systemd's `@system-service` and `~@resources` do.
 fn forbid(calls: &[c_long], flags: libc::c_ulong) {
+    filter(calls, libc::SECCOMP_RET_KILL_PROCESS, flags);
+}
+
+fn refuse(calls: &[c_long]) {
+    filter(calls, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, libc::SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+fn filter(calls: &[c_long], action: u32, flags: libc::c_ulong) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     for &call in calls {
         filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32));
-        filter.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS));
+        filter.push(step(libc::BPF_RET, 0, action));
     }
     filter.push(step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -46,6 +57,29 @@ const UNUSUAL_CALLS: [c_long; 5] = [
 
 fn starts_under_a_filter_that_kills() {
     forbid(&UNUSUAL_CALLS, 0);
+    start_again();
+}
+
+fn starts_as_in_docker_on_an_old_kernel() {
+    refuse(&[libc::SYS_close_range, libc::SYS_unshare]);
+    start_again();
+}
+
+fn may_not_set_the_time_of_a_file() {
+    refuse(&[libc::SYS_utimensat]);
+    work(20 * MS);
+}
+
+/// A privilege-separated worker may start no thread.
+fn confines_a_child() {
+    let confined = || {
+        forbid(&[libc::SYS_clone, libc::SYS_clone3], 0);
+        work(50 * MS);
+    };
+    println!("{}", common::in_child(confined));
+}
+
+fn start_again() {
     let this = std::env::current_exe().unwrap();
     panic!("{}", std::process::Command::new(this).arg("works_afterwards").exec());
 }
@@ -61,7 +95,7 @@ fn puts_such_a_filter_on_all_its_threads() {
     works_afterwards();
 }
 
-fn leave_address_space(kibibytes: u64) {
+pub fn leave_address_space(kibibytes: u64) {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
     let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
     set_limit(libc::RLIMIT_AS, pages * 4096 + kibibytes * 1024);

@@ -1,5 +1,7 @@
 //! Programs that fork, spawn, exec or become daemons.
 
+use std::ffi::{CStr, c_int, c_void};
+use std::hint::black_box;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -14,6 +16,11 @@ programs! {
     becomes_a_daemon,
     spawns_children_that_list_what_they_inherit,
     replaces_itself,
+    goes_on_after_exec_has_failed,
+    passes_many_arguments_to_execl,
+    ends_at_once_in_a_handler,
+    enters_a_namespace_in_a_child,
+    forks_busy_workers_beside_busy_threads,
     samples_in_a_child_forked_from_a_worker,
     forks_while_other_threads_use_probes_and_guests,
     reaches_a_probe_from_its_own_listener,
@@ -64,6 +71,58 @@ fn replaces_itself() {
     panic!("{}", shell_that_lists_what_it_inherits().exec());
 }
 
+fn goes_on_after_exec_has_failed() {
+    work(20 * MS);
+    for _ in 0..20 {
+        println!("{}", Command::new("/no/such/program").exec());
+    }
+    common::work_afterwards();
+}
+
+/// Some of the arguments go on the stack.
+fn passes_many_arguments_to_execl() {
+    let [a, b, c, d, e, f, g, h] =
+        [c"a", c"b", c"c", c"d", c"e", c"f", c"g", c"h"].map(CStr::as_ptr);
+    work(20 * MS);
+    // SAFETY: The arguments are C strings, and end in a null pointer.
+    unsafe { libc::execlp(c"echo".as_ptr(), a, b, c, d, e, f, g, h, std::ptr::null::<u8>()) };
+}
+
+/// `_exit` is allowed in a handler that has interrupted the allocator.
+fn ends_at_once_in_a_handler() {
+    extern "C" fn end(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: The call takes no pointer.
+        unsafe { libc::_exit(8) }
+    }
+    common::handle(libc::SIGALRM, 0, end);
+    // SAFETY: The call takes no pointer.
+    unsafe { libc::alarm(1) };
+    for size in (2000..100_000).step_by(997).cycle() {
+        drop(black_box(Vec::<u8>::with_capacity(size)));
+    }
+}
+
+/// Only a process with a single thread may do that.
+fn enters_a_namespace_in_a_child() {
+    in_child(|| {
+        drop(black_box(vec![String::from("an argument"); 3]));
+        // SAFETY: The call takes no pointer.
+        common::show("unshare", unsafe { libc::unshare(libc::CLONE_NEWUSER) });
+    });
+}
+
+fn forks_busy_workers_beside_busy_threads() {
+    std::thread::spawn(|| {
+        loop {
+            work(MS / 10);
+            std::thread::sleep(MS);
+        }
+    });
+    let (allocating, computing) =
+        (|| (0..200).for_each(|_| work(MS / 10)), || common::compute(30 * MS));
+    println!("{} {}", in_child(allocating), in_child(computing));
+}
+
 fn samples_in_a_child_forked_from_a_worker() {
     fn sample() {
         let sampler = CpuSampler::builder().clock(Clock::Wall).start().unwrap();
@@ -79,7 +138,7 @@ fn forks_while_other_threads_use_probes_and_guests() {
         guest::declare_interpreter("no_such_crate::*");
         let _frame = GuestFrame::new("guest", None).enter();
         stackspy::probe!("in every thread");
-        std::hint::black_box(CpuTracer::find(Engine::global()).payloads());
+        black_box(CpuTracer::find(Engine::global()).payloads());
     }
     CpuTracer::find(Engine::global()).set_collecting(true);
     std::thread::spawn(|| {

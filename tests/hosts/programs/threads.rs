@@ -14,6 +14,8 @@ programs! {
     exits_from_a_worker_while_main_is_busy,
     returns_from_main_while_workers_are_busy,
     ends_main_before_its_last_worker,
+    ends_main_without_its_destructors,
+    ends_its_only_thread_with_a_code,
     lets_detached_named_threads_end,
     first_allocates_in_a_key_destructor,
     keeps_a_sampler_in_a_thread_local,
@@ -57,6 +59,25 @@ fn ends_main_before_its_last_worker() {
     unsafe { libc::atexit(say_goodbye) };
     std::thread::spawn(common::work_afterwards);
     end_this_thread();
+}
+
+/// Ends the thread as a seccomp filter or a runtime without a C library would.
+fn end_thread_by_system_call(code: libc::c_long) {
+    // SAFETY: The call takes no pointer, and no other thread uses this one's stack.
+    unsafe { libc::syscall(libc::SYS_exit, code) };
+}
+
+fn ends_main_without_its_destructors() {
+    std::thread::spawn(|| {
+        common::work_afterwards();
+        println!("the worker is done");
+    });
+    end_thread_by_system_call(0);
+}
+
+fn ends_its_only_thread_with_a_code() {
+    work(20 * MS);
+    end_thread_by_system_call(5);
 }
 
 fn lets_detached_named_threads_end() {

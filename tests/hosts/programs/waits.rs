@@ -13,6 +13,7 @@ programs! {
     times_out_on_a_socket,
     makes_calls_that_never_restart,
     alternates_short_work_and_short_waits,
+    waits_in_io_uring,
     works_beside_a_thousand_idle_threads,
     passes_messages_between_threads,
     waits_beside_a_runtime_that_polls,
@@ -48,6 +49,27 @@ fn alternates_short_work_and_short_waits() {
         unsafe { libc::usleep(50) != 0 }
     };
     println!("{} interrupted", (0..2000).filter(is_interrupted).count());
+}
+
+/// Unlike other calls, this one lets a timer's signal be raised on its way to the wait.
+fn waits_in_io_uring() {
+    const GET_EVENTS_WITH_TIME_LIMIT: usize = 9;
+    let (mut parameters, time) = ([0u64; 15], libc::timespec { tv_sec: 0, tv_nsec: 20_000 });
+    let argument = [0, 0, (&raw const time).addr()];
+    // SAFETY: The parameters have the size that the kernel fills.
+    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 8usize, &mut parameters) };
+    if ring < 0 {
+        return show("io_uring_setup", ring);
+    }
+    let is_interrupted = |_: &u32| {
+        let (flags, bytes) = (GET_EVENTS_WITH_TIME_LIMIT, size_of_val(&argument));
+        // SAFETY: The argument leads to a valid time, and nothing is submitted.
+        unsafe {
+            libc::syscall(libc::SYS_io_uring_enter, ring, 0usize, 1usize, flags, &argument, bytes)
+        };
+        std::io::Error::last_os_error().raw_os_error() == Some(libc::EINTR)
+    };
+    println!("{} interrupted", (0..20_000).filter(is_interrupted).count());
 }
 
 fn works_beside_a_thousand_idle_threads() {

@@ -11,7 +11,7 @@ use stackspy_model::Build;
 use stackspy_process::startup;
 use stackspy_report::Tally;
 use stackspy_report::text::{self, Number, Page, escape};
-use stackspy_run::{delivery, environment};
+use stackspy_run::{environment, stderr};
 
 use self::contents::{Alive, Baseline, BaselineUser};
 use super::check::{BaselinePlan, BudgetCheck};
@@ -100,7 +100,7 @@ pub(super) fn check(
     let user = user::claim(name, &path, baseline.as_ref().ok(), plan, report, check)?;
     if environment().update {
         Baseline::of(report, plan, user).write(&path).map_err(|error| error.to_string())?;
-        delivery::warn(format_args!("wrote {shown}"));
+        stderr::warn(format_args!("wrote {shown}"));
         return Ok(());
     }
     let baseline = baseline.map_err(|error| match error.kind() {
@@ -155,7 +155,7 @@ fn judge(
     if !bounds.is_empty() && plan.fails_if_stale.unwrap_or(environment().fail_if_stale) {
         return Err(explain(&title, &bounds, baseline, plan, report));
     } else if !bounds.is_empty() {
-        delivery::warn(format_args!("{title}. To keep the gain, {HOW_TO_UPDATE}"));
+        stderr::warn(format_args!("{title}. To keep the gain, {HOW_TO_UPDATE}"));
     }
     Ok(())
 }

@@ -5,10 +5,14 @@ mod keys;
 mod memory;
 mod signals;
 mod stderr;
+mod streams;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
 pub(crate) use self::aborts::CaughtAborts;
@@ -18,6 +22,7 @@ pub use keys::ThreadExit;
 pub use keys::ThreadSlot;
 pub use signals::*;
 pub use stderr::{stderr_columns, write_stderr};
+pub use streams::open_stream;
 
 /// Whether the program runs with rights that its caller lacks, as a setuid one does.
 pub fn is_privileged() -> bool {
@@ -27,6 +32,26 @@ pub fn is_privileged() -> bool {
     // SAFETY: These calls take nothing and cannot fail.
     #[cfg(not(target_os = "linux"))]
     return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
+}
+
+/// The id of the process's parent.
+pub fn parent_process() -> u32 {
+    std::os::unix::process::parent_id()
+}
+
+/// The id of the process's session. A daemon starts a new one.
+pub fn session() -> i32 {
+    // SAFETY: The call takes no pointer.
+    unsafe { libc::getsid(0) }
+}
+
+/// Whether a seccomp filter is on this thread, which may kill the program for an unusual call.
+pub fn is_filtered() -> bool {
+    // SAFETY: The call takes no pointer.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 };
+    #[cfg(not(target_os = "linux"))]
+    return false;
 }
 
 /// Whether any variable starts with `STACKSPY`. It allocates nothing, so that a program that is
@@ -52,6 +77,16 @@ pub(crate) fn around_fork(in_parent: Option<[extern "C" fn(); 2]>, in_child: ext
     unsafe { libc::pthread_atfork(before, after, Some(in_child)) };
 }
 
+/// The loader's name for the library that we are linked into; null in the program itself.
+static OWN_LIBRARY: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());
+
+/// The path of the library that stackspy is linked into, once that [stays loaded](stay_loaded).
+pub(crate) fn own_library() -> Option<PathBuf> {
+    let name = NonNull::new(OWN_LIBRARY.load(Ordering::Acquire))?;
+    // SAFETY: The loader keeps this C string for as long as our code is loaded.
+    Some(OsStr::from_bytes(unsafe { CStr::from_ptr(name.as_ptr()) }.to_bytes()).into())
+}
+
 /// Keeps the library that we are linked into from being unloaded. Call it in ordinary code, before
 /// leaving a handler, a destructor or a thread behind.
 pub fn stay_loaded() {
@@ -71,6 +106,7 @@ pub fn stay_loaded() {
         if libc::dladdr((&raw const STAYS).cast(), &mut ours) != 0
             && ours.dli_fbase != program.dli_fbase
         {
+            OWN_LIBRARY.store(ours.dli_fname.cast_mut(), Ordering::Release);
             libc::dlopen(ours.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
         }
     }
@@ -88,10 +124,24 @@ pub(crate) fn thread_name() -> Option<String> {
 
 /// The CPU time of this thread.
 pub fn thread_cpu_time() -> Option<Duration> {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The CPU time of this process. In a forked child, it starts at 0.
+pub fn process_cpu_time() -> Option<Duration> {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// The time since some moment before the process began. A signal handler may ask.
+pub fn monotonic_time() -> Duration {
+    read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default()
+}
+
+pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
     let mut time = MaybeUninit::<libc::timespec>::uninit();
     // SAFETY: `time` is read only if the call has filled it.
     unsafe {
-        let is_read = libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time.as_mut_ptr()) == 0;
+        let is_read = libc::clock_gettime(clock, time.as_mut_ptr()) == 0;
         let time = is_read.then(|| time.assume_init())?;
         Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }

@@ -66,6 +66,9 @@ pub(super) struct Clocks {
     period: u64,
     tick_token: Token,
     timer_token: Token,
+    user_timer_token: Token,
+    /// Whether timers may fire on ticks in the kernel.
+    ticks_in_kernel: bool,
     threads: HashMap<ThreadId, Sampled>,
     /// Whether some thread is yet to have its first round.
     pub(super) has_new_threads: bool,
@@ -73,16 +76,24 @@ pub(super) struct Clocks {
 
 impl Clocks {
     /// `has_own_descriptors` must be true only on a thread with a table of its own.
-    pub(super) fn new(collector: Arc<Mutex<Collector>>, has_own_descriptors: bool) -> Self {
-        let (choice, period, [tick_token, timer_token]) = {
+    pub(super) fn new(
+        collector: Arc<Mutex<Collector>>,
+        has_own_descriptors: bool,
+        ticks_in_kernel: bool,
+    ) -> Self {
+        let (choice, period, [tick_token, timer_token, user_timer_token]) = {
             let held = lock(&collector);
-            let tokens = [RecordSource::SchedulerTick, RecordSource::CpuTimer]
-                .map(|by| held.route.token(by));
+            let tokens =
+                [RecordSource::SchedulerTick, RecordSource::CpuTimer, RecordSource::UserTimer]
+                    .map(|by| held.route.token(by));
             (held.plan.perf_events, held.period, tokens)
         };
         let try_perf = || {
             if !has_own_descriptors {
-                return Err(io::Error::other("the sampler gets no descriptor table of its own"));
+                return Err(io::Error::other(
+                    "the sampler gets no descriptor table of its own, which takes Linux 5.9 or \
+                     the right to call `unshare`",
+                ));
             }
             let perf = Perf::new(choice, tick_token)?;
             perf.thread_starts(threads::current()).map(|_| perf)
@@ -96,7 +107,17 @@ impl Clocks {
             lock(&collector).ticker = Ticker::PerfEvents;
         }
         let threads = HashMap::new();
-        Self { collector, perf, period, tick_token, timer_token, threads, has_new_threads: false }
+        Self {
+            collector,
+            perf,
+            period,
+            tick_token,
+            timer_token,
+            user_timer_token,
+            ticks_in_kernel,
+            threads,
+            has_new_threads: false,
+        }
     }
 
     pub(super) fn has_perf_events(&self) -> bool {
@@ -142,8 +163,41 @@ impl Clocks {
             }
             _ => {}
         }
-        let _timer = Timer::start(thread, CpuTime::Exact, self.period, self.timer_token)?;
-        Ok(SignalSource::Timer { _timer })
+        Ok(SignalSource::Timer { _timer: self.timer_for(thread)? })
+    }
+
+    fn timer_for(&self, thread: ThreadId) -> io::Result<Timer> {
+        match self.ticks_in_kernel {
+            true => Timer::start(thread, CpuTime::Exact, self.period, self.timer_token),
+            false => Timer::start(thread, CpuTime::UserTicks, self.period, self.user_timer_token),
+        }
+    }
+
+    /// The timer that finds a thread's time in the kernel beside its perf event, if it may have one.
+    fn ticks_for(&self, thread: ThreadId) -> Option<Timer> {
+        let start = || Timer::start(thread, CpuTime::Ticks, EVERY_TICK, self.tick_token).ok();
+        self.ticks_in_kernel.then(start)?
+    }
+
+    /// Lets timers fire on ticks in the kernel, or keeps them from it.
+    pub(super) fn set_ticks_in_kernel(&mut self, ticks_in_kernel: bool) {
+        if self.ticks_in_kernel == ticks_in_kernel {
+            return;
+        }
+        self.ticks_in_kernel = ticks_in_kernel;
+        let mut threads = std::mem::take(&mut self.threads);
+        for (&thread, sampled) in &mut threads {
+            match &mut sampled.clock {
+                SignalSource::Perf { ticks, .. } => *ticks = self.ticks_for(thread),
+                clock @ SignalSource::Timer { .. } => {
+                    let timer = self.timer_for(thread);
+                    *clock =
+                        timer.map_or(SignalSource::Off, |_timer| SignalSource::Timer { _timer });
+                }
+                SignalSource::Off => {}
+            }
+        }
+        self.threads = threads;
     }
 
     /// Starts the clocks anew. The signal may have changed, and the kernel may stop a timer whose
@@ -192,11 +246,16 @@ impl Clocks {
         cpu_time: u64,
         thread_starts: Option<&ThreadStarts>,
     ) {
+        let needs_ticks = |sampled: &Sampled| {
+            sampled.cpu_time.is_none() && matches!(sampled.clock, SignalSource::Perf { .. })
+        };
+        let new_ticks =
+            self.threads.get(&thread).is_some_and(needs_ticks).then(|| self.ticks_for(thread));
         let Some(sampled) = self.threads.get_mut(&thread) else { return };
         let before = sampled.cpu_time.replace(cpu_time);
         if before.is_none() {
             if let SignalSource::Perf { ticks, .. } = &mut sampled.clock {
-                *ticks = Timer::start(thread, CpuTime::Ticks, EVERY_TICK, self.tick_token).ok();
+                *ticks = new_ticks.flatten();
             }
             if let Some((thread_starts, perf)) = thread_starts.zip(self.perf.as_ref()) {
                 thread_starts.watch(thread, || perf.thread_starts(thread));

@@ -15,7 +15,7 @@ use stackspy_stacks::unwind::interrupted::{
     ask_for_guest_stack, interrupted_labels, stack_pointer_of,
 };
 
-use super::threads;
+use super::{child_timer, kernel_ticks, threads};
 use crate::sampling::guest_stacks::write_guest_stack;
 use crate::sampling::inbox::{Caches, Inbox, LastThread, RecordHeader, RecordWriter};
 use crate::sampling::routes::Token;
@@ -34,6 +34,9 @@ struct SampleJob<'a> {
 /// `context` must be that of the signal which this thread is handling.
 #[inline]
 pub(super) unsafe fn take(token: Token, context: &mut libc::ucontext_t) {
+    if let RecordSource::ChildTimer = token.source {
+        return child_timer::on_signal(context);
+    }
     let Some(visit) = token.visit() else { return };
     let thread = threads::current();
     match visit.inbox().begin_record(thread) {
@@ -88,6 +91,12 @@ fn record(job: &mut SampleJob) {
         last_thread.name = threads::current_name();
     }
     last_thread.visits = last_thread.visits.wrapping_add(1);
+    if matches!(source, RecordSource::SchedulerTick | RecordSource::CpuTimer) {
+        kernel_ticks::note_interruption(job.context);
+    }
+    if source == RecordSource::UserTimer {
+        last_thread.kernel_time = threads::kernel_ticks(0);
+    }
     if source == RecordSource::SchedulerTick {
         let before = std::mem::replace(&mut last_thread.kernel_time, threads::kernel_ticks(0));
         if last_thread.kernel_time <= before {

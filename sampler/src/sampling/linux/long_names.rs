@@ -8,10 +8,10 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Thread;
 
+use stackspy_process::os::is_filtered;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::unwind::blocked::Memory;
 
-use super::is_filtered;
 use super::procfs::ProcessMemory;
 use crate::sampling::thread_name::ThreadName;
 

@@ -5,8 +5,10 @@
 
 mod all_stacks;
 mod blocked;
+mod child_timer;
 mod clocks;
 mod handler;
+mod kernel_ticks;
 mod long_names;
 mod observer;
 mod perf;
@@ -27,10 +29,4 @@ pub(super) use self::platform::Linux;
 /// The result of a call that returns a negative number and sets `errno` when it fails.
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-/// Whether a seccomp filter is on this thread, which may kill the program for an unusual call.
-fn is_filtered() -> bool {
-    // SAFETY: The call takes no pointer.
-    unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
 }

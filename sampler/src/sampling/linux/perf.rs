@@ -14,10 +14,11 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_process::os::is_filtered;
 use stackspy_process::threads::ThreadId;
 
 use super::tick_signal::tick_signal;
-use super::{checked, is_filtered};
+use super::{checked, kernel_ticks};
 use crate::plan::PerfEvents;
 use crate::sampling::routes::{self, Token};
 
@@ -70,6 +71,9 @@ pub(super) struct Perf {
 impl Perf {
     /// Call it only on a thread with a descriptor table of its own.
     pub(super) fn new(choice: PerfEvents, token: Token) -> io::Result<Self> {
+        if kernel_ticks::is_gvisor() {
+            return Err(io::Error::other("gVisor has none"));
+        }
         let limit = descriptor_limit().clamp(2, 1024);
         let highest = limit - 1 - routes::copy_number() as c_int % (limit / 2);
         let _ = HIGHEST_NUMBER.compare_exchange(-1, highest, Relaxed, Relaxed);

@@ -11,7 +11,7 @@ use super::blocked::BlockedReader;
 use super::observer::LookAt;
 use super::session::Session;
 use super::threads::LinuxClocks;
-use super::{all_stacks, long_names, signals};
+use super::{all_stacks, child_timer, long_names, signals};
 use crate::error::{SamplerError, system};
 use crate::sampling::answers::Answers;
 use crate::sampling::collector::Collector;
@@ -37,6 +37,10 @@ impl Platform for Linux {
 
     fn prepare_process() {
         alternate_stack::prepare();
+    }
+
+    fn wait_for_work_in_child() {
+        child_timer::start();
     }
 
     fn new(collector: Arc<Mutex<Collector>>) -> Result<Self, SamplerError> {

@@ -8,6 +8,7 @@ use stackspy_process::threads::ThreadId;
 
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
+use super::kernel_ticks::KernelTicks;
 use super::observer::{LookAt, Observer};
 use super::thread_starts::ThreadStarts;
 use super::{signals, threads};
@@ -47,6 +48,9 @@ pub(crate) struct Session {
     updated_at: u64,
     /// Limits the part of a round that grows with the number of threads.
     throttle: Throttle,
+    kernel_ticks: KernelTicks,
+    /// The CPU time of all that is sampled, when the session began.
+    cpu_time_at_start: u64,
 }
 
 struct OpenSession(Arc<Mutex<Collector>>);
@@ -72,7 +76,10 @@ impl Session {
                 held.plan.is_for_one_thread().then_some(held.starter),
             )
         };
-        let clocks = Clocks::new(collector.clone(), has_own_descriptors);
+        let is_before_main = lock(collector).plan.starts_before_main();
+        let (kernel_ticks, note) = KernelTicks::at_start(is_before_main);
+        note.into_iter().for_each(|note| lock(collector).notes.add(note));
+        let clocks = Clocks::new(collector.clone(), has_own_descriptors, kernel_ticks.are_safe());
         let watches_thread_starts = clocks.has_perf_events() && only_thread.is_none();
         let clocks = Arc::new(Mutex::new(clocks));
         let on_thread_start = {
@@ -104,10 +111,12 @@ impl Session {
             only_thread,
             installations,
             busy_interval,
-            interval: busy_interval,
+            interval: if is_before_main { SHORTEST_INTERVAL } else { busy_interval },
             last_round: threads::wall_time(),
             updated_at: 0,
             throttle: Throttle::new(1, 1_000_000),
+            kernel_ticks,
+            cpu_time_at_start: lock(collector).cpu_time(),
         };
         let results = session.follow(&threads, Age::OlderThanClocks);
         if results.iter().all(Result::is_err) {
@@ -177,9 +186,9 @@ impl Session {
                 (self.throttle.free_at() - now).clamp(SHORTEST_INTERVAL, self.busy_interval);
             return Some(());
         }
-        self.interval = self.busy_interval;
         self.updated_at = sampled_time;
         let cpu_time = threads::current_cpu_time();
+        self.review_kernel_ticks(sampled_time);
         // A single thread has its clock from the start. Once it has ended, another may get its id.
         let listed = if self.only_thread.is_some() { Ok(Vec::new()) } else { threads::of_host() };
         let threads = listed.unwrap_or_else(|cause| {
@@ -189,6 +198,20 @@ impl Session {
         self.follow(&threads, Age::Newborn);
         self.throttle.charge(now, threads::current_cpu_time().saturating_sub(cpu_time));
         Some(())
+    }
+
+    /// Decides anew whether timers may fire in the kernel, and sets the time until the next round.
+    fn review_kernel_ticks(&mut self, sampled_time: u64) {
+        if let Some(note) =
+            self.kernel_ticks.review(sampled_time.saturating_sub(self.cpu_time_at_start))
+        {
+            lock(&self.collector.0).notes.add(note);
+        }
+        lock(&self.clocks).set_ticks_in_kernel(self.kernel_ticks.are_safe());
+        self.interval = match self.kernel_ticks {
+            KernelTicks::Undecided => SHORTEST_INTERVAL,
+            _ => self.busy_interval,
+        };
     }
 
     pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: LookAt) {

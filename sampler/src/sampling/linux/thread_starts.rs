@@ -13,10 +13,11 @@ use std::{io, ptr};
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::{PERF_RECORD_FORK, perf_event_mmap_page};
 use stackspy_process::lock;
+use stackspy_process::os::is_filtered;
 use stackspy_process::threads::{OwnThread, ThreadId, remove_own};
 
 use super::perf::owned;
-use super::{checked, is_filtered, threads};
+use super::{checked, threads};
 use crate::sampling::throttle::Throttle;
 
 /// The most threads that get an event. Each takes two pages of the memory that a user may lock.

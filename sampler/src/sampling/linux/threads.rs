@@ -20,7 +20,7 @@ impl ThreadClocks for LinuxClocks {
     }
 
     fn host_cpu_time(&self) -> u64 {
-        let own = own_cpu_time(|thread| cpu_time(thread).unwrap_or(0));
+        let own = own_cpu_time();
         read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0).saturating_sub(own)
     }
 

@@ -1,5 +1,5 @@
-//! A POSIX timer on a thread's CPU clock. It fires only while the thread runs, so it interrupts
-//! no call, and only on the kernel's tick.
+//! A POSIX timer on a thread's CPU clock. It fires only on a tick of the kernel's that finds the
+//! thread running.
 
 use std::time::Duration;
 use std::{io, ptr};
@@ -13,6 +13,21 @@ use crate::sampling::routes::Token;
 
 pub(super) struct Timer(usize);
 
+pub(super) fn timespec(time: Duration) -> libc::timespec {
+    libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() }
+}
+
+/// The event that sends a thread our signal with a token.
+pub(super) fn event_for(thread: ThreadId, token: Token) -> libc::sigevent {
+    // SAFETY: All zeros is a valid `sigevent`.
+    let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+    event.sigev_notify = libc::SIGEV_THREAD_ID;
+    event.sigev_notify_thread_id = thread;
+    event.sigev_signo = tick_signal();
+    event.sigev_value.sival_ptr = token.word() as *mut _;
+    event
+}
+
 impl Timer {
     /// Signals the thread each time that its clock has advanced by `period` nanoseconds.
     pub(super) fn start(
@@ -21,18 +36,11 @@ impl Timer {
         period: u64,
         token: Token,
     ) -> io::Result<Self> {
-        let period = Duration::from_nanos(period);
-        let period =
-            libc::timespec { tv_sec: period.as_secs() as _, tv_nsec: period.subsec_nanos().into() };
+        let period = timespec(Duration::from_nanos(period));
         let times = libc::itimerspec { it_interval: period, it_value: period };
-        let mut id: libc::timer_t = ptr::null_mut();
-        // SAFETY: All zeros is a valid `sigevent`, and the other pointers are to valid values.
+        let (mut event, mut id) = (event_for(thread, token), ptr::null_mut());
+        // SAFETY: The pointers are to valid values.
         unsafe {
-            let mut event: libc::sigevent = std::mem::zeroed();
-            event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_notify_thread_id = thread;
-            event.sigev_signo = tick_signal();
-            event.sigev_value.sival_ptr = token.word() as *mut _;
             checked(libc::timer_create(clock.of(thread), &mut event, &mut id))?;
             let timer = Self(id as usize);
             checked(libc::timer_settime(id, 0, &times, ptr::null_mut()))?;

@@ -34,6 +34,9 @@ fn signature() -> u64 {
 }
 
 impl Token {
+    pub(super) const OF_CHILD_TIMER: Self =
+        Self { index: 0, source: RecordSource::ChildTimer, serial: 0 };
+
     pub(super) fn word(self) -> u64 {
         signature() << 32
             | u64::from(self.serial) << 16

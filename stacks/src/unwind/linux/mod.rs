@@ -26,3 +26,8 @@ pub use capturer::Capturer;
 pub use cpu::stack_pointer;
 pub(super) use quick_rules::CountedFrames;
 pub use registers::Registers;
+
+/// Notes what a forked child could not find out. Call it before `main`. It allocates nothing.
+pub fn prepare_process() {
+    modules::list_permanent();
+}

@@ -6,15 +6,15 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ops::{ControlFlow, Range};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use object::NativeEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use once_cell::race::OnceBox;
-use stackspy_process::PostponedForks;
+use stackspy_process::os::{self, LoadedModule, LoadedSegment};
 
 use crate::RawFrame;
 
@@ -37,6 +37,8 @@ impl<const N: usize> InlineBytes<N> {
 /// What tells a module from others, wherever it is loaded. The identity outlives the module.
 struct ModuleIdentity {
     is_ready: AtomicBool,
+    /// Where the module was loaded when it was last met.
+    last_start: AtomicUsize,
     path_and_build_id: UnsafeCell<(InlineBytes<512>, InlineBytes<32>)>,
 }
 
@@ -48,6 +50,7 @@ static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 static IDENTITIES: [ModuleIdentity; MOST_MODULES] = [const {
     ModuleIdentity {
         is_ready: AtomicBool::new(false),
+        last_start: AtomicUsize::new(0),
         path_and_build_id: UnsafeCell::new((InlineBytes([0; 512], 0), InlineBytes([0; 32], 0))),
     }
 }; MOST_MODULES];
@@ -62,9 +65,25 @@ pub(crate) fn identity(index: u16) -> Option<(&'static [u8], &'static [u8])> {
     })
 }
 
+/// Where a module was loaded when it was last met. Something else may lie there now.
+pub(crate) fn last_start(index: u16) -> Option<usize> {
+    Some(IDENTITIES.get(usize::from(index))?.last_start.load(Ordering::Relaxed))
+}
+
+/// The index of a module that is loaded at `start`.
+fn index_of(path: &[u8], build_id: &[u8], start: usize) -> Option<u16> {
+    let index = find_or_add(path, build_id)?;
+    let last_start = &IDENTITIES[usize::from(index)].last_start;
+    // Each walk through the module comes here, and threads should not write to one cache line.
+    if last_start.load(Ordering::Relaxed) != start {
+        last_start.store(start, Ordering::Relaxed);
+    }
+    Some(index)
+}
+
 /// The index of a module, which is added if it is new. Two threads may both add it, which costs a
 /// slot and no more.
-fn index_of(path: &[u8], build_id: &[u8]) -> Option<u16> {
+fn find_or_add(path: &[u8], build_id: &[u8]) -> Option<u16> {
     let mut known = 0..CLAIMED.load(Ordering::Relaxed).min(MOST_MODULES) as u16;
     known.find(|&index| identity(index) == Some((path, build_id))).or_else(|| {
         let entry = (InlineBytes::new(path)?, InlineBytes::new(build_id)?);
@@ -90,6 +109,9 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    const NONE: Self =
+        Self { index: 0, bias: 0, range: 0..0, eh_frame_hdr: 0, is_permanent: false };
+
     #[inline]
     pub(crate) fn frame(&self, address: usize) -> RawFrame {
         RawFrame::in_module(self.index, address.wrapping_sub(self.bias) as u64)
@@ -116,34 +138,61 @@ struct LinkMap {
 
 type FindObject = unsafe extern "C" fn(usize, *mut FoundObject) -> c_int;
 
+/// Further modules that came with the program are taken for such as may be unloaded.
+const MOST_PERMANENT: usize = 128;
+
+/// The modules that cannot be unloaded, in the loader's order.
+struct Permanent {
+    modules: [Module; MOST_PERMANENT],
+    count: usize,
+}
+
+static PERMANENT: OnceLock<Permanent> = OnceLock::new();
+
+/// Lists the modules that cannot be unloaded. Call it before `main`, since a child that is forked
+/// later may find the loader's lock held for good. It allocates nothing.
+pub(crate) fn list_permanent() -> &'static [Module] {
+    let list = || {
+        let mut listed = Permanent { modules: [Module::NONE; MOST_PERMANENT], count: 0 };
+        // SAFETY: Reads a value that the kernel gave the process at its start.
+        let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
+        // `dlopen` appends to the list, so all that precedes the loader came with the program.
+        let mut came_with_program = true;
+        os::visit_modules_at_start(&mut |module| {
+            // Our own module stays too, as far as we can ever see. The last place is kept for it.
+            let has_place = came_with_program && listed.count + 1 < MOST_PERMANENT;
+            if let Some(found) =
+                describe(module).filter(|_| has_place || module.contains(own_address()))
+            {
+                listed.modules[listed.count] = Module { is_permanent: true, ..found };
+                listed.count += 1;
+            }
+            came_with_program &= loader != 0 && !module.contains(loader);
+            ControlFlow::Continue(())
+        });
+        listed
+    };
+    let Permanent { modules, count } = PERMANENT.get_or_init(list);
+    &modules[..*count]
+}
+
 struct Prepared {
-    permanent: Vec<Module>,
+    permanent: &'static [Module],
     /// `_dl_find_object`, which glibc has from 2.35 on.
     find_object: Option<FindObject>,
 }
 
 static PREPARED: OnceBox<Prepared> = OnceBox::new();
 
-/// Lists the modules that cannot be unloaded. Until this has run, no address is in a module.
+/// Until this has run, no address is in a module.
 pub(crate) fn prepare() {
     PREPARED.get_or_init(|| {
         // SAFETY: The name is a C string, and a symbol of that name has this type.
-        let (loader, find_object) = unsafe {
+        let find_object = unsafe {
             let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
-            let find_object = std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol);
-            (libc::getauxval(libc::AT_BASE) as usize, find_object)
+            std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol)
         };
-        let loaded = loaded();
-        // `dlopen` appends to the list, so all that precedes the loader came with the program.
-        // Our own module stays too, as far as we can ever see.
-        let last_at_start = loaded.iter().position(|module| module.range.contains(&loader));
-        let periods = |&(at, module): &(usize, &Module)| {
-            at <= last_at_start.unwrap_or(0) || module.range.contains(&own_address())
-        };
-        let permanent = loaded.iter().enumerate().filter(periods);
-        let permanent =
-            permanent.map(|(_, m)| Module { is_permanent: true, ..m.clone() }).collect();
-        Box::new(Prepared { permanent, find_object })
+        Box::new(Prepared { permanent: list_permanent(), find_object })
     });
 }
 
@@ -164,13 +213,9 @@ pub(crate) fn locate(address: usize) -> Option<Module> {
 }
 
 /// Runs `read` while the module of any address, if it has one, cannot be unloaded. This may take
-/// the loader's lock, so only our own threads may call it. `None` if the address is in no module.
+/// the loader's lock, so only our own threads may call it. `None` if the address is in no module,
+/// and in a forked child if that module may be unloaded.
 pub(crate) fn hold_in_place<T>(address: usize, read: impl FnOnce() -> T) -> Option<T> {
-    unsafe extern "C" fn run(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
-        // SAFETY: `work` is the closure below.
-        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
-        1
-    }
     let prepared = PREPARED.get()?;
     if prepared.permanent.iter().any(|module| module.range.contains(&address)) {
         return Some(read());
@@ -180,14 +225,11 @@ pub(crate) fn hold_in_place<T>(address: usize, read: impl FnOnce() -> T) -> Opti
         return None;
     }
     let (mut read, mut result) = (Some(read), None);
-    let mut work: &mut dyn FnMut() = &mut || {
-        // A panic must not unwind through the loader.
-        result = read.take().and_then(|read| catch_unwind(AssertUnwindSafe(read)).ok());
-    };
-    // A child would find the loader's lock held for good.
-    let _postponed = PostponedForks::new();
-    // SAFETY: The callback matches its pointer. glibc unmaps only under the lock that this takes.
-    unsafe { libc::dl_iterate_phdr(Some(run), (&raw mut work).cast()) };
+    // glibc unmaps only under the lock that a visit holds.
+    os::visit_modules(&mut |_| {
+        result = read.take().map(|read| read());
+        ControlFlow::Break(())
+    });
     result
 }
 
@@ -230,7 +272,7 @@ fn locate_unloadable(find_object: FindObject, address: usize) -> Option<Module> 
     let header = FileHeader64::<NativeEndian>::parse(first_page).ok()?;
     let segments = header.program_headers(NativeEndian, first_page).ok()?;
     let mut notes = segments.iter().filter_map(|s| s.notes(NativeEndian, first_page).ok()?);
-    let index = index_of(path, notes.find_map(build_id_in).unwrap_or_default())?;
+    let index = index_of(path, notes.find_map(build_id_in).unwrap_or_default(), found.start)?;
     let FoundObject { start, end, eh_frame_hdr, .. } = found;
     Some(Module { index, bias, range: start..end, eh_frame_hdr, is_permanent: false })
 }
@@ -244,43 +286,36 @@ fn build_id_in<'a>(mut notes: NoteIterator<'a, FileHeader64<NativeEndian>>) -> O
         .map(|note| note.desc())
 }
 
-/// All modules that are loaded now. Takes the loader's lock.
+/// All modules that are loaded now. A forked child learns only of those that cannot be unloaded.
 pub(crate) fn loaded() -> Vec<Module> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-        // SAFETY: The loader passes a valid description, and `all` is the vector below.
-        unsafe { (*all.cast::<Vec<Module>>()).extend(describe(&*info)) };
-        0
-    }
-    let mut all: Vec<Module> = Vec::new();
-    // SAFETY: The callback matches the pointer that it is given.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    let mut all = list_permanent().to_vec();
+    os::visit_modules(&mut |module| {
+        all.extend(describe(module));
+        ControlFlow::Continue(())
+    });
     all
 }
 
-/// # Safety
-/// `info` must describe a module that stays loaded during the call.
-unsafe fn describe(info: &libc::dl_phdr_info) -> Option<Module> {
-    let bias = info.dlpi_addr as usize;
-    // SAFETY: The loader's description is valid.
-    let (segments, path) = unsafe {
-        let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
-        (std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()), name.to_bytes())
-    };
-    let of_type = |kind| segments.iter().filter(move |segment| segment.p_type == kind);
-    let start = |segment: &libc::Elf64_Phdr| bias.wrapping_add(segment.p_vaddr as usize);
-    let end = of_type(libc::PT_LOAD).map(|segment| start(segment) + segment.p_memsz as usize);
-    let build_id = of_type(libc::PT_NOTE).find_map(|segment| {
-        // SAFETY: Note segments lie within loaded ones.
-        let bytes = unsafe {
-            std::slice::from_raw_parts(start(segment) as *const u8, segment.p_memsz as usize)
-        };
-        build_id_in(NoteIterator::new(NativeEndian, segment.p_align, bytes).ok()?)
-    });
+fn describe(module: LoadedModule) -> Option<Module> {
+    let build_id = module.segments(libc::PT_NOTE).find_map(
+        |LoadedSegment { addresses, alignment, .. }| {
+            // SAFETY: Note segments lie within loaded ones.
+            let bytes = unsafe {
+                std::slice::from_raw_parts(addresses.start as *const u8, addresses.len())
+            };
+            build_id_in(NoteIterator::new(NativeEndian, alignment as u64, bytes).ok()?)
+        },
+    );
+    let mapped = || module.segments(libc::PT_LOAD).map(|segment| segment.addresses);
+    let range = mapped().map(|it| it.start).min()?..mapped().map(|it| it.end).max()?;
     Some(Module {
-        index: index_of(path, build_id.unwrap_or_default())?,
-        bias,
-        range: of_type(libc::PT_LOAD).map(start).min()?..end.max()?,
-        eh_frame_hdr: of_type(libc::PT_GNU_EH_FRAME).next().map_or(0, start),
+        index: index_of(module.path, build_id.unwrap_or_default(), range.start)?,
+        bias: module.bias,
+        range,
+        eh_frame_hdr: module
+            .segments(libc::PT_GNU_EH_FRAME)
+            .next()
+            .map_or(0, |it| it.addresses.start),
         is_permanent: false,
     })
 }

@@ -54,3 +54,6 @@ impl CountedFrames {
         Self
     }
 }
+
+/// Does nothing: `backtrace` finds the modules by itself.
+pub fn prepare_process() {}

@@ -14,9 +14,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, ptr};
 
-use crate::os::thread_ids::{ThreadId, current, id_of};
+use crate::os::thread_ids::{self, ThreadId, current, id_of};
 use crate::os::{self, BlockedSignals, ThreadExit};
-use crate::{Latch, ProcessLock, gate, lock};
+use crate::{Latch, ProcessLock, copies, gate, lock};
 
 const STACK_BYTES: usize = 1 << 20;
 
@@ -30,86 +30,16 @@ struct OwnThreads {
 static REGISTRY: ProcessLock<OwnThreads> = ProcessLock::new();
 static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_joiners);
 
-/// Takes our own threads out of a list.
-pub fn remove_own(threads: &mut Vec<ThreadId>) {
+/// Whether a thread is one of this copy of stackspy's.
+pub(crate) fn is_own(thread: ThreadId) -> bool {
+    REGISTRY.lock().running.contains_key(&thread)
+}
+
+/// The nanoseconds that the threads of this copy of stackspy have run for.
+pub(crate) fn cpu_time() -> u64 {
     let registry = REGISTRY.lock();
-    threads.retain(|thread| !registry.running.contains_key(thread));
-}
-
-/// The threads that are not ours. Call it only with descriptors of our own.
-pub fn of_host() -> io::Result<Vec<ThreadId>> {
-    let entries = std::fs::read_dir("/proc/self/task")?;
-    let mut threads =
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    remove_own(&mut threads);
-    Ok(threads)
-}
-
-/// The main thread stays listed after it has ended. Call it only with descriptors of our own.
-pub fn is_ended_main(thread: ThreadId) -> bool {
-    // The state follows the name, which may hold anything.
-    let is_zombie = |stat: Vec<u8>| {
-        stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
-    };
-    thread as u32 == std::process::id()
-        && std::fs::read(format!("/proc/self/task/{thread}/stat")).is_ok_and(is_zombie)
-}
-
-/// Whether the host has a thread left. If that cannot be told, the answer is no, so that no thread
-/// of ours keeps the process alive.
-fn host_has_threads() -> bool {
-    of_host().is_ok_and(|threads| !threads.into_iter().all(is_ended_main))
-}
-
-/// The nanoseconds that all our threads have run for, given a way to read those of one.
-pub fn own_cpu_time(cpu_time: impl Fn(ThreadId) -> u64) -> u64 {
-    let registry = REGISTRY.lock();
-    registry.past_cpu_time + registry.running.keys().map(|&thread| cpu_time(thread)).sum::<u64>()
-}
-
-/// Gives this thread an empty descriptor table of its own, which the threads that it starts share.
-///
-/// # Safety
-/// No code on this thread may go on to use a descriptor of the old table, nor pass on a new one.
-pub unsafe fn leave_hosts_descriptors() -> io::Result<()> {
-    let (first, last, unshare) = (0usize, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize);
-    // SAFETY: Only copies are closed, and the caller vouches that nothing uses them.
-    unsafe {
-        if libc::syscall(libc::SYS_close_range, first, last, unshare) == 0 {
-            return Ok(());
-        }
-        // Before Linux 5.9.
-        if libc::unshare(libc::CLONE_FILES) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        libc::close(0);
-        let copies = std::fs::read_dir("/proc/thread-self/fd")?;
-        let copies = copies.filter_map(|copy| copy.ok()?.file_name().to_str()?.parse().ok());
-        for copy in copies.collect::<Vec<_>>() {
-            libc::close(copy);
-        }
-    }
-    Ok(())
-}
-
-/// Runs `work` on a thread with descriptors of its own, and waits for it. The host can neither see
-/// nor close what that opens. `None` without a thread or memory, or if the work panics.
-///
-/// # Safety
-/// `work` must use no descriptor but those that it opens, and pass none on.
-pub unsafe fn with_own_descriptors<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    let result = Arc::new(Mutex::new(None));
-    let slot = result.clone();
-    let thread = OwnThread::start(Box::new(move |_| {
-        // SAFETY: The caller vouches for the work.
-        let _ = unsafe { leave_hosts_descriptors() };
-        let value = work();
-        *lock(&slot) = Some(value);
-    }));
-    thread.ok()?.join();
-    lock(&result).take()
+    let running = registry.running.keys().filter_map(|&thread| thread_ids::cpu_time(thread));
+    registry.past_cpu_time + running.sum::<u64>()
 }
 
 /// Whether this thread can allocate. With its first block, glibc reserves it an arena, for which
@@ -139,9 +69,10 @@ type Work = Box<dyn FnOnce(&OwnThread) + Send>;
 
 impl OwnThread {
     /// Runs `work` on a new thread, and waits until that has got its first memory. The work has to
-    /// ask now and then whether it [must end](Self::must_end).
+    /// ask now and then whether it [must end](Self::must_end), or end with a thread that does.
     pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
         os::stay_loaded();
+        copies::join();
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
         // The thread may take longer while a constructor holds the loader's lock.
@@ -188,17 +119,9 @@ impl OwnThread {
         Ok(thread)
     }
 
-    /// Whether the host's last thread has ended. Call it only with descriptors of our own.
-    pub fn must_end(&self) -> bool {
-        self.0.has_outlived_starter.load(Relaxed) && !host_has_threads()
-    }
-
-    /// Whether the host's last thread has ended. This form is for a thread that shares the host's
-    /// descriptors.
-    pub fn must_end_among_hosts_descriptors(&self) -> bool {
+    /// Whether the thread that started this one has ended, and has run its destructors.
+    pub(super) fn has_outlived_starter(&self) -> bool {
         self.0.has_outlived_starter.load(Relaxed)
-            // SAFETY: `host_has_threads` only reads files in `/proc`.
-            && unsafe { with_own_descriptors(host_has_threads) } != Some(true)
     }
 
     /// Waits until the thread has ended.

@@ -1,0 +1,86 @@
+//! The modules that the loader has mapped, on Linux.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::{PostponedForks, lifecycle};
+
+#[cfg(target_pointer_width = "64")]
+type ProgramHeader = libc::Elf64_Phdr;
+#[cfg(target_pointer_width = "32")]
+type ProgramHeader = libc::Elf32_Phdr;
+
+/// A module that stays loaded for the lifetime.
+#[derive(Clone, Copy)]
+pub struct LoadedModule<'a> {
+    /// The path that the loader was given; empty for the program.
+    pub path: &'a [u8],
+    /// What the loader added to the addresses in the file.
+    pub bias: usize,
+    headers: &'a [ProgramHeader],
+}
+
+/// One of a module's segments.
+pub struct LoadedSegment {
+    /// Where the segment lies in memory.
+    pub addresses: Range<usize>,
+    /// The alignment that the segment states.
+    pub alignment: usize,
+    /// Whether the segment can be read.
+    pub is_readable: bool,
+}
+
+impl LoadedModule<'_> {
+    /// The segments of one type, such as `PT_LOAD`.
+    pub fn segments(&self, kind: u32) -> impl Iterator<Item = LoadedSegment> {
+        let of_kind = self.headers.iter().filter(move |header| header.p_type == kind);
+        of_kind.map(|header| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            LoadedSegment {
+                addresses: start..start + header.p_memsz as usize,
+                alignment: header.p_align as usize,
+                is_readable: header.p_flags & libc::PF_R != 0,
+            }
+        })
+    }
+
+    /// Whether an address lies in the module.
+    pub fn contains(&self, address: usize) -> bool {
+        self.segments(libc::PT_LOAD).any(|segment| segment.addresses.contains(&address))
+    }
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(LoadedModule) -> ControlFlow<()>;
+
+/// Lends each module to `visit`, the program first, under the loader's lock.
+///
+/// A fork leaves that lock held for good if any other thread had it. So forks wait meanwhile, and
+/// in a forked child no module is visited.
+pub fn visit_modules(visit: Visitor) {
+    if !lifecycle::is_forked_child() {
+        let _postponed = PostponedForks::new();
+        visit_modules_at_start(visit);
+    }
+}
+
+/// Like [`visit_modules`], for a constructor. It allocates nothing, and leaves no fork handler.
+pub fn visit_modules_at_start(mut visit: Visitor) {
+    unsafe extern "C" fn lend(info: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: The loader describes one module for the length of this call, with a name that is
+        // null or a C string. `data` is the visitor below.
+        let (module, visit) = unsafe {
+            let info = &*info;
+            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let module =
+                LoadedModule { path: name.to_bytes(), bias: info.dlpi_addr as usize, headers };
+            (module, &mut *data.cast::<Visitor>())
+        };
+        // A panic must not unwind through the loader.
+        let goes_on = catch_unwind(AssertUnwindSafe(|| visit(module).is_continue()));
+        c_int::from(!goes_on.unwrap_or(false))
+    }
+    // SAFETY: The callback matches the pointer that it is given.
+    unsafe { libc::dl_iterate_phdr(Some(lend), (&raw mut visit).cast()) };
+}

@@ -1,0 +1,137 @@
+//! Tells whether a timer may fire on a tick that finds a thread in the kernel. [`note_interruption`]
+//! runs in the signal handler.
+//!
+//! Hazard: if the signal is raised while a system call is about to wait, the call ends in `EINTR`.
+//! Newer kernels raise it only on the way back to user mode, except inside `io_uring_enter`. A tick
+//! in user mode is always safe, but finds no time in the kernel.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sampling::notes::{Interrupter, Note};
+
+/// The first release whose timers wait for the way back to user mode.
+const FIRST_SAFE_RELEASE: [u32; 2] = if cfg!(target_arch = "x86_64") { [5, 9] } else { [5, 16] };
+/// A run starts before `main`, and a program's rings are looked for once it has had this many
+/// nanoseconds of CPU time. They are looked for again each time that its CPU time has doubled.
+const FIRST_SEARCH_AT: u64 = 5_000_000;
+
+/// How many ticks have found a call that had just ended in `EINTR`.
+static INTERRUPTIONS: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub(super) fn note_interruption(context: &libc::ucontext_t) {
+    #[cfg(target_arch = "x86_64")]
+    let result = context.uc_mcontext.gregs[libc::REG_RAX as usize];
+    #[cfg(target_arch = "aarch64")]
+    let result = context.uc_mcontext.regs[0] as i64;
+    if result == -i64::from(libc::EINTR) {
+        INTERRUPTIONS.fetch_add(1, Relaxed);
+    }
+}
+
+/// What is known of ticks in the kernel.
+pub(super) enum KernelTicks {
+    /// The program has not had the time to make its rings.
+    Undecided,
+    /// No ring was found. The next search is due at this CPU time, or after another interruption.
+    Safe {
+        next_search_at: u64,
+        interruptions: u64,
+    },
+    Unsafe,
+}
+
+impl KernelTicks {
+    /// Decides as far as that can be done at a session's start, and gives the reason against.
+    pub(super) fn at_start(is_before_main: bool) -> (Self, Option<Note>) {
+        let mut ticks = Self::Undecided;
+        let note = match interrupter_of_system() {
+            Some(interrupter) => ticks.rule_out(interrupter),
+            None if is_before_main => None,
+            None => ticks.search(0),
+        };
+        (ticks, note)
+    }
+
+    pub(super) fn are_safe(&self) -> bool {
+        matches!(self, Self::Safe { .. })
+    }
+
+    /// Searches again if that is due, given the CPU time of the session.
+    pub(super) fn review(&mut self, cpu_time: u64) -> Option<Note> {
+        let is_due = match *self {
+            Self::Undecided => cpu_time >= FIRST_SEARCH_AT,
+            Self::Safe { next_search_at, interruptions } => {
+                cpu_time >= next_search_at || INTERRUPTIONS.load(Relaxed) != interruptions
+            }
+            Self::Unsafe => false,
+        };
+        if is_due { self.search(cpu_time) } else { None }
+    }
+
+    fn search(&mut self, cpu_time: u64) -> Option<Note> {
+        let next_search_at = cpu_time.max(FIRST_SEARCH_AT).saturating_mul(2);
+        *self = Self::Safe { next_search_at, interruptions: INTERRUPTIONS.load(Relaxed) };
+        if has_ring() { self.rule_out(Interrupter::IoUring) } else { None }
+    }
+
+    fn rule_out(&mut self, interrupter: Interrupter) -> Option<Note> {
+        *self = Self::Unsafe;
+        Some(Note::NoKernelTime(interrupter))
+    }
+}
+
+/// Whether the host has a descriptor of io_uring.
+fn has_ring() -> bool {
+    let descriptors = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let mut targets = descriptors.filter_map(|descriptor| descriptor.path().read_link().ok());
+    targets.any(|target| target.as_os_str() == "anon_inode:[io_uring]")
+}
+
+/// Whether the kernel is gVisor's.
+pub(super) fn is_gvisor() -> bool {
+    interrupter_of_system() == Some(Interrupter::Gvisor)
+}
+
+fn interrupter_of_system() -> Option<Interrupter> {
+    // SAFETY: All zeros is a valid place, and each of its fields stays a C string.
+    unsafe {
+        let mut system: libc::utsname = std::mem::zeroed();
+        libc::uname(&mut system);
+        let [release, version] = [&system.release, &system.version]
+            .map(|field| CStr::from_ptr(field.as_ptr()).to_string_lossy());
+        interrupter_of(&release, &version)
+    }
+}
+
+fn interrupter_of(release: &str, version: &str) -> Option<Interrupter> {
+    /// gVisor gives this as the date of its build, whatever release it claims.
+    const GVISORS_DATE: &str = "Sun Jan 10 15:06:54 PST 2016";
+    if version.contains(GVISORS_DATE) {
+        return Some(Interrupter::Gvisor);
+    }
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    let release = [numbers.next()?.ok()?, numbers.next()?.ok()?];
+    (release < FIRST_SAFE_RELEASE).then_some(Interrupter::OldKernel)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_kernels_and_gvisor_are_told_from_newer_ones() {
+        let found = [
+            ("4.18.0-553.el8_10.x86_64", "#1 SMP Fri May 10 15:19:13 EDT 2024"),
+            ("4.4.0", "#1 SMP Sun Jan 10 15:06:54 PST 2016"),
+            ("5.19-rc1", "#1 SMP"),
+            ("6.1.0-18-amd64", "#1 SMP PREEMPT_DYNAMIC"),
+        ];
+        assert_eq!(
+            found.map(|(release, version)| interrupter_of(release, version)),
+            [Some(Interrupter::OldKernel), Some(Interrupter::Gvisor), None, None]
+        );
+    }
+}
