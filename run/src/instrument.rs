@@ -37,9 +37,14 @@ pub trait Instrument: Sync {
         Vec::new()
     }
 
+    /// Pauses or resumes whatever would record a report that a thread of the host's makes.
+    fn set_paused(&self, _is_paused: bool) {}
+
     /// Runs for every instrument before any [finishes](Self::finish), so that none records the
     /// reports.
-    fn stop(&self) {}
+    fn stop(&self) {
+        self.set_paused(true);
+    }
 
     /// All that has been recorded, at the end of the process. This may run in a signal handler.
     fn finish(&self) -> Vec<Report> {

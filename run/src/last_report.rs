@@ -71,6 +71,7 @@ fn make_and_go_on() {
     {
         return;
     }
+    registry::instruments().for_each(|instrument| instrument.set_paused(true));
     std::thread::sleep(START_PRECISION.saturating_sub(age()));
     let delivered = snapshots::report_while_running(|| {
         for report in snapshots::of_all(|instrument| instrument.snapshot()) {
@@ -79,5 +80,6 @@ fn make_and_go_on() {
         delivery::count_write();
     });
     delivered.unwrap_or_else(warn);
+    registry::instruments().for_each(|instrument| instrument.set_paused(false));
     REPORTED_AT.store(age().as_micros() as u64, Relaxed);
 }

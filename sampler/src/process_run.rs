@@ -57,7 +57,7 @@ impl Instrument for ProcessSamplers {
         profiles.map(|profile| Recording::from_profile(profile).into()).collect()
     }
 
-    fn stop(&self) {
-        samplers().iter().for_each(|(_, sampler)| sampler.set_collecting(false));
+    fn set_paused(&self, is_paused: bool) {
+        samplers().iter().for_each(|(_, sampler)| sampler.set_collecting(!is_paused));
     }
 }

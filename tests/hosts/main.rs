@@ -211,7 +211,7 @@ mod libraries {
     }
 
     cases! {
-        measures_in_a_child_while_the_loader_is_locked.prints("is_locked::measure");
+        measures_in_a_child_while_the_loader_is_locked.prints("named: true\n0");
     }
 
     #[test]

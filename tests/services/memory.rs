@@ -70,7 +70,7 @@ fn without_room_for_names_a_file_has_addresses_that_the_command_names() {
     };
     assert_has(&show(&[]), "some frames have no names, since `ulimit -v`");
     let named = show(&["--symbols", env!("CARGO_BIN_EXE_host")]);
-    assert_has(&named, "vec! (u8)");
-    assert_has(&named, "profiled::in_parent");
+    assert_has(&named, "in host::profiled::in_parent");
+    assert_has(&named, "profiled.rs:");
     assert_lacks(&named, "no names");
 }

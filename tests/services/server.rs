@@ -162,7 +162,7 @@ fn every_format_and_every_option_of_the_command_is_served() {
     assert_has(&get("/heap.txt?view=growth"), "Growth in services");
     assert_has(&get("/cpu.txt?view=calltree&by-thread&limit=all"), "burn");
     assert_has(&get("/heap.txt?by_label=route&label=route%3D%2Fleak&to=1h"), "with route=/leak");
-    assert_lacks(&get("/heap.txt?exclude=services::leak"), "services::leak");
+    assert_has(&get("/heap.txt?exclude=services::leak"), "in services::leaking_service");
     let saved = profile(get("/heap.json").as_bytes());
     assert!(total(&saved, "route", Some("/leak"), Metric::LiveBytes) > 0);
     assert!(profile(&receive(ask(&address, "/cpu.pb.gz")).1).total(Metric::Nanoseconds) > 0);

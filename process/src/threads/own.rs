@@ -5,6 +5,7 @@
 //! first, the starter leaves a joiner behind: a thread that shares the host's table and waits for
 //! the thread.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -43,12 +44,17 @@ pub(crate) fn cpu_time() -> u64 {
 }
 
 /// Whether this thread can allocate. With its first block, glibc reserves it an arena, for which
-/// there may be no address space later.
+/// there may be no address space later. Our own heap falls back on that.
 fn gets_memory() -> bool {
-    let mut block = Vec::<u8>::new();
-    let is_given = block.try_reserve(1).is_ok();
-    std::hint::black_box(block);
-    is_given
+    let layout = Layout::new::<u8>();
+    // SAFETY: The layout has a size, and the block is freed with it.
+    unsafe {
+        let block = std::hint::black_box(System.alloc(layout));
+        if !block.is_null() {
+            System.dealloc(block, layout);
+        }
+        !block.is_null()
+    }
 }
 
 /// A thread that takes none of the host's signals and whose allocations never count. It is no

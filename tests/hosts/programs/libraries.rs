@@ -100,7 +100,7 @@ fn measures_in_a_child_while_the_loader_is_locked() {
     }
     fn measure() {
         let ((), report) = stackspy::measure(|| drop(black_box(Box::new(1u8))));
-        println!("{}", report.sites()[0].frame().name());
+        println!("named: {}", report.to_string().contains("::measure"));
     }
     // SAFETY: The callback uses no data.
     let holder =

@@ -1,6 +1,6 @@
 //! A module's symbol table. [`SymbolTable::name`] runs in the allocator hook.
 
-use object::NativeEndian;
+use object::{NativeEndian, Object};
 use object::elf::STT_FUNC;
 use object::read::elf::Sym;
 
@@ -41,6 +41,10 @@ impl SymbolTable {
     /// Where libc begins if it is linked in. Its start-up code comes first, after all that calls
     /// it.
     pub(super) fn start_of_libc(&self) -> Option<u64> {
+        // Reading every name takes long, and a program with a loader has no libc of its own.
+        if self.file.elf().section_by_name(".interp").is_some() {
+            return None;
+        }
         let symbols = self.symbols();
         let starts_program = |&&function: &&u64| {
             let symbol = symbols.symbols().get(function as u32 as usize);
