@@ -1,7 +1,7 @@
 //! The tracer and the compilation log of the process-wide run.
 
 use stackspy_model::Recording;
-use stackspy_process::lifecycle;
+use stackspy_process::is_forked_child;
 use stackspy_report::ProfileContents;
 use stackspy_run::{Instrument, Mode, Report, Role, environment};
 
@@ -23,7 +23,7 @@ impl Instrument for ProcessProbes {
 
     fn start(&self) {
         // A child inherits the tracer and the log as they are.
-        if lifecycle::is_forked_child() {
+        if is_forked_child() {
             return;
         }
         if is_asked_for(Mode::Trace) {
@@ -43,7 +43,7 @@ impl Instrument for ProcessProbes {
         if is_asked_for(Mode::Trace) {
             let profile = CpuTracer::find(Engine::global()).profile();
             let mut recording = Recording::from_profile(profile);
-            if lifecycle::is_forked_child() {
+            if is_forked_child() {
                 let note = "these counts include the parent process's, up to the fork.";
                 recording.facts.notes.push(note.to_owned());
             }

@@ -1,7 +1,7 @@
 //! Installs fork handlers, and tells a process from its forked children. Runs in the allocator
 //! hook.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use crate::os;
 
@@ -38,6 +38,18 @@ impl ForkHandlers {
             self.are_installed.store(true, Ordering::Release);
         }
     }
+}
+
+/// The id of the process that loaded stackspy; 0 until its constructor has run.
+static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn note_first_process() {
+    FIRST_PROCESS.store(std::process::id(), Ordering::Relaxed);
+}
+
+/// Whether this process was forked from the one that loaded stackspy. No fork handler is needed.
+pub fn is_forked_child() -> bool {
+    ![0, std::process::id()].contains(&FIRST_PROCESS.load(Ordering::Relaxed))
 }
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);

@@ -34,7 +34,7 @@ pub mod threads;
 mod unrecorded;
 mod wait;
 
-pub use fork::{ForkHandlers, Generation};
+pub use fork::{ForkHandlers, Generation, is_forked_child};
 pub use inherited_lock::InheritedLock;
 pub use latch::Latch;
 pub use locked::{Locked, lock};

@@ -2,17 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU32};
 
 use crate::inline::{Cell, InlineAtomic};
 use crate::spare_stack::{self, Unfinished};
-use crate::{Generation, ProcessLock, gate, os, own_work};
+use crate::{Generation, ProcessLock, fork, gate, os, own_work};
 
 /// 1 once the work at exit has begun, else 0. The hook can load this type cheaply.
 static HAS_EXIT_BEGUN: AtomicU16 = AtomicU16::new(0);
-/// The id of the process that ran [`prepare`]; 0 until one has.
-static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
 /// The temporary file that the work at exit is filling.
 static DRAFT: ProcessLock<Option<PathBuf>> = ProcessLock::new();
 
@@ -22,7 +20,7 @@ thread_local! {
 
 /// Notes what only the start of the process can tell. Call it before `main`. It allocates nothing.
 pub fn prepare() {
-    FIRST_PROCESS.store(std::process::id(), Relaxed);
+    fork::note_first_process();
     #[cfg(target_os = "linux")]
     {
         crate::thread_stack::note_first_thread();
@@ -30,11 +28,6 @@ pub fn prepare() {
             crate::own_heap::switch_off();
         }
     }
-}
-
-/// Whether this process was forked from the one that loaded stackspy.
-pub fn is_forked_child() -> bool {
-    ![0, std::process::id()].contains(&FIRST_PROCESS.load(Relaxed))
 }
 
 /// Runs `work` if any `STACKSPY` variable is set. Call it only before `main`.

@@ -25,7 +25,7 @@ pub fn process_title() -> String {
     if let Some(library) = os::own_library() {
         title = format!("{} in {title}", library.file_name().unwrap_or_default().display());
     }
-    if crate::lifecycle::is_forked_child() {
+    if crate::is_forked_child() {
         title += &format!(" (process {})", std::process::id());
     }
     title

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use stackspy_process::{lifecycle, program_name, startup};
+use stackspy_process::{is_forked_child, program_name, startup};
 use stackspy_report::Format;
 
 use crate::environment::environment;
@@ -34,7 +34,7 @@ impl FileNames {
         if environment().modes.len() > 1 && !pattern.contains("%k") {
             names = names.with_part(kind);
         }
-        if scope.is_none() && lifecycle::is_forked_child() && !pattern.contains("%p") {
+        if scope.is_none() && is_forked_child() && !pattern.contains("%p") {
             names = names.with_part(&format!("pid{}", std::process::id()));
         }
         names

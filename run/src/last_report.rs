@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use stackspy_process::end::{self, Ending, LastReport};
-use stackspy_process::{lifecycle, room, startup};
+use stackspy_process::{is_forked_child, room, startup};
 
 use crate::instrument::{Instrument, Role};
 use crate::stderr::warn;
@@ -48,7 +48,7 @@ fn make() {
     }
     // A command's instruments are its first process's.
     let finish = |instrument: &dyn Instrument| match instrument.role() {
-        Role::Command if lifecycle::is_forked_child() => Vec::new(),
+        Role::Command if is_forked_child() => Vec::new(),
         _ => instrument.finish(),
     };
     for report in snapshots::of_all(finish) {

@@ -20,7 +20,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use stackspy_process::room::Need;
-use stackspy_process::{lifecycle, own_work};
+use stackspy_process::{is_forked_child, own_work};
 use stackspy_run::{Instrument, NoRoom, Role, environment, stderr};
 
 pub use response::Response;
@@ -64,7 +64,7 @@ impl Instrument for ProcessServer {
 
     fn start(&self) {
         match environment().serve_at {
-            Some(address) if !lifecycle::is_forked_child() => start(address),
+            Some(address) if !is_forked_child() => start(address),
             Some(address) => start_in_child(address),
             None => {}
         }

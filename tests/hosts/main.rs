@@ -64,6 +64,8 @@ mod endings {
         lives_through_an_ignored_sighup.after("trap '' HUP").stays_sampled();
         shuts_down_in_a_handler_that_calls_the_old_one.prints("shut down").stays_sampled();
         has_a_child_that_dies_of_sigterm.prints("15").stays_sampled();
+        finds_the_default_and_puts_it_back
+            .prints("0 0").dies_of(libc::SIGTERM).reports(PRINTING, ANY_REPORT);
         fails_to_allocate.dies_of(libc::SIGABRT).reports(&[Alloc, Live], ANY_REPORT);
         recovers_from_a_failed_allocation.prints("true").stays_sampled();
     }

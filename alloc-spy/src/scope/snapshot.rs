@@ -5,7 +5,7 @@ use std::sync::Arc;
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::timeline::History;
 use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Values};
-use stackspy_process::{gate, lifecycle, lock};
+use stackspy_process::{gate, is_forked_child, lock};
 use stackspy_report::text::Number;
 use stackspy_stacks::store::{Bucket, StackId, Stacks};
 
@@ -95,7 +95,7 @@ impl Scope {
         }
         snapshot.blank.facts.notes.extend(live.iter().flat_map(caveats));
         // A forked child's resident memory holds its parent's heap too.
-        if self.settings.extent == Extent::Process && !lifecycle::is_forked_child() {
+        if self.settings.extent == Extent::Process && !is_forked_child() {
             // Ledgers pass from a thread that ends to the next, so they count the most threads at once.
             let mut threads = 0;
             self.ledgers.read_each(|_| threads += 1);

@@ -6,16 +6,16 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use super::{Copy, THIS};
+use super::ring::{StackspyCopy, THIS};
 use crate::os::{self, LoadedModule};
 
 /// The note's head: the sizes of its name and its contents, its type, and its name with padding.
 const NOTE_HEAD: [[u8; 4]; 6] =
     [9u32.to_ne_bytes(), 4u32.to_ne_bytes(), 1u32.to_ne_bytes(), *b"stac", *b"kspy", [0; 4]];
 
-/// Joins the ring of copies. Call this before starting a thread or a run.
+/// Joins the ring of copies.
 #[inline(never)]
-pub fn join() {
+pub(super) fn join() {
     static HAS_JOINED: AtomicBool = AtomicBool::new(false);
     // SAFETY: The block has no instruction. It adds the note, which holds the distance to the word.
     unsafe {
@@ -54,7 +54,7 @@ pub fn join() {
     }
 }
 
-fn visit_words(mut visit: impl FnMut(&AtomicPtr<Copy>)) {
+fn visit_words(mut visit: impl FnMut(&AtomicPtr<StackspyCopy>)) {
     os::visit_modules(&mut |module| {
         words_of(&module).for_each(&mut visit);
         ControlFlow::Continue(())
@@ -62,7 +62,7 @@ fn visit_words(mut visit: impl FnMut(&AtomicPtr<Copy>)) {
 }
 
 /// The words that a module's notes lead to.
-fn words_of<'a>(module: &'a LoadedModule) -> impl Iterator<Item = &'a AtomicPtr<Copy>> {
+fn words_of<'a>(module: &'a LoadedModule) -> impl Iterator<Item = &'a AtomicPtr<StackspyCopy>> {
     let notes = module.segments(libc::PT_NOTE).flat_map(|segment| {
         let (start, bytes) = (segment.addresses.start, segment.addresses.len());
         // SAFETY: Note segments lie within loaded ones.

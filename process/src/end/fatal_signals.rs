@@ -95,6 +95,19 @@ fn catch(signal: c_int) {
     }
 }
 
+/// Takes a signal over again that the host has put back to its default. A handler that does so is
+/// about to die of it, and may have interrupted anything.
+pub(super) fn catch_again(signal: c_int) {
+    if ENDING_SIGNALS.contains(&signal) && !may_be_in_handler() {
+        catch(signal);
+    }
+}
+
+/// Whether a handler is the one that [`catch_fatal_signals`] has installed for a signal.
+pub(super) fn is_our_handler(signal: c_int, handler: usize) -> bool {
+    ENDING_SIGNALS.contains(&signal) && handler == on_signal as *const () as usize
+}
+
 /// A child inherits neither its parent's timer nor the signal that its parent is to die of.
 pub(super) fn forget_signals_of_parent() {
     FIRST.store(0, SeqCst);

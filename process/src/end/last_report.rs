@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
-use super::Ending;
+use crate::copies::Ending;
 use crate::fork::AtomicGeneration;
 use crate::{copies, lifecycle};
 
@@ -86,8 +86,7 @@ pub(super) fn make_once(prepare: fn()) -> bool {
     let work = || {
         prepare();
         if let Some(report) = REPORT.get() {
-            (report.stop)();
-            copies::all().skip(1).for_each(|other| (other.stop)());
+            copies::runs().for_each(|run| (run.stop)());
             (report.make)();
         }
     };

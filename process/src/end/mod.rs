@@ -3,35 +3,33 @@
 mod last_report;
 
 crate::if_supported_linux!({
+    mod disguise;
     mod fatal_signals;
     mod imports;
     mod interrupted;
     mod trampolines;
     use fatal_signals as signals;
     pub use interrupted::may_start_threads;
+
+    fn redirect_calls() {
+        trampolines::report_before_endings();
+        disguise::hide_handlers();
+    }
 } else {
     mod other;
     use other as signals;
+
+    fn redirect_calls() {}
 });
 
 use std::panic::catch_unwind;
 
 pub use self::last_report::LastReport;
-use crate::{copies, gate, lifecycle, os, own_work};
+pub use crate::copies::Ending;
+use crate::{copies, gate, is_forked_child, os, own_work};
 pub use signals::{
     PostponedSignals, catch_fatal_signals, catch_fatal_signals_of_command, expect_abort, is_caught,
 };
-
-/// A call that ends the program, and runs no exit handler. Other copies of stackspy get these
-/// values, so they may never change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Ending {
-    /// `_exit`.
-    Exit = 0,
-    /// `exec` or `daemon`. The program goes on if the call fails.
-    Replacement = 1,
-}
 
 /// Has the report made at the end of this process. Only the first call counts.
 ///
@@ -40,14 +38,9 @@ pub enum Ending {
 pub unsafe fn report_at_end(report: LastReport) {
     // SAFETY: The caller vouches for the report.
     if unsafe { last_report::set(report) } {
-        copies::join();
+        copies::offer_run(&copies::Run { stop, report_before });
         os::at_exit(on_exit);
-        crate::if_supported_linux!({
-            use trampolines::report_before_endings as watch_endings;
-        } else {
-            fn watch_endings() {}
-        });
-        watch_endings();
+        redirect_calls();
     }
 }
 
@@ -64,14 +57,14 @@ extern "C" fn on_exit() {
     signals::die_if_signalled();
 }
 
-pub(crate) extern "C" fn stop_this_copy() {
+extern "C" fn stop() {
     if let Some(report) = last_report::owed().filter(|report| (report.is_wanted)()) {
         let _own_work = gate::own_work();
         let _ = catch_unwind(report.stop);
     }
 }
 
-pub(crate) extern "C" fn report_this_copy_before(ending: Ending) {
+extern "C" fn report_before(ending: Ending) {
     let Some(report) = last_report::owed() else { return };
     if gate::is_own_work() || !(report.is_wanted_before)(ending) {
         return;
@@ -79,7 +72,7 @@ pub(crate) extern "C" fn report_this_copy_before(ending: Ending) {
     // A handler may make these calls whatever it has interrupted, and a report might then hang.
     if signals::may_be_in_handler() {
         // Some libraries block all signals around a fork, and their children must print nothing.
-        if !lifecycle::is_forked_child() {
+        if !is_forked_child() {
             os::write_stderr(b"stackspy: no report: a signal handler called _exit or exec\n");
         }
         return;

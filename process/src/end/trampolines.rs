@@ -8,9 +8,8 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::Ending;
 use super::imports::{self, Redirection};
-use crate::copies;
+use crate::copies::{self, Ending};
 use crate::os::KeepErrno;
 
 const FUNCTIONS: [(&CStr, Ending); 12] = [
@@ -47,7 +46,7 @@ pub(super) fn report_before_endings() {
 /// Has the reports made, and returns the address of the function with this index.
 extern "C" fn report_before(index: usize) -> usize {
     let _errno = KeepErrno::now();
-    copies::all().for_each(|copy| (copy.report_before)(FUNCTIONS[index].1));
+    copies::runs().for_each(|run| (run.report_before)(FUNCTIONS[index].1));
     ORIGINALS[index].load(Acquire)
 }
 

@@ -1,15 +1,40 @@
 //! Reads and sets the handlers of signals, on Linux. Runs in the signal handler.
 
 use std::ffi::c_int;
-use std::mem::zeroed;
+use std::mem::{transmute, zeroed};
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Acquire;
+
+type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+
+/// The address of the C library's `sigaction`, once our module's calls of it are redirected; else 0.
+pub(crate) static SIGACTION: AtomicUsize = AtomicUsize::new(0);
+
+/// The C library's `sigaction`, which tells the truth.
+///
+/// # Safety
+/// As for that function.
+pub(crate) unsafe fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: The address is that function's, and the caller's promises are passed on.
+    unsafe {
+        match transmute::<usize, Option<Sigaction>>(SIGACTION.load(Acquire)) {
+            Some(original) => original(signal, new, old),
+            None => libc::sigaction(signal, new, old),
+        }
+    }
+}
 
 /// The address of a signal's handler, or `SIG_DFL` or `SIG_IGN`.
 pub fn handler_of(signal: c_int) -> usize {
     // SAFETY: All zeros is a valid action, and the call changes no handler.
     unsafe {
         let mut present: libc::sigaction = zeroed();
-        libc::sigaction(signal, ptr::null(), &mut present);
+        sigaction(signal, ptr::null(), &mut present);
         present.sa_sigaction
     }
 }
@@ -26,7 +51,7 @@ pub unsafe fn set_handler(signal: c_int, handler: usize) {
         action.sa_sigaction = handler;
         action.sa_flags = libc::SA_ONSTACK | libc::SA_RESTART | libc::SA_SIGINFO;
         libc::sigfillset(&mut action.sa_mask);
-        libc::sigaction(signal, &action, ptr::null_mut());
+        sigaction(signal, &action, ptr::null_mut());
     }
 }
 

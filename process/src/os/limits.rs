@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cgroup_usage::CgroupUsage;
 use super::resident::{Size, size};
-use crate::room::CgroupUsage;
 
 /// The bytes that `ulimit -v` and `ulimit -d` still allow; `None` without such a limit. It
 /// allocates nothing.

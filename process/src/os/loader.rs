@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{PostponedForks, lifecycle};
+use crate::{PostponedForks, is_forked_child};
 
 #[cfg(target_pointer_width = "64")]
 type ProgramHeader = libc::Elf64_Phdr;
@@ -58,7 +58,7 @@ type Visitor<'a> = &'a mut dyn FnMut(LoadedModule) -> ControlFlow<()>;
 /// A fork leaves that lock held for good if any other thread had it. So forks wait meanwhile, and
 /// in a forked child no module is visited.
 pub fn visit_modules(visit: Visitor) {
-    if !lifecycle::is_forked_child() {
+    if !is_forked_child() {
         let _postponed = PostponedForks::new();
         visit_modules_at_start(visit);
     }

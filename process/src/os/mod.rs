@@ -28,7 +28,7 @@ crate::if_cfg!(target_os = "linux"; {
     pub(crate) mod thread_ids;
 
     pub use ancestry::run_began;
-    pub use handlers::{handler_of, set_handler, unblock_signals};
+    pub use handlers::*;
     pub use limits::{address_space_left, cgroup_usage};
     pub use loader::{LoadedModule, LoadedSegment, visit_modules, visit_modules_at_start};
     pub use program::*;
@@ -38,7 +38,9 @@ crate::if_cfg!(target_os = "linux"; {
     pub use without_proc::*;
 });
 
+mod cgroup_usage;
 mod ticks;
+pub use cgroup_usage::CgroupUsage;
 pub use ticks::{TickRate, ticks};
 
 /// Whether this is the thread that the process began with; false where that is not known.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::room::CgroupUsage;
+use super::cgroup_usage::CgroupUsage;
 
 pub(crate) fn program_path() -> Option<PathBuf> {
     std::env::current_exe().ok()

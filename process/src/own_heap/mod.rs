@@ -15,7 +15,8 @@ use std::ptr;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use self::regions::{bytes_given_back, mappings, owns};
+pub use self::regions::{bytes_given_back, mapped_bytes, mappings, owns};
+pub use self::size_classes::Contents;
 use self::size_classes::SizeClass;
 use crate::inline::InlineAtomic;
 use crate::{gate, spare_stack};
@@ -47,15 +48,6 @@ pub fn replace_system() {
 #[inline(always)]
 pub fn replaces_system() -> bool {
     REPLACES_SYSTEM.load_inline(Acquire) != 0 && is_on()
-}
-
-/// What a new block must hold.
-#[derive(Clone, Copy)]
-pub enum Contents {
-    /// Any bytes.
-    Any,
-    /// Zeros.
-    Zeros,
 }
 
 /// A new block. Without memory it is null, unless the work at hand can be abandoned.

@@ -64,9 +64,14 @@ pub fn mappings() -> Vec<Range<usize>> {
     all
 }
 
+/// The bytes that our heap has mapped. Not all of them are resident.
+pub fn mapped_bytes() -> u64 {
+    MAPPED_BYTES.load(Relaxed)
+}
+
 /// How much larger our heap has been than it is now.
 pub fn bytes_given_back() -> u64 {
-    MOST_MAPPED_BYTES.load(Relaxed).saturating_sub(MAPPED_BYTES.load(Relaxed))
+    MOST_MAPPED_BYTES.load(Relaxed).saturating_sub(mapped_bytes())
 }
 
 fn in_regions(layout: Layout) -> Layout {

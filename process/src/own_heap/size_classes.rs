@@ -6,7 +6,6 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Contents;
 use super::regions::{self, REGION, blocks_in_use};
 use crate::{fork, os};
 
@@ -21,6 +20,15 @@ const ONE_REGION: Layout = Layout::new::<u8>();
 const DOOMED: u32 = u32::MAX;
 
 static SIZE_CLASSES: [SizeClass; CLASSES] = [const { SizeClass::new() }; CLASSES];
+
+/// What a new block must hold.
+#[derive(Clone, Copy)]
+pub enum Contents {
+    /// Any bytes.
+    Any,
+    /// Zeros.
+    Zeros,
+}
 
 /// The unused blocks of one size.
 pub(super) struct SizeClass {

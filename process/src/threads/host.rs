@@ -12,12 +12,12 @@ use crate::os::thread_ids::{ThreadId, main_thread};
 
 /// Takes the threads of stackspy out of a list, also those of its other copies in the process.
 pub fn remove_own(threads: &mut Vec<ThreadId>) {
-    threads.retain(|&thread| !copies::all().any(|copy| (copy.has_thread)(thread)));
+    threads.retain(|&thread| !copies::threads().any(|own| (own.contains)(thread)));
 }
 
 /// The nanoseconds that the threads of all copies of stackspy have run for.
 pub fn own_cpu_time() -> u64 {
-    copies::all().map(|copy| (copy.cpu_time)()).sum()
+    copies::threads().map(|own| (own.cpu_time)()).sum()
 }
 
 /// The threads that are not ours.

@@ -3,7 +3,7 @@
 crate::if_cfg!(target_os = "linux"; {
     mod descriptors;
     mod host;
-    pub(crate) mod own;
+    mod own;
 
     pub use descriptors::leave_hosts_descriptors;
     pub use host::{is_ended_main, of_host, own_cpu_time, remove_own};

@@ -32,12 +32,12 @@ static REGISTRY: ProcessLock<OwnThreads> = ProcessLock::new();
 static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_joiners);
 
 /// Whether a thread is one of this copy of stackspy's.
-pub(crate) fn is_own(thread: ThreadId) -> bool {
+extern "C" fn is_own(thread: ThreadId) -> bool {
     REGISTRY.lock().running.contains_key(&thread)
 }
 
 /// The nanoseconds that the threads of this copy of stackspy have run for.
-pub(crate) fn cpu_time() -> u64 {
+extern "C" fn cpu_time() -> u64 {
     let registry = REGISTRY.lock();
     let running = registry.running.keys().filter_map(|&thread| thread_ids::cpu_time(thread));
     registry.past_cpu_time + running.sum::<u64>()
@@ -78,7 +78,7 @@ impl OwnThread {
     /// ask now and then whether it [must end](Self::must_end), or end with a thread that does.
     pub fn spawn(work: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
         os::stay_loaded();
-        copies::join();
+        copies::offer_threads(&copies::Threads { contains: is_own, cpu_time });
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
         // The thread may take longer while a constructor holds the loader's lock.

@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use stackspy_process::os;
-use stackspy_process::room::{CgroupUsage, Need};
+use stackspy_process::os::{self, CgroupUsage};
+use stackspy_process::own_heap;
+use stackspy_process::room::Need;
 
 use crate::registry;
 
@@ -51,6 +52,11 @@ impl LeastRoom {
     }
 }
 
+/// The resident bytes without files and without our heap, so that no report causes the next.
+fn hosts_resident_bytes() -> u64 {
+    os::resident_private_bytes().unwrap_or(0).saturating_sub(own_heap::mapped_bytes())
+}
+
 pub(super) struct MemoryWatch {
     heap: High,
     resident: High,
@@ -63,7 +69,7 @@ pub(super) struct MemoryWatch {
 
 impl MemoryWatch {
     pub(super) fn new() -> Self {
-        let (now, resident) = (Instant::now(), os::resident_private_bytes().unwrap_or(0));
+        let (now, resident) = (Instant::now(), hosts_resident_bytes());
         let (heap, room) = Default::default();
         Self { heap, resident: High(resident), room, cgroup_read: (now, 0), paid_at: now }
     }
@@ -75,7 +81,7 @@ impl MemoryWatch {
             return false;
         }
         let heap = registry::instruments().map(|instrument| instrument.live_bytes()).sum();
-        let resident = os::resident_private_bytes().unwrap_or(0);
+        let resident = hosts_resident_bytes();
         let usage = self.cgroup_usage_if_due(now, resident);
         let is_near_limit = usage.is_some_and(|usage| self.room.falls_to(usage));
         // All three take note, so that one write serves them all.

@@ -18,6 +18,7 @@ programs! {
     lives_through_an_ignored_sighup,
     shuts_down_in_a_handler_that_calls_the_old_one,
     has_a_child_that_dies_of_sigterm,
+    finds_the_default_and_puts_it_back,
     fails_to_allocate,
     recovers_from_a_failed_allocation,
 }
@@ -106,6 +107,18 @@ fn shuts_down_in_a_handler_that_calls_the_old_one() {
 fn has_a_child_that_dies_of_sigterm() {
     println!("{}", in_child(|| raise(libc::SIGTERM)));
     common::work_afterwards();
+}
+
+/// ctrlc's `try_set_handler` installs nothing unless it finds the default.
+fn finds_the_default_and_puts_it_back() {
+    extern "C" fn nothing(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+    let before = handle(libc::SIGTERM, 0, nothing);
+    // SAFETY: The actions are those that were there.
+    unsafe {
+        libc::sigaction(libc::SIGTERM, &before, std::ptr::null_mut());
+        println!("{} {}", before.sa_sigaction, libc::signal(libc::SIGTERM, libc::SIG_DFL));
+    }
+    dies_of_sigterm();
 }
 
 const TOO_MUCH: usize = 1 << 60;

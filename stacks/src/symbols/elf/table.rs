@@ -1,8 +1,8 @@
 //! A module's symbol table. [`SymbolTable::name`] runs in the allocator hook.
 
-use object::{NativeEndian, Object};
 use object::elf::STT_FUNC;
 use object::read::elf::Sym;
+use object::{NativeEndian, Object};
 
 use super::file::ElfFile;
 
