@@ -13,4 +13,8 @@ end
 
 local run = ... and coroutine.wrap or function(f) return f end
 -- Each seven numbers in a row add 21.
-assert(run(heavy)(70000) == 630000 and run(light)(70000) == 210000)
+local began = os.clock()
+assert(run(heavy)(70000) == 630000)
+local between = os.clock()
+assert(run(light)(70000) == 210000)
+return between - began, os.clock() - between

@@ -24,12 +24,19 @@ fn a_split_is_read_directly_and_inside_coroutines_with_its_tier() {
     attached(|lua| {
         let split = load(lua, SPLIT);
         for in_coroutines in [false, true] {
-            let profile = sample(|| split.call(in_coroutines).unwrap());
-            assert_share(&profile, "heavy", 0.75);
-            assert_share(&profile, "light", 0.25);
+            // A JIT may leave either loop slower than the other, so the script tells the true split.
+            let (mut heavy, mut light) = (0.0, 0.0);
+            let profile = sample(|| {
+                let seconds: (f64, f64) = split.call(in_coroutines).unwrap();
+                (heavy, light) = (heavy + seconds.0, light + seconds.1);
+            });
+            let samples = profile.total(Metric::Samples);
+            assert_near(share(&profile, "heavy"), heavy / (heavy + light), samples, &profile);
+            assert_near(1.0 - share(&profile, "light"), heavy / (heavy + light), samples, &profile);
             let top = &profile.view(View::Guest).histogram()[0];
             assert_eq!((top.entry().name(), top.entry().section().unwrap().line()), ("heavy", 4));
-            assert!(top.tier_weight(IS_JIT.into()) > top.total_weight() / 2);
+            let log = stackspy::probe::Engine::global().compilations().log();
+            assert!(top.tier_weight(IS_JIT.into()) > top.total_weight() / 2, "{log}");
         }
     });
 }
