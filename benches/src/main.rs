@@ -5,6 +5,7 @@ mod dependency;
 mod formats;
 mod guests;
 mod median;
+mod memory;
 mod pairs;
 mod program;
 mod sampler;
@@ -30,6 +31,8 @@ enum Section {
     Sampler,
     /// Labels, C's heap beside heaptrack, and the example service's throughput
     Services,
+    /// The memory of writes and scrapes, in a large program
+    Memory,
     /// The example service's memory over ten minutes
     Soak,
     /// Guest frames and probes, on the example language
@@ -66,7 +69,8 @@ fn main() {
             Section::Build => dependency::run(),
             Section::Sampler => sampler::run(timer),
             Section::Services => services::run(timer),
-            Section::Soak => services::soak(),
+            Section::Memory => memory::reports(),
+            Section::Soak => memory::soak(),
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),
             Section::Wasm => guests::wasm(timer),

@@ -40,13 +40,24 @@ impl Worker {
     }
 
     pub fn resident_kib(&self) -> u64 {
-        let path = format!("/proc/{}/smaps_rollup", self.child.id());
-        let memory = std::fs::read_to_string(path).unwrap();
-        let line = memory.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        self.status_kib("VmRSS:")
+    }
+
+    /// The most that has been resident while `work` ran.
+    pub fn peak_kib_during(&self, work: impl FnOnce()) -> u64 {
+        const RESET_PEAK: &str = "5";
+        std::fs::write(format!("/proc/{}/clear_refs", self.child.id()), RESET_PEAK).unwrap();
+        work();
+        self.status_kib("VmHWM:")
+    }
+
+    fn status_kib(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim().trim_end_matches(" kB").parse().unwrap()
     }
 
-    fn signal(&self, signal: i32) {
+    pub fn signal(&self, signal: i32) {
         // SAFETY: The call takes no pointer, and nothing has waited for the child yet.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
     }

@@ -11,6 +11,8 @@ use stackspy_workloads::serve::RESULT;
 pub enum Build {
     Debug,
     Release,
+    /// Optimised, with `debug = "limited"`.
+    WithLines,
     FramePointers,
     LuaJit,
 }
@@ -34,10 +36,19 @@ impl Program {
             target.push("frame-pointers");
             cargo.env("RUSTFLAGS", "-Cforce-frame-pointers=yes");
         }
+        if build == Build::WithLines {
+            target.push("with-lines");
+            cargo.env("CARGO_PROFILE_RELEASE_DEBUG", "limited");
+        }
         cargo.arg("--target-dir").arg(&target).current_dir(root.join(folder));
         assert!(cargo.status().unwrap().success(), "cannot build {binary}");
         let path: PathBuf = target.join(if build == Build::Debug { "debug" } else { "release" });
         Self(vec![path.join(binary).into()])
+    }
+
+    /// The size of the program's file.
+    pub fn file_bytes(&self) -> u64 {
+        std::fs::metadata(&self.0[0]).unwrap().len()
     }
 
     pub fn with(&self, arguments: &[&str]) -> Self {

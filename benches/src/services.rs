@@ -1,4 +1,4 @@
-//! What a service pays: throughput, memory over time, labels, and C's heap.
+//! What a service pays: throughput, labels, and C's heap.
 
 use std::time::Instant;
 
@@ -73,17 +73,4 @@ fn throughput(timer: Timer) {
         ratios.push(times[0] / times[1]);
     }
     println!("throughput of the service, profiled over plain: {}", Median::of(ratios));
-}
-
-pub fn soak() {
-    let mut service = Worker::start(&worker("spied_service").under(&PROFILED));
-    let after_a_minute = |_| {
-        let began = Instant::now();
-        while began.elapsed().as_secs() < 60 {
-            service.round();
-        }
-        service.resident_kib()
-    };
-    let resident: Vec<u64> = (0..10).map(after_a_minute).collect();
-    println!("\nresident KiB of the profiled service after each minute: {resident:?}");
 }

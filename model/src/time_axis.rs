@@ -118,6 +118,22 @@ impl<const N: usize> TimeAxis<N> {
         Span { end: later.end, resident, total: join(earlier.total, later.total), rows }
     }
 
+    /// Gives each bucket's values to the bucket that `target` names. All metrics must be sums, and no
+    /// reading may follow.
+    pub fn join_buckets(&mut self, target: impl Fn(usize) -> usize) {
+        for span in self.closed.iter_mut().chain(&mut self.open) {
+            span.rows.iter_mut().for_each(|(bucket, _)| *bucket = target(*bucket as usize) as u32);
+            span.rows.sort_unstable_by_key(|&(bucket, _)| bucket);
+            span.rows.dedup_by(|(bucket, values), (kept, sums)| {
+                let is_same = bucket == kept;
+                if is_same {
+                    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += *value);
+                }
+                is_same
+            });
+        }
+    }
+
     /// The steps so far, and each bucket's history.
     pub fn timeline(&self) -> (Timeline, Vec<History>) {
         let open = self.open.clone().map(Span::with_heaviest_rows);

@@ -63,6 +63,14 @@ impl Need {
     }
 }
 
+/// The most memory for which [`Need::check`] passes; `None` without a limit.
+pub fn spare_bytes() -> Option<u64> {
+    let address_space =
+        os::address_space_left().map(|left| left.saturating_sub(RESERVED_ADDRESS_SPACE));
+    let in_cgroup = || os::cgroup_usage().map(|usage| usage.left());
+    address_space.into_iter().chain(in_cgroup()).min().map(|left| left / 2)
+}
+
 /// The sum of this process's [`ReportCost`]s.
 static REPORT_BYTES: AtomicU64 = AtomicU64::new(0);
 

@@ -8,7 +8,7 @@ use stackspy_run::{Instrument, Report, Role, environment, stderr};
 use crate::builder::CpuSamplerBuilder;
 use crate::plan::Clock;
 use crate::sampler::CpuSampler;
-use crate::sampling;
+use crate::sampling::{self, Detail};
 
 /// The run's samplers. A forked child finds none, and so never reports what is its parent's.
 static SAMPLERS: ProcessLock<&'static [(Clock, CpuSampler)]> = ProcessLock::new();
@@ -53,11 +53,19 @@ impl Instrument for ProcessSamplers {
     }
 
     fn snapshot(&self) -> Vec<Report> {
-        let profiles = samplers().iter().map(|(_, sampler)| sampler.snapshot());
-        profiles.map(|profile| Recording::from_profile(profile).into()).collect()
+        reports(Detail::Bounded)
+    }
+
+    fn finish(&self) -> Vec<Report> {
+        reports(Detail::Whole)
     }
 
     fn set_paused(&self, is_paused: bool) {
         samplers().iter().for_each(|(_, sampler)| sampler.set_collecting(!is_paused));
     }
+}
+
+fn reports(detail: Detail) -> Vec<Report> {
+    let profiles = samplers().iter().map(|(_, sampler)| sampler.snapshot_in(detail));
+    profiles.map(|profile| Recording::from_profile(profile).into()).collect()
 }

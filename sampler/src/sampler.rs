@@ -10,7 +10,7 @@ use stackspy_stacks::guest::DetailRequest;
 
 use crate::SamplerError;
 use crate::plan::Plan;
-use crate::sampling::Sampling;
+use crate::sampling::{Detail, Sampling};
 use crate::thread_stack::ThreadStack;
 
 /// Samples the stacks of running threads, native and guest frames alike.
@@ -88,7 +88,11 @@ impl CpuSampler {
 
     /// The profile so far. Sampling goes on.
     pub fn snapshot(&self) -> Profile {
-        profile_of(self.with(Sampling::snapshot))
+        self.snapshot_in(Detail::Whole)
+    }
+
+    pub(crate) fn snapshot_in(&self, detail: Detail) -> Profile {
+        profile_of(self.with(|sampling| sampling.snapshot(detail)))
     }
 
     /// The present stack of every thread of the process, whether collecting or not.
@@ -109,7 +113,7 @@ impl CpuSampler {
         self.set_collecting(false);
         own_work(|| {
             let active = self.active.update(Option::take)?;
-            let recording = active.sampling.snapshot()?;
+            let recording = active.sampling.snapshot(Detail::Whole)?;
             if active.prints {
                 delivery::deliver(&recording);
             }

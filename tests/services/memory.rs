@@ -1,7 +1,7 @@
 //! Our own memory is told from the host's, and never endangers it.
 
-use stackspy::Profile;
-use stackspy_model::{OwnMemory, Recording};
+use stackspy::{Metric, Profile};
+use stackspy_model::{OwnMemory, Recording, Values};
 use stackspy_report::ProfileContents;
 
 use crate::host;
@@ -73,4 +73,22 @@ fn without_room_for_names_a_file_has_addresses_that_the_command_names() {
     assert_has(&named, "in host::profiled::in_parent");
     assert_has(&named, "profiled.rs:");
     assert_lacks(&named, "no names");
+}
+
+#[test]
+fn a_long_run_is_written_with_fewer_stacks_and_reported_whole_at_its_end() {
+    let variables = [("STACKSPY", "cpu"), ("STACKSPY_EVERY", "1s"), ("STACKSPY_OUTPUT", "p.json")];
+    let mut service = Running::start(&mut host(&["computes_in_ever_new_stacks"], &variables));
+    let saved = || Some(Recording::of(&Profile::load(service.file("p.json")).ok()?).clone());
+    let is_thinned =
+        |it: &Recording| it.facts.notes.iter().any(|note| note.contains("light stacks"));
+    let thinned = service.wait_for(|| saved().filter(is_thinned));
+    service.signal(libc::SIGTERM);
+    let whole = service.wait_for(|| saved().filter(|it| !is_thinned(it)));
+    service.end_with(libc::SIGTERM);
+    assert!(thinned.samples.len() < whole.samples.len());
+    let time = |values: &Values| values.get(Metric::Nanoseconds);
+    let in_steps = thinned.samples.iter().flat_map(|it| &it.history).map(|(_, values)| values);
+    let in_steps = in_steps.chain(thinned.steps().iter().map(|step| &step.lighter_stacks));
+    assert!(in_steps.map(time).sum::<u64>() > time(&thinned.totals()) / 10 * 9);
 }

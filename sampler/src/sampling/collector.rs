@@ -19,7 +19,7 @@ use super::notes::Notes;
 use super::routes::Route;
 use super::samples::Samples;
 use super::source::RecordSource;
-use super::sums::{Amount, Axis, METRICS, SampleKey, Unnamed};
+use super::sums::{Amount, Axis, Detail, METRICS, SampleKey, Unnamed};
 use super::thread_clocks::ThreadClocks;
 use super::waits::{Found, Look, Waits};
 use super::weights::{Accounts, Opening};
@@ -250,7 +250,7 @@ impl Collector {
         self.data.next_reading = at + axis.pause_after(cpu_time() - before);
     }
 
-    pub(super) fn snapshot(&mut self) -> Unnamed {
+    pub(super) fn snapshot(&mut self, detail: Detail) -> Unnamed {
         self.drain();
         self.charge_open_waits();
         let (duration, cpu_time) = self.elapsed();
@@ -270,6 +270,6 @@ impl Collector {
             blank.facts.notes.extend(labels::notes_on_unseen());
         }
         let axis = self.data.axis.clone().map(|axis| (axis, duration));
-        sums.unnamed(blank, unplaced, axis, self.plan.stack_limit)
+        sums.unnamed(blank, unplaced, axis, (self.plan.stack_limit, detail))
     }
 }

@@ -68,9 +68,9 @@ impl<P: Platform> Driver<P> {
                     self.clear(reply.caller);
                     reply.send(());
                 }
-                Some(Request::Snapshot(reply)) => {
+                Some(Request::Snapshot(reply, detail)) => {
                     self.look(reply.caller);
-                    let unnamed = lock(&self.collector).snapshot();
+                    let unnamed = lock(&self.collector).snapshot(detail);
                     reply.send(Box::new(unnamed));
                 }
                 Some(Request::TakeSample(reply, guests)) => {

@@ -18,6 +18,7 @@ mod run_queue;
 mod samples;
 mod source;
 mod sums;
+mod thinning;
 mod thread_clocks;
 mod thread_name;
 mod throttle;
@@ -45,6 +46,7 @@ use self::collector::Collector;
 use self::driver::Driver;
 use self::platform::Platform;
 use self::requests::{Request, Requests};
+pub(crate) use self::sums::Detail;
 use crate::error::system;
 use crate::plan::Plan;
 use crate::{SamplerError, ThreadStack};
@@ -98,14 +100,17 @@ impl Sampling {
         self.ask(Request::Clear);
     }
 
-    pub(crate) fn snapshot(&self) -> Option<Recording> {
+    pub(crate) fn snapshot(&self, detail: Detail) -> Option<Recording> {
         if !self.generation.is_current() {
             return None;
         }
         // At exit, only this thread allocates where running out of memory does no harm.
-        let answer = (!lifecycle::works_at_exit()).then(|| self.ask(Request::Snapshot)).flatten();
+        let answer = (!lifecycle::works_at_exit())
+            .then(|| self.ask(|reply| Request::Snapshot(reply, detail)))
+            .flatten();
         own_work(|| {
-            let unnamed = answer.unwrap_or_else(|| Box::new(lock(&self.collector).snapshot()));
+            let unnamed =
+                answer.unwrap_or_else(|| Box::new(lock(&self.collector).snapshot(detail)));
             Some(unnamed.named())
         })
     }

@@ -5,7 +5,7 @@ use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 
 use super::answers::Answers;
-use super::sums::Unnamed;
+use super::sums::{Detail, Unnamed};
 use crate::SamplerError;
 
 pub(super) enum Request {
@@ -13,7 +13,7 @@ pub(super) enum Request {
     Resume(Reply<()>),
     Pause(Reply<()>),
     Clear(Reply<()>),
-    Snapshot(Reply<Box<Unnamed>>),
+    Snapshot(Reply<Box<Unnamed>>, Detail),
     /// Asks for every thread's stack. It carries the stack of the caller's deferred runtimes, if
     /// they could tell it.
     TakeSample(Reply<Box<Answers>>, Option<Vec<RawFrame>>),

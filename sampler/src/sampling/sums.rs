@@ -7,11 +7,14 @@ use std::time::Duration;
 use stackspy_model::time_axis::TimeAxis;
 use stackspy_model::timeline::History;
 use stackspy_model::{FrameId, Metric, Recording, Sample, StackTraceEntry, WaitKind, path};
+use stackspy_process::room;
+use stackspy_report::text::Number;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{Bucket, BucketId, Buckets, Stacks};
 use stackspy_stacks::symbols::Namer;
 use stackspy_stacks::{Mark, RawFrame};
 
+use super::thinning;
 use super::thread_name::ThreadName;
 
 /// Samples, and the time that they stand for.
@@ -56,10 +59,32 @@ pub(super) const METRICS: [Metric; 2] = [Metric::Samples, Metric::Nanoseconds];
 /// The most buckets of a sampler. Further pairs of a key and a stack share a row.
 const MOST_BUCKETS: usize = 1 << 20;
 
-#[derive(Default)]
+/// What the stacks of a bounded report may take.
+const BOUNDED_REPORT_BYTES: u64 = 14 << 20;
+/// What they may take however little memory is left. The report of a heap must not wait for more.
+const SMALLEST_REPORT_BYTES: u64 = 1 << 20;
+
+/// How many of a sampler's stacks a report has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// All, unless a limit on memory leaves no room for them.
+    Whole,
+    /// As many as fit into a bounded memory, with the others [thinned out](thinning).
+    Bounded,
+}
+
 pub(super) struct SampleSums {
     buckets: Buckets<SampleKey>,
     amounts: Vec<Amount>,
+}
+
+impl Default for SampleSums {
+    fn default() -> Self {
+        Self {
+            buckets: Buckets::with_reports_of_at_most(SMALLEST_REPORT_BYTES),
+            amounts: Vec::new(),
+        }
+    }
 }
 
 impl SampleSums {
@@ -129,20 +154,63 @@ impl SampleSums {
         mut blank: Recording,
         unplaced: u64,
         axis: Option<(Axis, Duration)>,
-        stack_limit: usize,
+        (stack_limit, detail): (usize, Detail),
     ) -> Unnamed {
+        let mut amounts = self.with_unplaced(unplaced);
+        let representatives = self.representatives(&amounts, detail);
+        let representative =
+            |bucket| representatives.as_ref().map_or(bucket, |all| all[bucket] as usize);
         let mut histories = Vec::new();
         if let Some((mut axis, now)) = axis {
             axis.add(now, 0, self.amounts.iter().map(|amount| amount.numbers()));
+            axis.join_buckets(representative);
             let (timeline, by_bucket) = axis.timeline();
             (blank.timeline, histories) = (Some(timeline), by_bucket);
         }
-        let amounts = self.with_unplaced(unplaced);
+        let mut joined = 0;
+        for bucket in (0..amounts.len()).filter(|&bucket| representative(bucket) != bucket) {
+            let amount = std::mem::take(&mut amounts[bucket]);
+            amounts[representative(bucket)] += amount;
+            joined += 1;
+        }
         histories.resize(amounts.len(), History::new());
         let rows = self.buckets.all().iter().zip(amounts).zip(histories);
         let rows = rows.filter(|((_, amount), _)| amount.numbers() != [0; 2]);
         let rows = rows.map(|((bucket, amount), history)| (bucket.clone(), amount, history));
-        Unnamed { blank, stacks: self.buckets.stacks().clone(), rows: rows.collect(), stack_limit }
+        let mut rows: Vec<_> = rows.collect();
+        if joined == 0 {
+            return Unnamed { blank, stacks: self.buckets.stacks().clone(), rows, stack_limit };
+        }
+        blank.facts.notes.push(format!(
+            "to save memory, {} light stacks of {} have given their time to others like them, picked at \
+             random. Totals, threads, labels and heavy stacks are as recorded.",
+            Number::Count(joined),
+            Number::Count(joined + rows.len() as u64),
+        ));
+        let stacks =
+            self.buckets.stacks().only(rows.iter_mut().map(|(bucket, ..)| &mut bucket.stack));
+        Unnamed { blank, stacks, rows, stack_limit }
+    }
+
+    /// For each bucket, the one that stands for it; `None` if the report can have them all.
+    fn representatives(&self, amounts: &[Amount], detail: Detail) -> Option<Vec<u32>> {
+        let whole = self.buckets.report_bytes();
+        if whole <= SMALLEST_REPORT_BYTES {
+            return None;
+        }
+        // Half of what can be spared is left for names, and for other reports.
+        let spare =
+            room::spare_bytes().map_or(u64::MAX, |bytes| (bytes / 2).max(SMALLEST_REPORT_BYTES));
+        let allowed = if detail == Detail::Whole { spare } else { spare.min(BOUNDED_REPORT_BYTES) };
+        if whole <= allowed {
+            return None;
+        }
+        let most = (amounts.len() as u64 * allowed / whole) as usize;
+        let stacks = self.buckets.all().iter().zip(amounts);
+        Some(thinning::representatives(
+            stacks.map(|(it, amount)| (&it.key, amount.nanoseconds)),
+            most,
+        ))
     }
 }
 

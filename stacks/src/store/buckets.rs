@@ -27,6 +27,10 @@ pub struct Bucket<K> {
 pub struct Buckets<K> {
     store: StackStore,
     all: Interner<Bucket<K>>,
+    /// What a report of all buckets takes.
+    report_bytes: u64,
+    /// The most that the owner lets a report take where memory is short.
+    most_report_bytes: u64,
     cost: ReportCost,
 }
 
@@ -37,7 +41,20 @@ const REPORT_BYTES_OF_FRAME: u64 = 40;
 
 impl<K> Default for Buckets<K> {
     fn default() -> Self {
-        Self { store: StackStore::default(), all: Interner::default(), cost: ReportCost::default() }
+        Self::with_reports_of_at_most(u64::MAX)
+    }
+}
+
+impl<K> Buckets<K> {
+    /// Buckets whose owner can keep a report to about this many bytes.
+    pub fn with_reports_of_at_most(most_report_bytes: u64) -> Self {
+        let (store, all, cost) = Default::default();
+        Self { store, all, report_bytes: 0, most_report_bytes, cost }
+    }
+
+    /// About how many bytes a report of all buckets takes.
+    pub fn report_bytes(&self) -> u64 {
+        self.report_bytes
     }
 }
 
@@ -92,7 +109,11 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
         let index = self.all.intern(bucket);
         if index == known {
             let frames = self.store.depth_of_last() as u64;
-            self.cost.add(REPORT_BYTES_OF_BUCKET + frames * REPORT_BYTES_OF_FRAME);
+            let bytes = REPORT_BYTES_OF_BUCKET + frames * REPORT_BYTES_OF_FRAME;
+            self.report_bytes += bytes;
+            if self.report_bytes <= self.most_report_bytes {
+                self.cost.add(bytes);
+            }
         }
         BucketId(index as u32)
     }

@@ -55,6 +55,15 @@ impl Stacks {
         self.0.iter().copied().filter(|word| word.as_link().is_none())
     }
 
+    /// A copy with only these stacks, which get their ids in it.
+    pub fn only<'a>(&self, stacks: impl Iterator<Item = &'a mut StackId>) -> Self {
+        let mut store = StackStore::default();
+        for stack in stacks {
+            *stack = store.intern(&Vec::from_iter(self.frames(*stack)));
+        }
+        store.stacks
+    }
+
     /// Whether what is counted for a stack is yet to move to one with a deferred runtime's frames.
     pub fn is_waiting(&self, stack: StackId) -> bool {
         self.innermost(stack) == RawFrame::mark(Mark::GuestWaiting)

@@ -28,6 +28,11 @@ impl KnownNames {
         self.frames.contains_key(&offset)
     }
 
+    /// How many offsets are known.
+    pub(super) fn count(&self) -> usize {
+        self.frames.len()
+    }
+
     /// Keeps the functions at an offset, which come inlined ones first.
     pub(super) fn insert(&mut self, offset: u64, frames: &[FrameData]) {
         let mut shared =

@@ -88,6 +88,8 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
 const NAMING_BYTES: u64 = 6 << 20;
 /// What the names of an address take, with the frames that a report makes of them.
 const BYTES_OF_ADDRESS: u64 = 2 << 10;
+/// The names of this many addresses take about 8 MiB. A module with more starts afresh.
+const MOST_KEPT_ADDRESSES: usize = 25_000;
 
 /// Names addresses, and keeps the names for later reports. No file stays open or mapped.
 #[derive(Default)]
@@ -173,7 +175,9 @@ impl Symbols {
         self.modules.retain(|&index, module| {
             (module.stand_ins, module.shortage) = Default::default();
             // Without a build id, another library may be loaded from the same path.
-            modules::permanent(index).is_some() || !module.info.build_id.is_empty()
+            let stays_true =
+                modules::permanent(index).is_some() || !module.info.build_id.is_empty();
+            stays_true && module.names.count() <= MOST_KEPT_ADDRESSES
         });
         (self.loaded, self.asked) = Default::default();
         lack

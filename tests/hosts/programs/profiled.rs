@@ -16,6 +16,7 @@ programs! {
     has_2000_threads,
     has_65_536_stacks_and_little_address_space,
     allocates_with_little_address_space,
+    computes_in_ever_new_stacks,
 }
 
 macro_rules! allocating_functions {
@@ -106,8 +107,8 @@ fn has_2000_threads() {
 fn branch(path: u32, levels: u32) {
     match levels {
         0 => drop(black_box(Box::new(0u8))),
-        _ if path & 1 == 0 => black_box(branch as fn(_, _))(path >> 1, levels - 1),
-        _ => branch(path >> 1, levels - 1),
+        _ if path & 1 == 0 => black_box(branch as fn(_, _))(path.rotate_right(1), levels - 1),
+        _ => branch(path.rotate_right(1), levels - 1),
     }
     black_box(());
 }
@@ -117,6 +118,12 @@ fn has_65_536_stacks_and_little_address_space() {
     super::limits::leave_address_space(40 << 10);
     eprintln!("ready");
     std::thread::sleep(200_000 * MS);
+}
+
+fn computes_in_ever_new_stacks() {
+    for path in (0..).step_by(77) {
+        branch(path, 200);
+    }
 }
 
 fn allocates_with_little_address_space() {

@@ -4,5 +4,5 @@
 mod service_load;
 
 fn main() {
-    service_load::run();
+    service_load::run(|| ());
 }

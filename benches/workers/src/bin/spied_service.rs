@@ -7,5 +7,5 @@ mod service_load;
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 fn main() {
-    service_load::run();
+    service_load::run(|| ());
 }
