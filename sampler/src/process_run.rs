@@ -61,7 +61,8 @@ impl Instrument for ProcessSamplers {
     }
 
     fn set_paused(&self, is_paused: bool) {
-        samplers().iter().for_each(|(_, sampler)| sampler.set_collecting(!is_paused));
+        // The wall sampler comes first, or it would record the wait for the other.
+        samplers().iter().rev().for_each(|(_, sampler)| sampler.set_collecting(!is_paused));
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use stackspy::{Metric, Profile};
 
 use crate::support::running::Running;
-use crate::support::time::{placed, share};
+use crate::support::time::{placed, share, weight};
 use crate::support::{assert_has, assert_lacks, run};
 use crate::{bytes_of, files_in, host};
 
@@ -98,16 +98,14 @@ fn two_copies_of_stackspy_name_their_modules_and_see_nothing_of_each_other() {
     let folder = tempfile::tempdir().unwrap();
     let variables = [("STACKSPY", "cpu,wall"), ("STACKSPY_OUTPUT", "%k.json")];
     run(host(&arguments, &variables).current_dir(&folder)).succeeded();
-    let text = |name: &str| {
-        let profile = Profile::load(Path::new(folder.path()).join(name)).unwrap();
-        assert!(profile.total(Metric::Samples) > 0);
-        profile.by_thread(true).limit(stackspy::Limit::All).to_string()
-    };
+    let load = |name: &str| Profile::load(Path::new(folder.path()).join(name)).unwrap();
+    let text = |name: &str| load(name).by_thread(true).limit(stackspy::Limit::All).to_string();
     for name in files_in(folder.path()) {
-        let text = text(&name);
-        for of_the_other in ["signals blocked", "thread stackspy", "exit"] {
-            assert_lacks(&text, of_the_other);
-        }
+        assert_lacks(&text(&name), "signals blocked");
+        assert_lacks(&text(&name), "thread stackspy");
+        // A sample may meet `exit` before the samplers stop, but a report would take hundreds.
+        let samples = load(&name).metric(Metric::Samples);
+        assert!(samples.total(Metric::Samples) > 0 && weight(&samples, "exit") < 10, "{samples}");
     }
     assert_has(&text("cpu.json"), "stackspy: libspied_library.so in host, ");
     assert_has(&text("cpu.2.json"), "stackspy: host, ");

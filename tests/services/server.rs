@@ -159,7 +159,7 @@ fn every_format_and_every_option_of_the_command_is_served() {
     let address = service.address();
     let get = |path: &str| text(&address, path);
     service.wait_until(|| get("/cpu.folded").contains("burn"));
-    assert_has(&get("/heap.txt?view=growth"), "Growth in services");
+    service.wait_until(|| get("/heap.txt?view=growth").contains("Growth in services"));
     assert_has(&get("/cpu.txt?view=calltree&by-thread&limit=all"), "burn");
     assert_has(&get("/heap.txt?by_label=route&label=route%3D%2Fleak&to=1h"), "with route=/leak");
     assert_has(&get("/heap.txt?exclude=services::leak"), "in services::leaking_service");

@@ -60,7 +60,7 @@ impl fmt::Display for Note {
                 write!(
                     f,
                     "some waits have no stack, since /proc does not tell where threads wait, as under \
-                 gVisor or after chroot: {cause}."
+                     gVisor or after chroot: {cause}."
                 )
             }
             Self::WaitsUnreadable(cause) => write!(

@@ -4,7 +4,7 @@ use super::candidates::{self, Ticket, Weight};
 use super::sets::{LabelId, Pairing, cut_to_limit};
 
 /// A set of labels. If one of them reads `[other]`, its true value comes along as a
-/// [candidate](candidates).
+/// candidate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ActiveLabels(u64);
 
