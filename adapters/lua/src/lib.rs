@@ -129,7 +129,7 @@ impl<T: Send> IsSend<T> {
     const ANSWER: bool = true;
 }
 
-#[allow(dead_code, reason = "as above")]
+#[allow(dead_code, reason = "whether the trait is used depends on mlua's features")]
 trait Otherwise {
     const ANSWER: bool = false;
 }

@@ -48,7 +48,7 @@ impl fmt::Display for Note {
             }
             Self::NoKernelTime(interrupter) => write!(
                 f,
-                "time in the kernel is in `[time not sampled]`, since signals that find it there \
+                "time in the kernel may be in `[time not sampled]`, since signals that find it there \
                  would interrupt {}.",
                 match interrupter {
                     Interrupter::IoUring => "this program's waits in io_uring",
