@@ -263,7 +263,15 @@ fn symbols_given_afterwards_make_the_report_of_the_unstripped_run() {
                 &["--view=contexts", "--context-size=all", "--exclude=none"],
             ];
             views.map(|view| {
-                show(&program, &[arguments, view, &["--limit=all"]].concat()).succeeded().stdout
+                let shown = show(&program, &[arguments, view, &["--limit=all"]].concat());
+                // Our own memory differs by a page from run to run.
+                let is_of_program = |line: &&str| !line.starts_with("stackspy itself has");
+                shown
+                    .succeeded()
+                    .stdout
+                    .split_inclusive('\n')
+                    .filter(is_of_program)
+                    .collect::<String>()
             })
         };
         save("whole.json", &["work"], "live");
