@@ -100,7 +100,8 @@ fn measures_in_a_child_while_the_loader_is_locked() {
     }
     fn measure() {
         let ((), report) = stackspy::measure(|| drop(black_box(Box::new(1u8))));
-        println!("named: {}", report.to_string().contains("::measure"));
+        // Which function is the site depends on `STACKSPY_EXCLUDE`.
+        println!("named: {}", report.sites()[0].frame().name().contains("::"));
     }
     // SAFETY: The callback uses no data.
     let holder =
