@@ -39,6 +39,17 @@ macro_rules! register {
         #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__stackspy_run,regular,no_dead_strip"))]
         #[cfg_attr(windows, unsafe(link_section = ".stackspy_run$b"))]
         static REGISTRATION: $crate::Registration = $entry;
+
+        // MinGW's linker drops a section that nothing refers to, but keeps every constructor.
+        #[cfg(windows)]
+        #[used]
+        #[unsafe(link_section = ".CRT$XCU")]
+        static KEEPS_REGISTRATION: extern "C" fn() = {
+            extern "C" fn refer() {
+                ::std::hint::black_box(&REGISTRATION);
+            }
+            refer
+        };
     };
 }
 
