@@ -1,62 +1,88 @@
 //! The `growth` view.
 
-use std::cmp::Reverse;
-
 use stackspy_model::{Metric, Recording};
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table, allocations, chart};
-use crate::views::context;
-use crate::views::growth::{self, FEWEST_STEPS};
+use crate::views::growth::{self, Doubt, FEWEST_STEPS, GrowingSite, Verdict};
 
 const CHART_WIDTH: usize = 32;
 
 pub(super) fn write(page: &mut Page, recording: &Recording) {
-    // The last step of a run ends with whatever the program frees as it exits.
-    let count = recording.steps().len() - usize::from(recording.facts.range.is_none());
-    let steps = &recording.steps()[..count];
     page.blank();
-    if count < FEWEST_STEPS {
+    if recording.steps().len() < FEWEST_STEPS {
         return page.paragraph("The time is too short to tell what keeps growing.");
     }
-    let mut grown = Vec::new();
-    for site in context::sites(context::contexts(recording).0) {
-        let live = site.series(recording, Metric::LiveBytes);
-        let growth = growth::of(&live[..count], steps);
-        if growth.gained > 0 {
-            grown.push((site, growth, live));
-        }
-    }
-    grown.sort_by_key(|(_, growth, _)| Reverse((growth.rate, growth.gained)));
-    let rates: Vec<u64> = grown.iter().filter_map(|(_, growth, _)| growth.rate).collect();
-    page.title(&format!(
-        "Growth in {}: {} still growing, by {} a second; {} stopped",
-        recording.facts.name,
-        Number::counted(rates.len() as u64, "site"),
-        Number::Bytes(rates.iter().copied().fold(0, u64::saturating_add)),
-        Number::Count((grown.len() - rates.len()) as u64),
-    ));
-    let (shown, cut) = grown.split_at(recording.presentation.rows().min(grown.len()));
-    let mut rows = Vec::new();
-    for (site, growth, live) in shown {
-        let mut row = allocations::site_row(site, Metric::LiveBytes, recording);
-        let verdict = match growth.rate {
-            Some(_) => "keeps growing".to_owned(),
-            None => format!("grew until {}", Number::of_time(growth.until)),
-        };
-        let line = chart::lines(&live[..count], steps, CHART_WIDTH, 1).concat();
-        let lead = format!("       {line:CHART_WIDTH$} {verdict}");
-        row.details.push(Detail { lead, ..Detail::default() });
-        row.numbers =
-            vec![growth.rate.map_or(Number::Blank, Number::Bytes), Number::Bytes(growth.gained)];
-        rows.push(Row { weight: growth.rate.unwrap_or(0), ..row });
-    }
+    let sites = growth::sites(recording);
+    page.title(&format!("Growth in {}: {}", recording.facts.name, summary(&sites)));
+    let (shown, cut) = sites.split_at(recording.presentation.rows().min(sites.len()));
+    let mut rows: Vec<Row> = shown.iter().map(|site| row(site, recording)).collect();
     if !cut.is_empty() {
-        let gained = cut.iter().map(|(_, growth, _)| growth.gained).fold(0, u64::saturating_add);
-        rows.push(Row::of_more(cut.len(), "site", vec![Number::Blank, Number::Bytes(gained)]));
+        rows.push(Row::of_more(cut.len(), "site", numbers(cut)));
     }
     if !rows.is_empty() {
-        let columns = ["a second", "grew"].map(str::to_owned).to_vec();
+        let columns = ["a second", "grew", "blocks"].map(str::to_owned).to_vec();
         Table { subject: "site".to_owned(), columns, rows }.write(page);
+    }
+}
+
+/// The bytes a second of those sites that are known to be growing.
+fn rate(sites: &[GrowingSite]) -> u64 {
+    let growing = sites.iter().filter(|it| matches!(it.growth.verdict, Verdict::Growing { .. }));
+    growing.map(|it| it.growth.rate).fold(0, u64::saturating_add)
+}
+
+fn summary(sites: &[GrowingSite]) -> String {
+    let count =
+        |has: fn(Verdict) -> bool| sites.iter().filter(|it| has(it.growth.verdict)).count() as u64;
+    let growing = count(|verdict| matches!(verdict, Verdict::Growing { .. }));
+    let unclear = count(|verdict| matches!(verdict, Verdict::Unclear(_)));
+    let mut parts = Vec::new();
+    if growing > 0 {
+        let (sites, rate) = (Number::counted(growing, "site"), Number::Bytes(rate(sites)));
+        parts.push(format!("{sites} still growing, by {rate} a second"));
+    } else if unclear == 0 {
+        parts.push("no site is still growing".to_owned());
+    }
+    if unclear > 0 {
+        parts.push(format!("{} too thin to tell", Number::counted(unclear, "site")));
+    }
+    let others = [
+        (count(|verdict| matches!(verdict, Verdict::Stopped { .. })), "stopped"),
+        (count(|verdict| verdict == Verdict::UpAndDown), "up and down"),
+    ];
+    for (count, verdict) in others.into_iter().filter(|&(count, _)| count > 0) {
+        parts.push(format!("{} {verdict}", Number::Count(count)));
+    }
+    parts.join("; ")
+}
+
+fn numbers(sites: &[GrowingSite]) -> Vec<Number> {
+    let sum = |of: fn(&GrowingSite) -> u64| sites.iter().map(of).fold(0, u64::saturating_add);
+    let bytes = |bytes| if bytes > 0 { Number::Bytes(bytes) } else { Number::Blank };
+    vec![bytes(rate(sites)), bytes(sum(|it| it.growth.gained)), Number::Count(sum(|it| it.blocks))]
+}
+
+fn row(site: &GrowingSite, recording: &Recording) -> Row {
+    let mut row = allocations::site_row(&site.site, Metric::LiveBytes, recording);
+    let line = chart::lines(&site.bytes, recording.steps(), CHART_WIDTH, 1).concat();
+    let lead = format!("       {line:CHART_WIDTH$} {}", describe(site.growth.verdict));
+    row.details.push(Detail { lead, ..Detail::default() });
+    let alone = std::slice::from_ref(site);
+    Row { numbers: numbers(alone), weight: rate(alone), ..row }
+}
+
+fn describe(verdict: Verdict) -> String {
+    match verdict {
+        Verdict::Growing { since: None } => "keeps growing".to_owned(),
+        Verdict::Growing { since: Some(time) } => {
+            format!("keeps growing, since {}", Number::of_time(time))
+        }
+        Verdict::Unclear(Doubt::FewSamples) => "too few samples to tell".to_owned(),
+        Verdict::Unclear(Doubt::FewRises(last)) => {
+            format!("too few rises to tell, the last at {}", Number::of_time(last))
+        }
+        Verdict::Stopped { until } => format!("grew until {}", Number::of_time(until)),
+        Verdict::UpAndDown => "goes up and down".to_owned(),
     }
 }
