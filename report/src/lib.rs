@@ -4,6 +4,8 @@
 #![forbid(unsafe_code)]
 
 mod compare;
+#[cfg(test)]
+mod examples;
 mod formats;
 pub mod parse;
 mod profile;

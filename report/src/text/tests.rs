@@ -1,13 +1,10 @@
 //! Reports on a service whose stacks are known.
 
-use stackspy_model::internals::EntryInternals;
-use stackspy_model::{
-    Facts, FrameData, FrameTable, Kind, Metric, Origin, Recording, Sample, SourceFilter,
-    SourceSection, StackTraceEntry, View, path,
-};
+use stackspy_model::{Kind, Metric, Recording, SourceFilter, View};
 
 use super::{Page, every_site, render};
 use crate::Tally;
+use crate::examples::recording_of;
 use crate::profile::ProfileContents;
 use crate::views::context;
 
@@ -15,29 +12,7 @@ const MAIN: &str =
     "std::rt::lang_start app::main tokio::block_on tokio::enter tokio::poll app::serve";
 const WORKER: &str = "std::thread::start tokio::worker tokio::run tokio::poll app::handle";
 
-fn frame(name: &str) -> StackTraceEntry {
-    let (origin, file) = match name.split("::").next().unwrap() {
-        "app" => (Origin::Program, "src/main.rs".to_owned()),
-        root @ ("tokio" | "json") => {
-            (Origin::Program, format!("/c/registry/src/i/{root}-1.0.0/src/lib.rs"))
-        }
-        root if path::is_library(name) => {
-            (Origin::Library, format!("/rustc/1/library/{root}/src/lib.rs"))
-        }
-        _ => (Origin::Library, "/rustc/1/library/core/src/num/mod.rs".to_owned()),
-    };
-    let section = Some(SourceSection::new(file, 7));
-    StackTraceEntry::from_data(FrameData {
-        name: name.into(),
-        origin,
-        section,
-        inlined: Some(false),
-        ..FrameData::default()
-    })
-}
-
 fn service(kind: Kind) -> Recording {
-    let mut frames = FrameTable::default();
     let samples = [
         (WORKER, "app::hash <u64>::wrapping_mul", 40),
         (WORKER, "app::hash", 10),
@@ -49,24 +24,8 @@ fn service(kind: Kind) -> Recording {
         ),
         (MAIN, "app::accept app::log std::io::stdio::_print", 10),
     ];
-    let sample = |(outer, inner, weight): (&str, &str, u64)| Sample {
-        stack: outer
-            .split(' ')
-            .chain(inner.split(' '))
-            .rev()
-            .map(|name| frames.intern(&frame(name)))
-            .collect(),
-        values: [(kind.main_metric(), weight * 1_000_000), (Metric::Allocations, weight)]
-            .into_iter()
-            .collect(),
-        ..Sample::default()
-    };
-    let samples = samples.map(sample).to_vec();
-    let facts = Facts { kind, name: "app".into(), ..Facts::default() };
-    let mut recording =
-        Recording { facts, frames: frames.into_frames(), samples, ..Recording::default() };
-    recording.presentation.width = Some(100);
-    recording
+    let stacks = samples.map(|(outer, inner, weight)| (format!("{outer} {inner}"), weight));
+    recording_of(kind, stacks.iter().map(|(stack, weight)| (stack.as_str(), *weight)))
 }
 
 fn self_weights(recording: Recording) -> Vec<(String, u64)> {
@@ -118,17 +77,10 @@ fn exclusion_focus_and_the_filter_apply_to_samples() {
 
 /// The dependency allocates often for `app::often`, and much for `app::much`.
 fn two_callers_of_one_site() -> Recording {
-    let mut frames = FrameTable::default();
-    let samples = [("app::often", 9, 90), ("app::much", 1, 910)].map(|(caller, count, bytes)| {
-        let stack = ["json::string", "json::a", "json::b", "json::parse", caller];
-        Sample {
-            stack: stack.map(|name| frames.intern(&frame(name))).to_vec(),
-            values: [(Metric::Allocations, count), (Metric::Bytes, bytes)].into_iter().collect(),
-            ..Sample::default()
-        }
-    });
-    let mut recording =
-        Recording { frames: frames.into_frames(), samples: samples.into(), ..Recording::default() };
+    let stacks = ["app::often", "app::much"]
+        .map(|caller| format!("{caller} json::parse json::b json::a json::string"));
+    let mut recording = recording_of(Kind::Alloc, [(&*stacks[0], 9), (&*stacks[1], 1)]);
+    recording.samples[1].values.add(Metric::Bytes, 90_000_000);
     recording.selection.context_size = Some(3.into());
     recording
 }

@@ -60,7 +60,7 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
 
     let no_frame = StackTraceEntry::marker(NO_FRAMES);
     let catalog = Catalog::new(&sides, &stacks, &no_frame);
-    let (metrics, facets) = (Metrics::new(&sides), Facets::new(&recording, &stacks));
+    let (metrics, facets) = (Metrics::new(&sides), Facets::new(&sides, &stacks));
     let excerpts = source::excerpts(&recording, &catalog, &stacks, &metrics.all);
     let files: Vec<&str> = excerpts.keys().copied().collect();
     let frame = |&(function, entry): &(usize, &StackTraceEntry)| {

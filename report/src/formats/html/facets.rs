@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use stackspy_model::labels::{Entries, LabelSet};
-use stackspy_model::{Interner, Recording, WaitKind};
+use stackspy_model::{Interner, Recording};
 
 use super::stacks::PageStack;
 use crate::text::{self, Number, escape};
+use crate::views::blocked::Idleness;
+use crate::views::selector::Selector;
 
 #[derive(Serialize)]
 pub(super) struct Facet {
@@ -25,7 +27,7 @@ struct Value {
 }
 
 /// All that the facets tell apart.
-type Group<'a> = (Option<&'a str>, &'a LabelSet, Option<WaitKind>);
+type Group<'a> = (Option<&'a str>, &'a LabelSet, Option<&'static str>);
 
 pub(super) struct Facets {
     pub(super) facets: Vec<Facet>,
@@ -35,10 +37,15 @@ pub(super) struct Facets {
 }
 
 impl Facets {
-    pub(super) fn new(recording: &Recording, stacks: &[PageStack]) -> Self {
+    pub(super) fn new(sides: &[&Recording], stacks: &[PageStack]) -> Self {
+        let recording = sides[0];
+        let selectors = Vec::from_iter(sides.iter().map(|side| Selector::for_text(side)));
+        let idleness = Vec::from_iter(selectors.iter().map(Idleness::new));
         let mut groups = Interner::<Group>::default();
-        let group_of_stack = stacks.iter().map(|PageStack { sample, .. }| {
-            groups.intern((sample.thread.as_deref(), &sample.labels, sample.wait))
+        let group_of_stack = stacks.iter().map(|PageStack { sample, side, .. }| {
+            let is_idle = idleness[*side].is_idle(sample);
+            let wait = sample.wait.map(|kind| if is_idle { "idle" } else { text::wait_name(kind) });
+            groups.intern((sample.thread.as_deref(), &sample.labels, wait))
         });
         let group_of_stack = group_of_stack.collect();
         let groups = groups.into_values();
@@ -51,7 +58,7 @@ impl Facets {
             let values = groups.iter().map(|group| group.1.get(key)).collect();
             all.add(&format!("label.{key}"), key, values, |value| entries(recording, key, value));
         }
-        let waits = groups.iter().map(|group| group.2.map(text::wait_name)).collect();
+        let waits = groups.iter().map(|group| group.2).collect();
         all.add("wait", "wait", waits, no_note);
         all
     }

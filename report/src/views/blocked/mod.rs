@@ -1,25 +1,15 @@
 //! Sums the time that threads were blocked, by the user's frame and the kind of wait.
 
+mod idle;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use stackspy_model::{FrameId, Metric, Owner, Sample, StackTraceEntry, WaitKind, path};
+use stackspy_model::{FrameId, Metric, Owner, StackTraceEntry, WaitKind};
 
+pub(crate) use self::idle::Idleness;
 use super::idiom;
 use super::selector::Selector;
-
-/// The functions in which a thread waits until there is something for it to do.
-const WAITS_FOR_WORK: [&str; 9] = [
-    "accept",
-    "epoll_wait",
-    "join",
-    "park",
-    "park_timeout",
-    "recv",
-    "recv_timeout",
-    "wait_timeout",
-    "wait_while",
-];
 
 /// The waits of one kind at one place.
 #[derive(Default)]
@@ -41,13 +31,13 @@ pub(crate) struct Blocked<'a> {
 pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
     let recording = selector.recording;
     let is_users = |id: FrameId| *selector.owner(id) == Owner::User;
-    let knows_users_code = (0..recording.frames.len() as FrameId).any(is_users);
+    let idleness = Idleness::new(selector);
     let same_entry = recording.classes(|frame| frame);
     let (mut places, mut idle) = (BTreeMap::<_, WaitPlace>::new(), 0u64);
     for (sample, visible) in selector.exported() {
         let (Some(kind), Some(&innermost)) = (sample.wait, visible.first()) else { continue };
         let time = sample.values.get(Metric::Nanoseconds);
-        if knows_users_code && is_idle(sample, selector) {
+        if idleness.is_idle(sample) {
             idle = idle.saturating_add(time);
             continue;
         }
@@ -69,27 +59,4 @@ pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
     let mut places: Vec<_> = places.collect();
     places.sort_by_key(|(_, _, place)| Reverse(place.nanoseconds));
     Blocked { places, idle }
-}
-
-/// Whether the thread runs none of the user's code, or waits for work in its outermost function.
-fn is_idle(sample: &Sample, selector: &Selector) -> bool {
-    let is_users = |id: &FrameId| *selector.owner(*id) == Owner::User;
-    if !sample.labels.is_empty() {
-        return false;
-    }
-    let Some(innermost) = sample.stack.iter().position(is_users) else { return true };
-    let mut called = sample.stack[..innermost].iter().map(|&id| selector.path(id));
-    if sample.thread.as_deref() == Some("main")
-        && called.clone().any(|path| path::last_segment(path) == "block_on")
-    {
-        return true;
-    }
-    let users = sample.stack.iter().copied().filter(is_users).map(|id| selector.path(id));
-    let functions: BTreeSet<_> = users.filter(|path| !path::is_closure(path)).collect();
-    let waits_for_work = |path: &str| {
-        path.ends_with("Condvar::wait")
-            // `recv` alone is the system call, which reads a socket.
-            || (WAITS_FOR_WORK.contains(&path::last_segment(path)) && path != "recv")
-    };
-    functions.len() <= 1 && called.any(waits_for_work)
 }
