@@ -34,6 +34,26 @@ fn pprof_total(source: &str, sample_type: &str) -> u64 {
     total.trim_end_matches(char::is_alphabetic).parse().expect(&top)
 }
 
+/// The file is the profile of blocking that a Go program has written.
+#[test]
+fn pprof_reads_another_tools_columns_from_us_as_from_that_tool() {
+    let original = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/tests/version-3/block.pb.gz");
+    let folder = tempfile::tempdir().unwrap();
+    let [saved, copy] = ["a.json", "a.pb.gz"].map(|name| folder.path().join(name));
+    Profile::load(original).unwrap().save(&saved).unwrap();
+    Profile::load(saved).unwrap().save(&copy).unwrap();
+    for column in ["-sample_index=contentions", "-sample_index=delay", "-nodecount=9"] {
+        let top = |source| {
+            let is_of_values = |line: &&str| line.starts_with("Type") || line.contains('%');
+            // Only frames of Rust keep that mark.
+            let printed = pprof(&["-top", column], source).replace(" (inline)", "");
+            Vec::from_iter(printed.lines().filter(is_of_values).map(str::to_owned))
+        };
+        assert!(top(original).len() > 5);
+        assert_eq!(top(copy.to_str().unwrap()), top(original));
+    }
+}
+
 #[inline(always)]
 fn inlined_allocation(size: usize) -> Vec<u8> {
     std::hint::black_box(Vec::with_capacity(size))
@@ -170,7 +190,11 @@ fn genhtml_accepts_our_coverage() {
     tracer.profile().save(folder.path().join("a.lcov")).unwrap();
     let outcome = run(Command::new("genhtml").args(["a.lcov", "-o", "pages"]).current_dir(&folder))
         .succeeded();
-    let lines = tracer.coverage().sources()[0].lines().count();
+    let coverage = tracer.coverage();
+    let source = &coverage.sources()[0];
+    let lines =
+        source.lines().map(|(line, _)| line).chain(source.functions().map(|(_, line, _)| line));
+    let lines = std::collections::BTreeSet::from_iter(lines).len();
     assert_has(&outcome.stdout, &format!("({} of {lines} lines)", lines - 1));
     assert_has(&outcome.stdout, "(8 of 8 functions)");
 }

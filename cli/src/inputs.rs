@@ -65,32 +65,25 @@ impl<'a> Inputs<'a> {
         Ok(merger.finish().into())
     }
 
-    /// Two profiles that can be compared.
-    pub fn pair(
-        &mut self,
-        old: &Path,
-        new: &Path,
-    ) -> Result<(Recording, Recording), Box<dyn Error>> {
-        let (before, after) = (self.single(old)?, self.single(new)?);
-        let (old, new) = (old.display(), new.display());
-        let cause = match (&before.facts, &after.facts) {
-            (old, new) if old.kind != new.kind => {
-                format!("their kinds are {} and {}", old.kind.name(), new.kind.name())
-            }
-            (old, new) if old.iterations.is_some() != new.iterations.is_some() => {
-                "only one is divided by its iterations".to_owned()
-            }
-            _ => return Ok((before, after)),
+    /// The two sides of a comparison: two profiles, or a file that is a difference.
+    pub fn pair(&mut self, old: &Path, new: Option<&Path>) -> Result<Loaded, Box<dyn Error>> {
+        let Some(new) = new else {
+            let alone =
+                || format!("{} holds one profile; give another to compare it with", old.display());
+            return Ok(Some(self.load(old)?)
+                .filter(|it| it.earlier.is_some())
+                .ok_or_else(alone)?);
         };
-        Err(format!("cannot compare {old} with {new}: {cause}").into())
+        let earlier = Some(self.single(old)?);
+        Ok(Loaded { earlier, ..self.single(new)?.into() })
     }
 
     /// Loads one profile. A file that is a difference is refused.
     fn single(&mut self, path: &Path) -> Result<Recording, Box<dyn Error>> {
         match self.load(path)? {
-            Loaded { recording, earlier: None } => Ok(recording),
+            Loaded { recording, earlier: None, .. } => Ok(recording),
             _ => Err(format!(
-                "{} has two weights on each line, so it is a difference already; give it alone",
+                "cannot merge or compare {}: it is a difference already; give it alone",
                 path.display()
             )
             .into()),
@@ -116,4 +109,22 @@ impl<'a> Inputs<'a> {
         )
         .into())
     }
+}
+
+/// Has the old profile show the new one's column. It fails for profiles that measure unlike things.
+pub fn make_comparable(old: &mut Recording, new: &Recording) -> Result<(), String> {
+    let (facts, other) = (&old.facts, &new.facts);
+    if facts.kind != other.kind {
+        return Err(format!("their kinds are {} and {}", facts.kind.name(), other.kind.name()));
+    }
+    if facts.iterations.is_some() != other.iterations.is_some() {
+        return Err("only one is divided by its iterations".to_owned());
+    }
+    if let Some(shown) = other.columns.shown() {
+        let like = facts.columns.all.iter().position(|it| it.factors_beside(shown).is_some());
+        let unlike =
+            || format!("their columns are {} and {}", facts.columns.list(), other.columns.list());
+        old.choose_column(like.ok_or_else(unlike)?);
+    }
+    Ok(())
 }

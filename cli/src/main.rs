@@ -5,15 +5,14 @@ mod options;
 
 use std::error::Error;
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use stackspy_model::Recording;
-use stackspy_report::{Loaded, ProfileContents, save_difference, text};
-use stackspy_run::Environment;
+use stackspy_report::{Format, Loaded, ProfileContents, save_difference, text};
+use stackspy_run::{Choices, Environment, Output};
 
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, make_comparable};
 use crate::options::Options;
 
 /// Shows, converts, merges and compares the profiles that stackspy saves.
@@ -41,9 +40,9 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Shows what grew and shrank, by function
+    /// Shows what grew and shrank, by site or function
     Diff {
-        /// The profile before, or folded stacks with both weights on each line
+        /// The profile before, or a file that is a difference
         old: PathBuf,
         /// The profile after
         new: Option<PathBuf>,
@@ -71,67 +70,82 @@ fn warn(message: &str) {
     let _ = writeln!(std::io::stderr(), "stackspy: {}", text::escape(message));
 }
 
-/// Prints what changed, and gives the exit status.
-fn diff(
-    old: Recording,
-    new: Recording,
-    fail_over: Option<f64>,
+/// What is to be done with the profiles that have been read.
+struct Task {
+    choices: Choices,
+    environment: Environment,
     colour: bool,
-) -> Result<ExitCode, Box<dyn Error>> {
-    let comparison = stackspy_report::compare(old, new, colour);
-    print(&comparison.text)?;
-    let excesses = fail_over.map(|allowed| comparison.excesses(allowed)).unwrap_or_default();
-    excesses.iter().for_each(|excess| warn(excess));
-    Ok(if excesses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Task {
+    fn show(&self, loaded: Loaded, files: &[PathBuf]) -> Result<ExitCode, Box<dyn Error>> {
+        let is_page = |path: &PathBuf| Format::of(path) == Some(Format::Html);
+        match (loaded.earlier.is_some(), loaded.is_net_change, files) {
+            (true, _, []) => return self.diff(loaded, None, None),
+            (_, true, [page]) if is_page(page) => return self.diff(loaded, None, Some(page)),
+            (_, true, _) => {
+                return Err("the file has negative values, which only a page can hold".into());
+            }
+            (true, ..) => warn("the file has two weights on each line; writing the second"),
+            (false, ..) => {}
+        }
+        let recording = self.choices.apply(loaded.recording, &self.environment)?;
+        // A name of no format gets its message when it is saved.
+        let formats = files.iter().map(|path| Format::of(path).unwrap_or(Format::Json));
+        let formats = formats.chain(files.is_empty().then_some(Format::Text));
+        self.choices.check(&[&recording], &Vec::from_iter(formats.map(Output::Of)))?;
+        if files.is_empty() {
+            print(&text::render(&recording, self.colour))?;
+        }
+        let profile = recording.into_profile();
+        files.iter().try_for_each(|path| profile.save(path))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Prints what changed, and gives the gate's exit status.
+    fn diff(
+        &self,
+        loaded: Loaded,
+        fail_over: Option<f64>,
+        page: Option<&Path>,
+    ) -> Result<ExitCode, Box<dyn Error>> {
+        let mut old = self.choices.apply(loaded.earlier.unwrap_or_default(), &self.environment)?;
+        let new = self.choices.apply(loaded.recording, &self.environment)?;
+        let names = format!("{} with {}", old.facts.name, new.facts.name);
+        make_comparable(&mut old, &new)
+            .map_err(|cause| format!("cannot compare {names}: {cause}"))?;
+        let outputs =
+            [Output::Difference].into_iter().chain(page.map(|_| Output::Of(Format::Html)));
+        self.choices.check(&[&old, &new], &Vec::from_iter(outputs))?;
+        page.iter().try_for_each(|page| save_difference(&old, &new, page))?;
+        let comparison = stackspy_report::compare([old, new], loaded.is_net_change, self.colour);
+        print(&comparison.text)?;
+        let Some(allowed) = fail_over else { return Ok(ExitCode::SUCCESS) };
+        let excesses = comparison
+            .excesses(allowed)
+            .map_err(|cause| format!("--fail-over cannot judge: {cause}"))?;
+        excesses.iter().for_each(|excess| warn(excess));
+        Ok(if excesses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
 }
 
 fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     let (environment, complaints) = Environment::parse(std::env::vars_os());
     complaints.iter().for_each(|complaint| warn(complaint));
     let colour = std::io::stdout().is_terminal() && !environment.no_colour;
-    match command {
-        Command::Show { files, output, options } => {
-            let mut inputs = Inputs::new(&options)?;
-            let Loaded { recording, earlier } = inputs.merge(&files[0], &files[1..])?;
+    let (Command::Show { options, .. } | Command::Diff { options, .. }) = &command;
+    let (task, mut inputs) =
+        (Task { choices: options.choices(), environment, colour }, Inputs::new(options)?);
+    match &command {
+        Command::Show { files, output, .. } => {
+            let loaded = inputs.merge(&files[0], &files[1..])?;
             inputs.finish()?;
-            let recording = options.choices().apply(recording, &environment)?;
-            match earlier {
-                Some(old) if output.is_empty() => {
-                    return diff(
-                        options.choices().apply(old, &environment)?,
-                        recording,
-                        None,
-                        colour,
-                    );
-                }
-                Some(_) => warn("the file has two weights on each line; writing the second"),
-                None if output.is_empty() => print(&text::render(&recording, colour))?,
-                None => {}
-            }
-            let profile = recording.into_profile();
-            output.iter().try_for_each(|path| profile.save(path))?;
-            Ok(ExitCode::SUCCESS)
+            task.show(loaded, output)
         }
-        Command::Diff { old, new, fail_over, output, options } => {
-            let mut inputs = Inputs::new(&options)?;
-            let (before, after) = match &new {
-                Some(new) => inputs.pair(&old, new)?,
-                None => {
-                    let Loaded { recording, earlier } = inputs.load(&old)?;
-                    let alone = || {
-                        format!(
-                            "{} holds one profile; give another to compare it with",
-                            old.display()
-                        )
-                    };
-                    (earlier.ok_or_else(alone)?, recording)
-                }
-            };
+        Command::Diff { old, new, fail_over, output, .. } => {
+            let loaded = inputs.pair(old, new.as_deref())?;
             inputs.finish()?;
-            let before = options.choices().apply(before, &environment)?;
-            let after = options.choices().apply(after, &environment)?;
-            output.iter().try_for_each(|page| save_difference(&before, &after, page))?;
-            diff(before, after, fail_over, colour)
+            task.diff(loaded, *fail_over, output.as_deref())
         }
     }
 }

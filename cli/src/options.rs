@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stackspy_model::{Limit, Metric, View};
+use stackspy_model::{Limit, View};
 use stackspy_report::{Format, parse};
-use stackspy_run::Choices;
+use stackspy_run::{Choices, MetricName};
 
 /// The options win over the `STACKSPY_*` variables, and those over the settings in the file.
 #[derive(clap::Args)]
@@ -27,9 +27,12 @@ pub struct Options {
     /// Rows in each histogram, or `all`
     #[arg(long, value_name = "N", value_parser = |text: &str| expecting(parse::limit(text)))]
     limit: Option<Limit>,
-    /// What to weigh functions and flame graphs by, such as allocations or live_bytes
-    #[arg(long, value_parser = metric)]
-    metric: Option<Metric>,
+    /// Charges all that dependencies do to your own nearest frame
+    #[arg(long)]
+    mine: bool,
+    /// What to rank by, such as allocations, live_bytes or a column of a pprof file
+    #[arg(long)]
+    metric: Option<String>,
     /// Splits the report by thread
     #[arg(long)]
     by_thread: bool,
@@ -72,10 +75,6 @@ fn time(text: &str) -> Result<Duration, String> {
     expecting(parse::duration(text.trim()))
 }
 
-fn metric(text: &str) -> Result<Metric, String> {
-    expecting(parse::metric(text))
-}
-
 pub fn page(text: &str) -> Result<PathBuf, String> {
     let path = PathBuf::from(text);
     let is_page = Format::of(&path) == Some(Format::Html);
@@ -92,16 +91,16 @@ pub fn percent(text: &str) -> Result<f64, String> {
 
 impl Options {
     pub fn choices(&self) -> Choices {
-        let Self {
-            context_size, limit, metric, by_thread, from, to, no_source, iterations, ..
-        } = *self;
+        let Self { context_size, limit, mine, by_thread, from, to, no_source, iterations, .. } =
+            *self;
         Choices {
             context_size,
             exclude: self.exclude.clone(),
             focus: self.focus.clone(),
             view: self.view.clone(),
             limit,
-            metric,
+            mine,
+            metric: self.metric.clone().map(MetricName),
             by_thread,
             by_label: self.by_label.clone(),
             label: self.label.clone(),

@@ -70,7 +70,9 @@ fn diff_shows_changes_by_function_and_gates_on_the_total() {
     insta::assert_snapshot!(printed(&["diff", &old, &new, "--fail-over", "5%"]));
     let (status, text) = run(&["diff", &old, &new, "--fail-over", "4.9 %"]);
     assert!(
-        status == 1 && text.ends_with("stackspy: samples grew +5.0%, and the limit is 4.9%\n"),
+        status == 1
+            && text
+                .ends_with("samples grew by 5, from 100 to 105 (+5.0%), and the limit is 4.9%\n"),
         "{text}"
     );
     printed(&["diff", &new, &old, "--fail-over", "0"]);
@@ -120,8 +122,8 @@ fn bad_input_gets_a_message_with_the_file_and_the_cause() {
             "no stackspy profile",
         ),
         (
-            scratch.file("newer.json", saved.replace("\"version\":1", "\"version\":3")),
-            "it has version 3",
+            scratch.file("newer.json", saved.replace("\"version\":1", "\"version\":4")),
+            "it has version 4",
         ),
         (
             scratch.file("frames.json", saved.replace("{\"frames\":[", "{\"frames\":[99999,")),
@@ -158,7 +160,15 @@ fn the_deepest_stack_allowed_goes_to_every_format() {
     let scratch = Scratch::new();
     let deep = scratch.file("deep.folded", "f;".repeat(65_536) + " 1");
     let written = |name: &str| {
-        printed(&["show", &deep, "--view=calltree", "-o", &scratch.path(name)]);
+        printed(&[
+            "show",
+            &deep,
+            "--view=calltree",
+            "-o",
+            &scratch.path(name),
+            "-o",
+            &scratch.path("a.txt"),
+        ]);
         scratch.path(name)
     };
     for name in ["a.json", "a.folded", "a.pb.gz"] {

@@ -52,16 +52,17 @@ fn a_range_leaves_out_what_happened_at_other_times() {
 }
 
 #[test]
-fn a_diff_of_live_heaps_leads_with_what_is_alive_and_gates_on_it_only_if_asked() {
+fn a_diff_of_live_heaps_leads_with_what_is_alive_and_gates_on_it_unless_another_metric_is_asked_for()
+ {
     let scratch = Scratch::new();
     let [early, late] = ["early.json", "late.json"].map(|name| scratch.path(name));
     // The second profile has allocated less, and more is alive at its end.
     printed(&["show", LIVE, "--to=1500ms", "-o", &early]);
     printed(&["show", LIVE, "--from=3700ms", "-o", &late]);
-    let text = printed(&["diff", &early, &late, "--fail-over=0"]);
-    let first_row = text.lines().skip_while(|line| !line.starts_with('─')).nth(1).unwrap();
-    assert!(first_row.contains("routes::log_in"), "{text}");
-    assert_eq!(run(&["diff", &early, &late, "--fail-over=0", "--metric=live_bytes"]).0, 1);
+    let (status, text) = run(&["diff", &early, &late, "--fail-over=0"]);
+    let first_site = text.lines().find(|line| line.starts_with("    in ")).unwrap();
+    assert!(status == 1 && first_site.contains("routes::log_in"), "{text}");
+    printed(&["diff", &early, &late, "--fail-over=0", "--metric=bytes"]);
 }
 
 #[test]

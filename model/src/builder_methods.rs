@@ -87,6 +87,12 @@ macro_rules! selection_methods {
             self
         }
 
+        /// Charges all that dependencies do to your own nearest frame (`STACKSPY_MINE`).
+        pub fn mine(mut self, mine: bool) -> Self {
+            self.$field.update(|own| own.selection.mine = Some(mine));
+            self
+        }
+
         /// Lets only frames with such a path prefix count: toward the size of a context, or as
         /// the two ends of a sampled stack. The frames between them are kept (`STACKSPY_FOCUS`).
         pub fn focus(mut self, prefix: &str) -> Self {

@@ -6,8 +6,8 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use crate::Metric;
 use crate::metric::MetricInternals;
+use crate::{Columns, Metric};
 
 /// Which instrument made a profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub enum Kind {
     Trace,
     /// Weights of unknown unit, read from a folded file.
     Folded,
+    /// A pprof file with [columns](crate::Columns) of its own.
+    Pprof,
 }
 
 impl Kind {
@@ -42,6 +44,7 @@ impl Kind {
             Self::Wall => "wall",
             Self::Trace => "trace",
             Self::Folded => "folded",
+            Self::Pprof => "pprof",
         }
     }
 
@@ -73,7 +76,7 @@ impl Kind {
             Self::Alloc | Self::Live => Metric::Bytes,
             Self::Cpu | Self::Wall => Metric::Nanoseconds,
             Self::Trace => Metric::Executions,
-            Self::Folded => Metric::Samples,
+            Self::Folded | Self::Pprof => Metric::Samples,
         }
     }
 }
@@ -204,9 +207,18 @@ pub struct Facts {
     pub iterations: Option<NonZeroU64>,
     /// What is needed to name the frames later, if the program lacks names or lines.
     pub naming: Option<NamingContext>,
+    /// The metric that leads unless another is asked for, if a pprof file has named one.
+    pub default_metric: Option<Metric>,
+    /// The columns of a recording of the kind [`Pprof`](Kind::Pprof).
+    pub columns: Columns,
 }
 
 impl Facts {
+    /// The heading of a metric in reports.
+    pub fn title_of(&self, metric: Metric) -> String {
+        self.columns.shown().map_or_else(|| metric.title().to_owned(), |column| column.title())
+    }
+
     /// What a metric's values are divided by in reports.
     pub fn divisor(&self, metric: Metric) -> Option<NonZeroU64> {
         self.iterations.filter(|_| !metric.is_level())

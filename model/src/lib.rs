@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod builder_methods;
+mod columns;
 mod facts;
 mod filter;
 mod frame;
@@ -32,6 +33,7 @@ pub mod internals {
     pub use crate::tag::TagInternals;
 }
 
+pub use columns::{Column, Columns};
 pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Sampling, Ticker};
 pub use filter::{Criteria, Patterns, SourceFilter};
 pub use frame::{

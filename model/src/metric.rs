@@ -96,6 +96,9 @@ pub trait MetricInternals: Sized {
     /// Whether the metric tells of one moment, and so does not grow with the work's iterations.
     fn is_level(&self) -> bool;
 
+    /// Whether a time axis has the metric.
+    fn is_on_time_axis(&self) -> bool;
+
     /// How the metric's values add up over time.
     fn joining(self) -> Joining;
 }
@@ -157,6 +160,11 @@ impl MetricInternals for Metric {
         self.joining() != Joining::Sum
     }
 
+    fn is_on_time_axis(&self) -> bool {
+        self.is_level()
+            || matches!(self, Self::Bytes | Self::Allocations | Self::Nanoseconds | Self::Samples)
+    }
+
     fn joining(self) -> Joining {
         match self {
             Self::LiveBlocks | Self::LiveBytes => Joining::Later,
@@ -191,7 +199,7 @@ impl MetricInternals for Metric {
     }
 }
 
-/// A number for each metric. Trailing zeros take no room.
+/// A number for each metric, and then for each of a file's [columns](crate::Columns). Trailing zeros take no room.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Values(Vec<u64>);
 
@@ -204,6 +212,30 @@ impl Values {
     /// Adds to the number for `metric`.
     pub fn add(&mut self, metric: Metric, amount: u64) {
         self.add_at(metric as usize, amount);
+    }
+
+    /// The numbers of a file's columns.
+    pub fn of_columns(amounts: impl IntoIterator<Item = u64>) -> Self {
+        let mut values = Self::default();
+        (Metric::NAMES.len()..)
+            .zip(amounts)
+            .for_each(|(index, amount)| values.add_at(index, amount));
+        values.0.shrink_to_fit();
+        values
+    }
+
+    /// The number in a file's column.
+    pub fn column(&self, index: usize) -> u64 {
+        self.0.get(Metric::NAMES.len() + index).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn keep_only_columns(&mut self) {
+        *self = Self::of_columns(self.0.iter().copied().skip(Metric::NAMES.len()));
+    }
+
+    /// The memory that the numbers take.
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<u64>()
     }
 
     /// Whether every number is zero.

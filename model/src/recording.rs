@@ -1,6 +1,6 @@
 //! What every instrument hands over: named stacks with their numbers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 
@@ -75,7 +75,10 @@ impl Recording {
         let has_decimals = self.facts.kind == Kind::Folded
             && self.samples.iter().any(|sample| sample.values.get(Metric::Millionths) > 0);
         let main = if has_decimals { Metric::Millionths } else { self.facts.kind.main_metric() };
-        self.presentation.metric.unwrap_or(main)
+        self.presentation
+            .metric
+            .or(self.facts.default_metric.filter(|_| !has_decimals))
+            .unwrap_or(main)
     }
 
     /// Gives whole weights in millionths too, to add them to others that have decimals, or compare.
@@ -131,11 +134,22 @@ impl Recording {
         }
     }
 
+    /// The keys of all labels.
+    pub fn label_keys(&self) -> BTreeSet<&str> {
+        let sets = self.samples.iter().map(|sample| &sample.labels).chain(self.label_totals.keys());
+        sets.flat_map(|labels| labels.pairs().map(|(key, _)| key)).collect()
+    }
+
     /// Keeps only the work that was done under labels which pass.
     pub fn retain_labels(&mut self, passes: impl Fn(&LabelSet) -> bool) {
-        self.samples.retain(|sample| passes(&sample.labels));
         self.label_totals.retain(|labels, _| passes(labels));
-        // Neither frees nor the timeline are kept by label.
+        self.retain_samples(|sample| passes(&sample.labels));
+    }
+
+    /// Keeps only the stacks that pass.
+    pub fn retain_samples(&mut self, passes: impl Fn(&Sample) -> bool) {
+        self.samples.retain(passes);
+        // Neither frees nor the sums of lighter stacks are kept by thread or by label.
         self.facts.frees = 0;
         for step in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
             step.lighter_stacks = Values::default();

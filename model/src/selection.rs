@@ -17,6 +17,8 @@ pub struct Selection {
     pub exclude: Vec<String>,
     /// Path prefixes of the frames that count; empty if all do.
     pub focus: Vec<String>,
+    /// Whether all that the user's nearest frame has called is charged to that frame.
+    pub mine: Option<bool>,
 }
 
 impl Selection {
@@ -29,6 +31,7 @@ impl Selection {
             exclude_library: self.exclude_library.or(fallback.exclude_library),
             exclude: pick(&self.exclude, fallback.exclude.clone()),
             focus: pick(&self.focus, fallback.focus.clone()),
+            mine: self.mine.or(fallback.mine),
         }
     }
 

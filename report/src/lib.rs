@@ -16,8 +16,8 @@ pub use compare::{Comparison, compare};
 #[cfg(feature = "html")]
 pub use formats::save_difference;
 pub use formats::{
-    FileError, FileErrorInternals, Format, Loaded, Merger, load, needs_feature, write_output,
-    write_whole,
+    FileError, FileErrorInternals, Format, Loaded, Merger, has_sample_type, load,
+    metric_of_sample_type, needs_feature, write_output, write_whole,
 };
 pub use profile::{Profile, ProfileContents};
 pub use views::context::{Context, Site};

@@ -10,7 +10,7 @@ use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 use crate::views::context;
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
-use crate::{Context, Coverage, FileError, ProfileRow, Site, formats, text};
+use crate::{Context, Coverage, FileError, FileErrorInternals, ProfileRow, Site, formats, text};
 
 /// Named stacks with their weights: what every instrument produces, and every format is made from.
 ///
@@ -116,7 +116,14 @@ impl Profile {
     ///
     /// In `stackspy-alloc-spy`, it fails without the feature `json`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        own_work(|| formats::load(path.as_ref()).map(|loaded| loaded.recording.into_profile()))
+        own_work(|| match formats::load(path.as_ref())? {
+            loaded if loaded.is_net_change => {
+                let cause =
+                    "it has negative values, as a difference does; `stackspy show` reads it";
+                Err(FileError::reading(path.as_ref(), std::io::Error::other(cause)))
+            }
+            loaded => Ok(loaded.recording.into_profile()),
+        })
     }
 
     /// The profile in pprof's gzipped format, to serve or upload.
@@ -130,7 +137,7 @@ impl Profile {
         })
     }
 
-    /// Sets what the histogram, the call tree, folded files and flame graphs weigh stacks by.
+    /// Sets what reports rank by, and what folded files and flame graphs weigh stacks by.
     /// The default is bytes for allocations, time for samples and executions for traces.
     pub fn metric(mut self, metric: Metric) -> Self {
         self.recording.update(|recording| recording.presentation.metric = Some(metric));

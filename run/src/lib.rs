@@ -35,7 +35,7 @@ stackspy_process::if_cfg!(all(target_os = "linux", feature = "triggers"); {
     }
 });
 
-pub use choices::Choices;
+pub use choices::{Choices, MetricName, Output};
 pub use environment::environment;
 pub use instrument::{Instrument, Role};
 pub use last_report::report_at_end_of_command;

@@ -97,7 +97,7 @@ pub struct Environment {
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Reader); 31] = [
+const VARIABLES: [(&str, Reader); 32] = [
     ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
@@ -114,6 +114,7 @@ const VARIABLES: [(&str, Reader); 31] = [
         e.selection.focus = prefixes(v).collect();
         Ok(())
     }),
+    ("STACKSPY_MINE", |e, v| switch(v).map(|v| e.selection.mine = Some(v))),
     ("STACKSPY_FILTER_ROOT", |e, v| {
         patterns(v).map(|v| e.presentation.filter.criteria_mut().roots = v)
     }),

@@ -46,11 +46,12 @@ pub(super) fn recording() -> Result<Recording, Response> {
     if is_recorded_by_run()
         && let Some(recording) = recordings_of(Role::Allocations).pop()
     {
-        if recording.timeline.is_none() {
-            // This starts the time axis, for later requests.
-            drop(process::allocations());
+        if recording.timeline.is_some() {
+            return Ok(recording);
         }
-        return Ok(recording);
+        // This starts the time axis, which the second recording then has.
+        drop(process::allocations());
+        return Ok(recordings_of(Role::Allocations).pop().unwrap_or(recording));
     }
     let known = SAMPLED.lock().clone();
     let Some(SampledHeap { spy, is_late }) = known else {

@@ -8,7 +8,7 @@ use stackspy_process::ProcessLock;
 use stackspy_report::text::escape;
 use stackspy_report::{Format, ProfileContents};
 use stackspy_run::{
-    Choices, Role, environment, recordings_of, report_while_running, share_label_totals,
+    Choices, Output, Role, environment, recordings_of, report_while_running, share_label_totals,
 };
 
 use super::heap;
@@ -81,6 +81,7 @@ fn profile(path: &str, query: &str) -> Answer {
             |cause| Response::refusal(400, format_args!("cannot show the profile so: {cause}"));
         choices.select(&mut recording).map_err(refusal)?;
         let mut recording = choices.apply(recording, environment()).map_err(refusal)?;
+        choices.check(&[&recording], &[Output::Of(format)]).map_err(refusal)?;
         if format == Format::Html {
             // Whoever can reach the port gets source code only if that was asked for.
             recording.presentation.source.get_or_insert(false);

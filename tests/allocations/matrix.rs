@@ -240,7 +240,8 @@ fn the_users_frame_is_found_late_in_a_run_too_and_in_a_difference() {
     let printed =
         support::run(diff.args(["diff", "old.json", "new.json"]).current_dir(&program.folder))
             .stdout;
-    for part in ["\n*culprits::boxes ", "\nhelper::allocate ", "\n    for *culprits::uses_helper "]
+    for part in
+        ["    in *culprits::boxes ", "    in helper::allocate ", "   for *culprits::uses_helper "]
     {
         assert_has(&printed, part);
     }

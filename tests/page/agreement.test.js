@@ -91,6 +91,20 @@ for (const name of ["live.json", "wall.json"]) {
   }));
 }
 
+test("a page of allocations opens on functions if the histogram was asked for", () => {
+  const parts = ["show", fixture("version-1/alloc.json"), "--view=histogram,tiers"];
+  return inTab(makePage(parts), tab => compare(tab, parts));
+});
+
+test("the waits for a lock are those of the blocked view, without the idle threads", () => {
+  const saved = fixture("version-2/wall.json");
+  return inTab(makePage(["show", saved]), async tab => {
+    await tab.select("select[aria-label=wait]", "lock");
+    const time = stackspy(["show", saved, "--view=blocked"]).match(/^lock .* ([\d.]+ m?s) /m)[1];
+    assert.match((await pageRows(tab))[0], new RegExp(`check_out .* ${time} 100.0%`));
+  });
+});
+
 test("sizes are rounded as in the text, ties too", () => {
   const sizes = [1, 1023, 1024, 1280, 1792, 118_016, 1_048_524, 1_048_525, 5 * 2 ** 28];
   const profile = {
@@ -109,7 +123,7 @@ test("a difference has the text's functions, in its order", () => {
     return name;
   });
   return inTab(makePage(["diff", early, late]), async tab => {
-    const [{ metric, rows }] = textTables(["diff", early, late]);
+    const [{ metric, rows }] = textTables(["diff", early, late, "--view=histogram"]);
     assert.equal(await text(tab, "#metric option:checked"), metric);
     const [first] = await pageRows(tab);
     assert.equal(first.replace("+", "").split(" ").slice(0, -2).join(" "), rows[0]);

@@ -80,7 +80,11 @@ fn coverage_has_the_lines_that_never_ran() {
     assert_has(&file.listing(&source), "#####     8 |     throw 1;\n");
     assert_has(&coverage.to_string(), "test.mini  80.0%    4   5      66.7%    2   3");
     assert_has(&coverage.to_lcov(), "FNDA:0,unused:7\n");
-    assert_has(&coverage.to_lcov(), "DA:8,0\nDA:10,1\nLF:5\nLH:4\nend_of_record\n");
+    assert_has(&coverage.to_lcov(), "DA:7,0\nDA:8,0\nDA:10,1\nLF:7\nLH:5\nend_of_record\n");
+    // genhtml 2 refuses a function on a line without a count.
+    for (_, line, _) in file.functions() {
+        assert_has(&coverage.to_lcov(), &format!("\nDA:{line},"));
+    }
 }
 
 #[test]

@@ -29,6 +29,18 @@ impl Source {
     }
 }
 
+/// The lines as Lua counts them: each ends in LF, CR, or one of each in either order.
+fn lines_of(mut text: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    while !text.is_empty() {
+        let (line, rest) = text.split_at(text.find(['\n', '\r']).unwrap_or(text.len()));
+        lines.push(line.to_owned());
+        let ends = ["\r\n", "\n\r", "\n", "\r"];
+        text = ends.iter().find_map(|end| rest.strip_prefix(end)).unwrap_or_default();
+    }
+    lines
+}
+
 #[derive(Default)]
 pub(crate) struct Sources {
     by_chunk_name: HashMap<Box<[u8]>, Rc<Source>>,
@@ -44,7 +56,7 @@ impl Sources {
         }
         let (chunk, number) = (String::from_utf8_lossy(chunk_name), self.by_chunk_name.len());
         let new = |name: &str, text: &str| {
-            let lines = text.lines().map(str::to_owned).collect();
+            let lines = lines_of(text);
             Rc::new(Source { number, is_own: chunk == OWN_CHUNK, name: name.to_owned(), lines })
         };
         let source = match chunk.split_at_checked(1) {

@@ -46,6 +46,8 @@ impl ScopeSettings {
         if self.selection.context_size.is_none() {
             self.whole_stacks |= self.sample_every.is_some_and(|mean| mean > 0);
         }
+        // The user's nearest frame may lie any number of frames out.
+        self.whole_stacks |= self.selection.mine == Some(true);
         self
     }
 

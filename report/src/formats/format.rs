@@ -51,6 +51,11 @@ impl Format {
         })
     }
 
+    /// The format's extension, with its dot.
+    pub fn extension(self) -> &'static str {
+        EXTENSIONS.iter().find(|(_, format)| *format == self).map_or("", |(extension, _)| extension)
+    }
+
     /// The extensions of all formats, as a list for a message.
     pub fn extensions() -> String {
         EXTENSIONS.map(|(extension, _)| extension).join(", ")

@@ -1,5 +1,5 @@
 //! The saved form. Its types are apart from the model's, so that the model can change and
-//! a released version cannot. Version 2 only adds keys to version 1.
+//! a released version cannot. Each version only adds to the one before.
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
@@ -9,9 +9,9 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
 use stackspy_model::{
-    Build, CodeAddress, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric, ModuleInfo,
-    NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment, SourceSection,
-    StackTraceEntry, Tag, Ticker, WaitKind,
+    Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
+    ModuleInfo, NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment,
+    SourceSection, StackTraceEntry, Tag, Ticker, Values, WaitKind,
 };
 
 use super::json_services::{Columns, Labels, Timeline};
@@ -20,7 +20,9 @@ use super::read::limits::DEEPEST_STACK;
 use super::time::{nanoseconds, unix_nanoseconds};
 
 const FORMAT: &str = "stackspy-profile";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
+/// A file that has nothing of a later version is written in this one, which older releases read.
+const USUAL_VERSION: u32 = 2;
 
 #[derive(Deserialize)]
 struct Header {
@@ -50,6 +52,12 @@ struct File<Frames = Vec<Frame>, Stacks = Vec<Stack>> {
     iterations: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     naming: Option<NamingContext>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default_metric: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    columns: Vec<Column>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chosen_column: Option<usize>,
     settings: Settings,
     metrics: Vec<String>,
     threads: Vec<Arc<str>>,
@@ -136,6 +144,8 @@ struct Stack {
     wait: Option<WaitKind>,
     values: Vec<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    columns: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     history: Vec<(usize, Vec<u64>)>,
 }
 
@@ -186,6 +196,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         labels: labels.find(&sample.labels).filter(|_| !sample.labels.is_empty()),
         wait: sample.wait,
         values: columns.list(&sample.values),
+        columns: (0..facts.columns.all.len()).map(|index| sample.values.column(index)).collect(),
         history: columns.lists(&sample.history),
     };
     let stacks = Streamed(recording.samples.iter().map(stack));
@@ -201,7 +212,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     };
     let file = File {
         format: FORMAT.to_owned(),
-        version: VERSION,
+        version: if facts.kind == Kind::Pprof { VERSION } else { USUAL_VERSION },
         kind: facts.kind,
         name: facts.name.clone(),
         extent: facts.extent,
@@ -216,6 +227,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         notes: facts.notes.clone(),
         iterations: facts.iterations,
         naming: facts.naming.clone(),
+        default_metric: facts.default_metric.map(|metric| metric.name().to_owned()),
+        columns: facts.columns.all.clone(),
+        chosen_column: facts.columns.shown().map(|_| facts.columns.chosen),
         settings: Settings::of(&recording.selection, &recording.presentation),
         metrics: columns.0.iter().map(|metric| metric.name().to_owned()).collect(),
         threads: threads.values().to_vec(),
@@ -244,8 +258,8 @@ pub(super) fn read(text: &str) -> Result<Recording, String> {
         return Err("it is JSON, but no stackspy profile".to_owned());
     }
     match header.version.and_then(|version| version.as_u64()) {
-        Some(1 | 2) => serde_json::from_str::<File>(text).map_err(explain)?.into_recording(),
-        Some(newer @ 3..) => Err(format!(
+        Some(1..=3) => serde_json::from_str::<File>(text).map_err(explain)?.into_recording(),
+        Some(newer @ 4..) => Err(format!(
             "it has version {newer}, and this stackspy reads 1 to {VERSION}; use a newer one"
         )),
         _ => Err("it has no valid version".to_owned()),
@@ -320,7 +334,15 @@ impl File {
             .into_iter()
             .map(|frame| frame.into_entry(&modules))
             .collect::<Result<_, _>>()?;
-        let sample = |Stack { frames: stack, thread, labels, wait, values, history }| {
+        let sample = |Stack {
+                          frames: stack,
+                          thread,
+                          labels,
+                          wait,
+                          values,
+                          columns: of_file,
+                          history,
+                      }| {
             if stack.len() > DEEPEST_STACK {
                 return Err(format!(
                     "a stack has {} frames, and the limit is {DEEPEST_STACK}",
@@ -330,7 +352,8 @@ impl File {
             stack.iter().max().map(|&id| item(&frames, id as usize, "frame")).transpose()?;
             let thread = thread.map(|at| item(&self.threads, at, "thread")).transpose()?;
             let labels = labels.map(|at| item(&sets, at, "set of labels")).transpose()?;
-            let (values, history) = (columns.values(values)?, columns.history(history, steps)?);
+            let (mut values, history) = (columns.values(values)?, columns.history(history, steps)?);
+            values += &Values::of_columns(of_file);
             Ok(Sample { stack, thread, labels: labels.unwrap_or_default(), wait, values, history })
         };
         let samples = self.stacks.into_iter().map(sample).collect::<Result<_, _>>()?;
@@ -339,7 +362,13 @@ impl File {
             period: Duration::from_nanos(period_ns),
             lost,
         };
+        let chosen = self.chosen_column.unwrap_or(0);
+        if self.kind == Kind::Pprof {
+            item(&self.columns, chosen, "column")?;
+        }
         let facts = Facts {
+            default_metric: self.default_metric.as_ref().map(metric).transpose()?,
+            columns: stackspy_model::Columns { all: self.columns, chosen },
             kind: self.kind,
             name: self.name,
             extent: self.extent,

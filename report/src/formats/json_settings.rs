@@ -15,6 +15,8 @@ pub(super) struct Settings {
     exclude_library: Option<bool>,
     exclude: Vec<String>,
     focus: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mine: Option<bool>,
     views: Vec<String>,
     metric: Option<String>,
     limit: Option<String>,
@@ -44,7 +46,7 @@ fn limit_text(limit: Limit) -> String {
 
 impl Settings {
     pub(super) fn of(selection: &Selection, presentation: &Presentation) -> Self {
-        let Selection { context_size, exclude_library, exclude, focus } = selection.clone();
+        let Selection { context_size, exclude_library, exclude, focus, mine } = selection.clone();
         let Presentation {
             views,
             metric,
@@ -69,6 +71,7 @@ impl Settings {
             exclude_library,
             exclude,
             focus,
+            mine,
             views: views.into_iter().filter_map(view_name).collect(),
             metric: metric.map(|metric| metric.name().to_owned()),
             limit: limit.map(limit_text),
@@ -136,7 +139,13 @@ impl Settings {
             filter,
         };
         Ok((
-            Selection { context_size: limit(self.context_size)?, exclude_library, exclude, focus },
+            Selection {
+                context_size: limit(self.context_size)?,
+                exclude_library,
+                exclude,
+                focus,
+                mine: self.mine,
+            },
             presentation,
         ))
     }

@@ -24,9 +24,9 @@ fn record(source: &SourceCoverage) -> String {
     let Covered { ran, all } = source.covered_functions();
     let _ = writeln!(record, "FNF:{all}\nFNH:{ran}");
     let mut lines: BTreeMap<u32, u64> = source.lines().collect();
-    // genhtml drops a source without lines, so where only roots were counted, they stand in.
-    if lines.is_empty() {
-        lines = source.functions().map(|(_, line, calls)| (line, calls)).collect();
+    // genhtml 2 refuses a function whose first line has no count.
+    for (_, line, calls) in source.functions() {
+        lines.entry(line).or_insert(calls);
     }
     for (line, count) in &lines {
         let _ = writeln!(record, "DA:{line},{count}");

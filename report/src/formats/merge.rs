@@ -35,8 +35,11 @@ impl Merger {
         merger
     }
 
-    /// Adds a recording. This fails if the kinds differ.
-    pub fn add(&mut self, other: Recording) -> Result<(), String> {
+    /// Adds a recording. This fails if the kinds or the columns differ.
+    pub fn add(&mut self, mut other: Recording) -> Result<(), String> {
+        if (self.merged.facts.kind, other.facts.kind) == (Kind::Pprof, Kind::Pprof) {
+            self.match_units(&mut other)?;
+        }
         let (facts, more) = (&mut self.merged.facts, &other.facts);
         if facts.kind != more.kind {
             return Err(format!(
@@ -73,6 +76,33 @@ impl Merger {
         Ok(())
     }
 
+    /// Brings each column of the sum and of `other` to the finer of their two units.
+    fn match_units(&mut self, other: &mut Recording) -> Result<(), String> {
+        let (own, its) = (&mut self.merged.facts.columns, &other.facts.columns);
+        let factors = own.all.iter().zip(&its.all).map(|(own, its)| own.factors_beside(its));
+        let factors =
+            factors.collect::<Option<Vec<_>>>().filter(|_| own.all.len() == its.all.len());
+        let unlike = || {
+            format!("its columns are {}, and those of the others are {}", its.list(), own.list())
+        };
+        let factors = factors.ok_or_else(unlike)?;
+        let convert = |values: &mut Values, side: usize| {
+            let converted = factors
+                .iter()
+                .enumerate()
+                .map(|(at, it)| values.column(at).saturating_mul(it[side]));
+            *values = Values::of_columns(Vec::from_iter(converted));
+        };
+        for (at, _) in factors.iter().enumerate().filter(|(_, [own, _])| *own > 1) {
+            own.all[at] = its.all[at].clone();
+        }
+        if factors.iter().any(|[own, _]| *own > 1) {
+            self.stacks.values_mut().for_each(|(_, values)| convert(values, 0));
+        }
+        other.samples.iter_mut().for_each(|sample| convert(&mut sample.values, 1));
+        Ok(())
+    }
+
     fn add_stacks(&mut self, mut other: Recording) {
         if other.facts.kind == Kind::Folded {
             self.has_decimals |= other.totals().get(Metric::Millionths) > 0;
@@ -100,6 +130,10 @@ impl Merger {
             let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
             samples[position] = Sample { stack, thread, labels, wait, values, history: Vec::new() };
         }
-        Recording { frames: self.frames.into_frames(), samples, ..self.merged }
+        let mut sum = Recording { frames: self.frames.into_frames(), samples, ..self.merged };
+        if sum.facts.kind == Kind::Pprof {
+            sum.choose_column(sum.facts.columns.chosen);
+        }
+        sum
     }
 }

@@ -24,6 +24,7 @@ mod pprof_places;
 mod pprof_tests;
 #[cfg(feature = "json")]
 mod read;
+mod sample_types;
 #[cfg(feature = "svg")]
 mod svg;
 #[cfg(all(test, feature = "html", feature = "pprof"))]
@@ -43,6 +44,7 @@ pub use error::{FileError, FileErrorInternals, needs_feature};
 pub use format::Format;
 pub use loaded::Loaded;
 pub use merge::Merger;
+pub use sample_types::{has_sample_type, metric_of_sample_type};
 pub use whole::{write_output, write_whole};
 
 impl Format {

@@ -5,34 +5,17 @@ use std::io::{self, Write};
 use flate2::write::GzEncoder;
 use prost::Message;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameId, Interner, Kind, Metric, Recording};
+use stackspy_model::{FrameId, Interner, Kind, Metric, Recording, Values};
 
 use super::pprof_messages::{Label, Profile, Sample, ValueType};
 use super::pprof_places;
+use super::sample_types::sample_types;
 use super::time::{nanoseconds, unix_nanoseconds};
 use crate::text::escape;
 use crate::views::selector::Selector;
 
 /// The functions from which on pprof cuts a stack, once it has named the frames that we could not.
 const ALLOCATOR_FRAMES: &str = ".*__rust_(alloc|alloc_zeroed|realloc)|.*stackspy_alloc_spy.*hook.*";
-
-pub(super) fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'static str)] {
-    const HEAP: [(Metric, &str, &str); 4] = [
-        (Metric::Allocations, "alloc_objects", "count"),
-        (Metric::Bytes, "alloc_space", "bytes"),
-        (Metric::LiveBlocks, "inuse_objects", "count"),
-        (Metric::LiveBytes, "inuse_space", "bytes"),
-    ];
-    const SAMPLES: (Metric, &str, &str) = (Metric::Samples, "samples", "count");
-    match kind {
-        Kind::Alloc => &HEAP[..2],
-        Kind::Live => &HEAP,
-        Kind::Cpu => &[SAMPLES, (Metric::Nanoseconds, "cpu", "nanoseconds")],
-        Kind::Wall => &[SAMPLES, (Metric::Nanoseconds, "wall", "nanoseconds")],
-        Kind::Trace => &[(Metric::Executions, "executions", "count")],
-        Kind::Folded => &[SAMPLES],
-    }
-}
 
 struct Strings(Interner<String>);
 
@@ -46,12 +29,45 @@ impl Strings {
     }
 }
 
-pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+/// Where a column's values come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Metric(Metric),
+    /// The column with this index in the file that was read.
+    Column(usize),
+}
+
+impl Source {
+    fn value_in(self, values: &Values) -> u64 {
+        match self {
+            Self::Metric(metric) => values.get(metric),
+            Self::Column(index) => values.column(index),
+        }
+    }
+}
+
+/// The source, name and unit of each column, and the index of the default.
+fn columns(recording: &Recording) -> (Vec<(Source, &str, &str)>, usize) {
     let facts = &recording.facts;
+    if facts.kind == Kind::Pprof {
+        let columns = facts.columns.all.iter().enumerate();
+        let columns =
+            columns.map(|(at, it)| (Source::Column(at), it.name.as_str(), it.unit.as_str()));
+        return (columns.collect(), facts.columns.chosen);
+    }
     let types = match recording.metric() {
         Metric::Millionths => &[(Metric::Millionths, "weight", "millionths")],
         _ => sample_types(facts.kind),
     };
+    let chosen = recording.presentation.metric.or(facts.default_metric);
+    let default = types.iter().position(|&(metric, ..)| Some(metric) == chosen);
+    let columns = types.iter().map(|&(metric, name, unit)| (Source::Metric(metric), name, unit));
+    (columns.collect(), default.unwrap_or(types.len() - 1))
+}
+
+pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    let facts = &recording.facts;
+    let (types, default) = columns(recording);
     // A heap profile tells of one moment. With a duration, servers would take it for a difference.
     let (began, duration) = (unix_nanoseconds(facts), nanoseconds(facts.duration));
     let (time, duration) = match facts.kind.is_memory() {
@@ -68,9 +84,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         ..Profile::default()
     };
     let last_type = profile.sample_types.last().cloned();
-    let chosen =
-        types.iter().position(|&(metric, ..)| Some(metric) == recording.presentation.metric);
-    profile.default_sample_type = profile.sample_types[chosen.unwrap_or(types.len() - 1)].name;
+    profile.default_sample_type = profile.sample_types[default].name;
     (profile.period_type, profile.period) = match facts.sampling {
         _ if facts.kind.is_memory() => {
             (Some(strings.value_type("space", "bytes")), facts.sample_every.unwrap_or(1))
@@ -98,7 +112,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
                 .collect(),
             values: types
                 .iter()
-                .map(|&(metric, ..)| sample.values.get(metric).min(i64::MAX as u64))
+                .map(|&(source, ..)| source.value_in(&sample.values).min(i64::MAX as u64))
                 .collect(),
             labels: labels
                 .map(|(key, text)| Label { key: strings.index(key), text: strings.index(text) })

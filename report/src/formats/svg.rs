@@ -13,8 +13,11 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the profile is empty"));
     }
     let mut options = inferno::flamegraph::Options::default();
-    options.title =
-        crate::text::escape(&format!("{}: {}", recording.facts.name, recording.metric().title()));
+    options.title = crate::text::escape(&format!(
+        "{}: {}",
+        recording.facts.name,
+        recording.facts.title_of(recording.metric())
+    ));
     options.deterministic = true;
     options.count_name = match recording.metric().unit() {
         Unit::Count => "times",

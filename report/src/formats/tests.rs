@@ -145,7 +145,8 @@ proptest! {
         let total = recording.totals().get(recording.metric());
         for format in [Format::Folded, Format::Pprof] {
             let read = read::any(&written(format, &recording)[..], "").unwrap().recording;
-            prop_assert_eq!(read.totals().get(read.metric()), total);
+            let is_same_kind = read.facts.kind == recording.facts.kind;
+            prop_assert_eq!(read.totals().get(if is_same_kind { recording.metric() } else { read.metric() }), total);
         }
         prop_assert_eq!(html_total(&text_of(Format::Html, &recording), recording.metric()), total);
         let for_text = Selector::for_text(&recording);

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Extent, Facts, Kind, Limit, Metric, Recording, Values, View};
+use stackspy_model::{Facts, Kind, Limit, Metric, Recording, Values, View};
 
-use super::heading::{FactsText, has_peak};
+use super::heading::{FactsText, has_details, has_peak};
 use super::table::Detail;
 use super::{Number, Page, Row, Table, owners};
 use crate::views::context::{self, Context, Site};
@@ -14,7 +14,7 @@ use crate::views::context::{self, Context, Site};
 /// How many of the heaviest threads get a report of their own.
 const THREADS_IN_DETAIL: usize = 3;
 
-pub(super) fn write(page: &mut Page, recording: &Recording) {
+pub(super) fn write(page: &mut Page, recording: &Recording, view: View) {
     let (contexts, hidden) = context::contexts(recording);
     if !hidden.is_zero() {
         let count = Number::counted(hidden.get(Metric::Allocations), "allocation");
@@ -22,7 +22,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
         page.paragraph(&format!("The filter hides {count} of {bytes}."));
     }
     if contexts.iter().all(|context| context.thread().is_none()) {
-        return write_view(page, recording, &recording.facts.name, contexts);
+        return write_view(page, recording, view, &recording.facts.name, contexts);
     }
     let mut threads: BTreeMap<String, (Values, Vec<Context>)> = BTreeMap::new();
     for context in contexts {
@@ -31,47 +31,82 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
         thread.1.push(context);
     }
     let mut threads: Vec<_> = threads.into_iter().collect();
-    let metrics = [Metric::Allocations, Metric::Bytes];
+    let metrics = with_companions(recording.presentation.metric.unwrap_or(Metric::Allocations));
+    let metrics = [metrics[0], metrics[1]];
     threads.sort_by_key(|(_, (values, _))| Reverse(metrics.map(|metric| values.get(metric))));
+    // Under `cargo test` each thread is a test, and all are wanted.
+    let limit = recording.presentation.limit.map_or(usize::MAX, |_| recording.presentation.rows());
     let total: Values = threads.iter().map(|(_, (values, _))| values).sum();
     let facts = &recording.facts;
-    let histogram =
-        Histogram { facts, metrics: &metrics, total, noun: "thread", limit: usize::MAX };
+    let histogram = Histogram { facts, metrics: &metrics, total, noun: "thread", limit };
     let row = |name: &&String| Row { lead: (*name).clone(), ..Row::default() };
     let items = threads.iter().map(|(name, (values, _))| (values, name));
     histogram.write(page, &recording.facts.name, items.collect(), row);
     for (name, (_, contexts)) in threads.into_iter().take(THREADS_IN_DETAIL) {
-        write_view(page, recording, &name, contexts);
+        write_view(page, recording, view, &name, contexts);
     }
 }
 
+/// A metric, and the one to show beside it.
+fn with_companions(metric: Metric) -> Vec<Metric> {
+    let companion = match metric {
+        Metric::PeakBytes => Metric::PeakBlocks,
+        Metric::PeakBlocks => Metric::PeakBytes,
+        Metric::LiveBytes => Metric::LiveBlocks,
+        Metric::LiveBlocks => Metric::LiveBytes,
+        Metric::Allocations => Metric::Bytes,
+        _ => Metric::Allocations,
+    };
+    vec![metric, companion]
+}
+
+/// The metric of the first histogram.
+pub(super) fn leading_metric(recording: &Recording) -> Metric {
+    histograms(recording, View::Sites).first().map_or(Metric::Bytes, |metrics| metrics[0])
+}
+
 /// For each histogram, the metric that ranks it and then those shown beside it.
-fn histograms(recording: &Recording, view: View) -> Vec<&'static [Metric]> {
+fn histograms(recording: &Recording, view: View) -> Vec<Vec<Metric>> {
+    if let Some(metric) = recording.presentation.metric {
+        return vec![with_companions(metric)];
+    }
+    let mut all = usual_histograms(recording, view);
+    if let Some(default) = recording.facts.default_metric {
+        let known = all.iter().position(|metrics| metrics[0] == default);
+        let leading = known.map_or_else(|| with_companions(default), |at| all.remove(at));
+        all.insert(0, leading);
+    }
+    all
+}
+
+fn usual_histograms(recording: &Recording, view: View) -> Vec<Vec<Metric>> {
     use Metric::*;
     let settings = &recording.presentation;
     let (bytes, instances) = (settings.bytes != Some(false), settings.instances != Some(false));
+    let has_details = has_details(&recording.facts, &recording.totals());
     let choices: &[(bool, &'static [Metric])] = match (recording.facts.kind, view) {
         (Kind::Live, _) => &[
             (bytes && has_peak(&recording.facts, &recording.totals()), &[PeakBytes, PeakBlocks]),
             (bytes, &[LiveBytes, LiveBlocks]),
-            // A time axis has no temporaries or sizes.
-            (instances && recording.facts.range.is_some(), &[Allocations, Bytes]),
-            (instances && recording.facts.range.is_none(), &[Allocations, Bytes, Temporary]),
+            (instances && !has_details, &[Allocations, Bytes]),
+            (instances && has_details, &[Allocations, Bytes, Temporary]),
         ],
         (_, View::Sites) => &[(bytes, &[Bytes, Allocations]), (instances, &[Allocations, Bytes])],
         _ => &[(bytes, &[Bytes]), (instances, &[Allocations])],
     };
-    choices.iter().filter(|(shown, _)| *shown).map(|&(_, metrics)| metrics).collect()
+    choices.iter().filter(|(shown, _)| *shown).map(|&(_, metrics)| metrics.to_vec()).collect()
 }
 
-fn write_view(page: &mut Page, recording: &Recording, name: &str, contexts: Vec<Context>) {
-    let default = match recording.facts.extent {
-        Extent::Process => View::Sites,
-        _ => View::Contexts,
-    };
-    let view = recording.presentation.chosen(&[View::Contexts, View::Sites]).unwrap_or(default);
+fn write_view(
+    page: &mut Page,
+    recording: &Recording,
+    view: View,
+    name: &str,
+    contexts: Vec<Context>,
+) {
     let total: Values = contexts.iter().map(|context| &*context.values).sum();
-    let histograms = histograms(recording, view).into_iter().map(|metrics| Histogram {
+    let histograms = histograms(recording, view);
+    let histograms = histograms.iter().map(|metrics| Histogram {
         facts: &recording.facts,
         metrics,
         total: total.clone(),
@@ -128,7 +163,7 @@ impl Histogram<'_> {
         let mut rows = Vec::new();
         for (values, item) in shown {
             let mut row = self.fill(describe(item), values);
-            if self.metrics.contains(&Metric::Temporary) {
+            if self.metrics[1..].contains(&Metric::Temporary) {
                 row.details.push(size_spread(values));
             }
             rows.push(Row { weight: values.get(ranking), ..row });
@@ -159,7 +194,9 @@ fn column_name(metric: Metric) -> &'static str {
         Metric::Allocations => "allocs",
         Metric::PeakBlocks | Metric::LiveBlocks => "blocks",
         Metric::Temporary => "temporary",
-        _ => "bytes",
+        Metric::Reallocations => "reallocs",
+        Metric::Bytes | Metric::LiveBytes | Metric::PeakBytes => "bytes",
+        size_class => size_class.title(),
     }
 }
 
@@ -168,7 +205,11 @@ fn context_row(context: &Context, ranking: Metric, recording: &Recording) -> Row
     let details = leads.zip(context.frames()).map(|(lead, frame)| Detail::of_frame(lead, frame));
     let mut details = details.collect();
     add_users_caller(&mut details, std::slice::from_ref(context), ranking, recording);
-    Row { lead: context.heading(), details, ..Row::default() }
+    Row {
+        lead: context::heading_of(std::slice::from_ref(context), ranking),
+        details,
+        ..Row::default()
+    }
 }
 
 pub(super) fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> Row {
@@ -178,7 +219,7 @@ pub(super) fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> R
     let mut details = vec![Detail::of_frame("    in ", site.frame())];
     details.extend(Detail::of_callers("  from ", callers, site.value(ranking)));
     add_users_caller(&mut details, site.contexts(), ranking, recording);
-    Row { lead: site.heading(), details, ..Row::default() }
+    Row { lead: context::heading_of(site.contexts(), ranking), details, ..Row::default() }
 }
 
 /// For a site in a dependency, adds the user's nearest frame unless that is shown already.

@@ -1,6 +1,7 @@
 //! The `blocked` view.
 
-use stackspy_model::WaitKind;
+use stackspy_model::internals::MetricInternals;
+use stackspy_model::{Metric, WaitKind};
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
@@ -18,20 +19,22 @@ pub(crate) fn wait_name(kind: WaitKind) -> &'static str {
 
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let Blocked { places, idle } = blocked::of(selector);
-    let times = places.iter().map(|(_, _, place)| place.nanoseconds);
+    let metric = selector.recording.metric();
+    let number = |weight| Number::of(metric, weight);
+    let times = places.iter().map(|(_, _, place)| place.weight);
     let whole = times.clone().fold(0, u64::saturating_add);
     page.blank();
     page.title(&format!(
         "Blocked in {}: {}, {} in all",
         selector.recording.facts.name,
         Number::counted(places.len() as u64, "place"),
-        Number::Nanoseconds(whole)
+        number(whole)
     ));
-    let numbers = |time| vec![Number::Nanoseconds(time), Number::Share(time, whole)];
+    let numbers = |time| vec![number(time), Number::Share(time, whole)];
     let limit = selector.recording.presentation.rows();
     let mut rows = Vec::new();
     for (kind, frame, place) in places.iter().take(limit) {
-        let time = place.nanoseconds;
+        let time = place.weight;
         let callees = Detail::of_callees("      ", &place.callees, time);
         let caller = Detail::of_callers("         from ", place.callers.iter().copied(), time);
         rows.push(Row {
@@ -51,13 +54,17 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         ));
     }
     if !rows.is_empty() {
-        let columns = ["time", "share"].map(str::to_owned).to_vec();
+        let columns = vec![metric.title().to_lowercase(), "share".to_owned()];
         Table { subject: "wait  place".to_owned(), columns, rows }.write(page);
     }
     if idle > 0 {
         page.paragraph(&format!(
             "Idle threads waited {} for work; the histogram view has them.",
-            Number::Nanoseconds(idle)
+            if metric == Metric::Samples {
+                Number::counted(idle, "sample")
+            } else {
+                number(idle).to_string()
+            }
         ));
     }
 }

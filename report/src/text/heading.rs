@@ -1,5 +1,6 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
+use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values};
 
 use super::{Number, Page};
@@ -31,7 +32,7 @@ pub trait FactsText {
 impl FactsText for Facts {
     fn title(&self) -> String {
         match (self.kind, &self.range) {
-            (Kind::Folded, _) => self.name.clone(),
+            (Kind::Folded | Kind::Pprof, _) => self.name.clone(),
             (_, None) => format!("{}, {}", self.name, self.circumstances()),
             (_, Some(range)) => {
                 let [start, end] = [range.start, range.end].map(Number::of_time);
@@ -75,7 +76,22 @@ pub(crate) fn has_peak(facts: &Facts, totals: &Values) -> bool {
     is_ours || totals.get(Metric::PeakBytes) > 0
 }
 
-pub(crate) fn describe_own_memory(memory: OwnMemory) -> String {
+/// Whether reallocations, temporaries and sizes are known. Neither a time axis nor pprof has them.
+pub(super) fn has_details(facts: &Facts, totals: &Values) -> bool {
+    let has_any = totals.get(Metric::Reallocations) > 0 || totals.get(Metric::Temporary) > 0;
+    facts.range.is_none() && (facts.build.is_some() || has_any)
+}
+
+/// Whether a recording has measured a metric that its kind has.
+pub fn knows(recording: &Recording, metric: Metric) -> bool {
+    let (facts, totals) = (&recording.facts, recording.totals());
+    match metric {
+        Metric::PeakBytes | Metric::PeakBlocks => has_peak(facts, &totals),
+        _ => !facts.kind.is_memory() || metric.is_on_time_axis() || has_details(facts, &totals),
+    }
+}
+
+fn describe_own_memory(memory: OwnMemory) -> String {
     match memory {
         OwnMemory::Resident(bytes) => {
             format!("stackspy itself has {} in memory, which is not counted", Number::Bytes(bytes))
@@ -95,7 +111,7 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
     let mut lines = Vec::new();
     if facts.kind.is_memory() {
         let mut counts = count(Metric::Allocations, "allocation");
-        if facts.range.is_none() {
+        if has_details(facts, totals) {
             counts += &format!(" ({})", count(Metric::Reallocations, "reallocation"));
         }
         counts += &format!(", {} requested", bytes(Metric::Bytes));
@@ -145,13 +161,24 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
         ));
     }
     let has_decimals = totals.get(Metric::Millionths) > 0;
-    let weight = if has_decimals { Metric::Millionths } else { facts.kind.main_metric() };
+    let weight = match facts.kind {
+        _ if has_decimals => Metric::Millionths,
+        kind => facts.default_metric.unwrap_or(kind.main_metric()),
+    };
     match facts.kind {
         Kind::Trace => {
             lines.push(format!("{}, counted exactly", count(Metric::Executions, "execution")))
         }
         Kind::Folded => {
             lines.push(format!("total weight {}", Number::of(weight, totals.get(weight))))
+        }
+        Kind::Pprof => {
+            let total = Number::of(weight, totals.get(weight));
+            lines.push(format!(
+                "{total} of {}; the columns are {}",
+                facts.title_of(weight),
+                facts.columns.list()
+            ))
         }
         _ => {}
     }

@@ -1,12 +1,13 @@
 //! The table of a label's values.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use stackspy_model::labels::LabelTotals;
 use stackspy_model::{Kind, Metric, Recording, Values};
 
 use super::{Number, Page, Row, Table};
+use crate::views::parts::Split;
 
 /// How many of the heaviest values get a report of their own.
 const VALUES_IN_DETAIL: usize = 3;
@@ -19,11 +20,14 @@ struct ValueSums {
 }
 
 impl ValueSums {
-    fn numbers(&self, kind: Kind) -> [(&'static str, Option<Number>); 8] {
+    fn numbers(&self, kind: Kind, metric: Metric) -> [(&'static str, Option<Number>); 9] {
         let LabelTotals { entries, cpu_nanoseconds, bytes } = &self.totals;
         let known = |amount: u64, number: fn(u64) -> Number| (amount > 0).then(|| number(amount));
         let wall = if kind == Kind::Wall { self.values.get(Metric::Nanoseconds) } else { 0 };
+        let has_column = matches!(metric, Metric::Bytes | Metric::LiveBytes)
+            || (kind.is_time() && metric == Metric::Nanoseconds);
         [
+            ("total", (!has_column).then(|| Number::of(metric, self.values.get(metric)))),
             ("entries", known(entries.count(), Number::Count)),
             ("CPU", known(*cpu_nanoseconds, Number::Nanoseconds)),
             ("wall", known(wall, Number::Nanoseconds)),
@@ -54,7 +58,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
     without.totals.entries = Default::default();
     page.blank();
     if by_value.is_empty() {
-        page.paragraph(&absence(recording, key));
+        page.paragraph(&describe_absent_label(recording, key));
         return None;
     }
     let mut values: Vec<_> =
@@ -73,7 +77,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
         more.values += &sums.values;
     }
     let numbers = |sums: &ValueSums| {
-        sums.numbers(kind).map(|(_, number)| number.unwrap_or(Number::Blank)).to_vec()
+        sums.numbers(kind, metric).map(|(_, number)| number.unwrap_or(Number::Blank)).to_vec()
     };
     let row = |name: &str, sums: &ValueSums| Row {
         lead: name.to_owned(),
@@ -88,24 +92,17 @@ pub(super) fn write(page: &mut Page, recording: &Recording, key: &str) -> Option
     if !without.values.is_zero() {
         rows.push(row(&format!("[no {key}]"), &without));
     }
-    let columns = more.numbers(kind).map(|(name, _)| name.to_owned()).to_vec();
+    let columns = more.numbers(kind, metric).map(|(name, _)| name.to_owned()).to_vec();
     Table { subject: key.to_owned(), columns, rows }.without_blank_columns().write(page);
 
     let heaviest = shown.iter().filter(|(_, sums)| !sums.values.is_zero()).take(VALUES_IN_DETAIL);
-    let part = |(value, _): &(&str, ValueSums)| {
-        let mut part = recording.clone();
-        part.retain_labels(|labels| labels.get(key) == Some(value));
-        part.facts.name = format!("{key}={value}");
-        part
-    };
-    Some(heaviest.map(part).collect())
+    let split = Split::Label(key.to_owned());
+    Some(heaviest.map(|(value, _)| split.only(recording, Some(value))).collect())
 }
 
-fn absence(recording: &Recording, key: &str) -> String {
-    let sets =
-        recording.samples.iter().map(|sample| &sample.labels).chain(recording.label_totals.keys());
-    let keys: BTreeSet<&str> = sets.flat_map(|labels| labels.pairs().map(|(key, _)| key)).collect();
-    match Vec::from_iter(keys).join(", ").as_str() {
+/// Says that nothing has a label's key, and which keys there are.
+pub fn describe_absent_label(recording: &Recording, key: &str) -> String {
+    match Vec::from_iter(recording.label_keys()).join(", ").as_str() {
         "" => format!("Nothing has the label {key}, nor any other."),
         keys => format!("Nothing has the label {key}. There are: {keys}."),
     }

@@ -6,6 +6,7 @@ mod chains;
 mod changes;
 mod chart;
 mod coverage;
+pub(crate) mod differences;
 mod fit;
 mod growth;
 mod heading;
@@ -19,24 +20,27 @@ mod tests;
 mod timeline;
 mod weights;
 
-use stackspy_model::{Kind, Recording, View};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use crate::ProfileRow;
-use crate::views::rows;
+use stackspy_model::{Extent, Kind, Metric, Recording, View};
+
+use crate::views::parts::Split;
 use crate::views::selector::Selector;
 
 pub use changes::{every_site, write_diff};
 pub use fit::escape;
-pub use heading::FactsText;
+pub(crate) use heading::has_peak;
+pub use heading::{FactsText, knows};
+pub use labels::describe_absent_label;
 pub use number::Number;
-pub(crate) use owners::{mark_users_code, users_caller};
 pub use page::Page;
 pub use table::{Row, Table};
 #[cfg(feature = "html")]
 pub(crate) use {
     blocked::wait_name,
     fit::{name_forms, whole_place},
-    heading::{describe_extent, has_peak, summary},
+    heading::{describe_extent, summary},
     number::Scale,
 };
 
@@ -46,7 +50,7 @@ pub fn render(recording: &Recording, colour: bool) -> String {
     heading::write(&mut page, recording);
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
         let selector = Selector::for_text(recording);
-        owners::write(&mut page, &selector);
+        owners::write(&mut page, &selector, leading_metric(recording));
         let key = recording.presentation.by_label.as_ref();
         match key.and_then(|key| labels::write(&mut page, recording, key)) {
             Some(parts) => {
@@ -75,7 +79,7 @@ const MAIN_VIEWS: [View; 8] = [
 ];
 
 /// What a view needs, if the recording lacks that.
-fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
+pub fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
     let (kind, has_axis) = (recording.facts.kind, !recording.steps().is_empty());
     let has_waits = || recording.samples.iter().any(|sample| sample.wait.is_some());
     match view {
@@ -88,31 +92,73 @@ fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
         View::Blocked if !has_waits() => {
             Some("The blocked view needs a run of `wall` in which a thread waited.")
         }
+        View::Sites | View::Contexts if !kind.is_memory() => {
+            Some("The views of sites and contexts need a run of `alloc` or `live`.")
+        }
         _ => None,
+    }
+}
+
+fn asked_views(recording: &Recording) -> impl Iterator<Item = View> {
+    recording.presentation.views.iter().rev().copied().filter(|view| MAIN_VIEWS.contains(view))
+}
+
+/// The last main view that was asked for and that the recording can show, or else the usual one.
+pub fn main_view(recording: &Recording) -> View {
+    let usual = match (recording.facts.kind.is_memory(), recording.facts.extent) {
+        (true, Extent::Process) => View::Sites,
+        (true, _) => View::Contexts,
+        (false, _) => View::Histogram,
+    };
+    asked_views(recording).find(|&view| unmet_need(view, recording).is_none()).unwrap_or(usual)
+}
+
+/// The metric of the report's first table or chart.
+fn leading_metric(recording: &Recording) -> Metric {
+    match main_view(recording) {
+        View::Growth => Metric::LiveBytes,
+        View::Timeline => timeline::metric(recording),
+        View::Contexts | View::Sites => allocations::leading_metric(recording),
+        _ => recording.metric(),
     }
 }
 
 fn write_view(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;
-    let asked = recording.presentation.views.iter().rev().copied();
-    let mut asked = asked.filter(|view| MAIN_VIEWS.contains(view)).peekable();
-    let need = asked.peek().and_then(|&view| unmet_need(view, recording));
-    let view = asked.find(|&view| unmet_need(view, recording).is_none());
-    if let (None, Some(need)) = (view, need) {
+    let needs: Option<Vec<_>> =
+        asked_views(recording).map(|view| Some((view, unmet_need(view, recording)?))).collect();
+    // One variable serves all instruments of a run, and a sampler's histogram stands for its sites.
+    if let Some([(asked, need), ..]) = needs.as_deref()
+        && !matches!(asked, View::Sites | View::Contexts)
+    {
         page.paragraph(need);
     }
-    match view {
-        Some(View::Timeline) => timeline::write(page, selector),
-        Some(View::Growth) => growth::write(page, recording),
-        Some(View::Blocked) => blocked::write(page, selector),
-        None | Some(View::Contexts | View::Sites) if recording.facts.kind.is_memory() => {
-            allocations::write(page, recording)
-        }
+    match main_view(recording) {
+        View::Timeline => for_each_thread(selector, |part| timeline::write(page, part)),
+        View::Growth => for_each_thread(selector, |part| growth::write(page, part.recording)),
+        View::Blocked => for_each_thread(selector, |part| blocked::write(page, part)),
+        view @ (View::Contexts | View::Sites) => allocations::write(page, recording, view),
         _ => weights::write(page, selector),
     }
 }
 
-/// The functions that the printed histogram lists.
-pub(crate) fn histogram(recording: &Recording) -> Vec<ProfileRow> {
-    rows::histogram(&Selector::for_text(recording))
+/// Writes a view of the whole recording. If threads are told apart, the heaviest follow.
+fn for_each_thread(selector: &Selector, mut write: impl FnMut(&Selector)) {
+    write(selector);
+    let recording = selector.recording;
+    if recording.presentation.by_thread != Some(true) {
+        return;
+    }
+    let (metric, mut weights) = (leading_metric(recording), BTreeMap::<&str, u64>::new());
+    for sample in &recording.samples {
+        if let Some(thread) = &sample.thread {
+            let weight = weights.entry(thread).or_default();
+            *weight = weight.saturating_add(sample.values.get(metric));
+        }
+    }
+    let mut threads = Vec::from_iter(weights);
+    threads.sort_by_key(|&(_, weight)| Reverse(weight));
+    for (thread, _) in threads.into_iter().take(recording.presentation.rows()) {
+        write(&Selector::for_text(&Split::Thread.only(recording, Some(thread))));
+    }
 }

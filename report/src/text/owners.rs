@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackspy_model::internals::{EntryInternals, MetricInternals};
+use stackspy_model::internals::EntryInternals;
 use stackspy_model::{Metric, Owner, StackTraceEntry};
 
 use super::page::USERS_MARK;
@@ -15,11 +15,10 @@ use crate::{Context, ProfileRow};
 const DEPENDENCIES_SHOWN: usize = 4;
 
 /// If any stack has a dependency's frame, adds the shares, and has the page mark the user's frames.
-pub(super) fn write(page: &mut Page, selector: &Selector) {
+pub(super) fn write(page: &mut Page, selector: &Selector, metric: Metric) {
     if !selector.knows_a_dependency() {
         return;
     }
-    let metric = selector.recording.metric();
     let (mut sums, mut has_dependency) = (BTreeMap::<&Owner, u64>::new(), false);
     for (sample, frames) in selector.exported() {
         let mut owners = frames.iter().map(|&id| selector.owner(id));
@@ -28,7 +27,8 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         let sum = sums.entry(owner).or_default();
         *sum = sum.saturating_add(sample.values.get(metric));
     }
-    if !has_dependency {
+    if !has_dependency || sums.values().all(|&sum| sum == 0) {
+        page.marks_users_code = has_dependency;
         return;
     }
     let whole = sums.values().copied().fold(0, u64::saturating_add);
@@ -48,12 +48,16 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     if let Some(more @ 1..) = dependencies.len().checked_sub(DEPENDENCIES_SHOWN) {
         parts.push(format!("+{more} more"));
     }
-    page.paragraph(&format!("{} by owner: {}", metric.title(), parts.join(", ")));
+    page.paragraph(&format!(
+        "{} by owner: {}",
+        selector.recording.facts.title_of(metric),
+        parts.join(", ")
+    ));
     page.marks_users_code = true;
 }
 
 /// If any of the functions is a dependency's, has the page mark the user's, and says so.
-pub fn mark_users_code<'a>(
+pub(super) fn mark_users_code<'a>(
     page: &mut Page,
     mut functions: impl Iterator<Item = &'a StackTraceEntry>,
 ) {
@@ -66,7 +70,7 @@ pub fn mark_users_code<'a>(
 }
 
 /// For a dependency's function, a line with the user's nearest frame.
-pub fn users_caller(row: &ProfileRow) -> Option<Detail> {
+pub(super) fn users_caller(row: &ProfileRow) -> Option<Detail> {
     let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
     Detail::of_callers("    for ", callers, row.self_weight())
 }

@@ -56,13 +56,18 @@ impl Detail {
             *sum = sum.saturating_add(weight);
         }
         let &(weight, caller) = sums.values().rev().max_by_key(|(weight, _)| *weight)?;
-        let share = Number::Share(weight, whole).within(4);
-        let tail = match sums.len() - 1 {
-            0 if weight == whole => String::new(),
+        let tail = Self::tail_of_share(weight, whole, sums.len() - 1);
+        Some(Self { tail, ..Self::of_frame(lead, caller) })
+    }
+
+    /// What follows a frame that has a part of `whole`, beside some others.
+    pub(super) fn tail_of_share(part: u64, whole: u64, others: usize) -> String {
+        let share = Number::Share(part, whole).within(4);
+        match others {
+            0 if part == whole => String::new(),
             0 => format!("  ({share})"),
             more => format!("  ({share}, +{more} more)"),
-        };
-        Some(Self { tail, ..Self::of_frame(lead, caller) })
+        }
     }
 }
 

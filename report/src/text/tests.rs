@@ -1,12 +1,13 @@
 //! Reports on a service whose stacks are known.
 
-use stackspy_model::{Kind, Metric, Recording, SourceFilter, View};
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{FrameData, Kind, Metric, Recording, SourceFilter, StackTraceEntry, View};
 
 use super::{Page, every_site, render};
-use crate::Tally;
 use crate::examples::recording_of;
 use crate::profile::ProfileContents;
 use crate::views::context;
+use crate::{Label, Tally};
 
 const MAIN: &str =
     "std::rt::lang_start app::main tokio::block_on tokio::enter tokio::poll app::serve";
@@ -118,4 +119,45 @@ fn a_peak_below_what_is_alive_is_still_printed() {
     assert!(!render(&recording, false).contains("peak"));
     recording.samples[0].values.add(Metric::PeakBytes, 10);
     assert!(render(&recording, false).contains("10 B in 0 blocks at the peak"));
+}
+
+#[test]
+fn mine_charges_a_dependencys_work_to_the_call_that_led_there() {
+    let of_mine = |kind| service(kind).into_profile().mine(true);
+    let sites = of_mine(Kind::Alloc).sites();
+    let site = sites.iter().find(|site| site.frame().name() == "app::handle").unwrap();
+    assert_eq!((site.call(), site.allocations()), ("json::parse", 15));
+    let text = of_mine(Kind::Cpu).to_string();
+    assert!(text.contains("calls json::parse 100%") && !text.contains("json::string"), "{text}");
+}
+
+#[test]
+fn the_shares_by_owner_are_of_the_first_tables_metric() {
+    let mut recording = service(Kind::Live);
+    recording.samples[3].values.add(Metric::PeakBytes, 100);
+    let text = render(&recording, false);
+    assert!(text.contains("Bytes at the peak by owner: your code (*) 0.0%, json 100.0%"), "{text}");
+}
+
+#[test]
+fn a_site_with_several_types_has_its_heaviest() {
+    let stacks = [("app::f alloc::vec::Vec::push@1", 1), ("app::f alloc::vec::Vec::push@2", 9)];
+    let mut recording = recording_of(Kind::Alloc, stacks);
+    for (sample, element) in recording.samples.iter().zip(["Light", "Heavy"]) {
+        let frame = &mut recording.frames[sample.stack[0] as usize];
+        let type_argument = Some(element.to_owned());
+        *frame = StackTraceEntry::from_data(FrameData { type_argument, ..frame.data().clone() });
+    }
+    let text = recording.into_profile().view(View::Sites).to_string();
+    assert!(text.contains("Vec::push (Heavy, +1 more)"), "{text}");
+}
+
+#[test]
+fn the_test_harnesss_own_allocation_is_labelled_and_has_a_frame_that_tells() {
+    let sends = "test::run_test::{{closure}} std::sync::mpsc::Sender::send alloc::boxed::Box::new \
+                 alloc::alloc::alloc";
+    let tests = "test::run_test::{{closure}} app::a_test alloc::boxed::Box::new";
+    let sites = recording_of(Kind::Alloc, [(sends, 2), (tests, 1)]).into_profile().sites();
+    assert_eq!(sites[0].frame().name(), "std::sync::mpsc::Sender::send");
+    assert_eq!([sites[0].label(), sites[1].label()], [Some(Label::TestHarness), None]);
 }

@@ -15,6 +15,13 @@ use crate::views::{context, rows};
 /// The lines of the first total's drawing. Every other drawing gets one line.
 const TOTAL_HEIGHT: usize = 4;
 
+/// The metric that is drawn.
+pub(super) fn metric(recording: &Recording) -> Metric {
+    let usual =
+        if recording.facts.kind == Kind::Live { Metric::PeakBytes } else { Metric::Nanoseconds };
+    recording.presentation.metric.filter(Metric::is_on_time_axis).unwrap_or(usual)
+}
+
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;
     let steps = recording.steps();
@@ -28,13 +35,15 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         Number::counted(steps.len() as u64, "step"),
         peak.unwrap_or_default()
     ));
-    let (metric, total) = match (recording.facts.kind, recording.presentation.metric) {
-        (Kind::Live, Some(metric @ (Metric::Bytes | Metric::Allocations))) => {
-            (metric, metric.title())
-        }
-        (Kind::Live, _) => (Metric::PeakBytes, "Bytes alive"),
-        (Kind::Cpu, _) => (Metric::Nanoseconds, "CPU time"),
-        _ => (Metric::Nanoseconds, "Wall time"),
+    let metric = metric(recording);
+    let total = match (recording.facts.kind, metric) {
+        (_, Metric::PeakBytes) => "Bytes alive",
+        (_, Metric::PeakBlocks) => "Blocks alive",
+        (_, Metric::LiveBytes) => "Bytes alive at the end of each step",
+        (_, Metric::LiveBlocks) => "Blocks alive at the end of each step",
+        (Kind::Cpu, Metric::Nanoseconds) => "CPU time",
+        (_, Metric::Nanoseconds) => "Wall time",
+        _ => metric.title(),
     };
     let mut chart = Chart { page, steps };
     chart.draw(total, None, metric, &recording.total_series(metric), TOTAL_HEIGHT);

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Facts, Kind, Metric, View};
 
 use super::chains::{self, Folded};
@@ -49,7 +48,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         page.blank();
         page.title(&format!(
             "{} in {}: {}, {}",
-            columns.metric.title(),
+            recording.facts.title_of(metric),
             rows[0].thread().unwrap_or(&recording.facts.name),
             Number::counted(rows.len() as u64, noun),
             recording.facts.total(metric, columns.whole)

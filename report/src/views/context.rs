@@ -102,12 +102,9 @@ impl Context {
         self.thread.as_deref()
     }
 
-    /// The call with its element type and label.
-    pub(crate) fn heading(&self) -> String {
-        match self.label {
-            Some(label) => format!("{} [{label}]", *self.call),
-            None => self.call.to_string(),
-        }
+    /// The indices of the context's samples in the recording that it is from.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = usize> {
+        self.samples.iter().copied()
     }
 }
 
@@ -136,23 +133,42 @@ impl Site {
 
     /// The indices of the site's samples in the recording that it is from.
     pub(crate) fn samples(&self) -> impl Iterator<Item = usize> {
-        self.contexts.iter().flat_map(|context| context.samples.iter().copied())
+        self.contexts.iter().flat_map(Context::samples)
     }
 
     /// The site's value of a metric in each step of the recording that it is from.
     pub(crate) fn series(&self, recording: &Recording, metric: Metric) -> Vec<u64> {
         recording.series(self.samples().map(|index| &recording.samples[index]), metric)
     }
+}
 
-    /// The call and label, with the element type if it is the same in all contexts.
-    pub(crate) fn heading(&self) -> String {
-        let first = &self.contexts[0];
-        if self.contexts.iter().all(|context| context.call == first.call) {
-            return first.heading();
+/// The call and the label of some contexts that share both, with the element type that has the most
+/// of `ranking`. If they have none of that, bytes decide.
+pub(crate) fn heading_of(contexts: &[Context], ranking: Metric) -> String {
+    let has_ranking = contexts.iter().any(|context| context.value(ranking) > 0);
+    let metric = if has_ranking { ranking } else { Metric::Bytes };
+    let mut weights = BTreeMap::<&str, u64>::new();
+    for context in contexts.iter().filter(|context| context.value(metric) > 0) {
+        if let Some(element) = context.element_type() {
+            let weight = weights.entry(element).or_default();
+            *weight = weight.saturating_add(context.value(metric));
         }
-        let label = first.label.map(|label| format!(" [{label}]")).unwrap_or_default();
-        format!("{}{label}", first.call.name)
     }
+    let heaviest = weights.iter().rev().max_by_key(|(_, weight)| **weight);
+    let element = heaviest.map(|(element, _)| match weights.len() - 1 {
+        0 => format!(" ({element})"),
+        more => format!(" ({element}, +{more} more)"),
+    });
+    let [call, label] = around_type(&contexts[0]);
+    call + &element.unwrap_or_default() + &label
+}
+
+/// What a heading has before the element type, and after it.
+pub(crate) fn around_type(context: &Context) -> [String; 2] {
+    [
+        context.call().to_owned(),
+        context.label.map(|label| format!(" [{label}]")).unwrap_or_default(),
+    ]
 }
 
 /// The contexts that pass the filter, most bytes first, and the sums of those that do not.
@@ -171,20 +187,20 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
         let call = calls.entry(library).or_insert_with(|| {
             // Where the library itself allocates, its call is the one into `alloc` or hashbrown.
             let is_called = |&&id: &&FrameId| {
-                library.len() < sample.stack.len()
-                    || !["std::", "test::"].iter().any(|root| selector.path(id).starts_with(root))
+                library.len() < sample.stack.len() || !selector.is_user_of_containers(id)
             };
             let called = library.iter().take_while(is_called);
             idiom::translate(called.map(|&id| (recording.frame(id), selector.path(id))))
         });
-        let call = match selector.made_in(&sample.stack) {
-            Some(kind) => Call { name: kind.to_owned(), element: None },
+        let mut frames = selector.visible(&sample.stack);
+        let in_dependency = || selector.called_dependency(&sample.stack, &frames);
+        let call = match selector.made_in(&sample.stack).or_else(in_dependency) {
+            Some(name) => Call { name: name.to_owned(), element: None },
             None => call.clone(),
         };
         let label = sample.stack.iter().enumerate().find_map(|(at, &id)| {
             labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
         });
-        let mut frames = selector.visible(&sample.stack);
         let users_caller =
             selector.users_caller(&frames).or_else(|| selector.guest_caller(&frames));
         selector.cut_to_context(&mut frames);

@@ -10,15 +10,6 @@ pub(crate) struct Call {
     pub(crate) element: Option<String>,
 }
 
-impl std::fmt::Display for Call {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.element {
-            Some(element) => write!(f, "{} ({element})", self.name),
-            None => f.write_str(&self.name),
-        }
-    }
-}
-
 /// Inlined frames may have only a method name and a file, so files tell types too.
 const TYPE_OF_FILE: [(&str, &str); 17] = [
     ("/raw_vec/mod.rs", "RawVec"),

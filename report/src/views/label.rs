@@ -16,6 +16,8 @@ pub enum Label {
     OneTime,
     /// Starting a thread.
     ThreadSpawn,
+    /// libtest's own work around a test, such as sending its result.
+    TestHarness,
 }
 
 impl Label {
@@ -45,6 +47,7 @@ impl Label {
             {
                 Some(Self::ThreadSpawn)
             }
+            _ if path.starts_with("test::run_test") => Some(Self::TestHarness),
             _ => None,
         }
     }
@@ -63,6 +66,7 @@ impl fmt::Display for Label {
             Self::Panic => "panic",
             Self::OneTime => "one-time initialiser",
             Self::ThreadSpawn => "thread spawn",
+            Self::TestHarness => "test harness",
         })
     }
 }

@@ -1,12 +1,15 @@
 //! Rows computed from a recording: contexts, sites, functions, coverage and differences.
 
 pub(crate) mod blocked;
+pub(crate) mod changes;
 pub(crate) mod context;
 pub(crate) mod coverage;
 pub(crate) mod diff;
 pub(crate) mod growth;
 mod idiom;
 pub(crate) mod label;
+pub(crate) mod matching;
+pub(crate) mod parts;
 mod renames;
 pub(crate) mod rows;
 pub(crate) mod selector;

@@ -172,10 +172,37 @@ impl<'a> Selector<'a> {
             }
         }
         visible.reverse();
+        if self.recording.selection.mine == Some(true) {
+            let users = visible.iter().position(|&id| *self.owner(id) == Owner::User);
+            visible.drain(..users.unwrap_or(0));
+        }
         let has_code = visible.iter().any(|&id| origin(id) != Origin::Marker);
         let may_be_empty =
             self.side == Some(View::Guest) || self.recording.facts.kind == Kind::Trace;
-        if has_code || may_be_empty { visible } else { stack.to_vec() }
+        if has_code || may_be_empty { visible } else { self.of_library_alone(stack).to_vec() }
+    }
+
+    /// A stack in which nothing is visible. That of the library's own allocation starts at the caller
+    /// of the container, since the allocator's frames would be the same for all.
+    fn of_library_alone<'s>(&self, stack: &'s [FrameId]) -> &'s [FrameId] {
+        let has_calls = self.recording.facts.kind.is_memory() && self.excludes_library;
+        let is_library = |&id: &FrameId| self.recording.frame(id).origin() == Origin::Library;
+        let skips = has_calls && stack.iter().all(is_library);
+        let caller = stack.iter().position(|&id| skips && self.is_user_of_containers(id));
+        &stack[caller.unwrap_or(0)..]
+    }
+
+    /// Whether a frame of the library is above the containers, as those of threads and libtest are.
+    pub(crate) fn is_user_of_containers(&self, id: FrameId) -> bool {
+        ["std::", "test::"].iter().any(|root| self.path(id).starts_with(root))
+    }
+
+    /// The function of a dependency that the first visible frame called, if `mine` has hidden it.
+    pub(crate) fn called_dependency(&self, stack: &[FrameId], visible: &[FrameId]) -> Option<&str> {
+        let first = visible.first().filter(|_| self.recording.selection.mine == Some(true))?;
+        let hidden = &stack[..stack.iter().position(|id| id == first)?];
+        let called = hidden.iter().rfind(|&&id| self.is_foreign(id))?;
+        Some(path::short(self.path(*called)))
     }
 
     /// Keeps visible frames up to the last one that the context size allows.
@@ -223,7 +250,9 @@ impl<'a> Selector<'a> {
                 Kind::Alloc | Kind::Live if selection.context_size.is_some() => {
                     self.cut_to_context(&mut visible)
                 }
-                Kind::Cpu | Kind::Wall | Kind::Folded => self.cut_to_focus(&mut visible),
+                Kind::Cpu | Kind::Wall | Kind::Folded | Kind::Pprof => {
+                    self.cut_to_focus(&mut visible)
+                }
                 _ => {}
             }
             // In a guest's stack the filter has hidden guest frames, and their time has gone to

@@ -97,6 +97,15 @@ fn functions_that_share_a_line_or_a_chunks_name_are_counted_apart() {
 }
 
 #[test]
+fn functions_have_their_names_whatever_the_lines_end_in() {
+    for end in ["\n", "\r\n", "\r", "\n\r"] {
+        let script =
+            ["local x = 1", "local function first() end", "", "local function second() end"];
+        assert_eq!(calls(&trace_text(&script.join(end))), "first=0 second=0", "{end:?}");
+    }
+}
+
+#[test]
 fn a_file_is_one_source_by_whatever_path_it_is_loaded() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("a.lua"), "local function f() end\nf()").unwrap();

@@ -6,6 +6,7 @@ use stackspy_model::{FrameId, Interner, Origin, Owner, Recording, StackTraceEntr
 
 use super::stacks::PageStack;
 use crate::text::{self, escape};
+use crate::views::matching::{FunctionKey, Matcher};
 use crate::views::rows;
 
 /// What gives a function its colour.
@@ -49,10 +50,9 @@ fn describe(entry: &StackTraceEntry) -> Function {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum FunctionKey<'a> {
+enum Identity {
     InRecording(FrameId),
-    /// A function across two builds: its name, and its file if it is a guest's.
-    ByName(String, Option<&'a str>),
+    AcrossBuilds(FunctionKey),
 }
 
 /// The functions and the frames of a page. Both lists are sorted as the text report sorts rows of
@@ -78,7 +78,7 @@ impl<'a> Catalog<'a> {
             stack.frames.iter().for_each(|&(id, _)| is_used[stack.side][id as usize] = true);
         }
         let mut catalog = Self { functions: Vec::new(), frames: Vec::new(), indices: Vec::new() };
-        let mut functions = Interner::default();
+        let (mut functions, matcher) = (Interner::default(), Matcher::new(sides.iter().copied()));
         for (recording, is_used) in sides.iter().zip(is_used) {
             let mut classes = rows::functions(recording);
             classes.push(classes.len() as FrameId);
@@ -88,10 +88,9 @@ impl<'a> Catalog<'a> {
             let mut indices = vec![0; is_used.len()];
             for (id, entry) in entries {
                 let function = functions.intern(if sides.len() == 1 {
-                    FunctionKey::InRecording(classes[id])
+                    Identity::InRecording(classes[id])
                 } else {
-                    let file = entry.to_plain().1.filter(|_| entry.is_guest());
-                    FunctionKey::ByName(entry.data().function_key(), file)
+                    Identity::AcrossBuilds(matcher.key(entry))
                 });
                 if function == catalog.functions.len() {
                     catalog.functions.push(describe(entry));

@@ -1,14 +1,15 @@
 //! All that a page knows. `script/data.js` reads it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stackspy_model::internals::EntryInternals;
-use stackspy_model::{Kind, Metric, Recording, Sample, StackTraceEntry, Unit};
+use stackspy_model::internals::{EntryInternals, MetricInternals};
+use stackspy_model::{Kind, Metric, Recording, Sample, StackTraceEntry, Unit, View};
 
 use super::catalog::{Catalog, Function};
 use super::facets::{Facet, Facets};
-use super::metrics::{self, Description, Metrics};
+use super::metrics::{Description, Metrics};
 use super::source::{self, Excerpt};
 use super::stacks::{self, PageStack};
 use crate::formats::time::nanoseconds;
@@ -26,6 +27,8 @@ pub(super) struct PageData {
     summary: Vec<String>,
     is_diff: bool,
     has_sites: bool,
+    /// Whether the table opens on functions, though there are sites.
+    opens_on_functions: bool,
     has_callers: bool,
     metrics: Vec<Description>,
     first_metric: usize,
@@ -34,12 +37,23 @@ pub(super) struct PageData {
     functions: Vec<Function>,
     frames: Vec<Frame>,
     calls: Vec<(String, Option<usize>)>,
+    mixed_sites: Vec<MixedSite>,
     /// For each stack: how many frames it shares with the one before, how many more it has, its
     /// group, its call plus one, its side, a value for each metric, and those further frames. Each
     /// frame is four times its index, plus its fold.
     stacks: Vec<u64>,
     time: Option<Time>,
     sources: Vec<Excerpt>,
+}
+
+/// A site with several element types. Which is the heaviest depends on what the user chooses.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MixedSite {
+    call: usize,
+    around_type: [String; 2],
+    /// Each type with the indices of its stacks, in the order that decides a tie.
+    types: Vec<(String, Vec<usize>)>,
 }
 
 #[derive(Serialize)]
@@ -79,11 +93,13 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
         summary: summary(&sides, files.len()),
         is_diff,
         has_sites: facts.kind.is_memory() && !is_diff,
+        opens_on_functions: matches!(text::main_view(&recording), View::Histogram | View::Tiers),
         has_callers: facts.kind != Kind::Trace,
         metrics: metrics.describe(&sides),
         first_metric: metrics.first,
         frames: catalog.frames.iter().map(frame).collect(),
         calls: calls.iter().map(call).collect(),
+        mixed_sites: mixed_sites(&stacks, &calls),
         stacks: pack(&stacks, &catalog, &facets, &metrics.all),
         time: time(&recording, &stacks, &metrics.all).filter(|_| !is_diff),
         sources: excerpts.into_values().collect(),
@@ -91,6 +107,21 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
         groups: facets.groups,
         functions: catalog.functions,
     }
+}
+
+fn mixed_sites(stacks: &[PageStack], calls: &[stacks::PageCall]) -> Vec<MixedSite> {
+    let mut sites = BTreeMap::<usize, BTreeMap<&str, Vec<usize>>>::new();
+    for (index, stack) in stacks.iter().enumerate() {
+        if let Some((call, element)) = stack.call.zip(stack.element.as_deref()) {
+            sites.entry(call).or_default().entry(element).or_default().push(index);
+        }
+    }
+    let describe = |(call, types): (usize, BTreeMap<&str, _>)| MixedSite {
+        call,
+        around_type: calls[call].around_type.each_ref().map(|text| escape(text)),
+        types: types.into_iter().map(|(element, stacks)| (escape(element), stacks)).collect(),
+    };
+    sites.into_iter().map(describe).collect()
 }
 
 /// The recording with one more stack, for what the time axis has only as a sum. That stack weighs
@@ -152,7 +183,7 @@ fn time(recording: &Recording, stacks: &[PageStack], metrics: &[Metric]) -> Opti
     for (index, stack) in stacks.iter().enumerate() {
         for (step, values) in &stack.sample.history {
             history.extend([index as u64, *step as u64]);
-            let timed = metrics.iter().filter(|&&metric| metrics::is_on_time_axis(metric));
+            let timed = metrics.iter().filter(|metric| metric.is_on_time_axis());
             history.extend(timed.map(|&metric| values.get(metric)));
         }
     }

@@ -11,7 +11,7 @@ use crate::text::{self, Scale};
 #[serde(rename_all = "camelCase")]
 pub(super) struct Description {
     name: &'static str,
-    title: &'static str,
+    title: String,
     scale: Scale,
     /// What the metric's values are divided by, for each side.
     divisors: Vec<u64>,
@@ -31,10 +31,6 @@ pub(super) struct Metrics {
     pub(super) first: usize,
 }
 
-pub(super) fn is_on_time_axis(metric: Metric) -> bool {
-    metric.is_level() || matches!(metric, Bytes | Allocations | Nanoseconds | Samples)
-}
-
 impl Metrics {
     /// The metrics of one recording, or of two. The first side is the new one.
     pub(super) fn new(sides: &[&Recording]) -> Self {
@@ -47,7 +43,7 @@ impl Metrics {
             }
             Kind::Live => vec![LiveBytes, LiveBlocks, Bytes, Allocations],
             Kind::Cpu | Kind::Wall => vec![Nanoseconds, Samples],
-            Kind::Trace | Kind::Folded => vec![sides[0].metric()],
+            Kind::Trace | Kind::Folded | Kind::Pprof => vec![sides[0].metric()],
         };
         if facts.kind == Kind::Live {
             let details =
@@ -55,7 +51,7 @@ impl Metrics {
             all.extend(details.filter(|&metric| totals.get(metric) > 0));
         }
         let usual = if facts.kind == Kind::Live && sides.len() > 1 { LiveBytes } else { all[0] };
-        let first = sides[0].presentation.metric.unwrap_or(usual);
+        let first = sides[0].presentation.metric.or(facts.default_metric).unwrap_or(usual);
         let first = all.iter().position(|&metric| metric == first).unwrap_or_else(|| {
             all.push(first);
             all.len() - 1
@@ -81,12 +77,12 @@ impl Metrics {
             let is_per_iteration = sides[0].facts.divisor(metric).is_some();
             Description {
                 name: metric.name(),
-                title: metric.title(),
+                title: text::escape(&sides[0].facts.title_of(metric)),
                 scale: Scale::of(metric.unit()),
                 divisors: sides.iter().map(divisor).collect(),
                 is_decimal: is_per_iteration || in_unit > 1,
                 is_per_iteration,
-                joining: is_on_time_axis(metric).then(|| metric.joining()),
+                joining: metric.is_on_time_axis().then(|| metric.joining()),
                 companions: companions.iter().filter_map(index).collect(),
                 is_size_class: Metric::SIZE_CLASSES.iter().any(|&(class, _)| class == metric),
             }

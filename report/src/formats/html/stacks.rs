@@ -1,6 +1,6 @@
 //! The stacks of a page, with all the frames that its switch can bring back.
 
-use stackspy_model::{FrameId, Interner, Recording, Sample};
+use stackspy_model::{FrameId, Interner, Metric, Recording, Sample};
 
 use crate::views::context;
 use crate::views::selector::Selector;
@@ -22,14 +22,18 @@ pub(super) struct PageStack<'a> {
     pub(super) frames: Vec<(FrameId, Fold)>,
     /// An index into the calls.
     pub(super) call: Option<usize>,
+    /// What the stack has allocated, if its site has other types too.
+    pub(super) element: Option<String>,
 }
 
 /// A site with its heading, or the hidden function that some time was spent in.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct PageCall {
     pub(super) name: String,
     /// The frame of a site.
     pub(super) site: Option<FrameId>,
+    /// What a site's name has before its element type, and after it.
+    pub(super) around_type: [String; 2],
 }
 
 /// The stacks that the text report counts, and their calls. For allocations, the calls are the
@@ -42,11 +46,20 @@ pub(super) fn of(
     let (selector, unfolded) = (Selector::for_text(recording), Selector::with_library(recording));
     let has_sites = has_calls && recording.facts.kind.is_memory();
     let (mut calls, mut site_of) = (Interner::default(), vec![None; recording.samples.len()]);
-    let mut sites = Vec::new();
+    let (mut sites, mut elements) = (Vec::new(), vec![None; recording.samples.len()]);
     if has_sites {
         for (index, site) in context::sites(context::contexts(recording).0).iter().enumerate() {
             site.samples().for_each(|sample| site_of[sample] = Some(index));
-            sites.push(PageCall { name: site.heading(), site: None });
+            let (contexts, first) = (site.contexts(), &site.contexts()[0]);
+            let name = context::heading_of(contexts, Metric::Bytes);
+            sites.push(PageCall { name, site: None, around_type: context::around_type(first) });
+            if contexts.iter().any(|context| context.element_type() != first.element_type()) {
+                for context in contexts {
+                    context
+                        .samples()
+                        .for_each(|at| elements[at] = context.element_type().map(str::to_owned));
+                }
+            }
         }
     }
     let mut stacks = Vec::new();
@@ -63,11 +76,11 @@ pub(super) fn of(
             }
             None if has_calls => {
                 let callee = selector.hidden_callee(&sample.stack, &visible);
-                callee.map(|name| calls.intern(PageCall { name, site: None }))
+                callee.map(|name| calls.intern(PageCall { name, ..PageCall::default() }))
             }
             None => None,
         };
-        stacks.push(PageStack { side, sample, frames, call });
+        stacks.push(PageStack { side, sample, frames, call, element: elements[index].take() });
     }
     (stacks, if has_sites { sites } else { calls.into_values() })
 }

@@ -3,6 +3,9 @@
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{FrameData, Origin, SourceSection, StackTraceEntry, path, source};
 
+/// What a frame takes in a recording and its views, besides its texts.
+pub(super) const BYTES_OF_FRAME: usize = 512;
+
 /// A frame of another tool's file, which may be of any language.
 pub(super) fn foreign_frame(
     name: &str,

@@ -5,7 +5,7 @@ mod idle;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackspy_model::{FrameId, Metric, Owner, StackTraceEntry, WaitKind};
+use stackspy_model::{FrameId, Owner, StackTraceEntry, WaitKind};
 
 pub(crate) use self::idle::Idleness;
 use super::idiom;
@@ -14,17 +14,17 @@ use super::selector::Selector;
 /// The waits of one kind at one place.
 #[derive(Default)]
 pub(crate) struct WaitPlace<'a> {
-    pub(crate) nanoseconds: u64,
-    /// The nanoseconds by what was called at the place.
+    pub(crate) weight: u64,
+    /// The weight by what was called at the place.
     pub(crate) callees: BTreeMap<String, u64>,
-    /// The nanoseconds by the user's next frame.
+    /// The weight by the user's next frame.
     pub(crate) callers: Vec<(&'a StackTraceEntry, u64)>,
 }
 
 pub(crate) struct Blocked<'a> {
-    /// The places, most time first.
+    /// The places, heaviest first.
     pub(crate) places: Vec<(WaitKind, &'a StackTraceEntry, WaitPlace<'a>)>,
-    /// The nanoseconds of threads that waited for work.
+    /// The weight of threads that waited for work.
     pub(crate) idle: u64,
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
     let (mut places, mut idle) = (BTreeMap::<_, WaitPlace>::new(), 0u64);
     for (sample, visible) in selector.exported() {
         let (Some(kind), Some(&innermost)) = (sample.wait, visible.first()) else { continue };
-        let time = sample.values.get(Metric::Nanoseconds);
+        let time = sample.values.get(recording.metric());
         if idleness.is_idle(sample) {
             idle = idle.saturating_add(time);
             continue;
@@ -44,7 +44,7 @@ pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
         let mut users = visible.iter().copied().filter(|&id| is_users(id));
         let site = users.next().unwrap_or(innermost);
         let place = places.entry((kind, same_entry[site as usize])).or_default();
-        place.nanoseconds = place.nanoseconds.saturating_add(time);
+        place.weight = place.weight.saturating_add(time);
         place.callers.extend(users.next().map(|caller| (recording.frame(caller), time)));
         let inside = &sample.stack[..sample.stack.iter().position(|&id| id == site).unwrap_or(0)];
         if let Some(callee) =
@@ -57,6 +57,6 @@ pub(crate) fn of<'a>(selector: &Selector<'a>) -> Blocked<'a> {
     let places =
         places.into_iter().map(|((kind, site), place)| (kind, recording.frame(site), place));
     let mut places: Vec<_> = places.collect();
-    places.sort_by_key(|(_, _, place)| Reverse(place.nanoseconds));
+    places.sort_by_key(|(_, _, place)| Reverse(place.weight));
     Blocked { places, idle }
 }

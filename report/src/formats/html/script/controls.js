@@ -43,7 +43,7 @@ export function setUpControls(redrawAll) {
   byId("reset").onclick = () => update({ zoom: [], invertedZoom: [] });
   byId("theme").onclick = () => update({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" });
   byId("tables").hidden = !data.hasSites;
-  byId("sites").onclick = () => update({ table: "", sort: "" });
+  byId("sites").onclick = () => update({ table: data.opensOnFunctions ? "sites" : "", sort: "" });
   byId("functions").onclick = () => update({ table: "functions", sort: "" });
   darkScheme.onchange = redrawAll;
   addEventListener("keydown", event => {

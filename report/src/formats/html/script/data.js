@@ -34,6 +34,7 @@ import { byId } from "./dom.js";
  * @property {string[]} summary
  * @property {boolean} isDiff
  * @property {boolean} hasSites
+ * @property {boolean} opensOnFunctions
  * @property {boolean} hasCallers
  * @property {Metric[]} metrics
  * @property {number} firstMetric
@@ -43,6 +44,7 @@ import { byId } from "./dom.js";
  * @property {[number, number | null, string, number | null, number, number][]} frames
  *   Function, tier, place, source, first line and last line.
  * @property {[string, number | null][]} calls A name, and for a site its frame.
+ * @property {{ call: number, aroundType: string[], types: [string, number[]][] }[]} mixedSites Each type has its stacks.
  * @property {number[]} stacks
  * @property {Time | null} time
  * @property {Source[]} sources

@@ -11,6 +11,7 @@ import { functionRows, sumsByCall } from "./sums.js";
  * @typedef {object} Row
  * @property {Frame} frame
  * @property {number | null} call For a site.
+ * @property {string} [heading] For a site with several types, in the place of its call's name.
  * @property {number[]} values One for each column.
  * @property {() => string} [note]
  *
@@ -31,6 +32,22 @@ function weightColumn({ metric, total }, key, title) {
 }
 
 /**
+ * For each site with several types, a heading with the one that weighs most among these stacks.
+ * @param {Int32Array} members
+ * @param {Float64Array} values
+ */
+function mixedHeadings(members, values) {
+  const weights = new Float64Array(values.length);
+  for (const stack of members) weights[stack] = values[stack];
+  return new Map(data.mixedSites.map(({ call, aroundType: [before, after], types }) => {
+    const weighed = types.map(([name, ofType]) => ({ name, weight: ofType.reduce((sum, stack) => sum + weights[stack], 0) }));
+    const [heaviest, ...others] = weighed.filter(type => type.weight > 0).sort((a, b) => b.weight - a.weight);
+    const more = others.length > 0 ? `, +${others.length} more` : "";
+    return [call, heaviest ? `${before} (${heaviest.name}${more})${after}` : before + after];
+  }));
+}
+
+/**
  * @param {View} view
  * @returns {Listing}
  */
@@ -46,9 +63,10 @@ export function siteListing(view) {
   const sizesOf = (/** @type {number} */ call) => (
     sizes.filter(size => size.sums[call] > 0).map(size => `${share(size.sums[call], sums[0][call])} ${size.title}`).join(", ")
   );
+  const headings = mixedHeadings(members, valuesIn(view.metricIndex, view.steps));
   const rows = data.calls.flatMap(([, frame], call) => (
     frame !== null && sums[0][call] > 0
-      ? [{ frame: frames[frame], call, values: sums.map(ofMetric => ofMetric[call]), note: () => sizesOf(call) }]
+      ? [{ frame: frames[frame], call, heading: headings.get(call), values: sums.map(ofMetric => ofMetric[call]), note: () => sizesOf(call) }]
       : []
   ));
   const [bytes, allocations] = ["bytes", "allocations"].map(name => sumsOf(data.metrics.findIndex(metric => metric.name === name)));

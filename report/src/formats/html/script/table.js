@@ -21,7 +21,7 @@ let rowsShown = ROWS_AT_FIRST;
 
 /** @param {View} view */
 export function showsSites({ state }) {
-  return data.hasSites && state.table !== "functions";
+  return data.hasSites && (state.table ? state.table === "sites" : !data.opensOnFunctions);
 }
 
 /** @param {View} view */
@@ -31,8 +31,8 @@ function listingOf(view) {
 }
 
 /** @param {Row} row */
-function callOf({ call }) {
-  return call === null ? "" : data.calls[call][0];
+function callOf(row) {
+  return row.heading ?? (row.call === null ? "" : data.calls[row.call][0]);
 }
 
 /**

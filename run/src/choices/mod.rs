@@ -1,13 +1,16 @@
 //! What can be chosen after recording, on the command line or in the query of a request.
 
+mod effects;
+
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::{CutError, Kind, Limit, Metric, Presentation, Recording, Selection, View};
 use stackspy_report::parse;
-use stackspy_report::text::Number;
+use stackspy_report::text::{self, Number};
 
+pub use self::effects::Output;
 use crate::variables::Environment;
 
 /// How to show a recording, and which part of it.
@@ -23,8 +26,10 @@ pub struct Choices {
     pub view: Vec<View>,
     /// The rows in each histogram.
     pub limit: Option<Limit>,
-    /// What to weigh functions and flame graphs by.
-    pub metric: Option<Metric>,
+    /// Whether to charge everything to the user's nearest frame.
+    pub mine: bool,
+    /// What to rank by.
+    pub metric: Option<MetricName>,
     /// Whether to split the report by thread.
     pub by_thread: bool,
     /// The key of the label to split the report by.
@@ -41,18 +46,60 @@ pub struct Choices {
     pub iterations: Option<NonZeroU64>,
 }
 
+/// A metric of ours, or a column of a pprof file. Only a recording tells which.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetricName(pub String);
+
+impl MetricName {
+    fn choose_in(&self, recording: &mut Recording) -> Result<(), String> {
+        let (name, facts) = (self.0.trim(), &recording.facts);
+        if facts.kind == Kind::Pprof {
+            let index = facts.columns.all.iter().position(|it| it.name.eq_ignore_ascii_case(name));
+            let absent =
+                || format!("{} has no column {name}, but {}", facts.name, facts.columns.list());
+            recording.choose_column(index.ok_or_else(absent)?);
+            return Ok(());
+        }
+        let metric = match stackspy_report::metric_of_sample_type(facts.kind, name) {
+            Some(metric) => metric,
+            None => {
+                parse::metric(name).map_err(|accepted| format!("the metric must be {accepted}"))?
+            }
+        };
+        if !facts.kind.records(metric) {
+            return Err(format!(
+                "a profile of kind {} has no {}",
+                facts.kind.name(),
+                metric.name()
+            ));
+        }
+        if !text::knows(recording, metric) {
+            return Err(format!(
+                "{} is not known in a pprof file or a range of time",
+                metric.name()
+            ));
+        }
+        if metric == Metric::Millionths {
+            recording.add_decimals();
+        }
+        recording.presentation.metric = Some(metric);
+        Ok(())
+    }
+}
+
 /// Stores a value, or says what would have been accepted.
 type Reader = fn(&mut Choices, &str) -> Result<(), String>;
 
-const CHOICES: [(&str, Reader); 13] = [
+const CHOICES: [(&str, Reader); 14] = [
     ("context-size", |c, v| parse::context_size(v).map(|v| c.context_size = Some(v))),
-    ("exclude", |c, v| text(v).map(|v| c.exclude.push(v))),
-    ("focus", |c, v| text(v).map(|v| c.focus.push(v))),
-    ("view", |c, v| text(v).and_then(|v| parse::views(&v)).map(|v| c.view.extend(v))),
+    ("exclude", |c, v| given(v).map(|v| c.exclude.push(v))),
+    ("focus", |c, v| given(v).map(|v| c.focus.push(v))),
+    ("view", |c, v| given(v).and_then(|v| parse::views(&v)).map(|v| c.view.extend(v))),
     ("limit", |c, v| parse::limit(v).map(|v| c.limit = Some(v))),
-    ("metric", |c, v| parse::metric(v).map(|v| c.metric = Some(v))),
+    ("mine", |c, v| flag(v).map(|v| c.mine = v)),
+    ("metric", |c, v| given(v).map(|v| c.metric = Some(MetricName(v)))),
     ("by-thread", |c, v| flag(v).map(|v| c.by_thread = v)),
-    ("by-label", |c, v| text(v).map(|v| c.by_label = Some(v))),
+    ("by-label", |c, v| given(v).map(|v| c.by_label = Some(v))),
     ("label", |c, v| parse::label(v).map(|v| c.label.push(v))),
     ("from", |c, v| parse::duration(v).map(|v| c.from = Some(v))),
     ("to", |c, v| parse::duration(v).map(|v| c.to = Some(v))),
@@ -60,7 +107,7 @@ const CHOICES: [(&str, Reader); 13] = [
     ("iterations", |c, v| parse::positive(v).map(|v| c.iterations = NonZeroU64::new(v as u64))),
 ];
 
-fn text(value: &str) -> Result<String, String> {
+fn given(value: &str) -> Result<String, String> {
     if value.is_empty() { Err("a value".to_owned()) } else { Ok(value.to_owned()) }
 }
 
@@ -109,7 +156,11 @@ impl Choices {
         mut recording: Recording,
         environment: &Environment,
     ) -> Result<Recording, String> {
-        let mut selection = Selection { context_size: self.context_size, ..Selection::default() };
+        let mut selection = Selection {
+            context_size: self.context_size,
+            mine: self.mine.then_some(true),
+            ..Selection::default()
+        };
         self.exclude.iter().for_each(|list| parse::exclude(&mut selection, list));
         selection.focus = self.focus.iter().flat_map(|list| parse::prefixes(list)).collect();
         recording.selection = selection.or(&environment.selection).or(&recording.selection);
@@ -118,7 +169,6 @@ impl Choices {
 
         let presentation = Presentation {
             views: self.view.clone(),
-            metric: self.metric,
             limit: self.limit,
             by_thread: self.by_thread.then_some(true),
             by_label: self.by_label.as_deref().map(|key| key.trim().to_owned()),
@@ -129,16 +179,9 @@ impl Choices {
             .presentation
             .overridden_by(&environment.presentation)
             .overridden_by(&presentation);
-        if self.metric == Some(Metric::Millionths) && recording.facts.kind == Kind::Folded {
-            recording.add_decimals();
+        if let Some(name) = &self.metric {
+            name.choose_in(&mut recording)?;
         }
-        match self.metric.filter(|&metric| !recording.facts.kind.records(metric)) {
-            Some(metric) => Err(format!(
-                "a profile of kind {} has no {}",
-                recording.facts.kind.name(),
-                metric.name()
-            )),
-            None => Ok(recording),
-        }
+        Ok(recording)
     }
 }
