@@ -1,6 +1,6 @@
 //! The columns of a pprof file whose sample types are not those of an instrument of ours.
 
-use crate::{Metric, Recording};
+use crate::Metric;
 
 /// One sample type, as its file names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ const UNITS: [(&[&str], Metric, u64); 12] = [
 impl Column {
     /// The metric whose numbers are written as this column's are, and the size of the column's unit
     /// in it. `None` for a unit that is not known.
-    fn conversion(&self) -> Option<(Metric, u64)> {
+    pub(crate) fn conversion(&self) -> Option<(Metric, u64)> {
         let unit = self.unit.to_lowercase();
         let is_unit = |name: &&str| unit == *name || unit.strip_suffix('s') == Some(name);
         let (_, metric, size) = UNITS.iter().find(|(names, ..)| names.iter().any(is_unit))?;
@@ -83,19 +83,5 @@ impl Columns {
     /// The names and units, as a list for a message.
     pub fn list(&self) -> String {
         Vec::from_iter(self.all.iter().map(Column::to_string)).join(", ")
-    }
-}
-
-impl Recording {
-    /// Has reports show a column. Its values become those of the one metric that has its unit.
-    pub fn choose_column(&mut self, index: usize) {
-        let (metric, size) =
-            self.facts.columns.all[index].conversion().unwrap_or((Metric::Samples, 1));
-        for sample in &mut self.samples {
-            sample.values.keep_only_columns();
-            sample.values.add(metric, sample.values.column(index).saturating_mul(size));
-        }
-        (self.facts.columns.chosen, self.facts.default_metric) = (index, Some(metric));
-        self.presentation.metric = None;
     }
 }

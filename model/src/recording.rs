@@ -81,6 +81,18 @@ impl Recording {
             .unwrap_or(main)
     }
 
+    /// Has reports show a column. Its values become those of the one metric that has its unit.
+    pub fn choose_column(&mut self, index: usize) {
+        let (metric, size) =
+            self.facts.columns.all[index].conversion().unwrap_or((Metric::Samples, 1));
+        for sample in &mut self.samples {
+            sample.values.keep_only_columns();
+            sample.values.add(metric, sample.values.column(index).saturating_mul(size));
+        }
+        (self.facts.columns.chosen, self.facts.default_metric) = (index, Some(metric));
+        self.presentation.metric = None;
+    }
+
     /// Gives whole weights in millionths too, to add them to others that have decimals, or compare.
     pub fn add_decimals(&mut self) {
         for Sample { values, .. } in &mut self.samples {
