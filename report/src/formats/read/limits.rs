@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 pub(super) const LARGEST_FILE: u64 = 2 << 30;
 /// JSON takes up to ten times its size in memory.
+#[cfg(feature = "pprof")]
 pub(super) const LARGEST_COMPRESSED_JSON: u64 = 128 << 20;
 /// The longest line of folded stacks, or message of a pprof file.
 pub(super) const LONGEST_RECORD: usize = 16 << 20;

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use self::limits::{LARGEST_COMPRESSED_JSON, LARGEST_FILE, Limited, invalid, too_large};
+use self::limits::{LARGEST_FILE, Limited, invalid, too_large};
 use super::loaded::Loaded;
 
 /// The bytes that are enough to tell the formats apart.
@@ -38,7 +38,7 @@ pub(super) fn any(input: impl Read, name: &str) -> io::Result<Loaded> {
         #[cfg(feature = "pprof")]
         (head, input) if head.starts_with(&[0x1f, 0x8b]) => {
             let input = Limited::new(flate2::read::MultiGzDecoder::new(input), LARGEST_FILE);
-            let loaded = uncompressed(input, name, LARGEST_COMPRESSED_JSON);
+            let loaded = uncompressed(input, name, limits::LARGEST_COMPRESSED_JSON);
             loaded.map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => invalid("it is cut short"),
                 io::ErrorKind::InvalidInput => invalid(format!("it is damaged: {error}")),
