@@ -100,7 +100,7 @@ fn a_second_report_does_not_show_the_firsts_work_and_symbols_can_be_given_back()
         // A release build has few addresses to name in each.
         let works = [Workload::Regex, Workload::Syn, Workload::Rhai].map(Workload::prepare);
         let spy = AllocSpy::builder().context_size(Limit::All).start().unwrap();
-        works.iter().for_each(|work| _ = work());
+        works.iter().for_each(|work| work());
         let first = spy.close().unwrap();
         let second = measure(|| (first.contexts().len(), churn(2, 8))).1;
         assert_eq!(second.allocations(), 2);
