@@ -108,7 +108,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 return own_heap::allocate(layout, Contents::Any);
             }
             if registry::is_armed() && !hook::skips_quickly(layout.size()) {
-                return self.alloc_recorded(layout);
+                return Self::alloc_recorded(layout.size(), layout, self);
             }
             self.inner.alloc(layout)
         }
@@ -122,7 +122,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 return own_heap::allocate(layout, Contents::Zeros);
             }
             if registry::is_armed() && !hook::skips_quickly(layout.size()) {
-                return self.alloc_zeroed_recorded(layout);
+                return Self::alloc_zeroed_recorded(layout.size(), layout, self);
             }
             self.inner.alloc_zeroed(layout)
         }
@@ -160,7 +160,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 }
                 // A tracked `free` follows just the blocks that we do, so it needs no hiding here.
                 if hook::follows(block, Release::Dealloc) {
-                    return self.dealloc_recorded(block, layout);
+                    return Self::dealloc_recorded(block, layout.size(), layout, self);
                 }
             }
             self.inner.dealloc(block, layout);
@@ -171,40 +171,43 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 /// The recording paths are out of line, so that the idle path stays a jump and each stack starts in
 /// a frame of ours. They have the contracts of the methods that call them.
 ///
+/// The frequent ones take the size before the layout and `self` last, which is the order of the
+/// arguments of `__rust_alloc`. In any other order, each call would move registers, recorded or not.
+///
 /// The reports at exit never call the inner allocator, which a handler that calls `exit` may have
 /// interrupted. From then on, every free comes here: see [`registry::arm_for_exit`].
 impl<A: GlobalAlloc> Allocator<A> {
     #[cold]
     #[inline(never)]
-    unsafe fn alloc_recorded(&self, layout: Layout) -> *mut u8 {
+    unsafe fn alloc_recorded(size: usize, layout: Layout, this: &Self) -> *mut u8 {
         if gate::is_own_work()
             && let Some(block) = from_own_heap(layout, Contents::Any)
         {
             return block;
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { counted_once!(self.inner.alloc(layout)) };
-        if is_skipped_late(block, layout.size()) {
+        let block = unsafe { counted_once!(this.inner.alloc(layout)) };
+        if is_skipped_late(block, size) {
             return block;
         }
-        hook::allocated(&Registers::here(), block as usize, layout.size(), AllocationKind::New);
+        hook::allocated(&Registers::here(), block as usize, size, AllocationKind::New);
         block
     }
 
     #[cold]
     #[inline(never)]
-    unsafe fn alloc_zeroed_recorded(&self, layout: Layout) -> *mut u8 {
+    unsafe fn alloc_zeroed_recorded(size: usize, layout: Layout, this: &Self) -> *mut u8 {
         if gate::is_own_work()
             && let Some(block) = from_own_heap(layout, Contents::Zeros)
         {
             return block;
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { counted_once!(self.inner.alloc_zeroed(layout)) };
-        if is_skipped_late(block, layout.size()) {
+        let block = unsafe { counted_once!(this.inner.alloc_zeroed(layout)) };
+        if is_skipped_late(block, size) {
             return block;
         }
-        hook::allocated(&Registers::here(), block as usize, layout.size(), AllocationKind::New);
+        hook::allocated(&Registers::here(), block as usize, size, AllocationKind::New);
         block
     }
 
@@ -257,12 +260,12 @@ impl<A: GlobalAlloc> Allocator<A> {
 
     #[cold]
     #[inline(never)]
-    unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
+    unsafe fn dealloc_recorded(block: *mut u8, size: usize, layout: Layout, this: &Self) {
         if lifecycle::has_exit_begun() && lifecycle::works_at_exit() {
             return;
         }
-        hook::freeing(block as usize, layout.size());
+        hook::freeing(block as usize, size);
         // SAFETY: The caller's promises are passed on.
-        unsafe { counted_once!(self.inner.dealloc(block, layout)) }
+        unsafe { counted_once!(this.inner.dealloc(block, layout)) }
     }
 }

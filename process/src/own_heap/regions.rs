@@ -1,7 +1,7 @@
 //! The aligned mappings of our own heap, and the table that tells them from all other memory.
 //!
-//! Regions are asked for far below the addresses that Linux gives out by itself. So one comparison
-//! tells nearly every block of the host's from ours. Any other place is only slower.
+//! Regions are asked for far below the addresses that Linux gives out by itself. So their bounds
+//! tell nearly every block of the host's from ours. Any other place is only slower.
 
 use std::alloc::Layout;
 use std::ops::Range;
@@ -21,9 +21,9 @@ const WINDOW: Range<u64> = 1 << 40..1 << 44;
 static LAST_ADDRESSES: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
 /// For each such region, the regions in its mapping.
 static LENGTHS: [AtomicU32; SLOTS] = [const { AtomicU32::new(0) }; SLOTS];
-/// An address above the starts of all our blocks. A thread that learns of a block from another also
-/// sees that thread's changes, so a relaxed load is enough.
-static END: AtomicUsize = AtomicUsize::new(0);
+/// The lowest and the highest address at which a block of ours may start. A thread that learns of a
+/// block from another also sees that thread's changes, so relaxed loads are enough.
+static BOUNDS: Range<AtomicUsize> = AtomicUsize::new(usize::MAX)..AtomicUsize::new(0);
 /// The bytes of the window that have been asked for.
 static ASKED: AtomicU64 = AtomicU64::new(0);
 static MAPPED_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -45,7 +45,8 @@ pub(super) fn blocks_in_use(block: *mut u8) -> &'static AtomicU32 {
 #[inline(always)]
 pub fn owns(block: *mut u8) -> bool {
     let address = block as usize;
-    address < END.load_inline(Relaxed)
+    address < BOUNDS.end.load_inline(Relaxed)
+        && address >= BOUNDS.start.load_inline(Relaxed)
         && LAST_ADDRESSES[slot_of(address)].load_inline(Relaxed) == address | (REGION - 1)
 }
 
@@ -110,7 +111,8 @@ fn map_with_retries(layout: Layout, retries: u32) -> *mut u8 {
     if LAST_ADDRESSES[slot].compare_exchange(0, last_address, Relaxed, Relaxed).is_ok() {
         LENGTHS[slot].store((layout.size() / REGION) as u32, Relaxed);
         blocks_in_use(start).store(0, Relaxed);
-        END.fetch_max(last_address, Relaxed);
+        BOUNDS.start.fetch_min(start as usize, Relaxed);
+        BOUNDS.end.fetch_max(last_address, Relaxed);
         let bytes = layout.size() as u64;
         MOST_MAPPED_BYTES.fetch_max(MAPPED_BYTES.fetch_add(bytes, Relaxed) + bytes, Relaxed);
         return start;
