@@ -153,14 +153,25 @@ fn named(
     counts: impl Iterator<Item = StackCounts>,
 ) -> Profile {
     let mut namer = Namer::new(stacks);
-    recording.samples.extend(counts.map(|StackCounts { stack, key, values, history }| Sample {
-        stack: namer.allocation_stack(stack),
-        thread: key.thread,
-        labels: key.labels.labels(),
-        wait: None,
-        values,
-        history,
-    }));
+    for StackCounts { stack, key, values, history, estimated_beyond } in counts {
+        let stack = namer.allocation_stack(stack);
+        let exact_frames = estimated_beyond.and_then(|context| {
+            let context = namer.allocation_stack(context);
+            let shared =
+                stack.iter().zip(&context).take_while(|(whole, part)| whole == part).count();
+            (shared < stack.len()).then_some(shared as u32)
+        });
+        let (thread, labels) = (key.thread, key.labels.labels());
+        recording.samples.push(Sample {
+            stack,
+            exact_frames,
+            thread,
+            labels,
+            wait: None,
+            values,
+            history,
+        });
+    }
     namer.finish(&mut recording);
     recording.forget_thread_table();
     recording.into_profile()

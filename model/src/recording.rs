@@ -33,6 +33,9 @@ pub enum WaitKind {
 pub struct Sample {
     /// The frames, innermost first, with nothing excluded yet.
     pub stack: Vec<FrameId>,
+    /// How many of the frames were recorded, if the others are an estimate: those of a like stack that
+    /// was drawn at random.
+    pub exact_frames: Option<u32>,
     /// The thread's name, if the recording tells threads apart.
     pub thread: Option<std::sync::Arc<str>>,
     /// The labels that the thread had entered.
@@ -43,6 +46,14 @@ pub struct Sample {
     pub values: Values,
     /// How the values divide over the recording's timeline.
     pub history: History,
+}
+
+impl Sample {
+    /// Whether a frame of the stack is there only as an estimate.
+    pub fn is_estimated(&self, frame: FrameId) -> bool {
+        self.exact_frames
+            .is_some_and(|exact| self.stack.iter().take(exact as usize).all(|&id| id != frame))
+    }
 }
 
 /// The contents of a profile.

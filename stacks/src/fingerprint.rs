@@ -64,6 +64,8 @@ pub enum Sequence {
     Overflow,
     /// The frames that were read from deferred runtimes at once.
     Read,
+    /// The context of an allocation whose whole stack was drawn, and the chance of that.
+    Draw,
 }
 
 impl Fingerprinter {

@@ -14,6 +14,7 @@ mod baselines;
 mod budgets;
 #[cfg(unix)]
 mod builds;
+mod callers;
 mod contexts;
 mod counting;
 mod environment;

@@ -35,6 +35,12 @@ fn uses_helper() {
 }
 
 #[inline(never)]
+fn uses_helper_later() {
+    helper::allocate(9);
+    black_box(());
+}
+
+#[inline(never)]
 fn spins() {
     let began = Instant::now();
     while began.elapsed() < Duration::from_millis(300) {
@@ -63,7 +69,10 @@ fn main() {
         (0..20_000).for_each(|_| boxes());
         (0..3).for_each(|_| uses_helper());
     }
-    if has("spin") {
+    if has("turns") {
+        (0..15_000).for_each(|_| uses_helper());
+        return (0..285_000).for_each(|_| uses_helper_later());
+    } else if has("spin") {
         return spins();
     } else if has("work") {
         return work();

@@ -14,6 +14,7 @@ use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
+use crate::scope::draws::Draw;
 use crate::scope::ledger::{AllocationKind, Ledger, RowIndex, RowTag, Variant};
 use crate::scope::{BucketKey, Scope};
 
@@ -21,6 +22,8 @@ use crate::scope::{BucketKey, Scope};
 const MOST_WAITING_BLOCKS: usize = 1 << 20;
 /// A scope has this many buckets at most, and further ones count as too many stacks.
 const MOST_BUCKETS: usize = 1 << 22;
+/// Beyond this many buckets, no stack is drawn. The rest of the store is left for contexts.
+const MOST_BUCKETS_FOR_DRAWS: usize = 1 << 17;
 
 /// One call of the allocator that returned a block.
 #[derive(Clone, Copy)]
@@ -174,9 +177,9 @@ impl Binding {
         }
         let row = self.row(stack, Some(capturer), allocation);
         let ledger = self.ledger.get();
-        let RowTag { bucket, variant, is_waiting } = ledger.tag(row);
+        let RowTag { bucket, variant, is_waiting, .. } = ledger.tag(row);
         // Resolving empties a row, so one with counts is listed already.
-        if is_waiting && !ledger.has_counts(row) {
+        if is_waiting && ledger.row(row).count() == 0 {
             self.waiting.add(bucket, variant.key(stack.and(self.key_fingerprint)));
         }
         ledger.row(row).add(weight);
@@ -240,6 +243,28 @@ impl Binding {
         })
     }
 
+    pub(crate) fn has_room_for_draw(&self) -> bool {
+        lock(&self.scope.buckets).all().len() < MOST_BUCKETS_FOR_DRAWS && !self.ledger().is_full()
+    }
+
+    /// The row for an allocation of a context, whose whole stack `capturer` has just captured.
+    pub(crate) fn drawn_row(
+        &mut self,
+        context: RowIndex,
+        halvings: u8,
+        (stack, capturer): (Fingerprint, &mut Capturer),
+    ) -> RowIndex {
+        let RowTag { bucket, variant, .. } = self.ledger().tag(context);
+        self.ledger.restructure(|ledger| ledger.count_draw(context));
+        let draw = u64::from(bucket.0) << u8::BITS | u64::from(halvings);
+        let key = variant.key(stack.and(Fingerprinter::of_process().of(Sequence::Draw, [draw])));
+        self.ledger().find(key).unwrap_or_else(|| {
+            let draw = Some(Draw { context: bucket, halvings });
+            let bucket_key = BucketKey { draw, ..self.key.clone() };
+            self.add_row_of(key, variant, false, |all| all.intern(capturer.frames(), bucket_key))
+        })
+    }
+
     /// Adds a row for the bucket that `intern` gives. Without room, returns the overflow row, and
     /// does not keep the key.
     fn add_row_of(
@@ -253,11 +278,11 @@ impl Binding {
         let has_room = !self.ledger().is_full() && buckets.all().len() < MOST_BUCKETS;
         let bucket = has_room.then(|| intern(&mut buckets));
         let tag = match bucket.filter(|&bucket| buckets.get(bucket).stack != StackId::OVERFLOW) {
-            Some(bucket) => RowTag { bucket, variant, is_waiting },
+            Some(bucket) => RowTag { bucket, variant, is_waiting, draws: 0 },
             None => {
                 let overflow = Fingerprinter::of_process().of(Sequence::Overflow, []);
                 key = variant.key(overflow.and(self.key_fingerprint));
-                RowTag { bucket: buckets.overflow(self.key.clone()), variant, is_waiting: false }
+                RowTag { bucket: buckets.overflow(self.key.clone()), variant, ..RowTag::default() }
             }
         };
         drop(buckets);

@@ -6,6 +6,7 @@
 
 pub(crate) mod allocator;
 mod binding;
+mod drawing;
 mod labelling;
 stackspy_process::if_malloc_can_be_tracked!({
     pub mod malloc;

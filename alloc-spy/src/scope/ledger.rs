@@ -63,6 +63,11 @@ pub(crate) struct LedgerRow {
 
 impl LedgerRow {
     #[inline(always)]
+    pub(crate) fn count(&self) -> u64 {
+        self.count.get()
+    }
+
+    #[inline(always)]
     pub(crate) fn add(&self, weight: Weight) {
         self.count.add(weight.count);
         self.bytes.add(weight.bytes);
@@ -76,6 +81,8 @@ pub(crate) struct RowTag {
     pub(crate) variant: Variant,
     /// Whether the row's counts are yet to move to the bucket of a deferred runtime's frames.
     pub(crate) is_waiting: bool,
+    /// How many allocations of the row's context were drawn, up to 255.
+    pub(crate) draws: u8,
 }
 
 /// A row's position, until the next one is inserted.
@@ -140,9 +147,8 @@ impl Ledger {
         self.tags[row.0]
     }
 
-    #[inline(always)]
-    pub(crate) fn has_counts(&self, row: RowIndex) -> bool {
-        self.rows[row.0].count.get() != 0
+    pub(crate) fn count_draw(&mut self, row: RowIndex) {
+        self.tags[row.0].draws = self.tags[row.0].draws.saturating_add(1);
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -1,5 +1,7 @@
 //! What the threads of one scope share. Its ledgers and buckets are used in the allocator hook.
 
+mod callers;
+pub(crate) mod draws;
 pub(crate) mod ledger;
 mod own_memory;
 pub(crate) mod readings;
@@ -7,8 +9,8 @@ pub(crate) mod registry;
 mod settings;
 mod snapshot;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
@@ -20,6 +22,7 @@ use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::Buckets;
 use stackspy_stacks::unwind::Depth;
 
+use self::draws::{Draw, ScopeDraws};
 use self::ledger::Ledger;
 pub(crate) use self::settings::ScopeSettings;
 pub(crate) use self::snapshot::{Snapshot, StackCounts};
@@ -29,10 +32,6 @@ pub(crate) const LIBRARY_UNSEEN: &str = "the standard library is linked dynamica
     cannot see what it allocates, as for `format!`. Build without `-C prefer-dynamic` and without \
     dependencies of the type `dylib`.";
 
-/// How many of a scope's first stacks are captured whole: enough for a test or a short program, and
-/// too few to slow a long one down.
-const FIRST_STACKS: u32 = 10_000;
-
 /// What a scope tells allocations apart by, besides their stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct BucketKey {
@@ -41,14 +40,14 @@ pub(crate) struct BucketKey {
     /// Whether another scope was open inside this one.
     pub(crate) is_nested: bool,
     pub(crate) labels: LabelId,
+    /// How the allocations were drawn, if they were.
+    pub(crate) draw: Option<Draw>,
 }
 
 pub(crate) struct Scope {
     pub(crate) depth: Depth,
-    /// Whether the scope captures some stacks whole, though it counts contexts: its first ones, and
-    /// the first of each context. They lead from a dependency to the user's code.
-    pub(crate) learns_callers: bool,
-    first_stacks_left: AtomicU32,
+    /// The draws of whole stacks, if the scope counts exact contexts of the default size.
+    pub(crate) draws: Option<ScopeDraws>,
     pub(crate) sample_every: Option<u64>,
     pub(crate) by_thread: bool,
     pub(crate) live: Option<Arc<LiveHeap>>,
@@ -74,18 +73,17 @@ impl Scope {
         } else {
             Depth::context(selection, every_guest_frame_counts)
         };
-        let learns_callers = !depth.is_whole() && selection.context_size.is_none();
+        let sample_every = settings.sample_every.filter(|&mean| mean > 0);
+        let draws = !depth.is_whole() && selection.context_size.is_none() && sample_every.is_none();
         if !depth.is_whole() {
             // Files then hold contexts, and not the ragged frames that were walked beyond them.
             settings.selection.context_size.get_or_insert(DEFAULT_CONTEXT_SIZE);
         }
-        let sample_every = settings.sample_every.filter(|&mean| mean > 0);
         let has_exact_peak = settings.exact_peak.unwrap_or(settings.extent != Extent::Process);
         let live_heap = || Arc::new(LiveHeap::new(sample_every, has_exact_peak));
         Self {
             depth,
-            learns_callers,
-            first_stacks_left: AtomicU32::new(if learns_callers { FIRST_STACKS } else { 0 }),
+            draws: draws.then(ScopeDraws::default),
             sample_every,
             by_thread: settings.presentation.by_thread == Some(true),
             live: (settings.live == Some(true)).then(live_heap),
@@ -96,15 +94,6 @@ impl Scope {
             started: (SystemTime::now(), Instant::now()),
             is_closed: AtomicBool::new(false),
         }
-    }
-
-    /// Whether the scope still wants every stack whole.
-    pub(crate) fn wants_first_stacks(&self) -> bool {
-        self.first_stacks_left.load(Relaxed) > 0
-    }
-
-    pub(crate) fn count_first_stack(&self) {
-        let _ = self.first_stacks_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
     }
 
     /// Whether the scope records. In a forked child, the parent's scopes do not.

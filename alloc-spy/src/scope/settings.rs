@@ -45,6 +45,8 @@ impl ScopeSettings {
         self.sample_every = self.sample_every.or(environment.sample_every);
         if self.selection.context_size.is_none() {
             self.whole_stacks |= self.sample_every.is_some_and(|mean| mean > 0);
+            // Too few stacks are drawn to tell the callers in each step of time.
+            self.whole_stacks |= self.live == Some(true) && self.wants_time_axis();
         }
         // The user's nearest frame may lie any number of frames out.
         self.whole_stacks |= self.selection.mine == Some(true);

@@ -10,7 +10,7 @@ use stackspy_report::text::Number;
 use stackspy_stacks::store::{Bucket, StackId, Stacks};
 
 use super::readings::{Reading, Readings};
-use super::{BucketKey, LIBRARY_UNSEEN, Scope, own_memory};
+use super::{BucketKey, LIBRARY_UNSEEN, Scope, callers, own_memory};
 use crate::live::LiveSnapshot;
 use crate::sampling::{FRACTIONS, Weight};
 
@@ -30,6 +30,8 @@ pub(crate) struct StackCounts {
     pub(crate) key: BucketKey,
     pub(crate) values: Values,
     pub(crate) history: History,
+    /// The stack of the context, if the callers beyond it are an estimate.
+    pub(crate) estimated_beyond: Option<StackId>,
 }
 
 /// One bucket's rows in all ledgers.
@@ -82,12 +84,11 @@ impl Scope {
             let (timeline, by_bucket) = readings.timeline();
             (snapshot.blank.timeline, histories) = (Some(timeline), by_bucket.into_iter());
         }
-        for (at, Bucket { stack, key, .. }) in buckets.into_iter().enumerate() {
+        let counts = buckets.into_iter().enumerate().map(|(at, Bucket { stack, key, .. })| {
             let (values, history) = (values_of(at), histories.next().unwrap_or_default());
-            if !values.is_zero() {
-                snapshot.counts.push(StackCounts { stack, key, values, history });
-            }
-        }
+            StackCounts { stack, key, values, history, estimated_beyond: None }
+        });
+        snapshot.counts = callers::estimate(counts.collect());
         snapshot.stacks = Arc::new(stacks);
         if self.sample_every.is_none() {
             snapshot.blank.facts.frees = own_frees + nested_frees;

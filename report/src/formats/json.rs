@@ -137,6 +137,8 @@ struct Section {
 struct Stack {
     frames: Vec<FrameId>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    exact_frames: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     thread: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     labels: Option<usize>,
@@ -192,6 +194,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let frames = Streamed(recording.frames.iter().map(StackTraceEntry::data).map(frame));
     let stack = |sample: &Sample| Stack {
         frames: sample.stack.clone(),
+        exact_frames: sample.exact_frames,
         thread: sample.thread.as_ref().and_then(|thread| threads.find(thread)),
         labels: labels.find(&sample.labels).filter(|_| !sample.labels.is_empty()),
         wait: sample.wait,
@@ -210,9 +213,10 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         period_ns: nanoseconds(period),
         lost,
     };
+    let has_estimates = recording.samples.iter().any(|sample| sample.exact_frames.is_some());
     let file = File {
         format: FORMAT.to_owned(),
-        version: if facts.kind == Kind::Pprof { VERSION } else { USUAL_VERSION },
+        version: if facts.kind == Kind::Pprof || has_estimates { VERSION } else { USUAL_VERSION },
         kind: facts.kind,
         name: facts.name.clone(),
         extent: facts.extent,
@@ -334,15 +338,10 @@ impl File {
             .into_iter()
             .map(|frame| frame.into_entry(&modules))
             .collect::<Result<_, _>>()?;
-        let sample = |Stack {
-                          frames: stack,
-                          thread,
-                          labels,
-                          wait,
-                          values,
-                          columns: of_file,
-                          history,
-                      }| {
+        let sample = |saved: Stack| {
+            let Stack {
+                frames: stack, exact_frames, thread, labels, wait, values, history, ..
+            } = saved;
             if stack.len() > DEEPEST_STACK {
                 return Err(format!(
                     "a stack has {} frames, and the limit is {DEEPEST_STACK}",
@@ -353,8 +352,9 @@ impl File {
             let thread = thread.map(|at| item(&self.threads, at, "thread")).transpose()?;
             let labels = labels.map(|at| item(&sets, at, "set of labels")).transpose()?;
             let (mut values, history) = (columns.values(values)?, columns.history(history, steps)?);
-            values += &Values::of_columns(of_file);
-            Ok(Sample { stack, thread, labels: labels.unwrap_or_default(), wait, values, history })
+            values += &Values::of_columns(saved.columns);
+            let labels = labels.unwrap_or_default();
+            Ok(Sample { stack, exact_frames, thread, labels, wait, values, history })
         };
         let samples = self.stacks.into_iter().map(sample).collect::<Result<_, _>>()?;
         let sampling = |Clock { clock, period_ns, lost }| Sampling {

@@ -5,7 +5,8 @@ use stackspy_model::labels::LabelSet;
 use stackspy_model::{FrameId, FrameTable, Kind, Metric, Recording, Sample, Values, WaitKind};
 
 /// All that tells two samples apart.
-type SampleKey = (Vec<FrameId>, Option<std::sync::Arc<str>>, LabelSet, Option<WaitKind>);
+type SampleKey =
+    (Vec<FrameId>, Option<u32>, Option<std::sync::Arc<str>>, LabelSet, Option<WaitKind>);
 
 /// Adds up recordings of one kind, one at a time, so that only distinct stacks take memory.
 pub struct Merger {
@@ -109,11 +110,11 @@ impl Merger {
             other.add_decimals();
         }
         let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
-        for Sample { mut stack, thread, labels, wait, values, .. } in other.samples {
+        for Sample { mut stack, exact_frames, thread, labels, wait, values, .. } in other.samples {
             stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
             let position = self.stacks.len();
             self.stacks
-                .entry((stack, thread, labels, wait))
+                .entry((stack, exact_frames, thread, labels, wait))
                 .or_insert((position, Values::default()))
                 .1 += &values;
         }
@@ -125,10 +126,11 @@ impl Merger {
             self.merged.facts.name = format!("{} and {} more", self.names[0], self.names.len() - 1);
         }
         let mut samples = vec![Sample::default(); self.stacks.len()];
-        for ((stack, thread, labels, wait), (position, values)) in self.stacks {
+        for ((stack, exact_frames, thread, labels, wait), (position, values)) in self.stacks {
             let is_whole = self.merged.facts.kind == Kind::Folded && !self.has_decimals;
             let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
-            samples[position] = Sample { stack, thread, labels, wait, values, history: Vec::new() };
+            samples[position] =
+                Sample { stack, exact_frames, thread, labels, wait, values, history: Vec::new() };
         }
         let mut sum = Recording { frames: self.frames.into_frames(), samples, ..self.merged };
         if sum.facts.kind == Kind::Pprof {

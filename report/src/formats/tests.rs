@@ -85,6 +85,7 @@ fn recording() -> impl Strategy<Value = Recording> {
                 let first_step = weight as usize % 4;
                 recording.samples.push(Sample {
                     stack: stack.iter().map(|frame| frames.intern(frame)).collect(),
+                    exact_frames: (weight % 7 == 0).then_some(1),
                     thread: thread.map(Arc::from),
                     labels: route.into_iter().map(|route| ("route".to_owned(), route)).collect(),
                     wait,

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Facts, Kind, Limit, Metric, Recording, Values, View};
+use stackspy_model::{Facts, Kind, Metric, Recording, Values, View};
 
 use super::heading::{FactsText, has_details, has_peak};
 use super::table::Detail;
 use super::{Number, Page, Row, Table, owners};
 use crate::views::context::{self, Context, Site};
+use crate::views::selector::Certainty;
 
 /// How many of the heaviest threads get a report of their own.
 const THREADS_IN_DETAIL: usize = 3;
@@ -117,15 +118,13 @@ fn write_view(
         let sites = context::sites(contexts);
         for histogram in histograms {
             let items = sites.iter().map(|site| (&*site.values, site)).collect();
-            histogram
-                .write(page, name, items, |site| site_row(site, histogram.metrics[0], recording));
+            histogram.write(page, name, items, |site| site_row(site, histogram.metrics[0]));
         }
     } else {
         for histogram in histograms {
             let items = contexts.iter().map(|context| (&*context.values, context)).collect();
-            histogram.write(page, name, items, |context| {
-                context_row(context, histogram.metrics[0], recording)
-            });
+            histogram
+                .write(page, name, items, |context| context_row(context, histogram.metrics[0]));
         }
     }
 }
@@ -200,11 +199,11 @@ fn column_name(metric: Metric) -> &'static str {
     }
 }
 
-fn context_row(context: &Context, ranking: Metric, recording: &Recording) -> Row {
+fn context_row(context: &Context, ranking: Metric) -> Row {
     let leads = ["    in "].into_iter().chain(std::iter::repeat("  from "));
     let details = leads.zip(context.frames()).map(|(lead, frame)| Detail::of_frame(lead, frame));
     let mut details = details.collect();
-    add_users_caller(&mut details, std::slice::from_ref(context), ranking, recording);
+    add_users_caller(&mut details, std::slice::from_ref(context), ranking);
     Row {
         lead: context::heading_of(std::slice::from_ref(context), ranking),
         details,
@@ -212,34 +211,20 @@ fn context_row(context: &Context, ranking: Metric, recording: &Recording) -> Row
     }
 }
 
-pub(super) fn site_row(site: &Site, ranking: Metric, recording: &Recording) -> Row {
+pub(super) fn site_row(site: &Site, ranking: Metric) -> Row {
     let callers = site.contexts().iter();
     let callers =
         callers.filter_map(|context| Some((context.frames().get(1)?, context.value(ranking))));
     let mut details = vec![Detail::of_frame("    in ", site.frame())];
-    details.extend(Detail::of_callers("  from ", callers, site.value(ranking)));
-    add_users_caller(&mut details, site.contexts(), ranking, recording);
+    details.extend(Detail::of_callers("  from ", callers, site.value(ranking), Certainty::Exact));
+    add_users_caller(&mut details, site.contexts(), ranking);
     Row { lead: context::heading_of(site.contexts(), ranking), details, ..Row::default() }
 }
 
 /// For a site in a dependency, adds the user's nearest frame unless that is shown already.
-fn add_users_caller(
-    details: &mut Vec<Detail>,
-    contexts: &[Context],
-    ranking: Metric,
-    recording: &Recording,
-) {
-    let Some((mut detail, is_partial)) = owners::users_caller_of("   for ", contexts, ranking)
-    else {
-        return;
-    };
-    // Only a part of such a recording's stacks reaches beyond its contexts.
-    if is_partial && matches!(recording.selection.context_size, Some(Limit::AtMost(_))) {
-        detail.tail = "  (where recorded)".to_owned();
-    }
-    if !details.iter().any(|shown| shown.frame == detail.frame) {
-        details.push(detail);
-    }
+fn add_users_caller(details: &mut Vec<Detail>, contexts: &[Context], ranking: Metric) {
+    let is_new = |caller: &Detail| details.iter().all(|shown| shown.frame != caller.frame);
+    details.extend(owners::users_caller_of("   for ", contexts, ranking).filter(is_new));
 }
 
 fn size_spread(values: &Values) -> Detail {

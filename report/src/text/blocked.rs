@@ -6,7 +6,7 @@ use stackspy_model::{Metric, WaitKind};
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
 use crate::views::blocked::{self, Blocked};
-use crate::views::selector::Selector;
+use crate::views::selector::{Certainty, Selector};
 
 pub(crate) fn wait_name(kind: WaitKind) -> &'static str {
     match kind {
@@ -36,7 +36,12 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     for (kind, frame, place) in places.iter().take(limit) {
         let time = place.weight;
         let callees = Detail::of_callees("      ", &place.callees, time);
-        let caller = Detail::of_callers("         from ", place.callers.iter().copied(), time);
+        let caller = Detail::of_callers(
+            "         from ",
+            place.callers.iter().copied(),
+            time,
+            Certainty::Exact,
+        );
         rows.push(Row {
             lead: format!("{:6}", wait_name(*kind)),
             frame: Some((*frame).clone()),

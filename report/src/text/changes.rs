@@ -66,7 +66,7 @@ fn write_users_caller(
     ranking: Metric,
     shown: &[StackTraceEntry],
 ) {
-    if let Some((Detail { lead, frame: Some(frame), tail }, _)) =
+    if let Some(Detail { lead, frame: Some(frame), tail }) =
         owners::users_caller_of("       for ", contexts, ranking)
         && !(tail.is_empty() && shown.contains(&frame))
     {

@@ -7,6 +7,7 @@ use super::{FactsText, Number, Page, Row, Table, owners};
 use crate::views::changes::{ChangeRow, Divisors, Frames, MostChanged, Weights};
 use crate::views::context;
 use crate::views::parts::Split;
+use crate::views::selector::Certainty;
 
 /// A change in percent, with decimals enough to show that there is one.
 pub(crate) fn percent([old, new]: [f64; 2]) -> String {
@@ -136,15 +137,19 @@ impl Measure {
     }
 
     fn row(&self, row: &ChangeRow) -> Row {
-        let detail = |lead: &str, frames: &Frames| {
-            let MostChanged { frame, share, others } =
-                frames.most_changed(row.weights, self.divisors)?;
-            let tail = Detail::tail_of_share((share * 1e6).round() as u64, 1_000_000, others);
-            Some(Detail { tail, ..Detail::of_frame(lead, frame) })
+        let line = |lead: &str, MostChanged { frame, share, others }: MostChanged, certainty| {
+            let tail =
+                Detail::tail_of_share((share * 1e6).round() as u64, 1_000_000, others, certainty);
+            Detail { tail, ..Detail::of_frame(lead, frame) }
         };
+        let detail = |lead: &str, frames: &Frames| {
+            Some(line(lead, frames.most_changed(row.weights, self.divisors)?, Certainty::Exact))
+        };
+        let users_caller =
+            |lead: &str| Some(line(lead, row.changed_users_caller(self.divisors)?, row.certainty));
         let Some(context) = row.contexts.first() else {
             let frame = detail("", &row.places).and_then(|place| place.frame);
-            let details = Vec::from_iter(detail("    for ", &row.users_callers));
+            let details = Vec::from_iter(users_caller("    for "));
             return Row { frame, details, ..Row::default() };
         };
         let mut details = Vec::from_iter(detail("    in ", &row.places));
@@ -156,7 +161,7 @@ impl Measure {
             _ => details.extend(detail("  from ", &row.callers)),
         }
         let is_new = |caller: &Detail| details.iter().all(|shown| shown.frame != caller.frame);
-        details.extend(detail("   for ", &row.users_callers).filter(is_new));
+        details.extend(users_caller("   for ").filter(is_new));
         Row { lead: context::heading_of(&row.contexts, self.metric), details, ..Row::default() }
     }
 }

@@ -64,7 +64,7 @@ fn numbers(sites: &[GrowingSite]) -> Vec<Number> {
 }
 
 fn row(site: &GrowingSite, recording: &Recording) -> Row {
-    let mut row = allocations::site_row(&site.site, Metric::LiveBytes, recording);
+    let mut row = allocations::site_row(&site.site, Metric::LiveBytes);
     let line = chart::lines(&site.bytes, recording.steps(), CHART_WIDTH, 1).concat();
     let lead = format!("       {line:CHART_WIDTH$} {}", describe(site.growth.verdict));
     row.details.push(Detail { lead, ..Detail::default() });

@@ -50,6 +50,11 @@ pub fn render(recording: &Recording, colour: bool) -> String {
     heading::write(&mut page, recording);
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
         let selector = Selector::for_text(recording);
+        if selector.shows_estimated_frames() {
+            page.paragraph(
+                "Frames beyond the recorded contexts are estimates, from stacks drawn at random.",
+            );
+        }
         owners::write(&mut page, &selector, leading_metric(recording));
         let key = recording.presentation.by_label.as_ref();
         match key.and_then(|key| labels::write(&mut page, recording, key)) {

@@ -21,9 +21,9 @@ pub(super) fn write(page: &mut Page, selector: &Selector, metric: Metric) {
     }
     let (mut sums, mut has_dependency) = (BTreeMap::<&Owner, u64>::new(), false);
     for (sample, frames) in selector.exported() {
-        let mut owners = frames.iter().map(|&id| selector.owner(id));
-        has_dependency |= owners.clone().any(|owner| matches!(owner, Owner::Dependency(_)));
-        let owner = owners.find(|&owner| *owner != Owner::Nobody).unwrap_or(&Owner::Nobody);
+        has_dependency |=
+            frames.iter().any(|&id| matches!(selector.owner(id), Owner::Dependency(_)));
+        let owner = selector.owner_of(sample, &frames);
         let sum = sums.entry(owner).or_default();
         *sum = sum.saturating_add(sample.values.get(metric));
     }
@@ -72,19 +72,14 @@ pub(super) fn mark_users_code<'a>(
 /// For a dependency's function, a line with the user's nearest frame.
 pub(super) fn users_caller(row: &ProfileRow) -> Option<Detail> {
     let callers = row.users_callers.iter().map(|(caller, weight)| (caller, *weight));
-    Detail::of_callers("    for ", callers, row.self_weight())
+    Detail::of_callers("    for ", callers, row.self_weight(), row.certainty)
 }
 
-/// For a site in a dependency, a line with the user's frame that has the most of `ranking`, and
-/// whether some of that has no such frame.
-pub(super) fn users_caller_of(
-    lead: &str,
-    contexts: &[Context],
-    ranking: Metric,
-) -> Option<(Detail, bool)> {
+/// For a site in a dependency, a line with the user's frame that has the most of `ranking`.
+pub(super) fn users_caller_of(lead: &str, contexts: &[Context], ranking: Metric) -> Option<Detail> {
     let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
     let callers = callers.map(|(frame, values)| (frame, values.get(ranking)));
-    let known = callers.clone().map(|(_, weight)| weight).fold(0, u64::saturating_add);
     let whole = contexts.iter().map(|context| context.value(ranking)).fold(0, u64::saturating_add);
-    Some((Detail::of_callers(lead, callers, whole)?, known < whole))
+    let certainty = contexts.iter().map(|context| context.certainty(ranking)).max()?;
+    Detail::of_callers(lead, callers, whole, certainty)
 }

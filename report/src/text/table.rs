@@ -9,6 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::page::{BAR, FAINT, PLAIN, Span};
 use super::{Number, Page, fit};
+use crate::views::selector::Certainty;
 
 const CALLEES_SHOWN: usize = 3;
 
@@ -49,6 +50,7 @@ impl Detail {
         lead: &str,
         callers: impl IntoIterator<Item = (&'a StackTraceEntry, u64)>,
         whole: u64,
+        certainty: Certainty,
     ) -> Option<Self> {
         let mut sums: BTreeMap<_, (u64, &StackTraceEntry)> = BTreeMap::new();
         for (caller, weight) in callers.into_iter().filter(|&(_, weight)| weight > 0) {
@@ -56,17 +58,27 @@ impl Detail {
             *sum = sum.saturating_add(weight);
         }
         let &(weight, caller) = sums.values().rev().max_by_key(|(weight, _)| *weight)?;
-        let tail = Self::tail_of_share(weight, whole, sums.len() - 1);
+        let tail = Self::tail_of_share(weight, whole, sums.len() - 1, certainty);
         Some(Self { tail, ..Self::of_frame(lead, caller) })
     }
 
     /// What follows a frame that has a part of `whole`, beside some others.
-    pub(super) fn tail_of_share(part: u64, whole: u64, others: usize) -> String {
+    pub(super) fn tail_of_share(
+        part: u64,
+        whole: u64,
+        others: usize,
+        certainty: Certainty,
+    ) -> String {
+        let mark = match certainty {
+            Certainty::Estimated => "about ",
+            _ if others == 0 && part == whole => return String::new(),
+            Certainty::AtLeast => "at least ",
+            Certainty::Exact => "",
+        };
         let share = Number::Share(part, whole).within(4);
         match others {
-            0 if part == whole => String::new(),
-            0 => format!("  ({share})"),
-            more => format!("  ({share}, +{more} more)"),
+            0 => format!("  ({mark}{share})"),
+            more => format!("  ({mark}{share}, +{more} more)"),
         }
     }
 }

@@ -7,7 +7,7 @@ use stackspy_model::{Metric, Recording, SourceSection, StackTraceEntry, View};
 use super::context::{self, Context};
 use super::matching::{FunctionKey, Matcher};
 use super::rows;
-use super::selector::Selector;
+use super::selector::{Certainty, Selector};
 use crate::Label;
 
 /// The old weight and the new one.
@@ -110,6 +110,20 @@ pub(crate) struct ChangeRow {
     pub(crate) callers: Frames,
     /// In a dependency, the user's nearest frames.
     pub(crate) users_callers: Frames,
+    /// How well those are known, on the side that knows less.
+    pub(crate) certainty: Certainty,
+}
+
+impl ChangeRow {
+    /// The user's nearest frame that has changed most. Estimates differ from run to run by some
+    /// points, so they tell only of a large change.
+    pub(crate) fn changed_users_caller(&self, divisors: Divisors) -> Option<MostChanged<'_>> {
+        const LEAST_CHANGE_OF_ESTIMATES: f64 = 0.25;
+        let [old, new] = divisors.divide(self.weights);
+        let is_large = (new - old).abs() >= LEAST_CHANGE_OF_ESTIMATES * old.max(new);
+        let is_known = self.certainty != Certainty::Estimated || is_large;
+        self.users_callers.most_changed(self.weights, divisors).filter(|_| is_known)
+    }
 }
 
 type RowKey = (Vec<FunctionKey>, String, Option<Label>);
@@ -135,6 +149,7 @@ pub(crate) fn of(sides: &mut [Recording; 2], view: View, metric: Metric) -> Vec<
             if let Some(caller) = frames.get(1) {
                 row.callers.add(&matcher, caller, side, weight);
             }
+            row.certainty = row.certainty.max(context.certainty(metric));
             for (caller, values) in context.users_callers.iter() {
                 row.users_callers.add(&matcher, caller, side, values.get(metric));
             }
@@ -159,6 +174,7 @@ fn add_functions(
         let row = all.entry((vec![matcher.key(found.entry())], String::new(), None)).or_default();
         row.weights.add(side, found.self_weight());
         row.places.add(matcher, found.entry(), side, found.self_weight());
+        row.certainty = row.certainty.max(found.certainty);
         for (caller, weight) in found.users_callers.iter() {
             row.users_callers.add(matcher, caller, side, *weight);
         }

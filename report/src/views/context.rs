@@ -11,7 +11,7 @@ use stackspy_process::Unrecorded;
 
 use crate::Label;
 use crate::views::idiom::{self, Call};
-use crate::views::selector::Selector;
+use crate::views::selector::{Certainty, Selector};
 
 /// The allocations that share what was called and the visible frames above it.
 #[derive(Clone, Debug, Eq)]
@@ -24,6 +24,8 @@ pub struct Context {
     /// For a site in a dependency, the user's nearest frames, as far as the stacks reach them. For
     /// a site in a function that a guest has called, the guest's nearest frames.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, Values)>>,
+    /// The values whose callers are not known exactly.
+    doubts: Unrecorded<BTreeMap<Certainty, Values>>,
     /// The indices of the context's samples.
     samples: Unrecorded<Vec<usize>>,
 }
@@ -31,7 +33,8 @@ pub struct Context {
 /// Contexts are equal however far beyond them their stacks were recorded.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
-        let Self { call, label, frames, thread, values, users_callers: _, samples: _ } = self;
+        let Self { call, label, frames, thread, values, users_callers: _, doubts: _, samples: _ } =
+            self;
         (call, label, frames, thread, values)
             == (&other.call, &other.label, &other.frames, &other.thread, &other.values)
     }
@@ -100,6 +103,12 @@ impl Context {
     /// The thread's name, in a report that is split by thread.
     pub fn thread(&self) -> Option<&str> {
         self.thread.as_deref()
+    }
+
+    /// How well the user's nearest frames are known, for a metric.
+    pub(crate) fn certainty(&self, metric: Metric) -> Certainty {
+        let least = self.doubts.iter().rfind(|(_, values)| values.get(metric) > 0);
+        least.map_or(Certainty::Exact, |(&certainty, _)| certainty)
     }
 
     /// The indices of the context's samples in the recording that it is from.
@@ -171,6 +180,15 @@ pub(crate) fn around_type(context: &Context) -> [String; 2] {
     ]
 }
 
+/// A context in the making.
+#[derive(Default)]
+struct Sum {
+    values: Values,
+    callers: BTreeMap<FrameId, Values>,
+    doubts: BTreeMap<Certainty, Values>,
+    samples: Vec<usize>,
+}
+
 /// The contexts that pass the filter, most bytes first, and the sums of those that do not.
 pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let selector = Selector::new(recording);
@@ -180,7 +198,7 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
     let by_thread = recording.presentation.by_thread == Some(true);
 
     let mut calls: HashMap<&[FrameId], Call> = HashMap::new();
-    let mut sums: HashMap<_, (Values, BTreeMap<FrameId, Values>, Vec<usize>)> = HashMap::new();
+    let mut sums: HashMap<_, Sum> = HashMap::new();
     for (index, sample) in recording.samples.iter().enumerate() {
         let is_library = |&&id: &&FrameId| recording.frame(id).origin() == Origin::Library;
         let library = &sample.stack[..sample.stack.iter().take_while(is_library).count()];
@@ -202,22 +220,26 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             labels[id as usize].filter(|label| at < library.len() || label.covers_callees())
         });
         let users_caller =
-            selector.users_caller(&frames).or_else(|| selector.guest_caller(&frames));
+            selector.users_caller(sample, &frames).or_else(|| selector.guest_caller(&frames));
+        let certainty = selector.certainty(sample, users_caller);
         selector.cut_to_context(&mut frames);
         frames.iter_mut().for_each(|id| *id = same_entry[*id as usize]);
         let thread = sample.thread.clone().filter(|_| by_thread);
-        let (values, callers, indices) = sums.entry((call, label, frames, thread)).or_default();
-        *values += &sample.values;
-        indices.push(index);
+        let sum = sums.entry((call, label, frames, thread)).or_default();
+        sum.values += &sample.values;
+        sum.samples.push(index);
         if let Some(caller) = users_caller {
-            *callers.entry(same_entry[caller as usize]).or_default() += &sample.values;
+            *sum.callers.entry(same_entry[caller as usize]).or_default() += &sample.values;
+        }
+        if certainty != Certainty::Exact {
+            *sum.doubts.entry(certainty).or_default() += &sample.values;
         }
     }
 
     let mut hidden = Values::default();
     let mut contexts = Vec::with_capacity(sums.len());
     let mut passes = HashMap::new();
-    for ((call, label, ids, thread), (values, callers, indices)) in sums {
+    for ((call, label, ids, thread), Sum { values, callers, doubts, samples }) in sums {
         let mut frames: Vec<_> = ids.iter().map(|&id| recording.frame(id).clone()).collect();
         if frames.is_empty() {
             frames.push(StackTraceEntry::marker("no frames"));
@@ -228,8 +250,17 @@ pub(crate) fn contexts(recording: &Recording) -> (Vec<Context>, Values) {
             let callers =
                 callers.into_iter().map(|(id, values)| (recording.frame(id).clone(), values));
             let users_callers = callers.collect::<Vec<_>>().into();
-            let samples = indices.into();
-            contexts.push(Context { call, label, frames, thread, values, users_callers, samples });
+            let (doubts, samples) = (doubts.into(), samples.into());
+            contexts.push(Context {
+                call,
+                label,
+                frames,
+                thread,
+                values,
+                users_callers,
+                doubts,
+                samples,
+            });
         } else {
             hidden += &values;
         }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameId, Recording, SourceSection, StackTraceEntry, path};
+use stackspy_model::{FrameId, Recording, Sample, SourceSection, StackTraceEntry, path};
 use stackspy_process::Unrecorded;
 
-use crate::views::selector::Selector;
+use crate::views::selector::{Certainty, Selector};
 
 /// A function in a profile's histogram, or a call in its call tree.
 ///
@@ -27,6 +27,8 @@ pub struct ProfileRow {
     pub(crate) callees: Unrecorded<BTreeMap<String, u64>>,
     /// For a dependency's function, self weight by the user's nearest frame.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, u64)>>,
+    /// How well those are known.
+    pub(crate) certainty: Certainty,
 }
 
 impl ProfileRow {
@@ -70,6 +72,7 @@ struct Sum {
     own: u64,
     callees: BTreeMap<String, u64>,
     users_callers: BTreeMap<FrameId, u64>,
+    certainty: Certainty,
 }
 
 /// A sample as rows count it.
@@ -77,7 +80,7 @@ struct Weighted<'a> {
     /// The thread's name; `None` unless threads are told apart.
     thread: Option<Arc<str>>,
     visible: Vec<FrameId>,
-    stack: &'a [FrameId],
+    recorded: &'a Sample,
     weight: u64,
 }
 
@@ -85,10 +88,12 @@ impl Sum {
     fn add_own(&mut self, sample: &Weighted, selector: &Selector) {
         let add = |sum: &mut u64| *sum = sum.saturating_add(sample.weight);
         add(&mut self.own);
-        if let Some(caller) = selector.users_caller(&sample.visible) {
+        let users_caller = selector.users_caller(sample.recorded, &sample.visible);
+        self.certainty = self.certainty.max(selector.certainty(sample.recorded, users_caller));
+        if let Some(caller) = users_caller {
             add(self.users_callers.entry(caller).or_default());
         }
-        if let Some(callee) = selector.hidden_callee(sample.stack, &sample.visible) {
+        if let Some(callee) = selector.hidden_callee(&sample.recorded.stack, &sample.visible) {
             add(self.callees.entry(callee).or_default());
         }
     }
@@ -125,6 +130,7 @@ impl Sum {
             tiers: tiers.into(),
             callees: self.callees.clone().into(),
             users_callers: users_callers.collect::<Vec<_>>().into(),
+            certainty: self.certainty,
         }
     }
 }
@@ -147,7 +153,7 @@ fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted
     let weighted = selector.exported().map(move |(sample, visible)| Weighted {
         thread: sample.thread.clone().filter(|_| by_thread),
         visible,
-        stack: &sample.stack,
+        recorded: sample,
         weight: sample.values.get(metric),
     });
     weighted.filter(|sample| sample.weight > 0)

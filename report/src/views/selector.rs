@@ -3,7 +3,7 @@
 use stackspy_model::internals::{EntryInternals, FilterInternals};
 use stackspy_model::selection::{frame_matches, path_of};
 use stackspy_model::{
-    FrameId, Kind, Origin, Owner, Recording, Sample, StackTraceEntry, Tag, View, path,
+    FrameId, Kind, Limit, Origin, Owner, Recording, Sample, StackTraceEntry, Tag, View, path,
 };
 
 use super::idiom;
@@ -12,6 +12,17 @@ use super::idiom;
 pub fn visible_frames(recording: &Recording) -> impl Fn(&[FrameId]) -> Vec<StackTraceEntry> {
     let selector = Selector::new(recording);
     move |stack| selector.visible(stack).iter().map(|&id| recording.frame(id).clone()).collect()
+}
+
+/// How well the shares of some callers are known. The least certain of two is the greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Certainty {
+    #[default]
+    Exact,
+    /// Some stacks may not have been captured as far as their caller.
+    AtLeast,
+    /// Some callers are those of stacks that were drawn at random.
+    Estimated,
 }
 
 struct Verdict {
@@ -110,16 +121,57 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// The user's frame that is nearest to the first of `frames`, if that is foreign.
-    pub(crate) fn users_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
+    /// The user's frame that is nearest to the first of a sample's visible `frames`, if that is
+    /// foreign. `frames` may have been cut to a context.
+    pub(crate) fn users_caller(&self, sample: &Sample, frames: &[FrameId]) -> Option<FrameId> {
         frames.first().filter(|&&first| self.is_foreign(first))?;
-        frames.iter().copied().find(|&id| *self.owner(id) == Owner::User)
+        self.nearest(sample, frames, |owner| *owner == Owner::User)
+    }
+
+    /// Whose code a sample is in. `frames` are its visible ones, or the first of those.
+    pub(crate) fn owner_of(&self, sample: &Sample, frames: &[FrameId]) -> &Owner {
+        let nearest = self.nearest(sample, frames, |owner| *owner != Owner::Nobody);
+        nearest.map_or(&Owner::Nobody, |id| self.owner(id))
+    }
+
+    fn nearest(
+        &self,
+        sample: &Sample,
+        frames: &[FrameId],
+        is_wanted: impl Fn(&Owner) -> bool,
+    ) -> Option<FrameId> {
+        let among =
+            |frames: &[FrameId]| frames.iter().copied().find(|&id| is_wanted(self.owner(id)));
+        let may_be_cut = self.recording.facts.kind.is_memory() && among(&sample.stack).is_some();
+        among(frames).or_else(|| may_be_cut.then(|| among(&self.visible(&sample.stack)))?)
     }
 
     /// The guest frame that is nearest to the first of `frames`, if that is native.
     pub(crate) fn guest_caller(&self, frames: &[FrameId]) -> Option<FrameId> {
         frames.first().filter(|&&first| self.recording.frame(first).is_native())?;
         frames.iter().copied().find(|&id| self.recording.frame(id).is_guest())
+    }
+
+    /// How well it is known that a sample has this caller, or none.
+    pub(crate) fn certainty(&self, sample: &Sample, caller: Option<FrameId>) -> Certainty {
+        let Recording { facts, selection, .. } = self.recording;
+        let may_be_cut =
+            facts.kind.is_memory() && selection.context_size.is_some_and(|size| size != Limit::All);
+        match caller {
+            Some(caller) if sample.is_estimated(caller) => Certainty::Estimated,
+            None if sample.exact_frames.is_some() => Certainty::Estimated,
+            None if may_be_cut => Certainty::AtLeast,
+            _ => Certainty::Exact,
+        }
+    }
+
+    /// Whether the settings bring frames into rows that are there only as an estimate.
+    pub(crate) fn shows_estimated_frames(&self) -> bool {
+        self.recording.samples.iter().filter(|sample| sample.exact_frames.is_some()).any(|sample| {
+            let mut frames = self.visible(&sample.stack);
+            self.cut_to_context(&mut frames);
+            frames.iter().any(|&id| sample.is_estimated(id))
+        })
     }
 
     /// The kind of guest value that a stack has allocated, if its runtime tells.

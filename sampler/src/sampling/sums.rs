@@ -228,6 +228,7 @@ impl Unnamed {
         let mut namer = Namer::new(&self.stacks);
         recording.samples.extend(self.rows.into_iter().map(|(bucket, amount, history)| Sample {
             stack: namer.sampled_stack(bucket.stack, self.stack_limit),
+            exact_frames: None,
             thread: Some(bucket.key.thread),
             labels: bucket.key.labels.labels(),
             wait: bucket.key.wait,

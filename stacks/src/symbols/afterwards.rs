@@ -75,14 +75,20 @@ impl SymbolFile {
         };
         for sample in &mut recording.samples {
             let mut stack = Vec::with_capacity(sample.stack.len());
-            for &id in sample.stack.chunk_by(is_one_address).filter_map(<[_]>::last) {
+            let (mut read, mut exact_frames) = (0, None);
+            for at_address in sample.stack.chunk_by(is_one_address) {
+                if sample.exact_frames.is_some_and(|exact| read >= exact as usize) {
+                    exact_frames.get_or_insert(stack.len() as u32);
+                }
+                read += at_address.len();
+                let id = at_address[at_address.len() - 1];
                 let name = || match offset_of(data(id)).and_then(|offset| looked_up.get(&offset)) {
                     Some(frames) => classifier.classify(frames.clone()),
                     None => Named::single(classifier.table.intern(&frames[id as usize])),
                 };
                 named.entry(id).or_insert_with(name).add_to(&mut stack, start);
             }
-            sample.stack = stack;
+            (sample.stack, sample.exact_frames) = (stack, exact_frames);
         }
         recording.frames = classifier.table.into_frames();
         recording.forget_thread_table();

@@ -120,18 +120,20 @@ impl Capturer {
         }
     }
 
-    /// Sets how far captures reach.
-    pub fn set_depth(&mut self, depth: Depth) {
-        if self.depth != depth {
-            let spare = self.spare_shapes.iter().position(|(spare, _)| *spare == depth);
-            let shapes = spare.map_or_else(Shapes::default, |at| self.spare_shapes.remove(at).1);
-            self.source = FramesFrom::Walked;
-            self.rules.count_as(&depth.counted);
-            let old_depth = std::mem::replace(&mut self.depth, depth);
-            let old_shapes = std::mem::replace(&mut self.shapes, shapes);
-            self.spare_shapes.insert(0, (old_depth, old_shapes));
-            self.spare_shapes.truncate(SPARE_DEPTHS);
+    /// Sets how far captures reach, and returns how far they did.
+    pub fn set_depth(&mut self, depth: Depth) -> Depth {
+        if self.depth == depth {
+            return depth;
         }
+        let spare = self.spare_shapes.iter().position(|(spare, _)| *spare == depth);
+        let shapes = spare.map_or_else(Shapes::default, |at| self.spare_shapes.remove(at).1);
+        self.source = FramesFrom::Walked;
+        self.rules.count_as(&depth.counted);
+        let old_depth = std::mem::replace(&mut self.depth, depth);
+        let old_shapes = std::mem::replace(&mut self.shapes, shapes);
+        self.spare_shapes.insert(0, (old_depth.clone(), old_shapes));
+        self.spare_shapes.truncate(SPARE_DEPTHS);
+        old_depth
     }
 
     /// Captures the callers of the function that made `registers` and keeps them in its frame,

@@ -17,7 +17,9 @@ impl Capturer {
     pub unsafe fn move_to_this_thread(&mut self) {}
 
     /// Does nothing, since this capturer always captures whole stacks.
-    pub fn set_depth(&mut self, _: Depth) {}
+    pub fn set_depth(&mut self, _: Depth) -> Depth {
+        Depth::whole()
+    }
 
     /// Captures the callers of the function that owns `registers`, with the pushed guest frames.
     pub fn capture(&mut self, registers: &Registers) -> Fingerprint {

@@ -1,21 +1,23 @@
 //! One thread's view of the scopes that it records for. Runs in the allocator hook.
 
+mod scopes;
+
 use std::sync::Arc;
 
 use stackspy_process::inline::Cell;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::single_writer::Counter;
+use stackspy_stacks::Fingerprint;
 use stackspy_stacks::guest::{self, Occasion, ReadStack};
 use stackspy_stacks::labels::{self, LabelId};
-use stackspy_stacks::store::NEVER_SUPPLIED;
-use stackspy_stacks::unwind::{Capturer, Depth, Memo, Registers};
-use stackspy_stacks::{Fingerprint, RawFrame};
+use stackspy_stacks::unwind::{Capturer, Memo, Registers};
 
 use super::binding::{Allocation, Binding};
+use super::drawing::ThreadDraws;
 use super::labelling::Labelling;
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
-use crate::scope::Scope;
+use crate::scope::draws::ScopeDraws;
 use crate::scope::ledger::{AllocationKind, LedgerRow};
 
 thread_local! {
@@ -56,6 +58,7 @@ pub(crate) struct Recorder {
     /// is valid only while its stamp equals this one. Increment it in the call of the hook that moves
     /// rows. If a panic cuts that call short, `DistrustRows` does.
     stamp: u64,
+    draws: ThreadDraws,
     labels: Labelling,
     ledger_capacity: usize,
     /// Whether the bindings are placed for a thread with a deferred runtime.
@@ -108,8 +111,12 @@ impl Recorder {
         if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current_id()))
         {
             // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
-            unsafe { &*(row as *const LedgerRow) }.add(Weight { count: 1, bytes: size as u64 });
-            return true;
+            let row = unsafe { &*(row as *const LedgerRow) };
+            if !self.draws.may_draw(row.count(), size) {
+                self.draws.advance();
+                row.add(Weight { count: 1, bytes: size as u64 });
+                return true;
+            }
         }
         false
     }
@@ -134,8 +141,14 @@ impl Recorder {
         let stack = self.capturer.capture(registers);
         let [only] = self.bindings.as_mut_slice() else { return };
         let Some(row) = only.known_row(stack, allocation) else {
-            return self.allocated_at_new_stack(registers, stack, allocation);
+            return self.allocated_new_or_drawn(registers, stack, allocation);
         };
+        if self.draws.is_on {
+            if self.draws.may_draw(only.ledger().row(row).count(), allocation.size) {
+                return self.allocated_new_or_drawn(registers, stack, allocation);
+            }
+            self.draws.advance();
+        }
         let heaps = self.heaps.as_mut_slice();
         only.count_in(row, allocation, Weight { count: 1, bytes: allocation.size as u64 }, heaps);
         // A live heap needs more than the row, and must know of the thread's latest block.
@@ -145,26 +158,25 @@ impl Recorder {
         }
     }
 
+    /// Records for the only binding, if the stack has no row yet or may be drawn.
     #[cold]
     #[inline(never)]
-    fn allocated_at_new_stack(
+    fn allocated_new_or_drawn(
         &mut self,
         registers: &Registers,
-        mut stack: Fingerprint,
+        stack: Fingerprint,
         allocation: Allocation,
     ) {
         let _errno = KeepErrno::now();
-        let Self { bindings, capturer, heaps, .. } = self;
+        let Self { bindings, capturer, heaps, draws, .. } = self;
         let [only] = bindings.as_mut_slice() else { return };
-        if only.scope.learns_callers {
-            // The row is made now, so that the context's later allocations find it.
-            only.row(stack, Some(capturer), allocation);
-            capturer.set_depth(Depth::whole());
-            stack = capturer.capture(registers);
+        let mut row = only.row(stack, Some(capturer), allocation);
+        if draws.is_on {
+            row = draws.draw(only, row, allocation, (capturer, registers)).unwrap_or(row);
+            draws.advance();
+            draws.follow(std::slice::from_ref(only));
         }
-        let weight = Weight { count: 1, bytes: allocation.size as u64 };
-        only.count((stack, Some(capturer)), allocation, weight, heaps);
-        capturer.set_depth(only.scope.depth.clone());
+        only.count_in(row, allocation, Weight { count: 1, bytes: allocation.size as u64 }, heaps);
         let capacity = only.ledger().capacity();
         if capacity != self.ledger_capacity {
             (self.stamp, self.ledger_capacity) = (self.stamp + 1, capacity);
@@ -210,9 +222,9 @@ impl Recorder {
             self.bindings_changed();
         }
         self.latest_block = allocation.address;
-        let Self { capturer, heaps, .. } = self;
+        let Self { capturer, heaps, draws, .. } = self;
         let mut read_stack = self.read_stack.as_mut().filter(|_| self.is_deferred);
-        let (mut captured, mut is_read) = (None, false);
+        let (mut captured, mut is_read, mut has_drawn) = (None, false, false);
         for binding in &mut self.bindings[self.first_active..] {
             let Some(weight) = binding.weigh(allocation.size, &mut self.gaps) else { continue };
             if binding.scope.settings.is_stackless {
@@ -225,12 +237,27 @@ impl Recorder {
                 capturer.capture(registers)
             });
             match &read_stack {
+                None if draws.is_on => {
+                    let mut row = binding.row(stack, Some(capturer), allocation);
+                    if draws.may_draw(binding.ledger().row(row).count(), allocation.size)
+                        && let Some(drawn) =
+                            draws.draw(binding, row, allocation, (capturer, registers))
+                    {
+                        // The capturer no longer has the frames of the context.
+                        (row, captured, has_drawn) = (drawn, None, true);
+                    }
+                    binding.count_in(row, allocation, weight, heaps);
+                }
                 None => binding.count((stack, Some(capturer)), allocation, weight, heaps),
                 Some(read) if is_read => {
                     binding.count_read((stack, capturer, read), allocation, weight, heaps)
                 }
                 Some(_) => binding.count_waiting((stack, capturer), allocation, weight, heaps),
             }
+        }
+        draws.advance();
+        if has_drawn {
+            draws.follow(&self.bindings[self.first_active..]);
         }
         if self.is_deferred && captured.is_some() && !is_read {
             guest::ask_for_allocation(self.guest_frames);
@@ -244,9 +271,10 @@ impl Recorder {
     }
 
     fn count_first_stack(&mut self) {
-        let active = &self.bindings[self.first_active..];
-        active.iter().for_each(|binding| binding.scope.count_first_stack());
-        if !active.iter().any(|binding| binding.scope.wants_first_stacks()) {
+        let active = self.bindings[self.first_active..].iter();
+        let mut drawing = active.filter_map(|binding| binding.scope.draws.as_ref());
+        drawing.clone().for_each(ScopeDraws::count_first_stack);
+        if !drawing.any(ScopeDraws::wants_first_stacks) {
             let _errno = KeepErrno::now();
             self.bindings_changed();
         }
@@ -321,119 +349,6 @@ impl Recorder {
             _ if self.heaps.iter().all(|writer| writer.heap().is_sampled()) => Frees::IfSampled,
             _ => Frees::Record,
         }
-    }
-
-    /// Brings the bindings and heaps in line with the scopes that concern every thread.
-    pub(crate) fn watch(&mut self, shared: &[Arc<Scope>]) {
-        let mut known = std::mem::take(&mut self.heaps);
-        for heap in shared.iter().filter_map(|scope| scope.live.as_ref()) {
-            let at = known.iter().position(|writer| Arc::ptr_eq(writer.heap(), heap));
-            let writer = at.map(|at| known.swap_remove(at));
-            self.heaps.push(writer.unwrap_or_else(|| HeapWriter::new(heap.clone())));
-        }
-        self.bindings.retain(|binding| binding.scope.is_open());
-        for scope in shared.iter().rev().filter(|scope| scope.watches_all_threads()) {
-            if self.position(scope).is_none() {
-                let binding = self.bind(scope);
-                self.bindings.insert(0, binding);
-            }
-        }
-        self.bindings_changed();
-    }
-
-    /// Makes `scope` the innermost, unless the thread has entered it already.
-    pub(crate) fn enter(&mut self, scope: &Arc<Scope>, hides_outer: bool) {
-        match self.position(scope) {
-            Some(at) if self.bindings[at].entries > 0 => self.bindings[at].entries += 1,
-            _ if !scope.is_open() => {}
-            watched => {
-                let binding = watched.map(|at| self.bindings.remove(at));
-                let mut binding = binding.unwrap_or_else(|| self.bind(scope));
-                (binding.entries, binding.hides_outer) = (1, hides_outer);
-                self.bindings.push(binding);
-                self.bindings_changed();
-            }
-        }
-    }
-
-    pub(crate) fn leave(&mut self, scope: &Arc<Scope>) {
-        let Some(at) = self.position(scope) else { return };
-        let binding = &mut self.bindings[at];
-        binding.entries = binding.entries.saturating_sub(1);
-        if binding.entries == 0 {
-            let mut binding = self.bindings.remove(at);
-            if scope.watches_all_threads() && scope.is_open() {
-                binding.hides_outer = false;
-                self.bindings.insert(0, binding);
-            } else {
-                // The next thread to lease the ledger must find nothing waiting.
-                binding.resolve(NEVER_SUPPLIED, &mut self.heaps);
-            }
-            self.bindings_changed();
-        }
-    }
-
-    pub(crate) fn leave_all(&mut self) {
-        self.resolve(NEVER_SUPPLIED);
-        self.bindings.clear();
-        self.watch(&[]);
-    }
-
-    pub(crate) fn is_entered(&self) -> bool {
-        self.bindings.iter().any(|binding| binding.entries > 0)
-    }
-
-    /// The scopes that the thread has entered and records for, outermost first.
-    pub(crate) fn entered(&self) -> Vec<Arc<Scope>> {
-        let entered = self.bindings[self.first_active..].iter().filter(|b| b.entries > 0);
-        entered.map(|binding| binding.scope.clone()).collect()
-    }
-
-    fn position(&self, scope: &Arc<Scope>) -> Option<usize> {
-        self.bindings.iter().position(|binding| Arc::ptr_eq(&binding.scope, scope))
-    }
-
-    pub(crate) fn thread_name(&mut self) -> Arc<str> {
-        self.thread_name.get_or_insert_with(|| stackspy_process::thread_name().into()).clone()
-    }
-
-    fn bind(&mut self, scope: &Arc<Scope>) -> Binding {
-        Binding::new(scope, scope.by_thread.then(|| self.thread_name()), &mut self.gaps)
-    }
-
-    /// Gives a deferred runtime's frames to the allocations that wait for them.
-    pub(crate) fn resolve(&mut self, supplied: &[RawFrame]) {
-        // New rows may move the others.
-        self.forget_memos();
-        self.bindings.iter_mut().for_each(|binding| binding.resolve(supplied, &mut self.heaps));
-    }
-
-    fn bindings_changed(&mut self) {
-        self.forget_memos();
-        self.first_active = self.bindings.iter().rposition(|b| b.hides_outer).unwrap_or(0);
-        self.is_deferred = guest::is_deferred();
-        if self.is_deferred {
-            self.read_stack.get_or_insert_default();
-        }
-        let count = self.bindings.len();
-        for (at, binding) in self.bindings.iter_mut().enumerate() {
-            let waits = self.is_deferred && !binding.scope.settings.is_stackless;
-            binding.place(at + 1 < count, waits, &self.heaps);
-            binding.label(self.labels.counted);
-        }
-        let scopes = self.bindings[self.first_active..].iter().map(|binding| &binding.scope);
-        self.captures_first_stacks = scopes.clone().any(|scope| scope.wants_first_stacks());
-        let with_stacks = scopes.filter(|scope| !scope.settings.is_stackless);
-        if let Some(depth) = with_stacks.map(|scope| scope.depth.clone()).reduce(Depth::deeper) {
-            self.guest_frames = depth.guest_frames();
-            // Supplied frames may belong anywhere in the native stack.
-            let is_whole = self.is_deferred || self.captures_first_stacks;
-            self.capturer.set_depth(if is_whole { Depth::whole() } else { depth });
-        }
-        self.is_simple = !self.captures_first_stacks
-            && matches!(&self.bindings[..], [Binding { scope, .. }]
-                if scope.sample_every.is_none() && !scope.settings.is_stackless);
-        self.ledger_capacity = self.bindings.first().map_or(0, |first| first.ledger().capacity());
     }
 }
 
