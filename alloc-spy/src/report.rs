@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use stackspy_model::{Facts, Kind, Metric, Recording, Sample, Values};
+use stackspy_model::{Facts, FrameId, Kind, Metric, Recording, Sample, Values};
 use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::{Context, Diff, FileError, Profile, ProfileContents, Site, Tally};
-use stackspy_stacks::store::Stacks;
+use stackspy_stacks::store::{StackId, Stacks};
 use stackspy_stacks::symbols::Namer;
 
 use crate::scope::{Snapshot, StackCounts};
@@ -153,12 +153,17 @@ fn named(
     counts: impl Iterator<Item = StackCounts>,
 ) -> Profile {
     let mut namer = Namer::new(stacks);
+    // The counts of one stack come one after another, and so do those of one context.
+    let mut last_named: [Option<(StackId, Vec<FrameId>)>; 2] = Default::default();
+    let mut frames_of = |stack: StackId, slot: usize| {
+        last_named[slot].take_if(|(last, _)| *last != stack);
+        last_named[slot].get_or_insert_with(|| (stack, namer.allocation_stack(stack))).1.clone()
+    };
     for StackCounts { stack, key, values, history, estimated_beyond } in counts {
-        let stack = namer.allocation_stack(stack);
+        let stack = frames_of(stack, 0);
         let exact_frames = estimated_beyond.and_then(|context| {
-            let context = namer.allocation_stack(context);
-            let shared =
-                stack.iter().zip(&context).take_while(|(whole, part)| whole == part).count();
+            let pairs = stack.iter().zip(frames_of(context, 1));
+            let shared = pairs.take_while(|&(&whole, part)| whole == part).count();
             (shared < stack.len()).then_some(shared as u32)
         });
         let (thread, labels) = (key.thread, key.labels.labels());
@@ -167,9 +172,9 @@ fn named(
             exact_frames,
             thread,
             labels,
-            wait: None,
             values,
             history,
+            ..Sample::default()
         });
     }
     namer.finish(&mut recording);

@@ -23,7 +23,7 @@ fn each_kind_of_version_1_file_prints_and_is_saved_again_whole() {
         insta::assert_snapshot!(kind, printed(&["show", &name, "--limit", "3"]));
         printed(&["show", &name, "-o", &copy]);
         let upgraded = fixture(&name)
-            .replace(r#""version":1"#, r#""version":2"#)
+            .replace(r#""version":1"#, r#""version":3"#)
             .replace(r#""name_size":"#, r#""by_label":null,"name_size":"#);
         assert!(std::fs::read_to_string(copy).unwrap() == upgraded, "{name} has changed");
     }

@@ -118,13 +118,13 @@ fn every_option_has_an_effect_or_is_refused() {
 #[test]
 fn a_view_or_a_label_that_is_not_there_is_refused_with_the_cause() {
     let (scratch, wall) = (Scratch::new(), "../version-2/wall.json");
-    let [page, folded, text] = ["a.html", "a.folded", "a.txt"].map(|name| scratch.path(name));
+    let [folded, text] = ["a.folded", "a.txt"].map(|name| scratch.path(name));
     for (arguments, cause) in [
         (&["show", wall, "--view=growth"][..], "needs one run of `live`"),
         (&["show", wall, "--view=sites"], "need a run of `alloc` or `live`"),
         (
-            &["show", wall, "--view=blocked", "-o", &page],
-            "--view blocked has no effect on a .html file",
+            &["show", wall, "--view=blocked", "-o", &folded],
+            "--view blocked has no effect on a .folded file",
         ),
         (&["show", wall, "--by-label=rout"], "There are: route"),
         (

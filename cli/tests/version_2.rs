@@ -18,7 +18,8 @@ fn each_version_2_file_is_saved_again_whole() {
     for fixture in [LIVE, WALL] {
         printed(&["show", fixture, "-o", &scratch.path("copy.json")]);
         let copy = std::fs::read_to_string(scratch.path("copy.json")).unwrap();
-        assert!(copy == contents(fixture), "{fixture} has changed");
+        let upgraded = contents(fixture).replace(r#""version":2"#, r#""version":3"#);
+        assert!(copy == upgraded, "{fixture} has changed");
     }
 }
 
@@ -48,6 +49,23 @@ fn a_range_leaves_out_what_happened_at_other_times() {
     ] {
         let (status, text) = run(arguments);
         assert!(status == 2 && text.contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn a_label_has_one_peak_in_a_range_whether_it_is_chosen_or_split_by() {
+    let table = |options: &[&str], title: &str| {
+        let text =
+            printed(&[&["show", LIVE, "--to=1500ms", "--metric=peak_bytes"], options].concat());
+        let line = text.lines().find(|line| line.starts_with(title)).expect(&text);
+        line.rsplit_once(": ").unwrap().1.to_owned()
+    };
+    for route in ["/users", "/login", "/search"] {
+        let chosen = table(&[&format!("--label=route={route}")], "Bytes at the peak in");
+        assert_eq!(
+            chosen,
+            table(&["--by-label=route"], &format!("Bytes at the peak in route={route}"))
+        );
     }
 }
 

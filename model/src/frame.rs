@@ -180,6 +180,9 @@ pub struct FrameData {
     pub section: Option<SourceSection>,
     /// All of a guest's root or statement, if `section` is one line in it.
     pub whole_section: Option<SourceSection>,
+    /// For a closure or an `async` block, a line that tells it from the others of its function, which
+    /// may have the same name. It is the first line, where the debug info has that.
+    pub closure_line: Option<u32>,
     /// Whose code the frame is.
     pub origin: Origin,
     /// Whether the frame was inlined into its caller; `None` if unknown.

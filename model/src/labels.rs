@@ -63,6 +63,21 @@ impl Entries {
         None
     }
 
+    /// The nanoseconds of all entries.
+    pub fn elapsed(&self) -> u64 {
+        let times = self.by_elapsed.iter().map(|(&time, &count)| time.saturating_mul(count));
+        times.fold(0, u64::saturating_add)
+    }
+
+    /// Moves each time to the middle of those that have the same leading bits.
+    fn round_to(&mut self, bits: u32) {
+        for (time, count) in std::mem::take(&mut self.by_elapsed) {
+            let dropped = (u64::BITS - time.leading_zeros()).saturating_sub(bits);
+            let middle = (time >> dropped << dropped) + (1 << dropped) / 2;
+            *self.by_elapsed.entry(middle).or_default() += count;
+        }
+    }
+
     /// Adds other entries to these.
     pub fn add(&mut self, others: &Self) {
         for (&elapsed, &count) in &others.by_elapsed {
@@ -70,6 +85,70 @@ impl Entries {
             *sum = sum.saturating_add(count);
         }
         self.suspended = self.suspended.saturating_add(others.suspended);
+    }
+}
+
+/// The labels that some totals are of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TotalsKey {
+    /// All the labels that the work was under.
+    pub labels: LabelSet,
+    /// Those of them that were entered further out. The entries are not theirs.
+    pub outer: LabelSet,
+}
+
+impl TotalsKey {
+    /// Whether the entries are those of the label with this key.
+    pub fn enters(&self, key: &str) -> bool {
+        self.labels.get(key).is_some() && self.outer.get(key).is_none()
+    }
+}
+
+impl From<LabelSet> for TotalsKey {
+    fn from(labels: LabelSet) -> Self {
+        Self { labels, outer: LabelSet::default() }
+    }
+}
+
+/// What is known of each set of labels besides a recording's own stacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TotalsByLabels(pub BTreeMap<TotalsKey, LabelTotals>);
+
+impl TotalsByLabels {
+    /// The totals of a key, which are added if they are new.
+    pub fn of(&mut self, key: impl Into<TotalsKey>) -> &mut LabelTotals {
+        self.0.entry(key.into()).or_default()
+    }
+
+    /// Adds other totals to these.
+    pub fn add(&mut self, others: &Self) {
+        others.0.iter().for_each(|(key, totals)| self.of(key.clone()).add(totals));
+    }
+
+    /// The totals by the value of one label, with only that label's own entries.
+    pub fn by_value(&self, key: &str) -> BTreeMap<Option<&str>, LabelTotals> {
+        let mut sums = BTreeMap::<_, LabelTotals>::new();
+        for (of, totals) in &self.0 {
+            let sum = sums.entry(of.labels.get(key)).or_default();
+            if of.enters(key) {
+                sum.add(totals);
+            } else {
+                sum.add(&LabelTotals { entries: Entries::default(), ..*totals });
+            }
+        }
+        sums
+    }
+
+    /// Rounds the times of entries, as little as will leave about `most` distinct ones. The first
+    /// rounding joins only times that are the same but for the error of the clock's rate.
+    pub(crate) fn round_to_fit(&mut self, most: usize) {
+        for bits in (1..=7).rev() {
+            self.0.values_mut().for_each(|totals| totals.entries.round_to(bits));
+            if self.0.values().map(|totals| totals.entries.by_elapsed.len()).sum::<usize>() <= most
+            {
+                return;
+            }
+        }
     }
 }
 
@@ -91,9 +170,7 @@ impl LabelTotals {
         self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(others.cpu_nanoseconds);
         self.bytes = self.bytes.saturating_add(others.bytes);
     }
-}
 
-impl LabelTotals {
     /// The CPU time or the bytes among the values of a recording of this kind.
     pub fn of(kind: Kind, values: &Values) -> Self {
         let cpu_nanoseconds = if kind == Kind::Cpu { values.get(Metric::Nanoseconds) } else { 0 };

@@ -96,6 +96,9 @@ pub trait MetricInternals: Sized {
     /// Whether the metric tells of one moment, and so does not grow with the work's iterations.
     fn is_level(&self) -> bool;
 
+    /// The metric that a table of allocations shows beside this one.
+    fn companion(self) -> Self;
+
     /// Whether a time axis has the metric.
     fn is_on_time_axis(&self) -> bool;
 
@@ -158,6 +161,17 @@ impl MetricInternals for Metric {
 
     fn is_level(&self) -> bool {
         self.joining() != Joining::Sum
+    }
+
+    fn companion(self) -> Self {
+        match self {
+            Self::PeakBytes => Self::PeakBlocks,
+            Self::PeakBlocks => Self::PeakBytes,
+            Self::LiveBytes => Self::LiveBlocks,
+            Self::LiveBlocks => Self::LiveBytes,
+            Self::Allocations => Self::Bytes,
+            _ => Self::Allocations,
+        }
     }
 
     fn is_on_time_axis(&self) -> bool {

@@ -1,12 +1,12 @@
 //! What every instrument hands over: named stacks with their numbers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 
 use crate::facts::{Extent, Facts, Kind};
 use crate::frame_table::FrameId;
-use crate::labels::{LabelSet, LabelTotals};
+use crate::labels::{LabelSet, LabelTotals, TotalsByLabels};
 use crate::timeline::{History, Timeline};
 use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
 
@@ -42,6 +42,8 @@ pub struct Sample {
     pub labels: LabelSet,
     /// What the thread waited for, if this is the wall time of a blocked thread.
     pub wait: Option<WaitKind>,
+    /// Whether this is CPU time in the kernel, as for a system call or a page fault.
+    pub is_in_kernel: bool,
     /// What the stack weighs in each metric.
     pub values: Values,
     /// How the values divide over the recording's timeline.
@@ -68,7 +70,7 @@ pub struct Recording {
     /// The steps of time, for live heaps and samples that have a time axis.
     pub timeline: Option<Timeline>,
     /// What is known of each label besides its stacks. Only recordings of all threads have any.
-    pub label_totals: BTreeMap<LabelSet, LabelTotals>,
+    pub label_totals: TotalsByLabels,
     /// Which frames make a context.
     pub selection: Selection,
     /// How to print the recording.
@@ -79,6 +81,12 @@ impl Recording {
     /// The sums over all stacks.
     pub fn totals(&self) -> Values {
         self.samples.iter().map(|sample| &sample.values).sum()
+    }
+
+    /// The CPU time that is known to have been spent in the kernel.
+    pub fn kernel_nanoseconds(&self) -> u64 {
+        let in_kernel = self.samples.iter().filter(|sample| sample.is_in_kernel);
+        in_kernel.map(|sample| sample.values.get(Metric::Nanoseconds)).fold(0, u64::saturating_add)
     }
 
     /// What stacks are weighed by where there is room for only one metric.
@@ -130,6 +138,20 @@ impl Recording {
         }
     }
 
+    /// A copy that has other samples.
+    #[must_use]
+    pub fn with_samples(&self, samples: Vec<Sample>) -> Self {
+        Self {
+            facts: self.facts.clone(),
+            frames: self.frames.clone(),
+            samples,
+            timeline: self.timeline.clone(),
+            label_totals: self.label_totals.clone(),
+            selection: self.selection.clone(),
+            presentation: self.presentation.clone(),
+        }
+    }
+
     /// The frame with this id.
     pub fn frame(&self, id: FrameId) -> &StackTraceEntry {
         &self.frames[id as usize]
@@ -143,29 +165,32 @@ impl Recording {
         let mut first = HashMap::new();
         (0..).zip(&self.frames).map(|(id, frame)| *first.entry(key(frame)).or_insert(id)).collect()
     }
-}
 
-impl Recording {
     /// Takes the CPU time or the bytes of each label from another recording of the same run.
     pub fn add_label_totals_of(&mut self, other: &Self) {
         if other.samples.iter().all(|sample| sample.labels.is_empty()) {
             return;
         }
         for sample in &other.samples {
-            let totals = self.label_totals.entry(sample.labels.clone()).or_default();
-            totals.add(&LabelTotals::of(other.facts.kind, &sample.values));
+            let totals = LabelTotals::of(other.facts.kind, &sample.values);
+            self.label_totals.of(sample.labels.clone()).add(&totals);
         }
+        self.add_label_totals_of_steps(other);
     }
 
     /// The keys of all labels.
     pub fn label_keys(&self) -> BTreeSet<&str> {
-        let sets = self.samples.iter().map(|sample| &sample.labels).chain(self.label_totals.keys());
+        let sets = self.samples.iter().map(|sample| &sample.labels);
+        let sets = sets.chain(self.label_totals.0.keys().map(|key| &key.labels));
         sets.flat_map(|labels| labels.pairs().map(|(key, _)| key)).collect()
     }
 
     /// Keeps only the work that was done under labels which pass.
     pub fn retain_labels(&mut self, passes: impl Fn(&LabelSet) -> bool) {
-        self.label_totals.retain(|labels, _| passes(labels));
+        let steps = self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps);
+        for totals in steps.map(|step| &mut step.label_totals).chain([&mut self.label_totals]) {
+            totals.0.retain(|key, _| passes(&key.labels));
+        }
         self.retain_samples(|sample| passes(&sample.labels));
     }
 

@@ -1,9 +1,11 @@
 //! Reads a recording step by step, and cuts it to a range of time.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
 use crate::internals::{EntryInternals, MetricInternals};
+use crate::labels::{LabelTotals, TotalsByLabels};
 use crate::timeline::{History, Step, Timeline};
 use crate::{FrameId, Joining, Metric, Recording, Sample, StackTraceEntry, Values};
 
@@ -18,10 +20,26 @@ pub enum CutError {
 
 impl Recording {
     /// Adds one stack in the place of those that the time axis has only as a sum.
-    pub fn add_lighter_stacks(&mut self, sum: Sample) {
+    fn add_lighter_stacks(&mut self, sum: Sample) {
         let stack = vec![self.frames.len() as FrameId];
         self.frames.push(StackTraceEntry::marker("lighter stacks"));
         self.samples.push(Sample { stack, ..sum });
+    }
+
+    /// The recording with one more stack, for what the time axis has only as a sum. That stack has a
+    /// history, and no values.
+    pub fn with_lighter_stacks(&self) -> Cow<'_, Self> {
+        let lighter = self.steps().iter().map(|step| step.lighter_stacks.clone()).enumerate();
+        let history: History = lighter.filter(|(_, values)| !values.is_zero()).collect();
+        if history.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut copy = self.clone();
+        for step in copy.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
+            step.lighter_stacks = Values::default();
+        }
+        copy.add_lighter_stacks(Sample { history, ..Sample::default() });
+        Cow::Owned(copy)
     }
 
     /// For each step, a metric's sum over some of the samples.
@@ -105,9 +123,41 @@ impl Recording {
         self.facts.started = self.facts.started.map(|began| began + (time.start - whole.start));
         (self.facts.duration, self.facts.frees) = (time.end - time.start, 0);
         self.facts.range = Some(time);
+        self.label_totals = TotalsByLabels::default();
+        steps.iter().for_each(|step| self.label_totals.add(&step.label_totals));
         self.timeline = Some(Timeline { steps, peak_at });
-        // Label totals are known only for the whole run.
-        self.label_totals.clear();
         Ok(())
+    }
+
+    /// Adds what each label has in each step of another recording to the steps that overlap it.
+    pub(crate) fn add_label_totals_of_steps(&mut self, other: &Self) {
+        let mut by_step = vec![TotalsByLabels::default(); other.steps().len()];
+        for sample in &other.samples {
+            for (step, values) in &sample.history {
+                by_step[*step]
+                    .of(sample.labels.clone())
+                    .add(&LabelTotals::of(other.facts.kind, values));
+            }
+        }
+        // Both recordings' times, from the start of the earlier one.
+        let earliest = self.facts.started.min(other.facts.started);
+        let delay = |it: &Self| it.facts.started?.duration_since(earliest?).ok();
+        let [own_delay, others_delay] = [self, other].map(|it| delay(it).unwrap_or_default());
+        for own in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
+            for (step, totals) in other.steps().iter().zip(&by_step) {
+                let start = (own.time.start + own_delay).max(step.time.start + others_delay);
+                let end = (own.time.end + own_delay).min(step.time.end + others_delay);
+                if start >= end {
+                    continue;
+                }
+                let overlap = (end - start).div_duration_f64(step.time.end - step.time.start);
+                let part = |amount: u64| (amount as f64 * overlap).round() as u64;
+                for (key, totals) in &totals.0 {
+                    let sum = own.label_totals.of(key.clone());
+                    sum.cpu_nanoseconds += part(totals.cpu_nanoseconds);
+                    sum.bytes += part(totals.bytes);
+                }
+            }
+        }
     }
 }

@@ -4,12 +4,15 @@
 
 use std::time::Duration;
 
+use crate::labels::TotalsByLabels;
 use crate::metric::MetricInternals;
 use crate::timeline::{History, Step, Timeline};
 use crate::{Joining, Metric, Values};
 
 const MOST_STEPS: usize = 128;
 const MOST_ROWS: usize = 1024;
+/// The most distinct times of entries in a step, over all labels.
+const MOST_TIMES_OF_ENTRIES: usize = 1024;
 const FIRST_STEP: Duration = Duration::from_millis(100);
 /// Long steps are read this often, to see what comes and goes within them.
 const READINGS_IN_STEP: u32 = 8;
@@ -25,6 +28,7 @@ struct Span<const N: usize> {
     total: [u64; N],
     /// The values of each bucket, sorted by bucket.
     rows: Vec<(u32, [u64; N])>,
+    entries: TotalsByLabels,
 }
 
 /// The time axis of an instrument that has `N` metrics for each bucket.
@@ -38,12 +42,20 @@ pub struct TimeAxis<const N: usize> {
     /// The step that is being filled. It keeps all its rows, so that a bucket can become heavy
     /// little by little.
     open: Option<Span<N>>,
+    /// The entries of labels that go to the next reading.
+    entries: TotalsByLabels,
 }
 
 impl<const N: usize> TimeAxis<N> {
     /// An axis without readings.
     pub fn new(metrics: [Metric; N]) -> Self {
-        Self { metrics, previous: Vec::new(), step: FIRST_STEP, closed: Vec::new(), open: None }
+        let (previous, closed, open, entries) = Default::default();
+        Self { metrics, previous, step: FIRST_STEP, closed, open, entries }
+    }
+
+    /// Whether any reading has been added.
+    pub fn has_readings(&self) -> bool {
+        self.open.is_some() || !self.closed.is_empty()
     }
 
     /// How long to wait after a reading that took so long.
@@ -52,10 +64,22 @@ impl<const N: usize> TimeAxis<N> {
         usual.max(cost * PARTS_OF_PROCESSOR)
     }
 
+    /// Whether a reading at this time ends a step, which the first beyond a multiple of its length does.
+    pub fn ends_step(&self, at: Duration) -> bool {
+        let whole_steps = |time: Duration| time.as_nanos() / self.step.as_nanos();
+        whole_steps(at) > whole_steps(self.closed.last().map_or(Duration::ZERO, |last| last.end))
+    }
+
+    /// Gives the next reading the entries of labels that have ended since the last call.
+    pub fn add_entries(&mut self, entries: &TotalsByLabels) {
+        self.entries.add(entries);
+    }
+
     /// Adds a reading of all buckets. Sums are from the beginning, and peaks since the last
     /// reading.
     pub fn add(&mut self, at: Duration, resident: u64, buckets: impl Iterator<Item = [u64; N]>) {
-        let mut span = Span { end: at, resident, total: [0; N], rows: Vec::new() };
+        let entries = std::mem::take(&mut self.entries);
+        let mut span = Span { end: at, resident, total: [0; N], rows: Vec::new(), entries };
         for (bucket, mut values) in buckets.enumerate() {
             if bucket == self.previous.len() {
                 self.previous.push([0; N]);
@@ -80,22 +104,19 @@ impl<const N: usize> TimeAxis<N> {
         }
     }
 
-    /// A step is closed by the first reading beyond a multiple of its length.
     fn append(&mut self, span: Span<N>) {
         let span = match self.open.take() {
             Some(open) => self.join(open, span),
             None => span,
         };
-        let whole_steps = |time: Duration| time.as_nanos() / self.step.as_nanos();
-        let start = self.closed.last().map_or(Duration::ZERO, |last| last.end);
-        if whole_steps(span.end) > whole_steps(start) {
+        if self.ends_step(span.end) {
             self.closed.push(span.with_heaviest_rows());
         } else {
             self.open = Some(span);
         }
     }
 
-    fn join(&self, earlier: Span<N>, later: Span<N>) -> Span<N> {
+    fn join(&self, mut earlier: Span<N>, later: Span<N>) -> Span<N> {
         let peak = self.metrics.iter().position(|&metric| metric == Metric::PeakBytes);
         let is_peak_later = peak.is_some_and(|peak| later.total[peak] > earlier.total[peak]);
         let join = |earlier: [u64; N], later: [u64; N]| {
@@ -115,7 +136,9 @@ impl<const N: usize> TimeAxis<N> {
         }
         rows.retain(|(_, values)| *values != [0; N]);
         let resident = earlier.resident.max(later.resident);
-        Span { end: later.end, resident, total: join(earlier.total, later.total), rows }
+        earlier.entries.add(&later.entries);
+        let total = join(earlier.total, later.total);
+        Span { end: later.end, resident, total, rows, entries: earlier.entries }
     }
 
     /// Gives each bucket's values to the bucket that `target` names. All metrics must be sums, and no
@@ -153,6 +176,7 @@ impl<const N: usize> TimeAxis<N> {
                 time: start..span.end.max(start),
                 resident: if span.resident > 0 { span.resident } else { resident },
                 lighter_stacks: values_of(lighter),
+                label_totals: span.entries.clone(),
             });
         }
         (Timeline { steps, peak_at: None }, histories)
@@ -173,6 +197,7 @@ impl<const N: usize> Span<N> {
             self.rows.sort_unstable_by_key(|&(bucket, _)| bucket);
         }
         self.rows.shrink_to_fit();
+        self.entries.round_to_fit(MOST_TIMES_OF_ENTRIES);
         self
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::Values;
+use crate::labels::TotalsByLabels;
 
 /// A stack's values in the steps in which it was among the heaviest, by the step's index.
 pub type History = Vec<(usize, Values)>;
@@ -26,4 +27,6 @@ pub struct Step {
     pub resident: u64,
     /// The sum of the stacks whose [`History`] lacks this step.
     pub lighter_stacks: Values,
+    /// The step's part of the recording's label totals. An entry counts in the step in which it ended.
+    pub label_totals: TotalsByLabels,
 }

@@ -86,7 +86,8 @@ impl Profile {
     /// Each function with its total and self weight, most self weight first. With
     /// [`by_thread`](Self::by_thread), each thread has its own rows.
     pub fn histogram(&self) -> Vec<ProfileRow> {
-        self.recording.with(|recording| rows::histogram(&Selector::new(recording)))
+        self.recording
+            .with(|recording| rows::histogram(&Selector::new(recording), recording.metric()))
     }
 
     /// Each call path: a caller comes before its callees, which are one deeper, heaviest first.

@@ -4,8 +4,9 @@ use std::hint::black_box;
 
 use stackspy::{AllocReport, AllocSpy, Limit, Metric};
 
-const CALLERS: [(&str, fn(usize) -> Vec<u8>); 3] =
-    [("first", first), ("second", second), ("third", third)];
+type Caller = fn(usize) -> Vec<u8>;
+
+const CALLERS: [(&str, Caller); 3] = [("first", first), ("second", second), ("third", third)];
 const METRICS: [Metric; 3] = [Metric::Allocations, Metric::Bytes, Metric::LiveBytes];
 
 #[inline(never)]

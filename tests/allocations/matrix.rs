@@ -39,6 +39,12 @@ fn check(tells: Tells, start: impl Fn() -> Command) {
     let Outcome { stdout, stderr: failure, .. } = run(start(), &[], "0");
     let mut sites: Vec<_> = stdout.lines().filter_map(|line| line.split_once(" in ")).collect();
     sites.sort_by_key(|&(_, function)| function);
+    if !matches!(tells, OnlyPhysical(_)) {
+        let mut command = start();
+        command.env("STACKSPY_VIEW", "histogram");
+        let printed = run(command, &["closures"], "alloc").stderr;
+        assert_eq!(printed.matches("has_two_closures::{closure").count(), 2, "{printed}");
+    }
     let function_of =
         |calls: &[&str]| sites.iter().find(|(call, _)| calls.contains(call)).expect(&stdout).1;
     let [pushes, formats] = [function_of(&["Vec::push"]), function_of(&["format!"])];

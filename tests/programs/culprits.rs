@@ -49,6 +49,14 @@ fn spins() {
 }
 
 #[inline(never)]
+fn has_two_closures() {
+    let first = || black_box(Box::new(black_box([0u8; 300])));
+    let second = || black_box(Vec::<u64>::with_capacity(black_box(100))).len();
+    drop(black_box::<&dyn Fn() -> _>(&first)());
+    black_box::<&dyn Fn() -> _>(&second)();
+}
+
+#[inline(never)]
 fn work() {
     pushes();
     formats();
@@ -69,7 +77,9 @@ fn main() {
         (0..20_000).for_each(|_| boxes());
         (0..3).for_each(|_| uses_helper());
     }
-    if has("turns") {
+    if has("closures") {
+        return has_two_closures();
+    } else if has("turns") {
         (0..15_000).for_each(|_| uses_helper());
         return (0..285_000).for_each(|_| uses_helper_later());
     } else if has("spin") {

@@ -5,9 +5,12 @@ use std::io::Read;
 use std::time::Duration;
 
 use stackspy::{Clock, CpuSampler, Metric, Profile};
+use stackspy_model::Recording;
+use stackspy_report::ProfileContents;
 
 use crate::support::time::{
-    self, NOT_SAMPLED, assert_share, has_perf_events, placed, repeat_for, thread_time, weight,
+    self, NOT_SAMPLED, assert_near, assert_share, has_perf_events, placed, repeat_for, thread_time,
+    weight,
 };
 use crate::support::{alone, assert_has};
 use crate::{MS, first, second, third, this_thread};
@@ -116,6 +119,31 @@ fn time_in_libc_and_in_the_kernel_shows_under_the_callers() {
     let profile = sampler.close();
     assert_share(&profile, "::copies", 0.5);
     assert_share(&profile, "::reads", 0.5);
+}
+
+#[test]
+fn time_in_the_kernel_is_marked_on_either_kind_of_clock() {
+    for has_perf_events in [true, false] {
+        let sampler = this_thread().perf_events(has_perf_events).start().unwrap();
+        for _ in 0..5 {
+            first(100 * MS);
+            reads(100 * MS);
+        }
+        let profile = sampler.close().width(200);
+        let recording = Recording::of(&profile);
+        let in_kernel = recording.kernel_nanoseconds() as f64 / placed(&profile).as_nanos() as f64;
+        // The kernel's time is sampled at its ticks, which come at least 100 times a second.
+        assert_near(in_kernel, 0.5, 100, &profile);
+        let printed = profile.to_string();
+        assert_has(&printed, "% of that time was in the kernel");
+        let is_marked = |function: &str| {
+            let lines = printed.lines().skip_while(|line| !line.contains(function)).skip(1);
+            lines
+                .take_while(|line| line.starts_with(' '))
+                .any(|line| line.contains("% in the kernel"))
+        };
+        assert!(is_marked("::reads") && !is_marked("::burn"), "{printed}");
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Samples carry labels, and spans of `tracing` become them.
 
 use std::hint::black_box;
+use std::pin::pin;
+use std::task::{Context, Waker};
 
 use stackspy::{Clock, CpuSampler, LabelLayer, Labels, Metric};
 use stackspy_model::Recording;
@@ -41,6 +43,35 @@ fn a_blocked_thread_has_its_label_on_the_wall_clock() {
         let asleep = total(&profile, "state", Some("asleep"), Metric::Nanoseconds);
         assert_eq!(entries(&profile, "state", "asleep").count(), 1);
         assert!(asleep > 500_000_000, "{}", profile.by_label("state"));
+    });
+}
+
+#[test]
+fn the_steps_of_one_route_have_their_entries_and_the_slowest_comes_first() {
+    alone(|| {
+        let sampler = CpuSampler::builder().start().unwrap();
+        let step = |name| Labels::new().with("step", name);
+        for (route, times) in [("/a", 2), ("/b", 1)] {
+            let request = Labels::new().with("route", route).wrap(async {
+                step("parse").wrap(async { burn(5 * MS) }).await;
+                let _entered = step("query").enter();
+                std::thread::sleep(times * 200 * MS);
+            });
+            assert!(pin!(request).poll(&mut Context::from_waker(Waker::noop())).is_ready());
+        }
+        let profile = sampler.close();
+        assert_eq!(entries(&profile, "route", "/a").count(), 1);
+        assert_eq!(entries(&profile, "step", "query").count(), 2);
+
+        let mut of_route = Recording::from_profile(profile);
+        of_route.retain_labels(|labels| labels.get("route") == Some("/a"));
+        let of_route = of_route.into_profile().by_label("step").width(200);
+        let query = entries(&of_route, "step", "query");
+        assert!(query.count() == 1 && query.percentile(50) > Some(380_000_000), "{query:?}");
+        let printed = of_route.to_string();
+        let rows = printed.lines().skip_while(|line| !line.starts_with('─')).skip(1);
+        let names = Vec::from_iter(rows.take(2).filter_map(|row| row.split(' ').next()));
+        assert_eq!(names, ["query", "parse"], "{printed}");
     });
 }
 

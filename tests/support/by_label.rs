@@ -20,11 +20,6 @@ pub fn measure_all_threads(work: impl FnOnce()) -> AllocReport {
 }
 
 pub fn entries(profile: &Profile, key: &str, value: &str) -> Entries {
-    let mut entries = Entries::default();
-    for (labels, totals) in &Recording::of(profile).label_totals {
-        if labels.get(key) == Some(value) {
-            entries.add(&totals.entries);
-        }
-    }
-    entries
+    let mut by_value = Recording::of(profile).label_totals.by_value(key);
+    by_value.remove(&Some(value)).unwrap_or_default().entries
 }

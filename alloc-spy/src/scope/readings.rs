@@ -9,6 +9,7 @@ use stackspy_model::{Metric, Values};
 use stackspy_process::room::{self, Need};
 use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 use stackspy_process::{Generation, Latch, gate, lock, os};
+use stackspy_stacks::labels::EntryLog;
 
 use super::Scope;
 
@@ -65,9 +66,24 @@ impl Readings {
     }
 }
 
+/// The readings so far, and the entries of labels that they lack.
+struct Progress {
+    readings: Readings,
+    /// There is a log while the thread runs, if the scope watches all threads.
+    recent_entries: Option<EntryLog>,
+}
+
+impl Progress {
+    fn pass_entries_to_axis(&mut self) {
+        if let Some(log) = &mut self.recent_entries {
+            self.readings.axis.add_entries(&log.take_entries());
+        }
+    }
+}
+
 /// Has a thread take readings until it is stopped.
 pub(crate) struct ReadingThread {
-    readings: Arc<Mutex<Readings>>,
+    progress: Arc<Mutex<Progress>>,
     stop: Arc<Latch<()>>,
     generation: Generation,
 }
@@ -76,14 +92,20 @@ impl ReadingThread {
     /// Starts the thread; `None` if there is no thread to be had.
     pub(crate) fn start(scope: &Arc<Scope>) -> Option<Self> {
         let readings = Readings { axis: TimeAxis::new(METRICS), peak_bytes: 0, peak_at: None };
-        let (readings, stop) = (Arc::new(Mutex::new(readings)), Latch::new());
-        spawn(scope.clone(), readings.clone(), stop.clone())?;
-        Some(Self { readings, stop, generation: Generation::current() })
+        let recent_entries = scope.watches_all_threads().then(EntryLog::start);
+        let progress = Arc::new(Mutex::new(Progress { readings, recent_entries }));
+        let stop = Latch::new();
+        spawn(scope.clone(), progress.clone(), stop.clone())?;
+        Some(Self { progress, stop, generation: Generation::current() })
     }
 
     /// A copy of the readings so far. In a forked child there are none.
     pub(crate) fn readings(&self) -> Option<Readings> {
-        self.generation.is_current().then(|| lock(&self.readings).clone())
+        self.generation.is_current().then(|| {
+            let mut progress = lock(&self.progress);
+            progress.pass_entries_to_axis();
+            progress.readings.clone()
+        })
     }
 
     pub(crate) fn stop(&self) {
@@ -93,16 +115,17 @@ impl ReadingThread {
     }
 }
 
-fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>) -> Option<()> {
+fn spawn(scope: Arc<Scope>, progress: Arc<Mutex<Progress>>, stop: Arc<Latch<()>>) -> Option<()> {
     const LONGEST_SLEEP: Duration = Duration::from_millis(500);
     let work = move |thread: &OwnThread| {
         let _in_hook = gate::in_hook();
         // SAFETY: The thread uses only files in `/proc` that it opens itself.
         let _ = unsafe { leave_hosts_descriptors() };
-        let mut due = Instant::now() + lock(&readings).axis.pause_after(Duration::ZERO);
+        let mut due = Instant::now() + lock(&progress).readings.axis.pause_after(Duration::ZERO);
         loop {
             let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
             if stop.take_within(sleep).is_some() || !scope.is_open() || thread.must_end() {
+                lock(&progress).recent_entries = None;
                 return;
             }
             if Instant::now() >= due && !has_room_for_reading() {
@@ -111,9 +134,12 @@ fn spawn(scope: Arc<Scope>, readings: Arc<Mutex<Readings>>, stop: Arc<Latch<()>>
                 let cpu_time = || os::thread_cpu_time().unwrap_or_default();
                 let (before, buckets) = (cpu_time(), scope.settled_reading());
                 let resident = os::resident_bytes().unwrap_or(0);
-                let mut readings = lock(&readings);
-                readings.add(scope.started.1.elapsed(), resident, buckets);
-                due = Instant::now() + readings.axis.pause_after(cpu_time() - before);
+                let (mut progress, at) = (lock(&progress), scope.started.1.elapsed());
+                if progress.readings.axis.ends_step(at) {
+                    progress.pass_entries_to_axis();
+                }
+                progress.readings.add(at, resident, buckets);
+                due = Instant::now() + progress.readings.axis.pause_after(cpu_time() - before);
             }
         }
     };

@@ -118,9 +118,9 @@ impl OpenScope {
             let mut snapshot =
                 self.scope().snapshot(self.reader().and_then(ReadingThread::readings));
             if self.scope().is_open()
-                && let Some(entries) = &*lock(&self.parts.entries)
+                && let Some(log) = &mut *lock(&self.parts.entries)
             {
-                entries.add_to(&mut snapshot.blank.label_totals);
+                snapshot.blank.label_totals = log.entries();
                 snapshot.blank.facts.notes.extend(labels::notes_on_unseen());
             }
             AllocReport::new(snapshot)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Kind, Metric, Recording, View};
+use stackspy_model::{Kind, Metric, Recording};
 
 use crate::text::differences::{Measure, percent};
 use crate::text::{self, FactsText, Number, Page};
@@ -111,45 +111,52 @@ pub fn compare(mut sides: [Recording; 2], is_net_change: bool, colour: bool) -> 
             side.add_decimals();
         }
     }
-    let usual = if sides[1].facts.kind.is_memory() { View::Sites } else { View::Histogram };
-    let view = settings.chosen(&[View::Sites, View::Contexts, View::Histogram]);
-    let view = view.filter(|_| usual == View::Sites).unwrap_or(usual);
     let mut page = Page::new(&settings, colour);
     text::differences::write_heading(&mut page, &sides, is_net_change);
     let mut totals = Vec::new();
     for metric in metrics {
-        let facts = &sides[1].facts;
-        let name = match (facts.columns.shown(), metric) {
-            (Some(column), _) => column.name.clone(),
-            (None, Metric::Millionths) => "the weight".to_owned(),
-            (None, _) => metric.name().to_owned(),
+        let measure = Measure {
+            metric,
+            title: sides[1].facts.title_of(metric),
+            divisors: Divisors::of(&sides, metric),
+            view: text::view_of_comparison(&sides[1]),
+            is_net_change,
         };
-        let divisors = Divisors::of(&sides, metric);
-        let measure =
-            Measure { metric, title: facts.title_of(metric), divisors, view, is_net_change };
-        let rows = changes::of(&mut sides, view, metric);
-        let mut add_total =
-            |name, weights| totals.push(Total { name, metric, amounts: divisors.divide(weights) });
-        add_total(name.clone(), rows.iter().map(|row| row.weights).sum());
-        measure.write_rows(&mut page, None, &rows);
-        for split in Split::asked_in(&settings) {
-            let parts = changed_parts(&sides, &split, &measure);
-            measure.write_parts(&mut page, &split, &parts);
-            for (at, (part, weights)) in parts.iter().enumerate() {
-                let title = split.title(part.as_deref());
-                add_total(format!("{name} in {title}"), *weights);
-                if at < PARTS_IN_DETAIL {
-                    let mut only = sides.each_ref().map(|side| split.only(side, part.as_deref()));
-                    measure.write_rows(
-                        &mut page,
-                        Some(&title),
-                        &changes::of(&mut only, view, metric),
-                    );
-                }
+        totals.extend(write_metric(&mut page, &sides, &Split::asked_in(&settings), &measure));
+    }
+    Comparison { text: page.finish(), objection: objection(&sides, &totals, is_net_change), totals }
+}
+
+/// Writes the tables of one metric, and returns the totals that they show.
+fn write_metric(
+    page: &mut Page,
+    sides: &[Recording; 2],
+    splits: &[Split],
+    measure: &Measure,
+) -> Vec<Total> {
+    let Measure { metric, view, divisors, .. } = *measure;
+    let name = match (sides[1].facts.columns.shown(), metric) {
+        (Some(column), _) => column.name.as_str(),
+        (None, Metric::Millionths) => "the weight",
+        (None, _) => metric.name(),
+    };
+    let total = |name, weights| Total { name, metric, amounts: divisors.divide(weights) };
+    let rows = changes::of(sides, view, metric);
+    measure.write_rows(page, None, &rows);
+    let mut totals = vec![total(name.to_owned(), rows.iter().map(|row| row.weights).sum())];
+    for split in splits {
+        let parts = changed_parts(sides, split, measure);
+        measure.write_parts(page, split, &parts);
+        for (at, (part, weights)) in parts.iter().enumerate() {
+            let title = split.title(part.as_deref());
+            totals.push(total(format!("{name} in {title}"), *weights));
+            if at < PARTS_IN_DETAIL {
+                let only = sides.each_ref().map(|side| split.only(side, part.as_deref()));
+                measure.write_rows(page, Some(&title), &changes::of(&only, view, metric));
             }
         }
     }
-    Comparison { text: page.finish(), objection: objection(&sides, &totals, is_net_change), totals }
+    totals
 }
 
 /// The threads or values whose weight has changed, most change first.
@@ -160,11 +167,8 @@ fn changed_parts(
 ) -> Vec<(Option<String>, Weights)> {
     let mut parts = BTreeMap::<_, Weights>::new();
     for (side, recording) in sides.iter().enumerate() {
-        for (sample, _) in Selector::for_text(recording).exported() {
-            parts
-                .entry(split.part_of(sample))
-                .or_default()
-                .add(side, sample.values.get(measure.metric));
+        for (part, sum) in split.sums(recording, measure.metric) {
+            parts.entry(part).or_default().add(side, sum);
         }
     }
     let size = |weights: Weights| measure.divisors.change(weights).abs();

@@ -2,6 +2,8 @@
 
 use stackspy_model::{Build, Sample};
 
+use stackspy_model::View;
+
 use super::*;
 use crate::examples::recording_of;
 

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
+use stackspy_model::labels::TotalsByLabels;
 use stackspy_model::{
     Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
     ModuleInfo, NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment,
@@ -21,8 +22,6 @@ use super::time::{nanoseconds, unix_nanoseconds};
 
 const FORMAT: &str = "stackspy-profile";
 const VERSION: u32 = 3;
-/// A file that has nothing of a later version is written in this one, which older releases read.
-const USUAL_VERSION: u32 = 2;
 
 #[derive(Deserialize)]
 struct Header {
@@ -104,6 +103,8 @@ struct Frame {
     #[serde(skip_serializing_if = "Option::is_none")]
     whole_section: Option<Section>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    closure_line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     inlined: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tier: Option<u8>,
@@ -144,6 +145,8 @@ struct Stack {
     labels: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     wait: Option<WaitKind>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    kernel: bool,
     values: Vec<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     columns: Vec<u64>,
@@ -165,13 +168,14 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let (facts, columns) = (&recording.facts, columns(recording));
     let (mut modules, mut threads, mut labels) =
         (Interner::default(), Interner::default(), Interner::default());
-    for set in recording.label_totals.keys() {
-        labels.intern(set.clone());
+    let of_steps = recording.steps().iter().map(|step| &step.label_totals);
+    for key in [&recording.label_totals].into_iter().chain(of_steps).flat_map(|all| all.0.keys()) {
+        labels.intern(key.clone());
     }
     for sample in &recording.samples {
         sample.thread.iter().for_each(|thread| _ = threads.intern(thread.clone()));
         if !sample.labels.is_empty() {
-            labels.intern(sample.labels.clone());
+            labels.intern(sample.labels.clone().into());
         }
     }
     for code in recording.frames.iter().filter_map(|frame| frame.data().code.as_ref()) {
@@ -182,6 +186,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         origin: data.origin,
         section: data.section.as_ref().map(Section::of),
         whole_section: data.whole_section.as_ref().map(Section::of),
+        closure_line: data.closure_line,
         inlined: data.inlined,
         tier: data.tier,
         tags: data.tags.iter().map(Tag::to_string).collect(),
@@ -196,8 +201,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         frames: sample.stack.clone(),
         exact_frames: sample.exact_frames,
         thread: sample.thread.as_ref().and_then(|thread| threads.find(thread)),
-        labels: labels.find(&sample.labels).filter(|_| !sample.labels.is_empty()),
+        labels: labels.find(&sample.labels.clone().into()).filter(|_| !sample.labels.is_empty()),
         wait: sample.wait,
+        kernel: sample.is_in_kernel,
         values: columns.list(&sample.values),
         columns: (0..facts.columns.all.len()).map(|index| sample.values.column(index)).collect(),
         history: columns.lists(&sample.history),
@@ -213,10 +219,9 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         period_ns: nanoseconds(period),
         lost,
     };
-    let has_estimates = recording.samples.iter().any(|sample| sample.exact_frames.is_some());
     let file = File {
         format: FORMAT.to_owned(),
-        version: if facts.kind == Kind::Pprof || has_estimates { VERSION } else { USUAL_VERSION },
+        version: VERSION,
         kind: facts.kind,
         name: facts.name.clone(),
         extent: facts.extent,
@@ -240,9 +245,12 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         labels: labels
             .values()
             .iter()
-            .map(|set| Labels::of(set, recording.label_totals.get(set)))
+            .map(|key| Labels::of(key, recording.label_totals.0.get(key)))
             .collect(),
-        timeline: recording.timeline.as_ref().map(|timeline| Timeline::of(timeline, &columns)),
+        timeline: recording
+            .timeline
+            .as_ref()
+            .map(|timeline| Timeline::of(timeline, &columns, &labels)),
         modules: modules.values().iter().map(module).collect(),
         frames,
         stacks,
@@ -301,12 +309,13 @@ impl Frame {
         let code = self.code.map(|(at, offset)| {
             item(modules, at, "module").map(|module| CodeAddress { module, offset })
         });
-        let Self { name, origin, inlined, tier, type_argument, .. } = self;
+        let Self { name, closure_line, origin, inlined, tier, type_argument, .. } = self;
         let tags = self.tags.into_iter().map(Tag::named).collect();
         Ok(StackTraceEntry::from_data(FrameData {
             name,
             section: self.section.map(Section::into_model),
             whole_section: self.whole_section.map(Section::into_model),
+            closure_line,
             origin,
             inlined,
             tier,
@@ -326,10 +335,11 @@ impl File {
             Metric::named(name).ok_or_else(|| format!("it has the unknown metric {name}"))
         };
         let columns = Columns(self.metrics.iter().map(metric).collect::<Result<_, _>>()?);
-        let timeline = self.timeline.map(|timeline| timeline.into_model(&columns)).transpose()?;
-        let steps = timeline.as_ref().map_or(0, |timeline| timeline.steps.len());
         let (sets, totals): (Vec<_>, Vec<_>) =
             self.labels.into_iter().map(Labels::into_model).unzip();
+        let timeline =
+            self.timeline.map(|timeline| timeline.into_model(&columns, &sets)).transpose()?;
+        let steps = timeline.as_ref().map_or(0, |timeline| timeline.steps.len());
         let module =
             |Module { path, build_id, code }| Arc::new(ModuleInfo { path, build_id, code });
         let modules: Vec<_> = self.modules.into_iter().map(module).collect();
@@ -353,8 +363,17 @@ impl File {
             let labels = labels.map(|at| item(&sets, at, "set of labels")).transpose()?;
             let (mut values, history) = (columns.values(values)?, columns.history(history, steps)?);
             values += &Values::of_columns(saved.columns);
-            let labels = labels.unwrap_or_default();
-            Ok(Sample { stack, exact_frames, thread, labels, wait, values, history })
+            let labels = labels.unwrap_or_default().labels;
+            Ok(Sample {
+                stack,
+                exact_frames,
+                thread,
+                labels,
+                wait,
+                is_in_kernel: saved.kernel,
+                values,
+                history,
+            })
         };
         let samples = self.stacks.into_iter().map(sample).collect::<Result<_, _>>()?;
         let sampling = |Clock { clock, period_ns, lost }| Sampling {
@@ -389,8 +408,8 @@ impl File {
             naming: self.naming,
         };
         let (selection, presentation) = self.settings.into_parts()?;
-        let label_totals =
-            sets.into_iter().zip(totals).filter_map(|(set, totals)| Some((set, totals?))).collect();
+        let known = sets.into_iter().zip(totals).filter_map(|(key, totals)| Some((key, totals?)));
+        let label_totals = TotalsByLabels(known.collect());
         Ok(Recording { facts, frames, samples, timeline, label_totals, selection, presentation })
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stackspy_model::labels::{self, LabelSet, LabelTotals};
+use stackspy_model::labels::{self, LabelSet, LabelTotals, TotalsByLabels, TotalsKey};
 use stackspy_model::timeline::{self, History};
-use stackspy_model::{Metric, Values};
+use stackspy_model::{Interner, Metric, Values};
 
 use super::time::nanoseconds;
 
@@ -74,14 +74,24 @@ struct Step {
     end_ns: u64,
     resident: u64,
     lighter_stacks: Vec<u64>,
+    /// The index of each set of labels, and its totals in the step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<(usize, Totals)>,
 }
 
 impl Timeline {
-    pub(super) fn of(timeline: &timeline::Timeline, columns: &Columns) -> Self {
+    pub(super) fn of(
+        timeline: &timeline::Timeline,
+        columns: &Columns,
+        keys: &Interner<TotalsKey>,
+    ) -> Self {
+        let totals =
+            |(key, totals): (&TotalsKey, &LabelTotals)| Some((keys.find(key)?, Totals::of(totals)));
         let step = |step: &timeline::Step| Step {
             end_ns: nanoseconds(step.time.end),
             resident: step.resident,
             lighter_stacks: columns.short_list(&step.lighter_stacks),
+            labels: step.label_totals.0.iter().filter_map(totals).collect(),
         };
         Self {
             start_ns: timeline.steps.first().map_or(0, |first| nanoseconds(first.time.start)),
@@ -90,7 +100,11 @@ impl Timeline {
         }
     }
 
-    pub(super) fn into_model(self, columns: &Columns) -> Result<timeline::Timeline, String> {
+    pub(super) fn into_model(
+        self,
+        columns: &Columns,
+        keys: &[TotalsKey],
+    ) -> Result<timeline::Timeline, String> {
         if self.steps.len() > MOST_STEPS {
             return Err(format!(
                 "it has {} steps, and the limit is {MOST_STEPS}",
@@ -98,13 +112,20 @@ impl Timeline {
             ));
         }
         let (mut steps, mut start) = (Vec::new(), Duration::from_nanos(self.start_ns));
-        for Step { end_ns, resident, lighter_stacks } in self.steps {
+        for Step { end_ns, resident, lighter_stacks, labels } in self.steps {
             let end = Duration::from_nanos(end_ns);
             if end < start {
                 return Err("it is damaged: its steps are out of order".to_owned());
             }
             let lighter_stacks = columns.values_of_short(lighter_stacks)?;
-            steps.push(timeline::Step { time: start..end, resident, lighter_stacks });
+            let mut label_totals = TotalsByLabels::default();
+            for (index, totals) in labels {
+                let absent = || format!("it is damaged: there is no set of labels {index}");
+                label_totals
+                    .0
+                    .insert(keys.get(index).ok_or_else(absent)?.clone(), totals.into_model());
+            }
+            steps.push(timeline::Step { time: start..end, resident, lighter_stacks, label_totals });
             start = end;
         }
         Ok(timeline::Timeline { steps, peak_at: self.peak_ns.map(Duration::from_nanos) })
@@ -114,6 +135,8 @@ impl Timeline {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Labels {
     pairs: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    outer: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     totals: Option<Totals>,
 }
@@ -127,25 +150,33 @@ struct Totals {
     bytes: u64,
 }
 
-impl Labels {
-    pub(super) fn of(labels: &LabelSet, totals: Option<&LabelTotals>) -> Self {
+impl Totals {
+    fn of(LabelTotals { entries, cpu_nanoseconds, bytes }: &LabelTotals) -> Self {
         Self {
-            pairs: labels.pairs().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-            totals: totals.map(|LabelTotals { entries, cpu_nanoseconds, bytes }| Totals {
-                elapsed: entries.by_elapsed.clone().into_iter().collect(),
-                suspended_ns: entries.suspended,
-                cpu_ns: *cpu_nanoseconds,
-                bytes: *bytes,
-            }),
+            elapsed: entries.by_elapsed.clone().into_iter().collect(),
+            suspended_ns: entries.suspended,
+            cpu_ns: *cpu_nanoseconds,
+            bytes: *bytes,
         }
     }
 
-    pub(super) fn into_model(self) -> (LabelSet, Option<LabelTotals>) {
-        let totals = self.totals.map(|Totals { elapsed, suspended_ns, cpu_ns, bytes }| {
-            let by_elapsed = elapsed.into_iter().collect();
-            let entries = labels::Entries { by_elapsed, suspended: suspended_ns };
-            LabelTotals { entries, cpu_nanoseconds: cpu_ns, bytes }
-        });
-        (self.pairs.into_iter().collect(), totals)
+    fn into_model(self) -> LabelTotals {
+        let by_elapsed = self.elapsed.into_iter().collect();
+        let entries = labels::Entries { by_elapsed, suspended: self.suspended_ns };
+        LabelTotals { entries, cpu_nanoseconds: self.cpu_ns, bytes: self.bytes }
+    }
+}
+
+impl Labels {
+    pub(super) fn of(key: &TotalsKey, totals: Option<&LabelTotals>) -> Self {
+        let pairs = |labels: &LabelSet| {
+            labels.pairs().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        };
+        Self { pairs: pairs(&key.labels), outer: pairs(&key.outer), totals: totals.map(Totals::of) }
+    }
+
+    pub(super) fn into_model(self) -> (TotalsKey, Option<LabelTotals>) {
+        let [labels, outer] = [self.pairs, self.outer].map(LabelSet::from_iter);
+        (TotalsKey { labels, outer }, self.totals.map(Totals::into_model))
     }
 }

@@ -5,8 +5,15 @@ use stackspy_model::labels::LabelSet;
 use stackspy_model::{FrameId, FrameTable, Kind, Metric, Recording, Sample, Values, WaitKind};
 
 /// All that tells two samples apart.
-type SampleKey =
-    (Vec<FrameId>, Option<u32>, Option<std::sync::Arc<str>>, LabelSet, Option<WaitKind>);
+#[derive(PartialEq, Eq, Hash)]
+struct SampleKey {
+    stack: Vec<FrameId>,
+    exact_frames: Option<u32>,
+    thread: Option<std::sync::Arc<str>>,
+    labels: LabelSet,
+    wait: Option<WaitKind>,
+    is_in_kernel: bool,
+}
 
 /// Adds up recordings of one kind, one at a time, so that only distinct stacks take memory.
 pub struct Merger {
@@ -69,9 +76,7 @@ impl Merger {
                 facts.notes.push(note.clone());
             }
         }
-        for (labels, totals) in &other.label_totals {
-            self.merged.label_totals.entry(labels.clone()).or_default().add(totals);
-        }
+        self.merged.label_totals.add(&other.label_totals);
         self.names.push(more.name.clone());
         self.add_stacks(other);
         Ok(())
@@ -110,13 +115,12 @@ impl Merger {
             other.add_decimals();
         }
         let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
-        for Sample { mut stack, exact_frames, thread, labels, wait, values, .. } in other.samples {
+        for sample in other.samples {
+            let Sample { mut stack, exact_frames, thread, labels, wait, is_in_kernel, .. } = sample;
             stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
+            let key = SampleKey { stack, exact_frames, thread, labels, wait, is_in_kernel };
             let position = self.stacks.len();
-            self.stacks
-                .entry((stack, exact_frames, thread, labels, wait))
-                .or_insert((position, Values::default()))
-                .1 += &values;
+            self.stacks.entry(key).or_insert((position, Values::default())).1 += &sample.values;
         }
     }
 
@@ -126,11 +130,20 @@ impl Merger {
             self.merged.facts.name = format!("{} and {} more", self.names[0], self.names.len() - 1);
         }
         let mut samples = vec![Sample::default(); self.stacks.len()];
-        for ((stack, exact_frames, thread, labels, wait), (position, values)) in self.stacks {
+        for (key, (position, values)) in self.stacks {
+            let SampleKey { stack, exact_frames, thread, labels, wait, is_in_kernel } = key;
             let is_whole = self.merged.facts.kind == Kind::Folded && !self.has_decimals;
             let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
-            samples[position] =
-                Sample { stack, exact_frames, thread, labels, wait, values, history: Vec::new() };
+            samples[position] = Sample {
+                stack,
+                exact_frames,
+                thread,
+                labels,
+                wait,
+                is_in_kernel,
+                values,
+                history: Vec::new(),
+            };
         }
         let mut sum = Recording { frames: self.frames.into_frames(), samples, ..self.merged };
         if sum.facts.kind == Kind::Pprof {

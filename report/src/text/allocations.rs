@@ -32,8 +32,8 @@ pub(super) fn write(page: &mut Page, recording: &Recording, view: View) {
         thread.1.push(context);
     }
     let mut threads: Vec<_> = threads.into_iter().collect();
-    let metrics = with_companions(recording.presentation.metric.unwrap_or(Metric::Allocations));
-    let metrics = [metrics[0], metrics[1]];
+    let ranking = recording.presentation.metric.unwrap_or(Metric::Allocations);
+    let metrics = [ranking, ranking.companion()];
     threads.sort_by_key(|(_, (values, _))| Reverse(metrics.map(|metric| values.get(metric))));
     // Under `cargo test` each thread is a test, and all are wanted.
     let limit = recording.presentation.limit.map_or(usize::MAX, |_| recording.presentation.rows());
@@ -48,19 +48,6 @@ pub(super) fn write(page: &mut Page, recording: &Recording, view: View) {
     }
 }
 
-/// A metric, and the one to show beside it.
-fn with_companions(metric: Metric) -> Vec<Metric> {
-    let companion = match metric {
-        Metric::PeakBytes => Metric::PeakBlocks,
-        Metric::PeakBlocks => Metric::PeakBytes,
-        Metric::LiveBytes => Metric::LiveBlocks,
-        Metric::LiveBlocks => Metric::LiveBytes,
-        Metric::Allocations => Metric::Bytes,
-        _ => Metric::Allocations,
-    };
-    vec![metric, companion]
-}
-
 /// The metric of the first histogram.
 pub(super) fn leading_metric(recording: &Recording) -> Metric {
     histograms(recording, View::Sites).first().map_or(Metric::Bytes, |metrics| metrics[0])
@@ -69,12 +56,12 @@ pub(super) fn leading_metric(recording: &Recording) -> Metric {
 /// For each histogram, the metric that ranks it and then those shown beside it.
 fn histograms(recording: &Recording, view: View) -> Vec<Vec<Metric>> {
     if let Some(metric) = recording.presentation.metric {
-        return vec![with_companions(metric)];
+        return vec![vec![metric, metric.companion()]];
     }
     let mut all = usual_histograms(recording, view);
     if let Some(default) = recording.facts.default_metric {
         let known = all.iter().position(|metrics| metrics[0] == default);
-        let leading = known.map_or_else(|| with_companions(default), |at| all.remove(at));
+        let leading = known.map_or_else(|| vec![default, default.companion()], |at| all.remove(at));
         all.insert(0, leading);
     }
     all
@@ -84,10 +71,11 @@ fn usual_histograms(recording: &Recording, view: View) -> Vec<Vec<Metric>> {
     use Metric::*;
     let settings = &recording.presentation;
     let (bytes, instances) = (settings.bytes != Some(false), settings.instances != Some(false));
-    let has_details = has_details(&recording.facts, &recording.totals());
+    let totals = recording.totals();
+    let has_details = has_details(&recording.facts, &totals);
     let choices: &[(bool, &'static [Metric])] = match (recording.facts.kind, view) {
         (Kind::Live, _) => &[
-            (bytes && has_peak(&recording.facts, &recording.totals()), &[PeakBytes, PeakBlocks]),
+            (bytes && has_peak(&recording.facts, &totals), &[PeakBytes, PeakBlocks]),
             (bytes, &[LiveBytes, LiveBlocks]),
             (instances && !has_details, &[Allocations, Bytes]),
             (instances && has_details, &[Allocations, Bytes, Temporary]),

@@ -44,7 +44,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         );
         rows.push(Row {
             lead: format!("{:6}", wait_name(*kind)),
-            frame: Some((*frame).clone()),
+            frame: Some(selector.recording.frame(*frame).clone()),
             numbers: numbers(time),
             weight: time,
             details: callees.into_iter().chain(caller).collect(),

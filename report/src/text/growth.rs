@@ -1,5 +1,8 @@
 //! The `growth` view.
 
+use std::cmp::Reverse;
+
+use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Metric, Recording};
 
 use super::table::Detail;
@@ -13,33 +16,38 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
     if recording.steps().len() < FEWEST_STEPS {
         return page.paragraph("The time is too short to tell what keeps growing.");
     }
-    let sites = growth::sites(recording);
-    page.title(&format!("Growth in {}: {}", recording.facts.name, summary(&sites)));
+    // A leak may be spread over more stacks than a step keeps.
+    let mut sites = growth::sites(&recording.with_lighter_stacks());
+    // Verdicts are always of the bytes alive. Another metric only ranks them, and gets a column.
+    let ranking = recording.presentation.metric.filter(|&metric| metric != Metric::LiveBytes);
+    sites.sort_by_key(|it| Reverse(ranking.map(|metric| it.site.value(metric))));
+    page.title(&format!("Growth in {}: {}", recording.facts.name, growth_summary(&sites)));
     let (shown, cut) = sites.split_at(recording.presentation.rows().min(sites.len()));
-    let mut rows: Vec<Row> = shown.iter().map(|site| row(site, recording)).collect();
+    let mut rows: Vec<Row> = shown.iter().map(|site| row(site, ranking, recording)).collect();
     if !cut.is_empty() {
-        rows.push(Row::of_more(cut.len(), "site", numbers(cut)));
+        rows.push(Row::of_more(cut.len(), "site", numbers(cut, ranking)));
     }
     if !rows.is_empty() {
-        let columns = ["a second", "grew", "blocks"].map(str::to_owned).to_vec();
+        let columns = ["a second", "grew", "blocks"].into_iter().chain(ranking.map(Metric::name));
+        let columns = columns.map(str::to_owned).collect();
         Table { subject: "site".to_owned(), columns, rows }.write(page);
     }
 }
 
 /// The bytes a second of those sites that are known to be growing.
-fn rate(sites: &[GrowingSite]) -> u64 {
+pub(crate) fn growth_rate(sites: &[GrowingSite]) -> u64 {
     let growing = sites.iter().filter(|it| matches!(it.growth.verdict, Verdict::Growing { .. }));
     growing.map(|it| it.growth.rate).fold(0, u64::saturating_add)
 }
 
-fn summary(sites: &[GrowingSite]) -> String {
+pub(crate) fn growth_summary(sites: &[GrowingSite]) -> String {
     let count =
         |has: fn(Verdict) -> bool| sites.iter().filter(|it| has(it.growth.verdict)).count() as u64;
     let growing = count(|verdict| matches!(verdict, Verdict::Growing { .. }));
     let unclear = count(|verdict| matches!(verdict, Verdict::Unclear(_)));
     let mut parts = Vec::new();
     if growing > 0 {
-        let (sites, rate) = (Number::counted(growing, "site"), Number::Bytes(rate(sites)));
+        let (sites, rate) = (Number::counted(growing, "site"), Number::Bytes(growth_rate(sites)));
         parts.push(format!("{sites} still growing, by {rate} a second"));
     } else if unclear == 0 {
         parts.push("no site is still growing".to_owned());
@@ -57,22 +65,29 @@ fn summary(sites: &[GrowingSite]) -> String {
     parts.join("; ")
 }
 
-fn numbers(sites: &[GrowingSite]) -> Vec<Number> {
-    let sum = |of: fn(&GrowingSite) -> u64| sites.iter().map(of).fold(0, u64::saturating_add);
+fn numbers(sites: &[GrowingSite], ranking: Option<Metric>) -> Vec<Number> {
+    let sum = |of: &dyn Fn(&GrowingSite) -> u64| sites.iter().map(of).fold(0, u64::saturating_add);
     let bytes = |bytes| if bytes > 0 { Number::Bytes(bytes) } else { Number::Blank };
-    vec![bytes(rate(sites)), bytes(sum(|it| it.growth.gained)), Number::Count(sum(|it| it.blocks))]
+    let mut numbers = vec![
+        bytes(growth_rate(sites)),
+        bytes(sum(&|it| it.growth.gained)),
+        Number::Count(sum(&|it| it.blocks)),
+    ];
+    numbers.extend(ranking.map(|metric| Number::of(metric, sum(&|it| it.site.value(metric)))));
+    numbers
 }
 
-fn row(site: &GrowingSite, recording: &Recording) -> Row {
-    let mut row = allocations::site_row(&site.site, Metric::LiveBytes);
+fn row(site: &GrowingSite, ranking: Option<Metric>, recording: &Recording) -> Row {
+    let mut row =
+        allocations::site_row(site.telling.as_ref().unwrap_or(&site.site), Metric::LiveBytes);
     let line = chart::lines(&site.bytes, recording.steps(), CHART_WIDTH, 1).concat();
-    let lead = format!("       {line:CHART_WIDTH$} {}", describe(site.growth.verdict));
+    let lead = format!("       {line:CHART_WIDTH$} {}", describe_verdict(site.growth.verdict));
     row.details.push(Detail { lead, ..Detail::default() });
     let alone = std::slice::from_ref(site);
-    Row { numbers: numbers(alone), weight: rate(alone), ..row }
+    Row { numbers: numbers(alone, ranking), weight: growth_rate(alone), ..row }
 }
 
-fn describe(verdict: Verdict) -> String {
+pub(crate) fn describe_verdict(verdict: Verdict) -> String {
     match verdict {
         Verdict::Growing { since: None } => "keeps growing".to_owned(),
         Verdict::Growing { since: Some(time) } => {

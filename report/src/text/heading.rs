@@ -65,7 +65,7 @@ impl FactsText for Facts {
 pub(super) fn write(page: &mut Page, recording: &Recording) {
     let facts = &recording.facts;
     page.title(&format!("stackspy: {}", facts.title()));
-    for line in summary(facts, &recording.totals()) {
+    for line in summary(recording) {
         page.paragraph(&line);
     }
 }
@@ -105,7 +105,18 @@ fn describe_own_memory(memory: OwnMemory) -> String {
     }
 }
 
-pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
+/// A line on the time in the kernel, unless that is under a twentieth of `nanoseconds`.
+fn describe_kernel(recording: &Recording, ticker: Ticker, nanoseconds: u64) -> Option<String> {
+    let in_kernel = Some(recording.kernel_nanoseconds()).filter(|&time| time > nanoseconds / 20)?;
+    let rate = match ticker {
+        Ticker::PerfEvents => ", where only the scheduler's ticks give samples",
+        Ticker::CpuTimers | Ticker::WallTimers => "",
+    };
+    Some(format!("{} of that time was in the kernel{rate}", Number::Share(in_kernel, nanoseconds)))
+}
+
+pub(crate) fn summary(recording: &Recording) -> Vec<String> {
+    let (facts, totals) = (&recording.facts, &recording.totals());
     let count = |metric, noun| Number::counted(totals.get(metric), noun);
     let bytes = |metric| Number::Bytes(totals.get(metric));
     let mut lines = Vec::new();
@@ -159,6 +170,7 @@ pub(crate) fn summary(facts: &Facts, totals: &Values) -> Vec<String> {
             rate(totals.get(Metric::Samples), nanoseconds.max(1) as f64 / 1e9),
             rate(1, period.as_secs_f64()),
         ));
+        lines.extend(describe_kernel(recording, ticker, nanoseconds));
     }
     let has_decimals = totals.get(Metric::Millionths) > 0;
     let weight = match facts.kind {

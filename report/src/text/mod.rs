@@ -21,7 +21,6 @@ mod timeline;
 mod weights;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use stackspy_model::{Extent, Kind, Metric, Recording, View};
 
@@ -40,9 +39,14 @@ pub use table::{Row, Table};
 pub(crate) use {
     blocked::wait_name,
     fit::{name_forms, whole_place},
+    growth::{describe_verdict, growth_rate, growth_summary},
     heading::{describe_extent, summary},
+    labels::ranks_by_elapsed,
     number::Scale,
 };
+
+pub(crate) const ESTIMATED_FRAMES: &str =
+    "Frames beyond the recorded contexts are estimates, from stacks drawn at random.";
 
 /// The whole report.
 pub fn render(recording: &Recording, colour: bool) -> String {
@@ -51,9 +55,7 @@ pub fn render(recording: &Recording, colour: bool) -> String {
     if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
         let selector = Selector::for_text(recording);
         if selector.shows_estimated_frames() {
-            page.paragraph(
-                "Frames beyond the recorded contexts are estimates, from stacks drawn at random.",
-            );
+            page.paragraph(ESTIMATED_FRAMES);
         }
         owners::write(&mut page, &selector, leading_metric(recording));
         let key = recording.presentation.by_label.as_ref();
@@ -118,6 +120,12 @@ pub fn main_view(recording: &Recording) -> View {
     asked_views(recording).find(|&view| unmet_need(view, recording).is_none()).unwrap_or(usual)
 }
 
+/// The view of a comparison: sites unless another that it has was asked for, or else functions.
+pub(crate) fn view_of_comparison(new: &Recording) -> View {
+    let chosen = new.presentation.chosen(&[View::Sites, View::Contexts, View::Histogram]);
+    if new.facts.kind.is_memory() { chosen.unwrap_or(View::Sites) } else { View::Histogram }
+}
+
 /// The metric of the report's first table or chart.
 fn leading_metric(recording: &Recording) -> Metric {
     match main_view(recording) {
@@ -154,14 +162,8 @@ fn for_each_thread(selector: &Selector, mut write: impl FnMut(&Selector)) {
     if recording.presentation.by_thread != Some(true) {
         return;
     }
-    let (metric, mut weights) = (leading_metric(recording), BTreeMap::<&str, u64>::new());
-    for sample in &recording.samples {
-        if let Some(thread) = &sample.thread {
-            let weight = weights.entry(thread).or_default();
-            *weight = weight.saturating_add(sample.values.get(metric));
-        }
-    }
-    let mut threads = Vec::from_iter(weights);
+    let sums = Split::Thread.sums(recording, leading_metric(recording)).into_iter();
+    let mut threads = Vec::from_iter(sums.filter_map(|(thread, sum)| Some((thread?, sum))));
     threads.sort_by_key(|&(_, weight)| Reverse(weight));
     for (thread, _) in threads.into_iter().take(recording.presentation.rows()) {
         write(&Selector::for_text(&Split::Thread.only(recording, Some(thread))));

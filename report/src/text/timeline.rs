@@ -71,9 +71,9 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         false => series.iter().copied().fold(0, u64::saturating_add),
     };
     parts.retain(|part| weight(&part.series) > 0);
-    parts.sort_by_key(|part| Reverse(weight(&part.series)));
+    parts.sort_by_key(|part| Reverse((part.rank, weight(&part.series))));
     chart.page.blank();
-    for Part { lead, frame, series } in parts.iter().take(recording.presentation.rows()) {
+    for Part { lead, frame, series, .. } in parts.iter().take(recording.presentation.rows()) {
         chart.draw(lead, Some(frame), metric, series, 1);
     }
     chart.axis();
@@ -84,15 +84,19 @@ struct Part {
     lead: String,
     frame: StackTraceEntry,
     series: Vec<u64>,
+    /// The part's value in the chosen metric, if no time axis has that.
+    rank: Option<u64>,
 }
 
 fn sites(recording: &Recording, metric: Metric) -> Vec<Part> {
+    let ranking = recording.presentation.metric.filter(|metric| !metric.is_on_time_axis());
     let sites = context::sites(context::contexts(recording).0).into_iter();
     sites
         .map(|site| Part {
             lead: format!("{} in ", site.call()),
             frame: site.frame().clone(),
             series: site.series(recording, metric),
+            rank: ranking.map(|metric| site.value(metric)),
         })
         .collect()
 }
@@ -110,6 +114,7 @@ fn functions(selector: &Selector, metric: Metric) -> Vec<Part> {
         lead: String::new(),
         frame: recording.frame(function).clone(),
         series: recording.series(samples, metric),
+        rank: None,
     };
     samples.into_iter().map(part).collect()
 }

@@ -13,13 +13,16 @@ use crate::ProfileRow;
 use crate::views::rows::{self, Roots};
 use crate::views::selector::Selector;
 
+/// A row tells of its time in the kernel if that is more than one part in this many.
+const LEAST_PART_IN_KERNEL: u64 = 10;
+
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;
     let (settings, metric) = (&recording.presentation, recording.metric());
     let is_tree = settings.chosen(&[View::Histogram, View::CallTree]) == Some(View::CallTree);
     let folds = is_tree && recording.facts.kind.is_time() && selector.excludes_library;
     let rows = match (is_tree, folds) {
-        (false, _) => rows::histogram(selector),
+        (false, _) => rows::histogram(selector, metric),
         (true, false) => rows::call_tree(selector, Roots::OutermostFrames),
         (true, true) => rows::call_tree(selector, Roots::UsersFrames),
     };
@@ -143,6 +146,13 @@ impl WeightColumns<'_> {
             .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
         let mut details =
             Vec::from_iter(Detail::of_callees(&indent, &row.callees, row.self_weight()));
+        if row.in_kernel > row.self_weight() / LEAST_PART_IN_KERNEL {
+            let share = Number::Share(row.in_kernel, row.self_weight()).within(4);
+            let lead = format!(
+                "{indent}  spends {share} in the kernel, as in system calls and page faults"
+            );
+            details.push(Detail { lead, ..Detail::default() });
+        }
         details.extend(owners::users_caller(row).filter(|_| !is_tree));
         let weight = if is_tree { row.total_weight() } else { row.self_weight() };
         Row { lead, frame: Some(row.entry().clone()), numbers, weight, above, details }

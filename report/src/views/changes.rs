@@ -8,7 +8,7 @@ use super::context::{self, Context};
 use super::matching::{FunctionKey, Matcher};
 use super::rows;
 use super::selector::{Certainty, Selector};
-use crate::Label;
+use crate::{Label, ProfileRow};
 
 /// The old weight and the new one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -126,24 +126,32 @@ impl ChangeRow {
     }
 }
 
-type RowKey = (Vec<FunctionKey>, String, Option<Label>);
+pub(crate) type RowKey = (Vec<FunctionKey>, String, Option<Label>);
+
+/// What the contexts of one row have in common, on both sides.
+pub(crate) fn key_of(context: &Context, view: View, matcher: &Matcher) -> RowKey {
+    let frames = if view == View::Sites { &context.frames()[..1] } else { context.frames() };
+    let functions = frames.iter().map(|frame| matcher.key(frame)).collect();
+    (functions, context.call().to_owned(), context.label())
+}
 
 /// The rows of both sides, most change first. `view` is that of sites, contexts or the histogram.
-pub(crate) fn of(sides: &mut [Recording; 2], view: View, metric: Metric) -> Vec<ChangeRow> {
-    let (matcher, mut all) = (Matcher::new(&*sides), BTreeMap::<RowKey, ChangeRow>::new());
-    for (side, recording) in sides.iter_mut().enumerate().rev() {
+pub(crate) fn of(sides: &[Recording; 2], view: View, metric: Metric) -> Vec<ChangeRow> {
+    let (matcher, mut all) = (Matcher::new(sides), BTreeMap::<RowKey, ChangeRow>::new());
+    for (side, recording) in sides.iter().enumerate().rev() {
         if view == View::Histogram {
-            recording.presentation.metric = Some(metric);
-            add_functions(&mut all, &matcher, recording, side);
+            add_functions(
+                &mut all,
+                &matcher,
+                rows::histogram(&Selector::for_text(recording), metric),
+                side,
+            );
             continue;
         }
         let contexts = context::contexts(recording).0;
         for context in contexts.into_iter().filter(|context| context.value(metric) > 0) {
             let (frames, weight) = (context.frames(), context.value(metric));
-            let in_key = if view == View::Sites { &frames[..1] } else { frames };
-            let functions = in_key.iter().map(|frame| matcher.key(frame)).collect();
-            let row =
-                all.entry((functions, context.call().to_owned(), context.label())).or_default();
+            let row = all.entry(key_of(&context, view, &matcher)).or_default();
             row.weights.add(side, weight);
             row.places.add(&matcher, &frames[0], side, weight);
             if let Some(caller) = frames.get(1) {
@@ -167,10 +175,10 @@ pub(crate) fn of(sides: &mut [Recording; 2], view: View, metric: Metric) -> Vec<
 fn add_functions(
     all: &mut BTreeMap<RowKey, ChangeRow>,
     matcher: &Matcher,
-    recording: &Recording,
+    functions: Vec<ProfileRow>,
     side: usize,
 ) {
-    for found in rows::histogram(&Selector::for_text(recording)) {
+    for found in functions {
         let row = all.entry((vec![matcher.key(found.entry())], String::new(), None)).or_default();
         row.weights.add(side, found.self_weight());
         row.places.add(matcher, found.entry(), side, found.self_weight());

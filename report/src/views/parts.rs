@@ -1,6 +1,10 @@
 //! Splits a recording by thread or by a label's value.
 
-use stackspy_model::{Presentation, Recording, Sample};
+use std::collections::BTreeMap;
+
+use stackspy_model::{Metric, Presentation, Recording, Sample};
+
+use super::selector::Selector;
 
 /// What tells the parts of a recording apart.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +29,20 @@ impl Split {
         }
     }
 
+    /// Each part's sum over the stacks that a report shows.
+    pub(crate) fn sums<'a>(
+        &self,
+        recording: &'a Recording,
+        metric: Metric,
+    ) -> BTreeMap<Option<&'a str>, u64> {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for (sample, _) in Selector::for_text(recording).exported() {
+            let sum = sums.entry(self.part_of(sample)).or_default();
+            *sum = sum.saturating_add(sample.values.get(metric));
+        }
+        sums
+    }
+
     pub(crate) fn part_of<'a>(&self, sample: &'a Sample) -> Option<&'a str> {
         match self {
             Self::Thread => sample.thread.as_deref(),
@@ -43,7 +61,9 @@ impl Split {
 
     /// One part as a recording of its own.
     pub(crate) fn only(&self, recording: &Recording, part: Option<&str>) -> Recording {
-        let mut only = recording.clone();
+        let in_part = recording.samples.iter().filter(|sample| self.part_of(sample) == part);
+        let mut only = recording.with_samples(in_part.cloned().collect());
+        // This also drops the totals that are not the part's own.
         match self {
             Self::Thread => only.retain_samples(|sample| sample.thread.as_deref() == part),
             Self::Label(key) => only.retain_labels(|labels| labels.get(key) == part),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameId, Recording, Sample, SourceSection, StackTraceEntry, path};
+use stackspy_model::{FrameId, Metric, Recording, Sample, SourceSection, StackTraceEntry, path};
 use stackspy_process::Unrecorded;
 
 use crate::views::selector::{Certainty, Selector};
@@ -25,6 +25,8 @@ pub struct ProfileRow {
     pub(crate) tiers: Unrecorded<BTreeMap<u8, u64>>,
     /// The self weight, by the hidden function that was called for it.
     pub(crate) callees: Unrecorded<BTreeMap<String, u64>>,
+    /// The part of the self weight that was spent in the kernel.
+    pub(crate) in_kernel: u64,
     /// For a dependency's function, self weight by the user's nearest frame.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, u64)>>,
     /// How well those are known.
@@ -70,6 +72,7 @@ struct Sum {
     frames: Vec<(FrameId, u64)>,
     total: u64,
     own: u64,
+    in_kernel: u64,
     callees: BTreeMap<String, u64>,
     users_callers: BTreeMap<FrameId, u64>,
     certainty: Certainty,
@@ -88,6 +91,9 @@ impl Sum {
     fn add_own(&mut self, sample: &Weighted, selector: &Selector) {
         let add = |sum: &mut u64| *sum = sum.saturating_add(sample.weight);
         add(&mut self.own);
+        if sample.recorded.is_in_kernel {
+            add(&mut self.in_kernel);
+        }
         let users_caller = selector.users_caller(sample.recorded, &sample.visible);
         self.certainty = self.certainty.max(selector.certainty(sample.recorded, users_caller));
         if let Some(caller) = users_caller {
@@ -127,6 +133,7 @@ impl Sum {
             depth,
             total: self.total,
             own: self.own,
+            in_kernel: self.in_kernel,
             tiers: tiers.into(),
             callees: self.callees.clone().into(),
             users_callers: users_callers.collect::<Vec<_>>().into(),
@@ -139,17 +146,22 @@ pub(crate) const NO_FRAMES: &str = "no frames shown";
 
 /// For each frame, an id that all frames of its function share.
 pub(crate) fn functions(recording: &Recording) -> Vec<FrameId> {
-    recording.classes(|frame| match frame.is_guest() {
-        true => (frame.name(), None, frame.data().definition(), frame.tags()),
-        // A native frame's section is the line that runs, and may be in a macro's file.
-        false if path::has_module(frame.name()) => (frame.name(), None, None, frame.tags()),
-        false => (frame.name(), frame.section().map(SourceSection::source), None, frame.tags()),
+    recording.classes(|frame| {
+        let (file, definition) = match frame.is_guest() {
+            true => (None, frame.data().definition()),
+            // A native frame's section is the line that runs, and may be in a macro's file.
+            false if path::has_module(frame.name()) => (None, None),
+            false => (frame.section().map(SourceSection::source), None),
+        };
+        (frame.name(), file, definition, frame.data().closure_line, frame.tags())
     })
 }
 
-fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted<'a>> {
+fn weighted_stacks<'a>(
+    selector: &Selector<'a>,
+    metric: Metric,
+) -> impl Iterator<Item = Weighted<'a>> {
     let by_thread = selector.recording.presentation.by_thread == Some(true);
-    let metric = selector.recording.metric();
     let weighted = selector.exported().map(move |(sample, visible)| Weighted {
         thread: sample.thread.clone().filter(|_| by_thread),
         visible,
@@ -160,12 +172,12 @@ fn weighted_stacks<'a>(selector: &Selector<'a>) -> impl Iterator<Item = Weighted
 }
 
 /// The rows of a histogram: by thread, then most self weight first.
-pub(crate) fn histogram(selector: &Selector) -> Vec<ProfileRow> {
+pub(crate) fn histogram(selector: &Selector, metric: Metric) -> Vec<ProfileRow> {
     let recording = selector.recording;
     let functions = functions(recording);
     let mut threads: BTreeMap<_, HashMap<Option<FrameId>, Sum>> = BTreeMap::new();
     let mut last_counted = vec![usize::MAX; functions.len()];
-    for (number, sample) in weighted_stacks(selector).enumerate() {
+    for (number, sample) in weighted_stacks(selector, metric).enumerate() {
         let sums = threads.entry(sample.thread.clone()).or_default();
         for &id in &sample.visible {
             let function = functions[id as usize];
@@ -210,7 +222,7 @@ pub(crate) fn call_tree(selector: &Selector, from: Roots) -> Vec<ProfileRow> {
         nodes.push(Default::default());
         nodes.len() - 1
     };
-    for sample in weighted_stacks(selector) {
+    for sample in weighted_stacks(selector, recording.metric()) {
         let (mut stack, weight) = (&sample.visible[..], sample.weight);
         if from == Roots::UsersFrames
             && let Some(outermost) = selector.users_outermost(stack)

@@ -1,7 +1,7 @@
 //! Refuses a choice that would have no effect on a profile, or on any of its outputs.
 
-use stackspy_model::internals::{MetricInternals, ViewInternals};
-use stackspy_model::{Kind, Metric, Recording, View};
+use stackspy_model::internals::ViewInternals;
+use stackspy_model::{Kind, Recording, View};
 use stackspy_report::{Format, text};
 
 use super::Choices;
@@ -23,14 +23,15 @@ const PAGE: Output = Output::Of(Format::Html);
 const DIFFERENCE: Output = Output::Difference;
 /// The outputs that have stacks. JSON is in no list, since it saves every choice for later.
 const WITH_STACKS: &[Output] = &[TEXT, FOLDED, SVG, PPROF, PAGE, DIFFERENCE];
-const WITH_PARTS: &[Output] = &[TEXT, FOLDED, SVG, DIFFERENCE];
+const WITH_PARTS: &[Output] = &[TEXT, FOLDED, SVG, PAGE, DIFFERENCE];
 
 fn outputs_with(view: View) -> &'static [Output] {
     match view {
         View::Guest | View::Native => WITH_STACKS,
-        View::Sites | View::Histogram => &[TEXT, PAGE, DIFFERENCE],
-        View::CallTree | View::Tiers | View::Timeline => &[TEXT, PAGE],
-        View::Contexts => &[TEXT, DIFFERENCE],
+        View::Sites | View::Contexts | View::Histogram => &[TEXT, PAGE, DIFFERENCE],
+        View::CallTree | View::Tiers | View::Timeline | View::Growth | View::Blocked => {
+            &[TEXT, PAGE]
+        }
         _ => &[TEXT],
     }
 }
@@ -57,7 +58,7 @@ impl Choices {
             }
         }
         self.check_labels(recordings)?;
-        recordings.iter().try_for_each(|recording| self.check_kind(recording, outputs))
+        recordings.iter().try_for_each(|recording| self.check_kind(recording))
     }
 
     /// Each option that was given, with the outputs that it has an effect on.
@@ -85,7 +86,7 @@ impl Choices {
     }
 
     fn check_labels(&self, recordings: &[&Recording]) -> Result<(), String> {
-        let is_empty = |it: &&Recording| it.samples.is_empty() && it.label_totals.is_empty();
+        let is_empty = |it: &&Recording| it.samples.is_empty() && it.label_totals.0.is_empty();
         if let Some(empty) =
             recordings.iter().copied().find(is_empty).filter(|_| !self.label.is_empty())
         {
@@ -99,7 +100,7 @@ impl Choices {
         }
     }
 
-    fn check_kind(&self, recording: &Recording, outputs: &[Output]) -> Result<(), String> {
+    fn check_kind(&self, recording: &Recording) -> Result<(), String> {
         let kind = recording.facts.kind;
         let has_threads = || recording.samples.iter().any(|sample| sample.thread.is_some());
         let unsuited = [
@@ -119,14 +120,6 @@ impl Choices {
         if let Some(need) = self.view.iter().find_map(|&view| text::unmet_need(view, recording)) {
             return Err(need.to_owned());
         }
-        let view = text::main_view(recording);
-        if self.metric.is_some() && outputs.contains(&TEXT) && !can_rank(view, recording.metric()) {
-            return Err(format!(
-                "the view {} cannot show {}",
-                name_of(view),
-                recording.metric().name()
-            ));
-        }
         Ok(())
     }
 }
@@ -138,19 +131,11 @@ fn outputs_with_contexts(recording: &Recording) -> [&'static [Output]; 2] {
     let has_size = recording.selection.context_size.is_some();
     match text::main_view(recording) {
         _ if !recording.facts.kind.is_memory() => [WITH_STACKS; 2],
-        View::Contexts if !has_size => [WITH_STACKS, &[TEXT, DIFFERENCE]],
+        View::Contexts if !has_size => [WITH_STACKS, &[TEXT, PAGE, DIFFERENCE]],
         _ if !has_size => [WITH_STACKS, &[]],
         View::Timeline => [FILES; 2],
         View::Sites | View::Growth => [WITH_STACKS, FILES],
         _ => [WITH_STACKS; 2],
-    }
-}
-
-fn can_rank(view: View, metric: Metric) -> bool {
-    match view {
-        View::Growth => metric == Metric::LiveBytes,
-        View::Timeline => metric.is_on_time_axis(),
-        _ => true,
     }
 }
 

@@ -129,10 +129,16 @@ impl Choices {
 
     /// Keeps the labels and the range of time that were asked for. Merging must come afterwards.
     pub fn select(&self, recording: &mut Recording) -> Result<(), String> {
+        // The cut comes first, since the peak of a range is that of the whole heap.
+        self.cut(recording)?;
         for (key, value) in &self.label {
             recording.retain_labels(|labels| labels.get(key) == Some(value));
             recording.facts.name += &format!(" with {key}={value}");
         }
+        Ok(())
+    }
+
+    fn cut(&self, recording: &mut Recording) -> Result<(), String> {
         let range = self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX);
         if range.is_empty() {
             return Err("--from must be earlier than --to".to_owned());

@@ -1,11 +1,10 @@
 //! One sampler's data: it turns records and looks into sums.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
-use stackspy_model::labels::{LabelSet, LabelTotals};
+use stackspy_model::labels::TotalsByLabels;
 use stackspy_model::{Sampling, Ticker};
 use stackspy_process::os;
 use stackspy_process::threads::{self, ThreadId};
@@ -22,7 +21,7 @@ use super::source::RecordSource;
 use super::sums::{Amount, Axis, Detail, METRICS, SampleKey, Unnamed};
 use super::thread_clocks::ThreadClocks;
 use super::waits::{Found, Look, Waits};
-use super::weights::{Accounts, Opening};
+use super::weights::{Accounts, Opening, Weighed};
 use crate::SamplerError;
 use crate::plan::Plan;
 
@@ -41,6 +40,8 @@ struct SessionStart {
     cpu_time: u64,
     /// The entries of labels, if all threads are sampled.
     entries: Option<EntryLog>,
+    /// Those of them that the time axis lacks.
+    recent_entries: Option<EntryLog>,
 }
 
 /// All that `clear_data` forgets.
@@ -51,9 +52,9 @@ struct Collected {
     /// The length of the sessions that have ended.
     duration: Duration,
     cpu_time: u64,
-    label_totals: BTreeMap<LabelSet, LabelTotals>,
+    label_totals: TotalsByLabels,
     /// The time axis. Its time is that of the sessions, without the pauses between them.
-    axis: Option<Axis>,
+    axis: Axis,
     next_reading: Duration,
     resident: u64,
     resident_is_due: Duration,
@@ -67,8 +68,8 @@ impl Collected {
             started: None,
             duration: Duration::ZERO,
             cpu_time: 0,
-            label_totals: BTreeMap::new(),
-            axis: None,
+            label_totals: TotalsByLabels::default(),
+            axis: Axis::new(METRICS),
             next_reading: Duration::ZERO,
             resident: 0,
             resident_is_due: Duration::ZERO,
@@ -136,9 +137,10 @@ impl Collector {
 
     pub(super) fn begin_session(&mut self) {
         self.data.started.get_or_insert_with(SystemTime::now);
-        let entries = (!self.plan.is_for_one_thread()).then(EntryLog::start);
+        let [entries, recent_entries] =
+            [(); 2].map(|()| (!self.plan.is_for_one_thread()).then(EntryLog::start));
         let (began, cpu_time) = (Instant::now(), self.cpu_time());
-        self.session = Some(SessionStart { began, cpu_time, entries });
+        self.session = Some(SessionStart { began, cpu_time, entries, recent_entries });
     }
 
     /// Ends the session. Call this once the signals have stopped.
@@ -147,8 +149,9 @@ impl Collector {
         self.charge_open_waits();
         self.data.waits.forget_threads();
         (self.data.duration, self.data.cpu_time) = self.elapsed();
-        if let Some(entries) = self.session.take().and_then(|session| session.entries) {
-            entries.add_to(&mut self.data.label_totals);
+        self.pass_entries_to_axis();
+        if let Some(mut log) = self.session.take().and_then(|session| session.entries) {
+            self.data.label_totals.add(&log.entries());
         }
         self.accounts = Accounts::default();
     }
@@ -193,11 +196,13 @@ impl Collector {
                 taken.insert(header.thread, Taken { native, ticket, supplied: None });
             }
             _ => {
-                if let Some(nanoseconds) = accounts.weigh(&header, *period) {
+                if let Some(Weighed { nanoseconds, is_in_kernel }) =
+                    accounts.weigh(&header, *period)
+                {
                     let name = samples.name(header.thread, header.name, main_thread);
                     let amount = Amount { samples: 1, nanoseconds };
                     let labels = header.labels.weigh(Weight::Running(nanoseconds));
-                    let key = SampleKey { thread: name, labels, wait: None };
+                    let key = SampleKey { thread: name, labels, wait: None, is_in_kernel };
                     samples.add(key, stack, (header.thread, header.ticket), amount);
                 }
             }
@@ -231,13 +236,25 @@ impl Collector {
         waits.open().for_each(|(thread, open)| samples.charge(thread, open, self.period));
     }
 
-    /// Adds a reading to the time axis, if one is due. Call it only with descriptors of our own.
-    pub(super) fn update_axis(&mut self) {
-        let Some(session) = &self.session else { return };
-        let at = self.data.duration + session.began.elapsed();
-        if at < self.data.next_reading {
-            return;
+    fn pass_entries_to_axis(&mut self) {
+        if let Some(log) = self.session.as_mut().and_then(|it| it.recent_entries.as_mut()) {
+            self.data.axis.add_entries(&log.take_entries());
         }
+    }
+
+    /// The time on the axis, while a session goes on.
+    fn time_on_axis(&self) -> Option<Duration> {
+        Some(self.data.duration + self.session.as_ref()?.began.elapsed())
+    }
+
+    pub(super) fn is_reading_due(&self) -> bool {
+        self.time_on_axis().is_some_and(|now| now >= self.data.next_reading)
+    }
+
+    /// Adds a reading to the time axis, whose preparation has cost this much. Call it only with
+    /// descriptors of our own.
+    pub(super) fn update_axis(&mut self, cost: Duration) {
+        let Some(at) = self.time_on_axis() else { return };
         let cpu_time = || os::thread_cpu_time().unwrap_or_default();
         let before = cpu_time();
         self.charge_open_waits();
@@ -245,14 +262,18 @@ impl Collector {
             self.data.resident = os::resident_bytes().unwrap_or(0);
             self.data.resident_is_due = at + RESIDENT_EVERY;
         }
-        let axis = self.data.axis.get_or_insert_with(|| Axis::new(METRICS));
+        if self.data.axis.ends_step(at) {
+            self.pass_entries_to_axis();
+        }
+        let axis = &mut self.data.axis;
         self.data.samples.sums.read_into(axis, at, self.data.resident);
-        self.data.next_reading = at + axis.pause_after(cpu_time() - before);
+        self.data.next_reading = at + axis.pause_after(cost + (cpu_time() - before));
     }
 
     pub(super) fn snapshot(&mut self, detail: Detail) -> Unnamed {
         self.drain();
         self.charge_open_waits();
+        self.pass_entries_to_axis();
         let (duration, cpu_time) = self.elapsed();
         let sums = &mut self.data.samples.sums;
         let unplaced = (cpu_time + self.data.waits.total).saturating_sub(sums.nanoseconds());
@@ -263,13 +284,13 @@ impl Collector {
         (facts.started, facts.duration) = (self.data.started, duration);
         facts.notes.extend(self.notes.texts());
         blank.label_totals = self.data.label_totals.clone();
-        if let Some(entries) = self.session.as_ref().and_then(|session| session.entries.as_ref()) {
-            entries.add_to(&mut blank.label_totals);
+        if let Some(log) = self.session.as_mut().and_then(|session| session.entries.as_mut()) {
+            blank.label_totals.add(&log.entries());
         }
         if !self.plan.is_for_one_thread() {
             blank.facts.notes.extend(labels::notes_on_unseen());
         }
-        let axis = self.data.axis.clone().map(|axis| (axis, duration));
+        let axis = self.data.axis.has_readings().then(|| (self.data.axis.clone(), duration));
         sums.unnamed(blank, unplaced, axis, (self.plan.stack_limit, detail))
     }
 }

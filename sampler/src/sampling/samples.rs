@@ -87,7 +87,7 @@ impl Samples {
         let amount = Amount { samples: uncounted / period, nanoseconds };
         let name = self.name(thread, open.wait.name, threads::main_thread());
         let labels = open.wait.labels.weigh(Weight::Waiting(nanoseconds));
-        let key = SampleKey { thread: name, labels, wait: open.wait.kind };
+        let key = SampleKey { thread: name, labels, wait: open.wait.kind, is_in_kernel: false };
         match &open.supplied {
             Some(guest) => {
                 let bucket = self.sums.add_waiting(key, &open.wait.stack, amount);

@@ -45,11 +45,12 @@ pub(super) struct SampleKey {
     pub(super) thread: Arc<str>,
     pub(super) labels: LabelId,
     pub(super) wait: Option<WaitKind>,
+    pub(super) is_in_kernel: bool,
 }
 
 impl SampleKey {
     pub(super) fn of_thread(name: &str) -> Self {
-        Self { thread: name.into(), labels: LabelId::NONE, wait: None }
+        Self { thread: name.into(), labels: LabelId::NONE, wait: None, is_in_kernel: false }
     }
 }
 
@@ -232,6 +233,7 @@ impl Unnamed {
             thread: Some(bucket.key.thread),
             labels: bucket.key.labels.labels(),
             wait: bucket.key.wait,
+            is_in_kernel: bucket.key.is_in_kernel,
             values: METRICS.into_iter().zip(amount.numbers()).collect(),
             history,
         }));

@@ -24,6 +24,12 @@ pub(super) struct Opening {
     pub(super) credit: u64,
 }
 
+/// What a sample stands for.
+pub(super) struct Weighed {
+    pub(super) nanoseconds: u64,
+    pub(super) is_in_kernel: bool,
+}
+
 struct Account {
     /// Readings from before this belong to an earlier session.
     opened: u64,
@@ -60,10 +66,11 @@ impl Accounts {
         self.0.get(&thread).map_or(0, |account| cpu_time.saturating_sub(account.settled))
     }
 
-    /// The nanoseconds that a sample stands for; `None` for a record that is no sample.
-    pub(super) fn weigh(&mut self, header: &RecordHeader, period: u64) -> Option<u64> {
+    /// What a sample stands for; `None` for a record that is no sample.
+    pub(super) fn weigh(&mut self, header: &RecordHeader, period: u64) -> Option<Weighed> {
         let account = self.0.get_mut(&header.thread).filter(|open| open.opened <= header.time)?;
         let owed = header.time.saturating_sub(account.settled);
+        let mut is_in_kernel = header.source == RecordSource::SchedulerTick;
         let weight = match header.source {
             RecordSource::Perf => owed.min(period),
             RecordSource::SchedulerTick => {
@@ -83,10 +90,17 @@ impl Accounts {
                 account.settled += in_kernel;
                 owed - in_kernel
             }
+            RecordSource::CpuTimer => {
+                // The ticks since the last sample tell, by their majority.
+                let in_kernel = header.kernel_time.saturating_sub(account.kernel_time);
+                account.kernel_time += in_kernel;
+                is_in_kernel = in_kernel > owed / 2;
+                owed
+            }
             _ => owed,
         };
         account.settled += weight;
-        Some(weight + std::mem::take(&mut account.credit))
+        Some(Weighed { nanoseconds: weight + std::mem::take(&mut account.credit), is_in_kernel })
     }
 }
 
@@ -105,7 +119,7 @@ mod tests {
                 100,
             )
         };
-        records.iter().map(weigh).collect()
+        records.iter().map(weigh).map(|weighed| Some(weighed?.nanoseconds)).collect()
     }
 
     #[test]

@@ -25,6 +25,13 @@ impl<T> AppendOnlyMap<T> {
         Some(&node.item)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        let chain = |first| {
+            std::iter::successors(OnceBox::get(first), |node: &&MapNode<T>| node.next.get())
+        };
+        self.0.iter().flat_map(chain).map(|node| &node.item)
+    }
+
     /// Adds an item. Only one thread at a time may call this, or an item may be lost.
     pub(super) fn insert(&self, hash: u64, item: T) {
         let mut link = &self.0[hash as usize % CHAINS];

@@ -2,17 +2,16 @@
 //!
 //! The counts only grow. Each instrument subtracts those that it found at its start.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use hashbrown::HashMap;
 use once_cell::race::OnceBox;
-use stackspy_model::labels::{Entries, LabelSet, LabelTotals};
+use stackspy_model::labels::{Entries, TotalsByLabels, TotalsKey};
 use stackspy_process::gate;
 use stackspy_process::os::{TickRate, ticks};
 
-use super::LabelId;
-use super::histograms::{SHARDS, STEPS_IN_OCTAVE};
+use super::histograms::{Histograms, Nesting, SHARDS, STEPS_IN_OCTAVE};
 use crate::guest::thread::this_thread;
 
 static OPEN_LOGS: AtomicUsize = AtomicUsize::new(0);
@@ -48,9 +47,9 @@ pub(super) fn now() -> u64 {
 
 /// Counts an entry that has ended. The times are in ticks.
 #[inline]
-pub(super) fn count(labels: LabelId, elapsed: u64, suspended: u64) {
-    let Some(set) = labels.set() else { return };
-    let shard = get_or_default(&set.histograms.0[this_thread().shard() % SHARDS]);
+pub(super) fn count(nesting: Nesting, elapsed: u64, suspended: u64) {
+    let Some(histograms) = nesting.histograms() else { return };
+    let shard = get_or_default(&histograms.0[this_thread().shard() % SHARDS]);
     let step = step_of(elapsed);
     let octave = get_or_default(&shard.octaves[step / STEPS_IN_OCTAVE]);
     octave.0[step % STEPS_IN_OCTAVE].fetch_add(1, Relaxed);
@@ -59,54 +58,89 @@ pub(super) fn count(labels: LabelId, elapsed: u64, suspended: u64) {
     }
 }
 
-/// The entries of a set so far, in ticks.
-fn read(labels: LabelId) -> Entries {
+/// The entries in some histograms, in ticks.
+fn read(histograms: &Histograms) -> Entries {
     let mut entries = Entries::default();
-    let shards = labels.set().into_iter().flat_map(|set| &set.histograms.0);
-    for shard in shards.filter_map(OnceBox::get) {
+    for shard in histograms.0.iter().filter_map(OnceBox::get) {
         entries.suspended = entries.suspended.wrapping_add(shard.suspended.load(Relaxed));
         for (number, octave) in shard.octaves.iter().enumerate() {
             let counts = octave.get().into_iter().flat_map(|octave| &octave.0);
             for (step, count) in (number * STEPS_IN_OCTAVE..).zip(counts) {
-                *entries.by_elapsed.entry(middle_of(step)).or_default() += count.load(Relaxed);
+                if let count @ 1.. = count.load(Relaxed) {
+                    *entries.by_elapsed.entry(middle_of(step)).or_default() += count;
+                }
             }
         }
     }
     entries
 }
 
+/// All entries so far, in ticks.
+type Counts = HashMap<Nesting, Entries>;
+
+fn read_all() -> Counts {
+    let all = Nesting::all().map(|(nesting, histograms)| (nesting, read(histograms)));
+    all.filter(|(_, entries)| !entries.by_elapsed.is_empty()).collect()
+}
+
+fn key_of(nesting: Nesting) -> TotalsKey {
+    let (entered, outer) = (nesting.entered.labels(), nesting.outer.labels());
+    if outer.is_empty() {
+        return entered.into();
+    }
+    TotalsKey {
+        labels: outer.pairs().chain(entered.pairs()).collect(),
+        outer: outer.pairs().filter(|(key, _)| entered.get(key).is_none()).collect(),
+    }
+}
+
 /// While a log exists, entries are counted. Make and use it inside stackspy's own work.
 pub struct EntryLog {
     rate: TickRate,
-    before: Vec<Entries>,
+    before: Counts,
+    /// Each nesting's key is made once, so that the steps of a time axis share its texts.
+    keys: HashMap<Nesting, TotalsKey>,
 }
 
 impl EntryLog {
     /// A log that holds the entries which end from now on.
     pub fn start() -> Self {
         OPEN_LOGS.fetch_add(1, Relaxed);
-        Self { rate: TickRate::start(), before: LabelId::all().map(read).collect() }
+        Self { rate: TickRate::start(), before: read_all(), keys: HashMap::new() }
     }
 
-    /// Adds the log's entries to the totals of a recording.
-    pub fn add_to(&self, totals: &mut BTreeMap<LabelSet, LabelTotals>) {
+    /// The log's entries.
+    pub fn entries(&mut self) -> TotalsByLabels {
+        self.entries_until(&read_all())
+    }
+
+    /// The log's entries, which it then forgets.
+    pub fn take_entries(&mut self) -> TotalsByLabels {
+        let now = read_all();
+        let entries = self.entries_until(&now);
+        self.before = now;
+        entries
+    }
+
+    fn entries_until(&mut self, counts: &Counts) -> TotalsByLabels {
         let tick = self.rate.nanoseconds();
         let nanoseconds = |ticks: u64| (ticks as f64 * tick) as u64;
-        let none = Entries::default();
-        for (index, id) in LabelId::all().enumerate() {
-            let (now, before) = (read(id), self.before.get(index).unwrap_or(&none));
+        let (none, mut totals) = (Entries::default(), TotalsByLabels::default());
+        for (nesting, now) in counts {
+            let before = self.before.get(nesting).unwrap_or(&none);
             let suspended = nanoseconds(now.suspended.wrapping_sub(before.suspended));
             let mut entries = Entries { suspended, ..Entries::default() };
-            for (ticks, count) in now.by_elapsed {
-                let new = count - before.by_elapsed.get(&ticks).unwrap_or(&0);
-                if new > 0 {
-                    *entries.by_elapsed.entry(nanoseconds(ticks)).or_default() += new;
+            for (ticks, count) in &now.by_elapsed {
+                if let new @ 1.. = count - before.by_elapsed.get(ticks).unwrap_or(&0) {
+                    *entries.by_elapsed.entry(nanoseconds(*ticks)).or_default() += new;
                 }
             }
             if entries.count() > 0 {
-                totals.entry(id.labels()).or_default().entries.add(&entries);
+                let key = self.keys.entry(*nesting).or_insert_with(|| key_of(*nesting));
+                totals.of(key.clone()).entries.add(&entries);
             }
         }
+        totals
     }
 }
 

@@ -10,6 +10,8 @@ use super::{LabelId, LabelState, Labels, entries};
 #[derive(Debug)]
 pub struct Resumable {
     labels: Labels,
+    /// The labels that the thread was under when the last active period began.
+    around: LabelId,
     /// When the first active period began, in ticks; 0 if nothing recorded entries then.
     began: Option<u64>,
     /// When the last active period ended.
@@ -30,7 +32,7 @@ impl Resumable {
     /// An entry that has not begun.
     #[inline]
     pub fn new(labels: Labels) -> Self {
-        Self { labels, began: None, left: 0, busy: 0 }
+        Self { labels, around: LabelId::NONE, began: None, left: 0, busy: 0 }
     }
 
     /// The labels of `outer` and then this entry's, for work that is part of the entry.
@@ -49,6 +51,7 @@ impl Resumable {
         let period =
             ActivePeriod { outer: LabelState::enter(self.labels.all), began: entries::now() };
         self.began.get_or_insert(period.began);
+        self.around = period.outer.labels();
         period
     }
 
@@ -67,7 +70,7 @@ impl Resumable {
         if let Some(began @ 1..) = self.began.replace(0) {
             let elapsed = self.left.saturating_sub(began);
             entries::count(
-                self.labels.of_entry(elapsed),
+                self.labels.of_entry(self.around, elapsed),
                 elapsed,
                 elapsed.saturating_sub(self.busy),
             );

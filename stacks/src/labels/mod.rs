@@ -14,6 +14,7 @@ mod unseen;
 use std::fmt;
 use std::marker::PhantomData;
 
+use self::histograms::Nesting;
 use crate::guest::thread::this_thread;
 pub use active::ActiveLabels;
 pub use candidates::Weight;
@@ -82,10 +83,12 @@ impl Labels {
         LabelGuard { outer: LabelState::enter(self.all), labels: *self, began: entries::now() }
     }
 
-    /// The labels to count an entry under.
+    /// What to count an entry under, which began while the thread was under `around`.
     #[inline]
-    fn of_entry(&self, ticks: u64) -> LabelId {
-        ActiveLabels::new(self.own, self.all.ticket()).weigh(Weight::Entry(ticks))
+    fn of_entry(&self, around: LabelId, ticks: u64) -> Nesting {
+        let entered = ActiveLabels::new(self.own, self.all.ticket()).weigh(Weight::Entry(ticks));
+        let has_taken_over = self.own != self.all.id();
+        Nesting { entered, outer: if has_taken_over { around.and(self.all.id()) } else { around } }
     }
 }
 
@@ -114,7 +117,7 @@ impl Drop for LabelGuard {
         self.outer.restore();
         if self.began != 0 {
             let elapsed = entries::now().saturating_sub(self.began);
-            entries::count(self.labels.of_entry(elapsed), elapsed, 0);
+            entries::count(self.labels.of_entry(self.outer.labels(), elapsed), elapsed, 0);
         }
     }
 }
@@ -126,6 +129,11 @@ struct LabelState(u64, PhantomData<*const ()>);
 impl LabelState {
     /// The bits of the labels.
     const LABELS: u64 = (1 << ActiveLabels::BITS) - 1;
+
+    #[inline(always)]
+    fn labels(self) -> LabelId {
+        ActiveLabels::from_word(self.0).id()
+    }
 
     /// Adds labels to this thread's, and returns the state before.
     #[inline(always)]

@@ -11,6 +11,7 @@ struct KnownFrame {
     file: Option<Arc<str>>,
     line: u32,
     column: u32,
+    closure_line: Option<u32>,
     type_argument: Option<Arc<str>>,
     origin: Origin,
     is_dependency: bool,
@@ -43,6 +44,7 @@ impl KnownNames {
             line: frame.section.as_ref().map_or(0, SourceSection::line),
             column: frame.section.as_ref().and_then(SourceSection::column).unwrap_or(0),
             type_argument: frame.type_argument.as_deref().map(&mut shared),
+            closure_line: frame.closure_line,
             origin: frame.origin,
             is_dependency: frame.is_dependency,
         };
@@ -58,6 +60,7 @@ impl KnownNames {
                 .file
                 .clone()
                 .map(|file| SourceSection::new(file, frame.line).with_column(frame.column)),
+            closure_line: frame.closure_line,
             origin: frame.origin,
             inlined: Some(at + 1 < frames.len()),
             type_argument: frame.type_argument.as_deref().map(str::to_owned),

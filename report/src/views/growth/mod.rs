@@ -7,8 +7,9 @@ mod tests;
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use stackspy_model::timeline::Step;
-use stackspy_model::{Metric, Recording};
+use stackspy_model::{Metric, Recording, Sample, Values};
 
 use self::rises::Rises;
 use super::context::{self, Site};
@@ -65,6 +66,11 @@ pub(crate) struct GrowingSite {
     pub(crate) bytes: Vec<u64>,
     /// The blocks alive at the end.
     pub(crate) blocks: u64,
+    /// The two steps between which the site's latest gain lies: the later half of its growth.
+    pub(crate) latest_steps: [usize; 2],
+    /// The site with the weights to choose its type and callers by. If it keeps growing, they are that
+    /// gain, since a cache and a leak may share a site. Else they are the bytes alive at the end.
+    pub(crate) telling: Option<Site>,
 }
 
 /// The sites with memory at the end. Those that are or may be growing come first, the fastest
@@ -82,11 +88,38 @@ pub(crate) fn sites(recording: &Recording) -> Vec<GrowingSite> {
             recording.facts.sample_every.map(|every| samples_in(bytes[last], blocks, every));
         let growth = of(&bytes[..=last], &recording.steps()[..=last], samples.flatten());
         if bytes[last] > 0 && (growth.gained > 0 || growth.verdict == Verdict::UpAndDown) {
-            all.push(GrowingSite { site, growth, bytes, blocks });
+            let began = match growth.verdict {
+                Verdict::Growing { since: Some(time) } => {
+                    recording.steps().partition_point(|step| step.time.end <= time)
+                }
+                _ => 0,
+            };
+            let latest_steps = [began.saturating_sub(1).midpoint(last), last];
+            all.push(GrowingSite { site, growth, bytes, blocks, latest_steps, telling: None });
         }
     }
     all.sort_by_key(|GrowingSite { growth, .. }| Reverse((growth.rate, growth.gained)));
+    add_telling_sites(&mut all, recording);
     all
+}
+
+fn add_telling_sites(sites: &mut [GrowingSite], recording: &Recording) {
+    let mut samples = Vec::new();
+    for GrowingSite { site, growth, latest_steps, .. } in &*sites {
+        let is_growing = matches!(growth.verdict, Verdict::Growing { .. });
+        for sample in site.samples().map(|index| &recording.samples[index]) {
+            let bytes = recording.series([sample], Metric::LiveBytes);
+            let [before, after] = latest_steps.map(|step| bytes[step]);
+            if let weight @ 1.. = if is_growing { after.saturating_sub(before) } else { after } {
+                let values = Values::from_iter([(Metric::LiveBytes, weight)]);
+                samples.push(Sample { values, history: Vec::new(), ..sample.clone() });
+            }
+        }
+    }
+    let key = |site: &Site| (site.call().to_owned(), site.label(), site.frame().clone());
+    let telling = context::sites(context::contexts(&recording.with_samples(samples)).0);
+    let mut telling: HashMap<_, _> = telling.into_iter().map(|site| (key(&site), site)).collect();
+    sites.iter_mut().for_each(|it| it.telling = telling.remove(&key(&it.site)));
 }
 
 /// How many samples some blocks have been estimated from; `None` if they are so large that each was

@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
+use stackspy_model::timeline::Timeline;
+use stackspy_model::{Kind, View};
 
 use super::*;
+use crate::examples::recording_of;
 
 const HISTORIES: usize = 300;
 
@@ -190,4 +193,35 @@ fn a_sampled_leak_is_growing_with_many_samples_and_unclear_with_few() {
 fn large_blocks_count_as_exact_and_small_ones_by_their_bytes() {
     assert_eq!(samples_in(40 << 20, 1, 512 << 10), None);
     assert_eq!(samples_in(5 << 19, 5 << 13, 512 << 10).map(f64::round), Some(5.0));
+}
+
+#[test]
+fn where_a_cache_and_a_leak_share_a_site_the_leaks_caller_is_named() {
+    let stacks = ["app::cache json::parse json::string", "app::leak json::parse json::string"];
+    let mut recording = recording_of(Kind::Live, stacks.map(|stack| (stack, 1)));
+    let second = Duration::from_secs(1);
+    let steps = (0..40).map(|at| Step { time: second * at..second * (at + 1), ..Step::default() });
+    recording.timeline = Some(Timeline { steps: steps.collect(), peak_at: None });
+    for (sample, (base, rate)) in recording.samples.iter_mut().zip([(1 << 20, 0), (0, 1000)]) {
+        let at = |step: usize| Values::from_iter([(Metric::LiveBytes, base + rate * step as u64)]);
+        (sample.values, sample.history) = (at(39), (0..40).map(|step| (step, at(step))).collect());
+    }
+    recording.presentation.views.push(View::Growth);
+    let printed = crate::text::render(&recording, false);
+    assert!(printed.contains("   for *app::leak  src/main.rs:7\n"), "{printed}");
+}
+
+#[test]
+fn a_leak_in_stacks_that_are_too_light_to_be_kept_is_no_all_clear() {
+    let mut recording = recording_of(Kind::Live, [("app::main", 1)]);
+    let step = |at: u64| Step {
+        time: Duration::from_secs(at)..Duration::from_secs(at + 1),
+        lighter_stacks: Values::from_iter([(Metric::LiveBytes, 1024 * at)]),
+        ..Step::default()
+    };
+    recording.timeline = Some(Timeline { steps: (0..40).map(step).collect(), peak_at: None });
+    recording.presentation.views.push(View::Growth);
+    let printed = crate::text::render(&recording, false);
+    assert!(printed.contains("1 site still growing, by 1.0 KiB a second"), "{printed}");
+    assert!(printed.contains("in [lighter stacks]"), "{printed}");
 }

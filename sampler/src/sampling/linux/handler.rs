@@ -94,7 +94,7 @@ fn record(job: &mut SampleJob) {
     if matches!(source, RecordSource::SchedulerTick | RecordSource::CpuTimer) {
         kernel_ticks::note_interruption(job.context);
     }
-    if source == RecordSource::UserTimer {
+    if matches!(source, RecordSource::UserTimer | RecordSource::CpuTimer) {
         last_thread.kernel_time = threads::kernel_ticks(0);
     }
     if source == RecordSource::SchedulerTick {

@@ -34,6 +34,7 @@ struct Watched {
 pub(super) enum LookAt {
     /// The threads that are due.
     Regular,
+    All,
     /// All threads. The one with this id waits for the sampler, and is taken to be running.
     AskedBy(ThreadId),
 }

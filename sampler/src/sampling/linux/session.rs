@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use stackspy_process::lock;
 use stackspy_process::threads::ThreadId;
@@ -154,6 +155,7 @@ impl Session {
         if self.last_round + self.interval / 2 <= now {
             self.last_round = now;
             self.round(now)?;
+            self.update_axis(reader);
         }
         if next_look(self).is_some_and(|due| due <= now) {
             self.look(reader, LookAt::Regular);
@@ -174,7 +176,6 @@ impl Session {
         let sampled_time = {
             let mut collector = lock(&self.collector.0);
             collector.drain();
-            collector.update_axis();
             collector.cpu_time()
         };
         if sampled_time.abs_diff(self.updated_at) < LEAST_ACTIVITY {
@@ -198,6 +199,17 @@ impl Session {
         self.follow(&threads, Age::Newborn);
         self.throttle.charge(now, threads::current_cpu_time().saturating_sub(cpu_time));
         Some(())
+    }
+
+    /// Adds a reading to the time axis, if one is due. Every wait is looked at first, or its time since
+    /// the last look would go to the next step.
+    fn update_axis(&mut self, reader: &mut BlockedReader) {
+        if lock(&self.collector.0).is_reading_due() {
+            let began = threads::current_cpu_time();
+            self.look(reader, LookAt::All);
+            let cost_of_looks = threads::current_cpu_time().saturating_sub(began);
+            lock(&self.collector.0).update_axis(Duration::from_nanos(cost_of_looks));
+        }
     }
 
     /// Decides anew whether timers may fire in the kernel, and sets the time until the next round.

@@ -24,6 +24,8 @@ pub(super) struct Function {
     /// The name: mangled if the build has linkage names, else bare, as in `push<u8, Global>`.
     pub(super) name: Option<String>,
     pub(super) section: Option<SourceSection>,
+    /// The line that the function starts at.
+    pub(super) first_line: Option<u32>,
     /// The bare name with its generic arguments, for library code.
     pub(super) instance: Option<String>,
 }
@@ -120,6 +122,7 @@ impl InUnit<'_, '_> {
                 functions.push(Function {
                     name: name.map(text),
                     section,
+                    first_line: names.line,
                     instance: instance.map(text),
                 });
                 place = call.called_at;

@@ -21,6 +21,8 @@ pub(super) struct Names<'a> {
     pub(super) linked: Option<Bytes<'a>>,
     /// The name without a path, which alone has the generic arguments under legacy mangling.
     pub(super) bare: Option<Bytes<'a>>,
+    /// The line that the function starts at. `line-tables-only` has none.
+    pub(super) line: Option<u32>,
 }
 
 /// The units of one file, for the references that lead into them.
@@ -54,7 +56,9 @@ impl<'dwarf, 'a> Units<'dwarf, 'a> {
         let text = |name| UnitRef::new(self.dwarf, unit).attr_string(entry.attr_value(name)?).ok();
         let linked =
             text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
-        let own = Names { linked, bare: text(gimli::DW_AT_name) };
+        let line = entry.attr(gimli::DW_AT_decl_line).and_then(|line| line.udata_value());
+        let own =
+            Names { linked, bare: text(gimli::DW_AT_name), line: line.map(|line| line as u32) };
         self.pages.enforce();
         if own.bare.is_some() {
             return Some(own);
@@ -69,7 +73,7 @@ impl<'dwarf, 'a> Units<'dwarf, 'a> {
             _ => None,
         };
         let referred = referred.unwrap_or_default();
-        Some(Names { linked: own.linked.or(referred.linked), bare: referred.bare })
+        Some(Names { linked: own.linked.or(referred.linked), ..referred })
     }
 
     fn follow_into_unit(&mut self, at: DebugInfoOffset, hops: u8) -> Option<Names<'a>> {

@@ -17,7 +17,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, path, source};
 
 use self::dwarf::{DebugInfo, Function};
@@ -156,13 +156,30 @@ impl ModuleFiles {
         receive: &mut dyn FnMut(u64, Vec<FrameData>),
     ) {
         let pages = PageLimit::new(self.files().collect());
-        let mut describe = |offset, functions| {
-            receive(offset, self.frames(offset, functions, unnamed));
+        // Where the debug info lacks a closure's first line, that of its first address serves. Such an
+        // address is looked up too, and comes before the closure's others.
+        let start_of_closure =
+            |offset| self.tables().find_map(|table| table.start_of_closure(offset));
+        let starts = offsets.iter().filter_map(|&offset| start_of_closure(offset));
+        let mut first_lines: HashMap<u64, Option<u32>> =
+            starts.map(|start| (start, None)).collect();
+        let mut all = Vec::from_iter(offsets.iter().chain(first_lines.keys()).copied());
+        all.sort_unstable();
+        all.dedup();
+        let mut describe = |offset, mut functions: Vec<Function>| {
+            if let Some((physical, start)) = functions.last_mut().zip(start_of_closure(offset)) {
+                let line = first_lines.entry(start).or_default();
+                *line = line.or(physical.section.as_ref().map(SourceSection::line));
+                physical.first_line = physical.first_line.or(*line);
+            }
+            if offsets.binary_search(&offset).is_ok() {
+                receive(offset, self.frames(offset, functions, unnamed));
+            }
             pages.enforce();
         };
         match &self.debug {
             Some(debug) => {
-                if let Some(missing) = debug.look_up(offsets, &pages, &mut describe) {
+                if let Some(missing) = debug.look_up(&all, &pages, &mut describe) {
                     self.missing_file.get_or_init(|| missing);
                 }
             }
@@ -206,6 +223,7 @@ impl ModuleFiles {
                 is_dependency: origin == Origin::Program
                     && section.is_none()
                     && self.is_dependency(&name),
+                closure_line: function.first_line.filter(|_| name.ends_with("{{closure}}")),
                 name,
                 origin,
                 section,

@@ -54,6 +54,13 @@ impl SymbolTable {
         self.functions.iter().find(starts_program).map(|function| function >> 32)
     }
 
+    /// Where the function that holds `offset` starts, if it is a closure with a legacy name.
+    pub(super) fn start_of_closure(&self, offset: u64) -> Option<u64> {
+        self.name(offset).filter(|name| name.contains("$u7b$$u7b$closure"))?;
+        let after = self.functions.partition_point(|&function| function >> 32 <= offset);
+        Some(self.functions[after - 1] >> 32)
+    }
+
     /// The mangled name of the function that holds `offset`.
     pub(in crate::symbols) fn name(&self, offset: u64) -> Option<&str> {
         let after = self.functions.partition_point(|&function| function >> 32 <= offset);
