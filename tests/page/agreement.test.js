@@ -3,37 +3,12 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { dragRange, file, finish, fixture, inTab, makePage, stackspy, text, texts } from "./browser.js";
+import { dragRange, file, finish, fixture, inTab, makePage, openTable, stackspy, tableShown, text, texts } from "./browser.js";
+import { pageRows, textTables as blocksOf } from "./rows.js";
 
 after(finish);
 
-const tidy = line => line.replace(/[█▏▎▍▌▋▊▉]|(?<=^| )\*/g, "").replace(/\s+/g, " ").trim();
-
-/** The report's tables by their titles. A site's row gets the frame from the line beneath it. */
-function textTables(parts) {
-  const blocks = stackspy([...parts, "--limit=all"]).split("\n\n").map(block => block.trimEnd().split("\n"));
-  const isRule = line => line.startsWith("─");
-  return blocks.filter(block => block.some(isRule)).map(block => {
-    const [title] = block, lines = block.slice(block.findIndex(isRule) + 1);
-    const rows = lines.flatMap((line, at) => {
-      if (line.startsWith(" ")) return [];
-      const site = lines[at + 1]?.match(/^ {4}in (.*)/)?.[1];
-      return tidy(site ? line.replace(/ {2}/, () => ` ${site} `) : line);
-    });
-    return { metric: title.split(/ in |:/)[0], rows };
-  });
-}
-
-async function pageRows(tab) {
-  while (await tab.$("#more:not([hidden])")) await tab.click("#more");
-  const rows = await tab.$$eval("#rows tr", all => all.map(row => [
-    row.querySelector(".call")?.textContent,
-    row.querySelector("button").title,
-    row.querySelector(".place").textContent,
-    ...[...row.querySelectorAll(".number")].map(cell => cell.textContent),
-  ].join(" ")));
-  return rows.map(tidy);
-}
+const textTables = parts => blocksOf(parts).filter(({ rows }) => rows.length > 0);
 
 /** The page must open on the first table, and have the others under their metrics. */
 async function compare(tab, parts) {
@@ -64,7 +39,7 @@ for (const [name, view, ...parts] of [
   ["folded stacks with decimals", "histogram", decimals],
 ]) {
   test(`${name}: rows, names, figures and order are the text's`, () => inTab(makePage(["show", ...parts]), async tab => {
-    if (view === "histogram,tiers") await tab.click("#functions");
+    if (view === "histogram,tiers") await openTable(tab, "functions");
     await compare(tab, ["show", ...parts, `--view=${view}`]);
     const heading = stackspy(["show", ...parts]).split("\n");
     assert.equal(`stackspy: ${await text(tab, "h1")}`, heading[0]);
@@ -77,14 +52,15 @@ for (const name of ["live.json", "wall.json"]) {
 
   test(`${name}: a dragged range is that of --from and --to`, () => inTab(makePage(["show", saved]), async tab => {
     await dragRange(tab, 0.8, 0.3);
-    const range = new URLSearchParams(new URL(tab.url()).hash.slice(1));
+    const range = new URLSearchParams((await tab.evaluate("location.hash")).slice(1));
+    if (name === "live.json") await openTable(tab, "sites");
     const [from, to] = ["from", "to"].map(end => `--${end}=${Math.round(range.get(end) * 1e9)}ns`);
     await compare(tab, ["show", saved, from, to]);
   }));
 
   test(`${name}: a chosen label is that of --label`, () => inTab(makePage(["show", saved]), async tab => {
     await tab.select("select[aria-label=route]", "/users");
-    assert.match(await text(tab, "#shown"), /with route \/users\. Entries in the whole run: [\d,]+, median/);
+    assert.match(await text(tab, "#shown"), /with route \/users\. Entries: [\d,]+, median/);
     const [{ metric, rows }] = textTables(["show", saved, "--label=route=/users"]).slice(-1);
     if (metric === "Instances") await tab.select("#metric", "allocations");
     assert.deepEqual(await pageRows(tab), rows);
@@ -94,6 +70,21 @@ for (const name of ["live.json", "wall.json"]) {
 test("a page of allocations opens on functions if the histogram was asked for", () => {
   const parts = ["show", fixture("version-1/alloc.json"), "--view=histogram,tiers"];
   return inTab(makePage(parts), tab => compare(tab, parts));
+});
+
+test("the page opens on the view or the split that was asked for, with the text's rows", async () => {
+  for (const [saved, option, table] of [
+    ["live.json", "--view=growth", "Growth"],
+    ["live.json", "--view=contexts", "Contexts"],
+    ["wall.json", "--view=blocked", "Blocked"],
+    ["wall.json", "--by-label=route", "By route"],
+  ]) {
+    const parts = ["show", fixture(`version-2/${saved}`), option];
+    await inTab(makePage(parts), async tab => {
+      assert.equal(await tableShown(tab), table);
+      assert.deepEqual(await pageRows(tab), textTables(parts)[0].rows);
+    });
+  }
 });
 
 test("the waits for a lock are those of the blocked view, without the idle threads", () => {
@@ -122,7 +113,7 @@ test("a difference has the text's functions, in its order", () => {
     stackspy(["show", fixture("version-2/live.json"), range, "-o", name]);
     return name;
   });
-  return inTab(makePage(["diff", early, late]), async tab => {
+  return inTab(makePage(["diff", early, late, "--view=histogram"]), async tab => {
     const [{ metric, rows }] = textTables(["diff", early, late, "--view=histogram"]);
     assert.equal(await text(tab, "#metric option:checked"), metric);
     const [first] = await pageRows(tab);

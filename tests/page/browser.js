@@ -13,7 +13,9 @@ const root = fileURLToPath(new URL("../..", import.meta.url));
 const command = process.env.TEST_COMMAND ?? join(root, "target/debug/stackspy");
 export const folder = mkdtempSync(join(tmpdir(), "stackspy-page-"));
 
-const browser = await puppeteer.launch({
+// The checks run in Chromium. TEST_FIREFOX names a Firefox to run them in instead.
+const firefox = process.env.TEST_FIREFOX;
+const browser = await puppeteer.launch(firefox ? { browser: "firefox", executablePath: firefox } : {
   executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
   pipe: true,
   ignoreDefaultArgs: ["--hide-scrollbars"],
@@ -56,8 +58,9 @@ export async function inTab(address, use, { width = 1400, height = 1100, scheme 
   tab.on("request", request => request.isNavigationRequest() || faults.push(request.url()));
   try {
     await tab.setViewport({ width, height });
-    await tab.emulateMediaFeatures([{ name: "prefers-color-scheme", value: scheme }]);
+    if (!firefox) await tab.emulateMediaFeatures([{ name: "prefers-color-scheme", value: scheme }]);
     await tab.goto(address);
+    if (firefox && scheme === "dark") await tab.click("#theme");
     assert.deepEqual(faults, []);
     await use(tab);
     assert.deepEqual(faults, []);
@@ -76,7 +79,7 @@ export async function text(tab, selector) {
 }
 
 /** Where the graph has this row, and this part of its width. */
-async function graphPoint(tab, row, part) {
+export async function graphPoint(tab, row, part) {
   const graph = await tab.$("#graph");
   const { x, y, width } = await graph.boundingBox();
   return [x + part * width, y + (row + 0.5) * 20 - await graph.evaluate(it => it.scrollTop)];
@@ -106,4 +109,13 @@ export async function clickName(tab, within, name) {
     if (await button.evaluate(it => it.textContent) === name) return button.click();
   }
   assert.fail(`no ${name} in ${await texts(tab, `${within} button`)}`);
+}
+
+export function openTable(tab, key) {
+  return tab.click(`#tables [data-table="${key}"]`);
+}
+
+/** The name of the table that is shown. */
+export function tableShown(tab) {
+  return text(tab, "#tables [aria-pressed=true]");
 }

@@ -6,14 +6,16 @@ import { readFileSync, utimesSync } from "node:fs";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 
-import { clickBox, clickName, dragRange, file, finish, fixture, folder, hoverBox, inTab, makePage, text, texts } from "./browser.js";
+import {
+  clickBox, clickName, dragRange, file, finish, fixture, folder, graphPoint, hoverBox, inTab, makePage, openTable, tableShown, text, texts,
+} from "./browser.js";
 
 after(finish);
 
 const SMALL = "main;parse;token 10\nmain;parse_args;token 50\nmain;reparse;parse;parse;skip 30\nmain;print 10\n";
 const small = makePage(["show", file("small.folded", SMALL)]);
 const heap = makePage(["show", fixture("version-2/live.json")]);
-const names = tab => texts(tab, "#rows button");
+const names = tab => texts(tab, "#rows .name button");
 
 /** All that the page shows. */
 function picture(tab) {
@@ -22,6 +24,14 @@ function picture(tab) {
     controls: [...document.querySelectorAll("select, input")].map(it => (it.type === "checkbox" ? it.checked : it.value)),
     graph: document.getElementById("flame").toDataURL(),
   }));
+}
+
+/** Goes back or forward within the page. */
+function travel(tab, steps) {
+  return tab.evaluate(by => new Promise(resolve => {
+    addEventListener("popstate", () => resolve(), { once: true });
+    history.go(by);
+  }), steps);
 }
 
 test("Back, Forward, reload and a shared link restore every step", () => inTab(heap, async tab => {
@@ -33,7 +43,7 @@ test("Back, Forward, reload and a shared link restore every step", () => inTab(h
     () => tab.click("#inverted"),
     () => tab.type("#search", "vec"),
     () => tab.select("select[aria-label=route]", "/login"),
-    () => tab.click("#functions"),
+    () => openTable(tab, "functions"),
     () => clickName(tab, "#headings", "Function"),
     () => tab.click("#collapsed"),
     () => tab.click("#theme"),
@@ -44,15 +54,15 @@ test("Back, Forward, reload and a shared link restore every step", () => inTab(h
     assert.notDeepEqual(await picture(tab), pictures.at(-1), String(step));
     pictures.push(await picture(tab));
   }
-  await inTab(tab.url(), async other => assert.deepEqual(await picture(other), pictures.at(-1)));
+  await inTab(await tab.evaluate("location.href"), async other => assert.deepEqual(await picture(other), pictures.at(-1)));
   await tab.reload();
   assert.deepEqual(await picture(tab), pictures.at(-1));
   for (const expected of pictures.toReversed().slice(1)) {
-    await tab.goBack();
+    await travel(tab, -1);
     assert.deepEqual(await picture(tab), expected);
   }
   for (const expected of pictures.slice(1, 3)) {
-    await tab.goForward();
+    await travel(tab, 1);
     assert.deepEqual(await picture(tab), expected);
   }
   await tab.goto("about:blank");
@@ -60,10 +70,11 @@ test("Back, Forward, reload and a shared link restore every step", () => inTab(h
   assert.deepEqual(await picture(tab), pictures[2]);
 }));
 
-test("an address that makes no sense opens the page as it is", () => inTab(heap, async tab => {
+test("an address that makes no sense opens the page as it is, and says what is ignored", () => inTab(heap, async tab => {
   const expected = await picture(tab);
   await tab.goto(`${heap}#metric=no&zoom=x.y&from=soon&to=-1&only.thread=%&selected=0&sort=-&only.__proto__=1`);
   assert.deepEqual(await picture(tab), expected);
+  assert.match(await text(tab, "#notice"), /ignored: the metric no, the range, thread %, __proto__ 1, a frame of the zoom, the selected function/);
 }));
 
 test("the table follows the zoom, which outlasts Invert and Escape in the search box", () => inTab(small, async tab => {
@@ -98,10 +109,130 @@ test("a selected function has its callers and callees from all its occurrences, 
 test("the search finds a short name of the text report, a call and a line", () => inTab(heap, async tab => {
   for (const wanted of ["Routes::build_index", "one-time initialiser", "routes.rs:34"]) {
     await tab.goto(`${heap}#${new URLSearchParams({ search: wanted })}`);
-    assert.equal(await text(tab, "#matched"), "16.3% matched");
+    assert.match(await text(tab, "#matched"), /^16.3% matched, in \d+ function/);
     assert.equal((await names(tab))[0], "service::routes::build_index");
   }
 }));
+
+test("the search lists the sites beneath a function, finds a call's functions, and steps through them", async () => {
+  await inTab(`${heap}#search=routes::answer`, async tab => {
+    assert.equal((await names(tab))[0], "service::routes::export::{closure}");
+    await tab.goto(`${heap}#search=nowhere`);
+    assert.deepEqual(await texts(tab, "#matched, #empty"), ["Nothing matches outside the library", "Nothing in this table matches the search."]);
+  });
+  await inTab(`${makePage(["show", fixture("version-2/wall.json")])}#search=mutex::lock`, async tab => {
+    assert.equal((await names(tab))[0], "service::routes::check_out");
+  });
+  await inTab(small, async tab => {
+    await tab.type("#search", "parse");
+    const seen = [];
+    for (let step = 0; step < 4; step++) {
+      await tab.keyboard.press("Enter");
+      seen.push(await text(tab, "#details h2"));
+    }
+    assert.deepEqual(seen, ["parse_args", "parse", "reparse", "parse_args"]);
+    await tab.click("#previous-match");
+    assert.equal(await text(tab, "#matched"), "90.0% matched, in 3 of 3 functions");
+  });
+});
+
+test("a range in which the heap rises shows the leak before the larger cache, with its rate", () => inTab(heap, async tab => {
+  await dragRange(tab, 0.01, 0.3);
+  assert.equal(await tableShown(tab), "Growth");
+  assert.match(await text(tab, "#rows tr"), /routes::log_in .* 2\.\d MiB [\d.]+ MiB \d+$/);
+  await tab.select("#metric", "live_bytes");
+  assert.match(await text(tab, "#shown"), /at the end of the range$/);
+}));
+
+test("a zoom stays on its frame where that weighs nothing, and when its recursion collapses", async () => {
+  await inTab(heap, async tab => {
+    await clickBox(tab, 2, 0.1);
+    const frame = await text(tab, "#details h2");
+    await tab.select("#metric", "live_bytes");
+    await tab.select("select[aria-label=route]", "/login");
+    assert.equal(await text(tab, "#shown").then(shown => shown.split(". ")[0]), "Bytes alive: 0 B with route /login, in the zoom");
+    assert.ok((await hoverBox(tab, 2, 0.5)).includes(frame));
+    assert.equal(await text(tab, "#empty"), "This table has nothing of what is chosen.");
+  });
+  await inTab(makePage(["show", file("again.folded", "a;b;c;b;d 3\na;e 1\n")]), async tab => {
+    await clickBox(tab, 2, 0.1);
+    await tab.click("#collapsed");
+    assert.deepEqual(await texts(tab, "#shown, #notice"), ["", "Samples: 3 in the zoom"]);
+    await tab.click("#collapsed");
+    await clickBox(tab, 3, 0.1);
+    await tab.click("#collapsed");
+    assert.match(await text(tab, "#notice"), /hides the frame of the zoom/);
+  });
+});
+
+test("a double click on a frame at the graph's edge keeps to that frame, though the first click scrolls", () => {
+  const stack = Array.from({ length: 80 }, (_, depth) => `f${depth + 1}`).join(";");
+  return inTab(makePage(["show", file("edge.folded", `${stack} 1`)]), async tab => {
+    await tab.mouse.click(...await graphPoint(tab, 24, 0.5), { count: 2 });
+    assert.ok(await tab.$eval("#graph", graph => graph.scrollTop > 0));
+    assert.equal(await text(tab, "#details h2"), "f24");
+  });
+});
+
+test("no line of a folded function has more than the function", () => inTab(`${heap}#unfolded=1&table=functions&metric=bytes`, async tab => {
+  await tab.click("#rows .name button");
+  await tab.click("#unfolded");
+  const shares = (await texts(tab, ".hot .number span")).map(part => parseFloat(part.replaceAll(",", "")));
+  assert.ok(shares.every(part => part <= 100), String(shares));
+}));
+
+test("the `for` line leads to its function", () => inTab(`${heap}#metric=bytes`, async tab => {
+  const name = await tab.$eval("#rows .for button", link => link.title);
+  await tab.click("#rows .for button");
+  assert.equal(await text(tab, "#details h2"), name);
+}));
+
+test("the chart has axes and values, rescales to a label, and keeps each site's colour", () => inTab(heap, async tab => {
+  const colours = () => tab.$$eval("#series .swatch[title]", all => Object.fromEntries(all.map(it => [it.title, it.style.background])));
+  assert.deepEqual(await texts(tab, "#levels span"), ["300 MiB", "200 MiB", "100 MiB", "0"]);
+  assert.deepEqual((await texts(tab, "#ticks span")).slice(0, 3), ["0 s", "0.5 s", "1 s"]);
+  assert.match(await text(tab, "#chart-title"), /^Bytes alive; the heap's peak was at [\d.]+ s$/);
+  await tab.hover("#chart");
+  assert.match(await text(tab, "#tip"), /^[\d.]+ s to [\d.]+ s [\d.]+ MiB in all; [\d.]+ MiB resident .*40\.0 MiB vec!.* in routes::build_index/);
+  const before = await colours(), leak = "vec! in routes::log_in";
+  await tab.select("select[aria-label=route]", "/login");
+  assert.equal((await texts(tab, "#levels span"))[0], "10 MiB");
+  assert.deepEqual([(await colours())[leak]], [before[leak]].filter(Boolean));
+}));
+
+test("the times of a long run read as on a clock", () => {
+  const long = readFileSync(fixture("version-2/wall.json"), "utf8").replace(/"end_ns":(\d+)/g, (_, time) => `"end_ns":${time}000`);
+  return inTab(makePage(["show", file("long.json", long)]), async tab => {
+    assert.deepEqual((await texts(tab, "#ticks span")).slice(0, 3), ["0 s", "5:00", "10:00"]);
+  });
+});
+
+test("the table by label chooses a value, and the menu has each value's share", () => inTab(heap, async tab => {
+  assert.ok((await texts(tab, "select[aria-label=route] option")).includes("/search (16.3%)"));
+  await openTable(tab, "by.label.route");
+  const rows = await texts(tab, "#rows tr");
+  await clickName(tab, "#rows", "/login");
+  assert.match(await text(tab, "#shown"), /with route \/login/);
+  assert.deepEqual(await texts(tab, "#rows tr"), rows);
+}));
+
+test("sorting goes back to the table's top", () => inTab(`${heap}#table=functions&metric=bytes`, async tab => {
+  await tab.$eval("#listing", listing => { listing.scrollTop = 200; });
+  assert.equal(await tab.$eval("#listing", listing => listing.scrollTop), 200);
+  await clickName(tab, "#headings", "Total");
+  assert.equal(await tab.$eval("#listing", listing => listing.scrollTop), 0);
+}));
+
+test("in a narrow window the details are in view, and the names stay", async () => {
+  for (const width of [800, 480]) {
+    await inTab(`${heap}#table=functions`, async tab => {
+      await clickBox(tab, 1, 0.1);
+      assert.ok(await tab.$eval("#details h2", title => title.getBoundingClientRect().bottom < innerHeight));
+      assert.ok((await names(tab)).every(name => name.length > 8 || !name.includes("…")));
+      assert.ok(await tab.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    }, { width, height: 800 });
+  }
+});
 
 test("recursion collapses, also through another function", () => {
   return inTab(makePage(["show", file("deep.folded", "a;b;c;b;c;b;d 3\na;b;d 1\n")]), async tab => {
@@ -177,6 +308,9 @@ test("a difference colours what grew and what shrank, and keeps what is gone", (
   const sides = [file("old.folded", "m;grows 10\nm;goes 30\nm;stays 10"), file("new.folded", "m;grows 40\nm;stays 10")];
   return inTab(makePage(["diff", ...sides]), async tab => {
     assert.deepEqual((await texts(tab, "#rows tr")).slice(0, 2), ["grows +30 10 40 +30", "goes −30 30 0 −30"]);
+    await clickName(tab, "#headings", "Change");
+    assert.deepEqual([(await names(tab))[0], (await names(tab)).at(-1)], ["grows", "goes"]);
+    assert.deepEqual(await tab.$$eval("#rows .swatch", all => [all[0].title, all.at(-1).title]), ["doubled or new", "under half, or gone"]);
     assert.match(await hoverBox(tab, 2, 0.7), /^30 → 0 \(−100.0%\) goes/);
     const redness = part => tab.$eval("#flame", (canvas, at) => {
       const [red, , blue] = canvas.getContext("2d").getImageData(canvas.width * at, 42, 1, 1).data;

@@ -89,6 +89,7 @@ fn recording() -> impl Strategy<Value = Recording> {
                     thread: thread.map(Arc::from),
                     labels: route.into_iter().map(|route| ("route".to_owned(), route)).collect(),
                     wait,
+                    is_in_kernel: weight % 5 == 0,
                     history: (first_step..steps as usize).map(|at| (at, values.clone())).collect(),
                     values,
                 });
@@ -121,9 +122,9 @@ fn html_total(page: &str, metric: Metric) -> u64 {
     let numbers: Vec<u64> = serde_json::from_value(data["stacks"].clone()).unwrap();
     let metrics = data["metrics"].as_array().unwrap();
     let column = metrics.iter().position(|one| one["name"] == metric.name()).unwrap();
-    let (head, mut at, mut total) = (5 + metrics.len(), 0, 0);
+    let (head, mut at, mut total) = (6 + metrics.len(), 0, 0);
     while at < numbers.len() {
-        total += numbers[at + 5 + column];
+        total += numbers[at + 6 + column];
         at += head + numbers[at + 1] as usize;
     }
     total
@@ -152,7 +153,7 @@ proptest! {
         prop_assert_eq!(html_total(&text_of(Format::Html, &recording), recording.metric()), total);
         let for_text = Selector::for_text(&recording);
         let profile = recording.clone().into_profile();
-        for rows in [profile.histogram(), profile.call_tree(), rows::histogram(&for_text), rows::call_tree(&for_text, Roots::UsersFrames)] {
+        for rows in [profile.histogram(), profile.call_tree(), rows::histogram(&for_text, recording.metric()), rows::call_tree(&for_text, Roots::UsersFrames)] {
             prop_assert_eq!(rows.iter().map(|row| row.self_weight()).sum::<u64>(), total);
         }
         if cfg!(feature = "svg") {

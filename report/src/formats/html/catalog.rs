@@ -75,7 +75,8 @@ impl<'a> Catalog<'a> {
         let mut is_used: Vec<_> =
             sides.iter().map(|side| vec![false; side.frames.len() + 1]).collect();
         for stack in stacks {
-            stack.frames.iter().for_each(|&(id, _)| is_used[stack.side][id as usize] = true);
+            let frames = stack.frames.iter().map(|&(id, _)| id).chain(stack.users_caller.0);
+            frames.for_each(|id| is_used[stack.side][id as usize] = true);
         }
         let mut catalog = Self { functions: Vec::new(), frames: Vec::new(), indices: Vec::new() };
         let (mut functions, matcher) = (Interner::default(), Matcher::new(sides.iter().copied()));

@@ -1,20 +1,20 @@
 //! All that a page knows. `script/data.js` reads it.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use stackspy_model::internals::{EntryInternals, MetricInternals};
-use stackspy_model::{Kind, Metric, Recording, Sample, StackTraceEntry, Unit, View};
+use stackspy_model::{Interner, Kind, Metric, Recording, StackTraceEntry, Unit, View};
 
 use super::catalog::{Catalog, Function};
-use super::facets::{Facet, Facets};
+use super::facets::{Facet, Facets, Totals};
 use super::metrics::{Description, Metrics};
 use super::source::{self, Excerpt};
 use super::stacks::{self, PageStack};
+use super::tables::{Grouper, Tables};
 use crate::formats::time::nanoseconds;
 use crate::text::{self, FactsText, Number, Scale, escape};
+use crate::views::parts::Split;
 use crate::views::rows::NO_FRAMES;
+use crate::views::selector::Selector;
 
 /// Function, tier, place, excerpt, first line and last line.
 type Frame = (usize, Option<u8>, String, Option<usize>, u32, u32);
@@ -26,50 +26,55 @@ pub(super) struct PageData {
     extent: &'static str,
     summary: Vec<String>,
     is_diff: bool,
-    has_sites: bool,
-    /// Whether the table opens on functions, though there are sites.
-    opens_on_functions: bool,
+    kind: &'static str,
+    /// The table that was asked for, or the key of the facet to split by. `None` if the page is free
+    /// to choose.
+    first_table: Option<String>,
+    ranks_labels_by_elapsed: bool,
     has_callers: bool,
     metrics: Vec<Description>,
     first_metric: usize,
     facets: Vec<Facet>,
     groups: Vec<Vec<usize>>,
+    label_totals: Vec<Totals>,
     functions: Vec<Function>,
     frames: Vec<Frame>,
-    calls: Vec<(String, Option<usize>)>,
-    mixed_sites: Vec<MixedSite>,
+    /// The hidden functions that time was spent in.
+    callees: Vec<String>,
+    tables: Tables,
     /// For each stack: how many frames it shares with the one before, how many more it has, its
-    /// group, its call plus one, its side, a value for each metric, and those further frames. Each
-    /// frame is four times its index, plus its fold.
+    /// group, its callee plus one, its side, the user's nearest frame, a value for each metric, and
+    /// those further frames. Each of those is four times its index, plus its fold. The user's frame
+    /// is four times its index plus one, plus its certainty.
     stacks: Vec<u64>,
     time: Option<Time>,
+    scales: Scales,
     sources: Vec<Excerpt>,
 }
 
-/// A site with several element types. Which is the heaviest depends on what the user chooses.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct MixedSite {
-    call: usize,
-    around_type: [String; 2],
-    /// Each type with the indices of its stacks, in the order that decides a tie.
-    types: Vec<(String, Vec<usize>)>,
+struct Scales {
+    time: Scale,
+    bytes: Scale,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Time {
     borders: Vec<u64>,
     resident: Vec<u64>,
     peaks: Vec<u64>,
+    peak_at: Option<u64>,
+    /// Whether the last step ends with the run, and so with what a program frees as it exits.
+    ends_with_run: bool,
     history: Vec<u64>,
-    scale: Scale,
 }
 
 pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
-    let (recording, is_diff) = (with_lighter_stacks(recording), old.is_some());
+    let (recording, is_diff) = (recording.with_lighter_stacks(), old.is_some());
     let sides: Vec<&Recording> = [&*recording].into_iter().chain(old).collect();
-    let (mut stacks, calls) = stacks::of(&recording, 0, !is_diff);
-    stacks.extend(old.into_iter().flat_map(|old| stacks::of(old, 1, false).0));
+    let of_sides = sides.iter().enumerate().flat_map(|(side, it)| stacks::of(it, side));
+    let mut stacks = Vec::from_iter(of_sides);
     stacks.sort_unstable_by(|a, b| (a.side, &a.frames).cmp(&(b.side, &b.frames)));
 
     let no_frame = StackTraceEntry::marker(NO_FRAMES);
@@ -83,8 +88,8 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
         let (first, last) = section.map_or((0, 0), |it| (it.line(), source::last_line(it)));
         (function, entry.tier(), text::whole_place(entry), excerpt, first, last)
     };
-    let call =
-        |call: &stacks::PageCall| (escape(&call.name), call.site.map(|id| catalog.index(0, id)));
+    let mut callees = Interner::default();
+    let packed = pack(&stacks, &catalog, &facets, &metrics.all, &mut callees);
     let facts = &recording.facts;
     let title = if is_diff { format!("Changes in {}", facts.name) } else { facts.title() };
     PageData {
@@ -92,56 +97,46 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
         extent: text::describe_extent(facts.extent),
         summary: summary(&sides, files.len()),
         is_diff,
-        has_sites: facts.kind.is_memory() && !is_diff,
-        opens_on_functions: matches!(text::main_view(&recording), View::Histogram | View::Tiers),
+        kind: facts.kind.name(),
+        first_table: first_table(&recording, is_diff),
+        ranks_labels_by_elapsed: text::ranks_by_elapsed(&recording),
         has_callers: facts.kind != Kind::Trace,
         metrics: metrics.describe(&sides),
         first_metric: metrics.first,
         frames: catalog.frames.iter().map(frame).collect(),
-        calls: calls.iter().map(call).collect(),
-        mixed_sites: mixed_sites(&stacks, &calls),
-        stacks: pack(&stacks, &catalog, &facets, &metrics.all),
+        callees: callees.values().iter().map(|name| escape(name)).collect(),
+        tables: Grouper::new(&sides, &stacks, &catalog).tables(),
+        stacks: packed,
         time: time(&recording, &stacks, &metrics.all).filter(|_| !is_diff),
+        scales: Scales { time: Scale::of(Unit::Nanoseconds), bytes: Scale::of(Unit::Bytes) },
         sources: excerpts.into_values().collect(),
         facets: facets.facets,
         groups: facets.groups,
+        label_totals: facets.totals,
         functions: catalog.functions,
     }
 }
 
-fn mixed_sites(stacks: &[PageStack], calls: &[stacks::PageCall]) -> Vec<MixedSite> {
-    let mut sites = BTreeMap::<usize, BTreeMap<&str, Vec<usize>>>::new();
-    for (index, stack) in stacks.iter().enumerate() {
-        if let Some((call, element)) = stack.call.zip(stack.element.as_deref()) {
-            sites.entry(call).or_default().entry(element).or_default().push(index);
-        }
-    }
-    let describe = |(call, types): (usize, BTreeMap<&str, _>)| MixedSite {
-        call,
-        around_type: calls[call].around_type.each_ref().map(|text| escape(text)),
-        types: types.into_iter().map(|(element, stacks)| (escape(element), stacks)).collect(),
+/// The name of the table that the text report would begin with, if some view or split was asked for.
+fn first_table(recording: &Recording, is_diff: bool) -> Option<String> {
+    let view =
+        if is_diff { text::view_of_comparison(recording) } else { text::main_view(recording) };
+    let name = match (Split::asked_in(&recording.presentation).first(), view) {
+        (Some(Split::Label(key)), _) => return Some(escape(&format!("by.label.{key}"))),
+        (Some(Split::Thread), _) => "by.thread",
+        _ if !recording.presentation.views.contains(&view) => return None,
+        (None, View::Timeline) => return None,
+        (None, View::Sites) => "sites",
+        (None, View::Contexts) => "contexts",
+        (None, View::Growth) => "growth",
+        (None, View::Blocked) => "blocked",
+        (None, _) => "functions",
     };
-    sites.into_iter().map(describe).collect()
-}
-
-/// The recording with one more stack, for what the time axis has only as a sum. That stack weighs
-/// nothing outside a range.
-fn with_lighter_stacks(recording: &Recording) -> Cow<'_, Recording> {
-    let lighter = recording.steps().iter().map(|step| step.lighter_stacks.clone()).enumerate();
-    let history: Vec<_> = lighter.filter(|(_, values)| !values.is_zero()).collect();
-    if history.is_empty() {
-        return Cow::Borrowed(recording);
-    }
-    let mut copy = recording.clone();
-    copy.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps).for_each(|step| {
-        step.lighter_stacks = Default::default();
-    });
-    copy.add_lighter_stacks(Sample { history, ..Sample::default() });
-    Cow::Owned(copy)
+    Some(name.to_owned())
 }
 
 fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
-    let of_side = |side: &Recording| text::summary(&side.facts, &side.totals());
+    let of_side = |side: &Recording| text::summary(side);
     let mut lines = match sides {
         [new, old] => [("Old", old), ("New", new)]
             .map(|(name, side)| {
@@ -150,6 +145,9 @@ fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
             .to_vec(),
         _ => of_side(sides[0]),
     };
+    if Selector::for_text(sides[0]).shows_estimated_frames() {
+        lines.push(text::ESTIMATED_FRAMES.to_owned());
+    }
     lines.extend(sides[0].facts.notes.iter().map(|note| format!("Note: {note}")));
     if source_files > 0 {
         lines.push(format!(
@@ -160,14 +158,25 @@ fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
     lines.iter().map(|line| escape(line)).collect()
 }
 
-fn pack(stacks: &[PageStack], catalog: &Catalog, facets: &Facets, metrics: &[Metric]) -> Vec<u64> {
+fn pack<'a>(
+    stacks: &'a [PageStack],
+    catalog: &Catalog,
+    facets: &Facets,
+    metrics: &[Metric],
+    callees: &mut Interner<&'a str>,
+) -> Vec<u64> {
     let (mut packed, mut previous) = (Vec::new(), Vec::new());
     for (stack, &group) in stacks.iter().zip(&facets.group_of_stack) {
         let item = |&(id, fold)| catalog.index(stack.side, id) as u64 * 4 + fold as u64;
         let items: Vec<u64> = stack.frames.iter().map(item).collect();
         let shared = items.iter().zip(&previous).take_while(|(a, b)| a == b).count();
-        let call = stack.call.map_or(0, |call| call + 1);
-        packed.extend([shared, items.len() - shared, group, call, stack.side].map(|n| n as u64));
+        let callee = stack.callee.as_deref().map_or(0, |name| callees.intern(name) + 1);
+        let (caller, certainty) = stack.users_caller;
+        let caller =
+            caller.map_or(0, |id| catalog.index(stack.side, id) + 1) * 4 + certainty as usize;
+        packed.extend(
+            [shared, items.len() - shared, group, callee, stack.side, caller].map(|n| n as u64),
+        );
         packed.extend(metrics.iter().map(|&metric| stack.sample.values.get(metric)));
         packed.extend(&items[shared..]);
         previous = items;
@@ -191,7 +200,8 @@ fn time(recording: &Recording, stacks: &[PageStack], metrics: &[Metric]) -> Opti
         borders,
         resident: steps.iter().map(|step| step.resident).collect(),
         peaks: recording.total_series(Metric::PeakBytes),
+        peak_at: recording.timeline.as_ref()?.peak_at.map(nanoseconds),
+        ends_with_run: recording.facts.range.is_none(),
         history,
-        scale: Scale::of(Unit::Nanoseconds),
     })
 }

@@ -61,15 +61,10 @@ impl Metrics {
 
     pub(super) fn describe(&self, sides: &[&Recording]) -> Vec<Description> {
         let describe = |&metric: &Metric| {
-            let companions: &[Metric] = match metric {
-                PeakBytes => &[PeakBlocks],
-                PeakBlocks => &[PeakBytes],
-                LiveBytes => &[LiveBlocks],
-                LiveBlocks => &[LiveBytes],
-                Allocations => &[Bytes, Temporary],
-                _ => &[Allocations],
-            };
-            let index = |wanted| self.all.iter().position(|metric| metric == wanted);
+            let has_temporaries = metric == Allocations;
+            let companions =
+                [metric.companion()].into_iter().chain(has_temporaries.then_some(Temporary));
+            let index = |wanted| self.all.iter().position(|&metric| metric == wanted);
             let in_unit = if metric.unit() == Unit::Millionths { 1_000_000 } else { 1u64 };
             let divisor = |side: &&Recording| {
                 in_unit.saturating_mul(side.facts.divisor(metric).map_or(1, |count| count.get()))
@@ -83,7 +78,7 @@ impl Metrics {
                 is_decimal: is_per_iteration || in_unit > 1,
                 is_per_iteration,
                 joining: metric.is_on_time_axis().then(|| metric.joining()),
-                companions: companions.iter().filter_map(index).collect(),
+                companions: companions.filter_map(index).collect(),
                 is_size_class: Metric::SIZE_CLASSES.iter().any(|&(class, _)| class == metric),
             }
         };

@@ -6,13 +6,14 @@ mod facets;
 mod metrics;
 mod source;
 mod stacks;
+mod tables;
 
 use std::io::{self, Write};
 
 use stackspy_model::Recording;
 
 /// The modules of the page's script. Each comes after those whose values it needs at once.
-const MODULES: [&str; 20] = [
+const MODULES: [&str; 27] = [
     include_str!("script/dom.js"),
     include_str!("script/data.js"),
     include_str!("script/numbers.js"),
@@ -21,13 +22,20 @@ const MODULES: [&str; 20] = [
     include_str!("script/state.js"),
     include_str!("script/paths.js"),
     include_str!("script/history.js"),
+    include_str!("script/search.js"),
     include_str!("script/view.js"),
     include_str!("script/sums.js"),
     include_str!("script/tree.js"),
     include_str!("script/flame.js"),
     include_str!("script/graph.js"),
+    include_str!("script/chart.js"),
     include_str!("script/timeline.js"),
+    include_str!("script/callers.js"),
     include_str!("script/listings.js"),
+    include_str!("script/groups.js"),
+    include_str!("script/growth.js"),
+    include_str!("script/splits.js"),
+    include_str!("script/tabs.js"),
     include_str!("script/table.js"),
     include_str!("script/source.js"),
     include_str!("script/details.js"),

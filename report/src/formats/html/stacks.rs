@@ -1,9 +1,8 @@
 //! The stacks of a page, with all the frames that its switch can bring back.
 
-use stackspy_model::{FrameId, Interner, Metric, Recording, Sample};
+use stackspy_model::{FrameId, Recording, Sample};
 
-use crate::views::context;
-use crate::views::selector::Selector;
+use crate::views::selector::{Certainty, Selector};
 
 /// How far a frame is folded.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,51 +16,27 @@ pub(super) enum Fold {
 pub(super) struct PageStack<'a> {
     /// 0 for the new side of a difference, and 1 for the old.
     pub(super) side: usize,
+    /// The sample's index in its recording.
+    pub(super) index: usize,
     pub(super) sample: &'a Sample,
     /// The frames, outermost first. The id after the recording's last stands for no frame.
     pub(super) frames: Vec<(FrameId, Fold)>,
-    /// An index into the calls.
-    pub(super) call: Option<usize>,
-    /// What the stack has allocated, if its site has other types too.
-    pub(super) element: Option<String>,
+    /// The hidden function that the stack's time was spent in.
+    pub(super) callee: Option<String>,
+    /// The frame of the text report's `for` line, and how well that is known.
+    pub(super) users_caller: (Option<FrameId>, Certainty),
 }
 
-/// A site with its heading, or the hidden function that some time was spent in.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct PageCall {
-    pub(super) name: String,
-    /// The frame of a site.
-    pub(super) site: Option<FrameId>,
-    /// What a site's name has before its element type, and after it.
-    pub(super) around_type: [String; 2],
-}
-
-/// The stacks that the text report counts, and their calls. For allocations, the calls are the
-/// sites in the text report's order.
-pub(super) fn of(
-    recording: &Recording,
-    side: usize,
-    has_calls: bool,
-) -> (Vec<PageStack<'_>>, Vec<PageCall>) {
-    let (selector, unfolded) = (Selector::for_text(recording), Selector::with_library(recording));
-    let has_sites = has_calls && recording.facts.kind.is_memory();
-    let (mut calls, mut site_of) = (Interner::default(), vec![None; recording.samples.len()]);
-    let (mut sites, mut elements) = (Vec::new(), vec![None; recording.samples.len()]);
-    if has_sites {
-        for (index, site) in context::sites(context::contexts(recording).0).iter().enumerate() {
-            site.samples().for_each(|sample| site_of[sample] = Some(index));
-            let (contexts, first) = (site.contexts(), &site.contexts()[0]);
-            let name = context::heading_of(contexts, Metric::Bytes);
-            sites.push(PageCall { name, site: None, around_type: context::around_type(first) });
-            if contexts.iter().any(|context| context.element_type() != first.element_type()) {
-                for context in contexts {
-                    context
-                        .samples()
-                        .for_each(|at| elements[at] = context.element_type().map(str::to_owned));
-                }
-            }
-        }
+impl PageStack<'_> {
+    /// The visible frames, innermost first.
+    pub(super) fn visible(&self) -> impl Iterator<Item = FrameId> {
+        self.frames.iter().rev().filter(|(_, fold)| *fold != Fold::Library).map(|&(id, _)| id)
     }
+}
+
+/// The stacks that the text report counts.
+pub(super) fn of(recording: &Recording, side: usize) -> Vec<PageStack<'_>> {
+    let (selector, unfolded) = (Selector::for_text(recording), Selector::with_library(recording));
     let mut stacks = Vec::new();
     for (index, visible) in selector.exported_indices() {
         let sample = &recording.samples[index];
@@ -69,20 +44,14 @@ pub(super) fn of(
         if visible.is_empty() {
             frames = vec![(recording.frames.len() as FrameId, Fold::Shown)];
         }
-        let call = match site_of[index] {
-            Some(site) => {
-                sites[site].site = Some(*visible.first().unwrap_or(&frames[0].0));
-                Some(site)
-            }
-            None if has_calls => {
-                let callee = selector.hidden_callee(&sample.stack, &visible);
-                callee.map(|name| calls.intern(PageCall { name, ..PageCall::default() }))
-            }
-            None => None,
-        };
-        stacks.push(PageStack { side, sample, frames, call, element: elements[index].take() });
+        let of_guest =
+            || selector.guest_caller(&visible).filter(|_| recording.facts.kind.is_memory());
+        let caller = selector.users_caller(sample, &visible).or_else(of_guest);
+        let users_caller = (caller, selector.certainty(sample, caller));
+        let callee = selector.hidden_callee(&sample.stack, &visible);
+        stacks.push(PageStack { side, index, sample, frames, callee, users_caller });
     }
-    (stacks, if has_sites { sites } else { calls.into_values() })
+    stacks
 }
 
 /// Marks the frames of `all` that are not in `visible`. Both lists come innermost first.

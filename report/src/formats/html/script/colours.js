@@ -1,5 +1,6 @@
 // What each colour means. The style sheet has the colours of both themes.
 
+import { data } from "./data.js";
 import { element } from "./dom.js";
 /** @import { Func } from "./data.js" */
 
@@ -42,6 +43,16 @@ export const CHANGES = [
  */
 export function changeColour(old, now) {
   return CHANGES.find(({ least }) => now / old >= least) ?? CHANGES[2];
+}
+
+/**
+ * The colour of a function in a table. A difference has only the colours of change, or blue would
+ * mean two things.
+ * @param {Func} func
+ * @param {{ old: number, now: number } | undefined} weight
+ */
+export function rowColour(func, weight) {
+  return data.isDiff && weight ? changeColour(weight.old, weight.now) : ownerColour(func, null);
 }
 
 /** @param {Colour} colour */

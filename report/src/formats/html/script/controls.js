@@ -1,25 +1,29 @@
 // The heading and the controls. They show the state, and keep none of their own.
 
-import { data } from "./data.js";
+import { data, stacks } from "./data.js";
 import { byId, element, inputById, selectById } from "./dom.js";
-import { amount, share, transition } from "./numbers.js";
-import { currentState, update } from "./state.js";
-import { foundWeight } from "./sums.js";
-import { showsSites } from "./table.js";
+import { amount, grouped, share, transition } from "./numbers.js";
+import { entryNotes } from "./splits.js";
+import { chooseFilter, update } from "./state.js";
+import { tabs } from "./tabs.js";
+/** @import { Tab } from "./tabs.js" */
 /** @import { View } from "./view.js" */
 
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 
 const facetMenus = data.facets.map(({ key, title, values }) => {
-  const menu = element("select", "", new Option(`Any ${title}`), ...values.map(({ name }) => new Option(name)));
+  const menu = element("select", "", new Option(`Any ${title}`), ...values.map(name => new Option(name, name)));
   menu.ariaLabel = title;
   menu.hidden = values.length < 2 && key === "thread";
-  menu.onchange = () => {
-    const filters = Object.entries(currentState().filters).filter(([other]) => other !== key);
-    if (menu.selectedIndex > 0) filters.push([key, values[menu.selectedIndex - 1].name]);
-    update({ filters: Object.fromEntries(filters) });
-  };
+  menu.onchange = () => chooseFilter(key, values[menu.selectedIndex - 1]);
   return menu;
+});
+
+const tabButtons = tabs.map(({ key, title }) => {
+  const made = element("button", "", title);
+  made.dataset.table = key;
+  made.onclick = () => update({ table: key, sort: "" });
+  return made;
 });
 
 /** @param {() => void} redrawAll */
@@ -42,9 +46,8 @@ export function setUpControls(redrawAll) {
   byId("inverted").onchange = () => update({ isInverted: inputById("inverted").checked });
   byId("reset").onclick = () => update({ zoom: [], invertedZoom: [] });
   byId("theme").onclick = () => update({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" });
-  byId("tables").hidden = !data.hasSites;
-  byId("sites").onclick = () => update({ table: data.opensOnFunctions ? "sites" : "", sort: "" });
-  byId("functions").onclick = () => update({ table: "functions", sort: "" });
+  byId("tables").hidden = tabs.length < 2;
+  byId("tables").append(...tabButtons);
   darkScheme.onchange = redrawAll;
   addEventListener("keydown", event => {
     if (event.target === search || event.target instanceof HTMLSelectElement) return;
@@ -60,7 +63,7 @@ export function setUpControls(redrawAll) {
 function titleOf({ chosen }) {
   const threads = data.facets.findIndex(({ key }) => key === "thread"), at = data.title.lastIndexOf(data.extent);
   if (threads < 0 || chosen[threads] < 0 || at < 0) return data.title;
-  const thread = data.facets[threads].values[chosen[threads]].name;
+  const thread = data.facets[threads].values[chosen[threads]];
   return `${data.title.slice(0, at)}thread ${thread}${data.title.slice(at + data.extent.length)}`;
 }
 
@@ -69,17 +72,59 @@ function shownText(view) {
   const { metric, total, chosen } = view;
   const sum = data.isDiff ? transition(total.old, total.now, metric) : amount(total.now, metric);
   const limits = [
-    ...(view.steps ? ["in the range"] : []),
-    ...data.facets.flatMap(({ title, values }, at) => (chosen[at] < 0 ? [] : [`with ${title} ${values[chosen[at]].name}`])),
-    ...(view.zoom.length + view.invertedZoom.length ? ["in the zoom"] : []),
+    ...(view.steps ? [metric.joining === "later" ? "at the end of the range" : "in the range"] : []),
+    ...data.facets.flatMap(({ title, values }, at) => (chosen[at] < 0 ? [] : [`with ${title} ${values[chosen[at]]}`])),
+    ...(view.isZoomed ? ["in the zoom"] : []),
   ];
-  const notes = data.facets.map(({ values }, at) => values[chosen[at]]?.note).filter(Boolean);
   const extent = limits.join(", ") || "in all";
-  return [`${metric.title}: ${sum}${metric.isPerIteration ? " per iteration" : ""} ${extent}`, ...notes].join(". ");
+  return [`${metric.title}: ${sum}${metric.isPerIteration ? " per iteration" : ""} ${extent}`, ...entryNotes(view)].join(". ");
 }
 
-/** @param {View} view */
-export function drawControls(view) {
+/**
+ * Gives each value in the menus its share of what the other filters leave.
+ * @param {View} view
+ */
+function drawFacetMenus(view) {
+  const ofGroups = new Float64Array(data.groups.length), { groups, sides } = stacks;
+  for (let stack = 0; stack < stacks.count; stack++) {
+    if (sides[stack] === 0) ofGroups[groups[stack]] += view.values[stack];
+  }
+  facetMenus.forEach((menu, facet) => {
+    const { values } = data.facets[facet], sums = values.map(() => 0);
+    view.passingGroups(facet).forEach((passes, group) => { sums[data.groups[group][facet]] += passes ? ofGroups[group] : 0; });
+    const whole = sums.reduce((a, b) => a + b);
+    values.forEach((name, at) => { menu.options[at + 1].text = data.isDiff ? name : `${name} (${share(sums[at], whole)})`; });
+    menu.selectedIndex = view.chosen[facet] + 1;
+  });
+}
+
+/**
+ * Says how much the search finds, and lets the user step through the functions.
+ * @param {View} view
+ */
+function drawMatches(view) {
+  const { search, selected } = view, found = [...search?.functions ?? []], at = selected ? found.indexOf(selected) : -1;
+  const step = (/** @type {number} */ by) => {
+    if (found.length > 0) update({ selected: found.at((Math.max(at, by < 0 ? 0 : -1) + by) % found.length)?.id });
+  };
+  const weight = search ? view.sumOf(search.within(view.members)) : view.total;
+  const part = share(weight.now + weight.old, view.total.now + view.total.old);
+  const count = `${at < 0 ? "" : `${grouped(at + 1)} of `}${grouped(found.length)} function${found.length === 1 ? "" : "s"}`;
+  const none = view.state.isUnfolded ? "Nothing matches" : "Nothing matches outside the library";
+  byId("matched").textContent = search ? (found.length > 0 ? `${part} matched, in ${count}` : none) : "";
+  byId("matches").hidden = found.length === 0;
+  byId("previous-match").onclick = () => step(-1);
+  byId("next-match").onclick = () => step(1);
+  byId("search").onkeydown = event => {
+    if (event.key === "Enter") step(event.shiftKey ? -1 : 1);
+  };
+}
+
+/**
+ * @param {View} view
+ * @param {Tab} tab
+ */
+export function drawControls(view, tab) {
   const { state } = view;
   const isDark = state.theme ? state.theme === "dark" : darkScheme.matches;
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
@@ -91,7 +136,7 @@ export function drawControls(view) {
   for (const option of selectById("metric").options) {
     option.disabled = Boolean(view.steps) && !data.metrics.some(({ name, joining }) => joining && name === option.value);
   }
-  facetMenus.forEach((menu, at) => { menu.selectedIndex = view.chosen[at] + 1; });
+  drawFacetMenus(view);
   inputById("inverted").checked = state.isInverted;
   const unfolded = inputById("unfolded"), collapsed = inputById("collapsed");
   unfolded.checked = state.isUnfolded;
@@ -99,12 +144,15 @@ export function drawControls(view) {
   for (const input of [unfolded, collapsed]) {
     input.onchange = () => {
       const switches = { isUnfolded: unfolded.checked, isCollapsed: collapsed.checked };
-      update({ ...switches, ...view.zoomsUnder(switches) });
+      const { hasMoved, ...zooms } = view.zoomsUnder(switches);
+      update({ ...switches, ...zooms });
+      if (hasMoved) byId("notice").textContent = "That hides the frame of the zoom, so the zoom is now on the nearest one.";
     };
   }
   if (inputById("search").value !== state.search) inputById("search").value = state.search;
-  byId("matched").textContent = view.searched ? `${share(foundWeight(view).now, view.total.now)} matched` : "";
+  drawMatches(view);
   byId("reset").setAttribute("aria-disabled", String(state.zoom.length + state.invertedZoom.length === 0));
-  byId("sites").setAttribute("aria-pressed", String(showsSites(view)));
-  byId("functions").setAttribute("aria-pressed", String(!showsSites(view)));
+  tabButtons.forEach((it, at) => it.setAttribute("aria-pressed", String(tabs[at] === tab)));
+  const ignored = [...view.ignored(), ...(state.table && state.table !== tab.key ? [`the table ${state.table}`] : [])];
+  byId("notice").textContent = ignored.length ? `The address asks for what this profile lacks, and that is ignored: ${ignored.join(", ")}.` : "";
 }

@@ -18,23 +18,54 @@ import { byId } from "./dom.js";
  * @property {number[]} companions The metrics beside it in the table of sites.
  * @property {boolean} isSizeClass
  *
- * @typedef {{ key: string, title: string, values: { name: string, note: string }[] }} Facet
+ * @typedef {object} Facet
+ * @property {string} key
+ * @property {string} title
+ * @property {string[]} values
+ * @property {boolean} hasBlank Whether the first value stands for the stacks that have none.
+ * @property {boolean} isLabel
+ *
+ * @typedef {{ elapsed: [number, number][], suspended: number, cpu: number, bytes: number }} Amounts
+ *
+ * @typedef {object} LabelTotals
+ * @property {(number | null)[]} values The index of the value in each facet that is a label's.
+ * @property {number[]} entered The facets whose entries these are.
+ * @property {Amounts} whole
+ * @property {[number, Amounts][]} steps
+ *
+ * @typedef {object} Group A site, a context or the place of a wait.
+ * @property {string[]} aroundType What its heading has before the element type, and after it.
+ * @property {[string, number[]][]} types Each has its stacks, unless it is the type of all.
+ * @property {number[]} frames
+ *
+ * @typedef {{ rows: Group[], rowOfStack: number[] }} Table Each stack has its row's index plus one.
+ *
+ * @typedef {{ site: number, verdict: string, rate: number, gained: number, blocks: number, latestSteps: number[] }} GrowthRow
+ *
+ * @typedef {object} Tables
+ * @property {Table | null} sites
+ * @property {Table | null} contexts
+ * @property {Table | null} blocked
+ * @property {{ summary: string, rows: GrowthRow[] } | null} growth
+ *
  * @typedef {{ path: string, isChanged: boolean, lines: [number, string][] }} Source
  *
  * @typedef {object} Time
  * @property {number[]} borders The nanoseconds at which each step begins, and the last one ends.
  * @property {number[]} resident
  * @property {number[]} peaks
+ * @property {number | null} peakAt
+ * @property {boolean} endsWithRun
  * @property {number[]} history Rows of a stack, a step and a value for each metric that has a joining.
- * @property {Scale} scale
  *
  * @typedef {object} Data
  * @property {string} title
  * @property {string} extent The part of the title that says whose work it holds.
  * @property {string[]} summary
  * @property {boolean} isDiff
- * @property {boolean} hasSites
- * @property {boolean} opensOnFunctions
+ * @property {string} kind
+ * @property {string | null} firstTable
+ * @property {boolean} ranksLabelsByElapsed
  * @property {boolean} hasCallers
  * @property {Metric[]} metrics
  * @property {number} firstMetric
@@ -43,10 +74,12 @@ import { byId } from "./dom.js";
  * @property {[string[], string | null, string, string][]} functions Names from long to short, own name, file and owner.
  * @property {[number, number | null, string, number | null, number, number][]} frames
  *   Function, tier, place, source, first line and last line.
- * @property {[string, number | null][]} calls A name, and for a site its frame.
- * @property {{ call: number, aroundType: string[], types: [string, number[]][] }[]} mixedSites Each type has its stacks.
+ * @property {LabelTotals[]} labelTotals
+ * @property {string[]} callees
+ * @property {Tables} tables
  * @property {number[]} stacks
  * @property {Time | null} time
+ * @property {{ time: Scale, bytes: Scale }} scales
  * @property {Source[]} sources
  */
 
@@ -54,6 +87,14 @@ export const data = /** @type {Data} */ (JSON.parse(byId("data").textContent ?? 
 
 /** How far a frame of a stack is folded. */
 export const Fold = { SHOWN: 0, START_UP: 1, LIBRARY: 2 };
+
+/** How well the user's nearest frame of a stack is known. The least certain of two is the greater. */
+export const Certainty = { EXACT: 0, AT_LEAST: 1, ESTIMATED: 2 };
+
+/** @param {string} name */
+export function indexOfMetric(name) {
+  return data.metrics.findIndex(metric => metric.name === name);
+}
 
 /** @type {Set<string>} */
 const takenIds = new Set();
@@ -104,21 +145,24 @@ export const stacks = unpackStacks(data.stacks, data.metrics.length);
  * @param {number} metricCount
  */
 function unpackStacks(packed, metricCount) {
-  const head = 5 + metricCount;
+  const head = 6 + metricCount;
   let count = 0, length = 0;
   for (let at = 0; at < packed.length; at += head + packed[at + 1]) {
     count += 1;
     length += packed[at] + packed[at + 1];
   }
   const starts = new Int32Array(count + 1), frameAt = new Int32Array(length), foldAt = new Uint8Array(length);
-  const groups = new Int32Array(count), calls = new Int32Array(count), sides = new Uint8Array(count);
+  const groups = new Int32Array(count), callees = new Int32Array(count), sides = new Uint8Array(count);
+  const usersCallers = new Int32Array(count), certainties = new Uint8Array(count);
   const values = Array.from({ length: metricCount }, () => new Float64Array(count));
   for (let stack = 0, at = 0, end = 0; stack < count; stack++) {
     const shared = packed[at], own = packed[at + 1];
     groups[stack] = packed[at + 2];
-    calls[stack] = packed[at + 3] - 1;
+    callees[stack] = packed[at + 3] - 1;
     sides[stack] = packed[at + 4];
-    for (let metric = 0; metric < metricCount; metric++) values[metric][stack] = packed[at + 5 + metric];
+    usersCallers[stack] = (packed[at + 5] >> 2) - 1;
+    certainties[stack] = packed[at + 5] & 3;
+    for (let metric = 0; metric < metricCount; metric++) values[metric][stack] = packed[at + 6 + metric];
     at += head;
     for (let depth = 0; depth < shared; depth++, end++) {
       frameAt[end] = frameAt[starts[stack - 1] + depth];
@@ -130,5 +174,17 @@ function unpackStacks(packed, metricCount) {
     }
     starts[stack + 1] = end;
   }
-  return { count, starts, frameAt, foldAt, groups, calls, sides, values };
+  return { count, starts, frameAt, foldAt, groups, callees, sides, usersCallers, certainties, values };
+}
+
+/**
+ * The index of a stack's innermost frame that is folded no further than `deepest`.
+ * @param {number} stack
+ * @param {number} deepest
+ */
+export function innermostFrame(stack, deepest) {
+  const { starts, frameAt, foldAt } = stacks;
+  let item = starts[stack + 1] - 1;
+  while (item > starts[stack] && foldAt[item] > deepest) item--;
+  return frameAt[item];
 }

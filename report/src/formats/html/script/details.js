@@ -1,6 +1,6 @@
 // The selected function: its callers, its callees and its lines.
 
-import { ownerColour, swatch } from "./colours.js";
+import { rowColour, swatch } from "./colours.js";
 import { data } from "./data.js";
 import { button, byId, element, redraw } from "./dom.js";
 import { fitted } from "./names.js";
@@ -30,7 +30,7 @@ function neighbourList(view, title, entries, total, room) {
     const { old, now } = entry.weight;
     const texts = data.isDiff ? [change(old, now, view.metric)] : [amount(now, view.metric), share(now, total.now)];
     const subject = "func" in entry
-      ? [swatch(ownerColour(entry.func, null)), link(entry.func)]
+      ? [swatch(rowColour(entry.func, entry.weight)), link(entry.func)]
       : [element("span", entry.call ? "call" : "faint", entry.call || "itself")];
     const numbers = element("td", "number wide", ...texts.flatMap(text => [" ", element("span", "", text)]));
     return element("tr", "", element("td", "", ...subject), numbers);
@@ -44,6 +44,7 @@ function neighbourList(view, title, entries, total, room) {
 /** @param {View} view */
 export function drawDetails(view) {
   const { selected: func, metric } = view;
+  document.body.classList.toggle("has-details", Boolean(func));
   if (!func) {
     return redraw(byId("details"), [element("p", "faint", "Select a function in the graph or the table for its callers, callees and lines.")]);
   }

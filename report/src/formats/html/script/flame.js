@@ -1,9 +1,8 @@
 // Lays out and paints the flame graph: callers above their callees, heaviest on the left.
 
 import { changeColour, ownerColour } from "./colours.js";
-import { data, frames } from "./data.js";
+import { data } from "./data.js";
 import { FONT, fitted } from "./names.js";
-import { isFound } from "./sums.js";
 /** @import { Tree, TreeNode } from "./tree.js" */
 /** @import { View, Weight } from "./view.js" */
 
@@ -64,7 +63,7 @@ export function paint(canvas, { rows, view, cursor }, { width, height, top }) {
   pen.font = FONT;
   pen.textBaseline = "middle";
   const style = getComputedStyle(canvas), ink = style.getPropertyValue("--text");
-  const found = view.searched ? new Set(frames.filter(frame => isFound(view, frame)).map(frame => frame.func)) : null;
+  const found = view.search?.functions;
   const shown = rows.slice(Math.floor(top / ROW_HEIGHT), Math.ceil((top + height) / ROW_HEIGHT));
   for (const { node, weight, x, width: wide, isAbove } of shown.flat()) {
     const { subject } = node, y = node.depth * ROW_HEIGHT - top;

@@ -34,7 +34,8 @@ export class Graph {
     // Only the keyboard's focus shows the cursor.
     this.#port.onfocus = () => this.#port.matches(":focus-visible") && this.#moveCursor(this.#cursorBox());
     this.#port.onblur = () => this.#showsCursor && this.#paint();
-    this.#canvas.onclick = event => this.#choose(this.#boxUnder(event)?.node, true);
+    // The first click of two has zoomed, so the second would meet another frame.
+    this.#canvas.onclick = event => event.detail < 2 && this.#choose(this.#boxUnder(event)?.node, true);
     this.#canvas.onmousemove = event => this.#describe(this.#boxUnder(event));
     this.#canvas.onmouseleave = () => this.#describe(this.#boxOf(this.#shown?.zoomed));
   }
@@ -42,11 +43,13 @@ export class Graph {
   /** @param {View} view */
   draw(view) {
     const tree = Tree.of(view), zoomed = tree.nodeAt(view.state.isInverted ? view.invertedZoom : view.zoom);
-    const hasMoved = zoomed !== this.#shown?.zoomed;
+    const hasMoved = zoomed !== this.#shown?.zoomed, isNewMatch = view.search && view.selected !== this.#shown?.view.selected;
     this.#shown = { view, tree, weigh: tree.weigher(view), zoomed };
     if (hasMoved) this.#cursor = zoomed;
     this.#arrange();
+    const match = isNewMatch ? this.#rows.flat().find(box => box.node.subject?.func === view.selected) : undefined;
     if (hasMoved) this.#reveal(zoomed);
+    else if (match) this.#reveal(match.node);
     this.#paint();
     this.#describe(this.#cursorBox());
   }

@@ -6,6 +6,7 @@ import { drawDetails } from "./details.js";
 import { Graph } from "./graph.js";
 import { currentState, watchState } from "./state.js";
 import { drawTable } from "./table.js";
+import { tabOf } from "./tabs.js";
 import { Timeline } from "./timeline.js";
 import { View } from "./view.js";
 /** @import { State } from "./state.js" */
@@ -15,10 +16,10 @@ const timeline = data.time && new Timeline(data.time);
 
 /** @param {State} state */
 function drawPage(state) {
-  const view = new View(state);
-  drawControls(view);
+  const view = new View(state), tab = tabOf(view);
+  drawControls(view, tab);
   timeline?.draw(view);
-  drawTable(view);
+  drawTable(view, tab);
   drawDetails(view);
   // Last, since the others may bring a scroll bar that changes its width.
   flameGraph.draw(view);

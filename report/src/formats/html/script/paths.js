@@ -79,7 +79,8 @@ export class Paths {
   }
 
   /**
-   * The zoom that reaches as far into a stack here as one of `depth` steps does in `other`.
+   * The zoom that ends at the same frame of a stack here as one of `depth` steps does in `other`. If
+   * this path lacks the frame, it ends at the nearest one before it.
    * @param {Paths} other
    * @param {number} stack
    * @param {number} depth
@@ -87,11 +88,14 @@ export class Paths {
    */
   zoomLike(other, stack, depth, isInverted) {
     if (depth === 0) return [];
-    const last = other.items[isInverted ? other.starts[stack + 1] - depth : other.starts[stack] + depth - 1];
-    const ids = [];
-    for (let step = this.starts[stack]; step < this.starts[stack + 1]; step++) {
-      if (isInverted ? this.items[step] >= last : this.items[step] <= last) ids.push(subjects[this.subjects[step]].id);
-    }
-    return isInverted ? ids.reverse() : ids;
+    const last = isInverted ? other.starts[stack + 1] - depth : other.starts[stack] + depth - 1;
+    const steps = Array.from({ length: this.starts[stack + 1] - this.starts[stack] }, (_, at) => this.starts[stack] + at);
+    if (isInverted) steps.reverse();
+    // A call that is collapsed into another of its function has that one's place among the items.
+    const distance = (/** @type {number} */ step) => Math.abs(this.items[step] - other.items[last]);
+    const [same] = steps.filter(step => this.subjects[step] === other.subjects[last]).sort((a, b) => distance(a) - distance(b));
+    const isBefore = (/** @type {number} */ step) => (this.items[step] > other.items[last]) === isInverted;
+    const kept = same === undefined ? steps.filter(isBefore) : steps.slice(0, steps.indexOf(same) + 1);
+    return kept.map(step => subjects[this.subjects[step]].id);
   }
 }

@@ -83,3 +83,12 @@ export function update(changes, isContinued = false) {
   else history.pushState(null, "", `#${address}`);
   listener(currentState());
 }
+
+/**
+ * @param {string} key A facet's.
+ * @param {string | undefined} value The only one to keep; with none, all are kept.
+ */
+export function chooseFilter(key, value) {
+  const filters = Object.entries(currentState().filters).filter(([other]) => other !== key);
+  update({ filters: Object.fromEntries(value === undefined ? filters : [...filters, [key, value]]) });
+}

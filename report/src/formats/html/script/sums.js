@@ -1,6 +1,6 @@
-// Sums the stacks of a view by function, site, neighbour and line.
+// Sums the stacks of a view by function, neighbour and line.
 
-import { Fold, data, frames, functionOfFrame, functions, stacks } from "./data.js";
+import { data, frames, functionOfFrame, functions, stacks } from "./data.js";
 /** @import { Frame, Func } from "./data.js" */
 /** @import { View, Weight } from "./view.js" */
 
@@ -36,14 +36,6 @@ class Tally {
   get(index) {
     return this.view.weight(this.sums[2 * index], this.sums[2 * index + 1]);
   }
-}
-
-/**
- * The tables count start-up frames, as the text report does.
- * @param {View} view
- */
-function deepestFold({ state }) {
-  return state.isUnfolded ? Fold.LIBRARY : Fold.START_UP;
 }
 
 /**
@@ -83,7 +75,7 @@ function sumsByFrame(members, values, deepest) {
 
 /** @param {View} view */
 export function functionRows(view) {
-  const byFrame = sumsByFrame(view.members, view.values, deepestFold(view));
+  const byFrame = sumsByFrame(view.members, view.values, view.deepestFold);
   const [self, total] = [byFrame.self, byFrame.total].map(ofFrames => {
     const sums = new Float64Array(2 * functions.length);
     ofFrames.forEach((sum, at) => { sums[2 * functionOfFrame[at >> 1] + at % 2] += sum; });
@@ -104,39 +96,6 @@ export function functionRows(view) {
     if (tier !== null) row.tiers.set(tier, (row.tiers.get(tier) ?? 0) + view.weight(sum, 0).now);
   });
   return [...rows.values()];
-}
-
-/**
- * Each call's sum of some values.
- * @param {Int32Array} members
- * @param {Float64Array} values
- */
-export function sumsByCall(members, values) {
-  const sums = new Float64Array(data.calls.length);
-  for (const stack of members) {
-    if (stacks.calls[stack] >= 0) sums[stacks.calls[stack]] += values[stack];
-  }
-  return sums;
-}
-
-/**
- * For each of some sites, the user's nearest frame that has the most of its weight.
- * @param {View} view
- * @param {number[]} calls
- */
-export function usersCallers(view, calls) {
-  const { starts, frameAt } = stacks;
-  const sums = new Map(calls.map(call => [call, /** @type {Map<Frame, number>} */ (new Map())]));
-  for (const stack of calls.length ? view.members : []) {
-    const ofSite = sums.get(stacks.calls[stack]);
-    for (let item = starts[stack + 1] - 1; ofSite && item >= starts[stack]; item--) {
-      const frame = frames[frameAt[item]];
-      if (frame.func.owner !== "user" && frame.func.owner !== "guest") continue;
-      ofSite.set(frame, (ofSite.get(frame) ?? 0) + view.values[stack]);
-      break;
-    }
-  }
-  return new Map([...sums].map(([call, ofSite]) => [call, [...ofSite].sort((a, b) => b[1] - a[1]).at(0)?.[0]]));
 }
 
 /**
@@ -163,10 +122,13 @@ function stacksWith(members, test) {
  * @param {Func} func
  */
 export function neighbours(view, func) {
-  const { starts, frameAt, foldAt, calls } = stacks, deepest = deepestFold(view);
+  const { starts, frameAt, foldAt } = stacks, deepest = view.deepestFold;
   const callers = new Tally(view, functions.length), callees = new Tally(view, functions.length);
+  const { sites } = data.tables;
   // The first entry is for the weight without a call.
-  const own = new Tally(view, data.calls.length + 1), total = new Tally(view, 1);
+  const ownCalls = ["", ...(sites ? sites.rows.map(({ aroundType }) => aroundType.join("")) : data.callees)];
+  const callOf = (/** @type {number} */ stack) => (sites ? sites.rowOfStack[stack] : stacks.callees[stack] + 1);
+  const own = new Tally(view, ownCalls.length), total = new Tally(view, 1);
   for (const stack of stacksWith(view.members, frame => frame.func === func)) {
     let outer = -1;
     for (let item = starts[stack]; item < starts[stack + 1]; item++) {
@@ -177,12 +139,12 @@ export function neighbours(view, func) {
       if (outer === func.index) callees.add(inner, stack);
       outer = inner;
     }
-    if (outer === func.index) own.add(view.state.isUnfolded ? 0 : calls[stack] + 1, stack);
+    if (outer === func.index) own.add(view.state.isUnfolded ? 0 : callOf(stack), stack);
   }
   const listed = (/** @type {Tally} */ tally) => (
     functions.filter(it => tally.has(it.index)).map(it => ({ func: it, weight: tally.get(it.index) }))
   );
-  const ownRows = ["", ...data.calls.map(([name]) => name)].flatMap((call, at) => (
+  const ownRows = ownCalls.flatMap((call, at) => (
     own.has(at) ? [{ call, weight: own.get(at) }] : []
   ));
   return { total: total.get(0), callers: listed(callers), callees: listed(callees), own: ownRows };
@@ -195,7 +157,7 @@ export function neighbours(view, func) {
  * @param {Func} func
  */
 export function lineWeights(view, func) {
-  const { starts, frameAt, sides } = stacks;
+  const { starts, frameAt, foldAt, sides } = stacks;
   const isOwn = (/** @type {Frame} */ frame) => frame.func === func || (
     func.owner === "guest" && frame.func.names[0] === func.names[0] && frame.func.file === func.file
   );
@@ -208,35 +170,13 @@ export function lineWeights(view, func) {
     return firstOfLine.get(key) ?? -1;
   });
   const sums = new Tally(view, frames.length);
-  for (const stack of stacksWith(view.members, frame => isOwn(frame) && frame.place !== "")) {
+  // Only what counts for the function counts for its lines. A trace has each statement by itself.
+  const isCounted = (/** @type {Frame} */ frame) => (data.hasCallers ? frame.func === func : isOwn(frame));
+  for (const stack of stacksWith(view.members, isCounted)) {
     for (let item = starts[stack]; sides[stack] === 0 && item < starts[stack + 1]; item++) {
-      if (lineOf[frameAt[item]] >= 0) sums.add(lineOf[frameAt[item]], stack);
+      if (foldAt[item] <= view.deepestFold && lineOf[frameAt[item]] >= 0) sums.add(lineOf[frameAt[item]], stack);
     }
   }
   const weighted = [...firstOfLine.values()].filter(index => sums.has(index));
   return weighted.map(index => ({ frame: frames[index], weight: sums.get(index).now }));
-}
-
-/**
- * @param {View} view
- * @param {Frame} frame
- */
-export function isFound({ searched }, frame) {
-  return frame.func.searched.includes(searched) || frame.place.toLowerCase().includes(searched);
-}
-
-/**
- * The weight of the stacks in which the search finds a frame or the call.
- * @param {View} view
- */
-export function foundWeight(view) {
-  const { starts, frameAt, foldAt, calls } = stacks, deepest = deepestFold(view);
-  const inFrame = frames.map(frame => isFound(view, frame));
-  const inCall = data.calls.map(([name]) => name.toLowerCase().includes(view.searched));
-  return view.sumOf(view.members.filter(stack => {
-    for (let item = starts[stack]; item < starts[stack + 1]; item++) {
-      if (foldAt[item] <= deepest && inFrame[frameAt[item]]) return true;
-    }
-    return calls[stack] >= 0 && inCall[calls[stack]];
-  }));
 }
