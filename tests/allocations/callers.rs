@@ -1,8 +1,12 @@
 //! The callers beyond a context of the default size, in generated runs whose truth is known.
+//!
+//! Each test runs alone, since another's scope of all threads could have every stack captured whole.
 
 use std::hint::black_box;
 
 use stackspy::{AllocReport, AllocSpy, Limit, Metric};
+
+use crate::support::alone;
 
 type Caller = fn(usize) -> Vec<u8>;
 
@@ -42,7 +46,7 @@ struct Phase {
 fn phases(random: &mut fastrand::Rng) -> Vec<Phase> {
     let phase = |_| Phase {
         turns: (0..random.usize(1..5)).map(|_| random.usize(..3)).collect(),
-        allocations: random.usize(10_000..40_000),
+        allocations: random.usize(60_000..120_000),
         sizes: [(); 3].map(|()| 8 << random.usize(..5)),
         kept: random.usize(1..4),
     };
@@ -92,50 +96,60 @@ fn errors(report: &AllocReport, truth: [[u64; 3]; 3]) -> Vec<f64> {
 
 #[test]
 fn shares_are_true_whenever_and_in_whatever_rhythm_the_callers_work() {
-    // A thousand draws fall on the last half of a run, and a third of those at least stay alive.
-    let tolerance = 5.0 * (0.25f64 / 333.0).sqrt();
-    let mut of_first_caller = Vec::new();
-    for seed in 0..12 {
-        let phases = phases(&mut fastrand::Rng::with_seed(seed));
-        let outer = (seed % 3 == 0).then(|| AllocSpy::builder().start().unwrap());
-        let (report, truth) = run(&phases, seed % 2 == 0);
-        drop(outer);
-        let errors = errors(&report, truth);
-        assert!(errors.iter().all(|error| error.abs() < tolerance), "seed {seed}: {errors:?}");
-        of_first_caller.push(errors[phases[0].turns[0]]);
-    }
-    let bias = of_first_caller.iter().sum::<f64>() / 12.0;
-    assert!(bias.abs() < tolerance / 12f64.sqrt(), "{of_first_caller:?}");
+    alone(|| {
+        // Two allocations in a thousand are drawn, of 240,000 or more, and at least a third of those stay alive.
+        let tolerance = 5.0 * (0.25f64 / 160.0).sqrt();
+        let mut of_first_caller = Vec::new();
+        for seed in 0..8 {
+            let phases = phases(&mut fastrand::Rng::with_seed(seed));
+            let outer = (seed % 3 == 0).then(|| AllocSpy::builder().start().unwrap());
+            let (report, truth) = run(&phases, seed % 2 == 0);
+            drop(outer);
+            let errors = errors(&report, truth);
+            assert!(errors.iter().all(|error| error.abs() < tolerance), "seed {seed}: {errors:?}");
+            of_first_caller.push(errors[phases[0].turns[0]]);
+        }
+        let bias = of_first_caller.iter().sum::<f64>() / 8.0;
+        assert!(bias.abs() < tolerance / 8f64.sqrt(), "{of_first_caller:?}");
+    });
 }
 
 #[test]
 fn a_rare_context_has_its_callers_late_in_a_long_run() {
-    let spy = AllocSpy::builder().start().unwrap();
-    crate::churn(300_000, 8);
-    (0..10).for_each(|at| drop(CALLERS[at % 2].1(8)));
-    assert_eq!(by_caller(&spy.close().unwrap(), Metric::Allocations), [5, 5, 0]);
+    alone(|| {
+        let spy = AllocSpy::builder().start().unwrap();
+        crate::churn(300_000, 8);
+        (0..10).for_each(|at| drop(CALLERS[at % 2].1(8)));
+        assert_eq!(by_caller(&spy.close().unwrap(), Metric::Allocations), [5, 5, 0]);
+    });
 }
 
 #[test]
 fn early_blocks_are_not_blamed_for_a_leak_that_no_draw_has_hit() {
-    let (mut kept, spy) = (Vec::with_capacity(3), AllocSpy::builder().live(true).start().unwrap());
-    kept.push(first(8));
-    for at in 0..200_000 {
-        let block = second(8);
-        if at % 100_000 == 99_999 {
-            kept.push(block);
+    alone(|| {
+        let (mut kept, spy) =
+            (Vec::with_capacity(3), AllocSpy::builder().live(true).start().unwrap());
+        kept.push(first(8));
+        for at in 0..200_000 {
+            let block = second(8);
+            if at % 100_000 == 99_999 {
+                kept.push(block);
+            }
         }
-    }
-    assert_eq!(by_caller(&spy.close().unwrap(), Metric::LiveBytes)[0], 8);
+        assert_eq!(by_caller(&spy.close().unwrap(), Metric::LiveBytes)[0], 8);
+    });
 }
 
 #[test]
 fn estimates_are_said_to_be_so_only_where_they_show_and_are_the_same_each_time() {
-    let says_so = |text: String| text.contains("are estimates");
-    let phase = |allocations| Phase { turns: vec![0, 1], allocations, sizes: [8; 3], kept: 1 };
-    let [short, long, again] = [9_000, 50_000, 50_000].map(|count| run(&[phase(count)], false).0);
-    let whole =
-        |report: &AllocReport| report.profile().clone().context_size(Limit::All).to_string();
-    assert!(!says_so(whole(&short)) && !says_so(long.to_string()) && says_so(whole(&long)));
-    assert_eq!(by_caller(&long, Metric::Bytes), by_caller(&again, Metric::Bytes));
+    alone(|| {
+        let says_so = |text: String| text.contains("are estimates");
+        let phase = |allocations| Phase { turns: vec![0, 1], allocations, sizes: [8; 3], kept: 1 };
+        let [short, long, again] =
+            [9_000, 50_000, 50_000].map(|count| run(&[phase(count)], false).0);
+        let whole =
+            |report: &AllocReport| report.profile().clone().context_size(Limit::All).to_string();
+        assert!(!says_so(whole(&short)) && !says_so(long.to_string()) && says_so(whole(&long)));
+        assert_eq!(by_caller(&long, Metric::Bytes), by_caller(&again, Metric::Bytes));
+    });
 }

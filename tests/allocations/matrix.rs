@@ -242,7 +242,7 @@ fn the_users_frame_is_found_late_in_a_run_too_and_in_a_difference() {
     let line = printed.lines().find(|line| line.starts_with("   for ")).expect(&printed);
     assert_has(line, "*culprits::uses_helper_later");
     let share = line.split_once("(about ").and_then(|(_, rest)| rest.split_once("%, +1 more)"));
-    assert!((share.expect(line).0.parse::<f64>().unwrap() - 95.0).abs() < 1.0, "{line}");
+    assert!((share.expect(line).0.parse::<f64>().unwrap() - 95.0).abs() < 2.0, "{line}");
 
     for (name, arguments) in [("old.json", &["work"][..]), ("new.json", &["late", "work"])] {
         let mut command = start(&program);

@@ -22,8 +22,6 @@ use crate::scope::{BucketKey, Scope};
 const MOST_WAITING_BLOCKS: usize = 1 << 20;
 /// A scope has this many buckets at most, and further ones count as too many stacks.
 const MOST_BUCKETS: usize = 1 << 22;
-/// Beyond this many buckets, no stack is drawn. The rest of the store is left for contexts.
-const MOST_BUCKETS_FOR_DRAWS: usize = 1 << 17;
 
 /// One call of the allocator that returned a block.
 #[derive(Clone, Copy)]
@@ -243,10 +241,6 @@ impl Binding {
         })
     }
 
-    pub(crate) fn has_room_for_draw(&self) -> bool {
-        lock(&self.scope.buckets).all().len() < MOST_BUCKETS_FOR_DRAWS && !self.ledger().is_full()
-    }
-
     /// The row for an allocation of a context, whose whole stack `capturer` has just captured.
     pub(crate) fn drawn_row(
         &mut self,
@@ -255,7 +249,9 @@ impl Binding {
         (stack, capturer): (Fingerprint, &mut Capturer),
     ) -> RowIndex {
         let RowTag { bucket, variant, .. } = self.ledger().tag(context);
-        self.ledger.restructure(|ledger| ledger.count_draw(context));
+        if halvings == 0 {
+            self.ledger.restructure(|ledger| ledger.count_certain_draw(context));
+        }
         let draw = u64::from(bucket.0) << u8::BITS | u64::from(halvings);
         let key = variant.key(stack.and(Fingerprinter::of_process().of(Sequence::Draw, [draw])));
         self.ledger().find(key).unwrap_or_else(|| {
@@ -278,7 +274,7 @@ impl Binding {
         let has_room = !self.ledger().is_full() && buckets.all().len() < MOST_BUCKETS;
         let bucket = has_room.then(|| intern(&mut buckets));
         let tag = match bucket.filter(|&bucket| buckets.get(bucket).stack != StackId::OVERFLOW) {
-            Some(bucket) => RowTag { bucket, variant, is_waiting, draws: 0 },
+            Some(bucket) => RowTag { bucket, variant, is_waiting, certain_draws: 0 },
             None => {
                 let overflow = Fingerprinter::of_process().of(Sequence::Overflow, []);
                 key = variant.key(overflow.and(self.key_fingerprint));

@@ -66,16 +66,18 @@ impl ThreadDraws {
         (capturer, registers): (&mut Capturer, &Registers),
     ) -> Option<RowIndex> {
         let (draws, ledger) = (binding.scope.draws.as_ref()?, binding.ledger());
-        let so_far = ledger.row(context).count() + u64::from(ledger.tag(context).draws);
+        let so_far = ledger.row(context).count() + u64::from(ledger.tag(context).certain_draws);
         let by_size = self.chance_by_size(allocation.size);
-        let chance = by_size.max(self.chances.by_context / (so_far + 1)).clamp(1, CERTAIN);
+        let by_context = self.chances.by_context.checked_div(so_far).unwrap_or(CERTAIN);
         // With powers of two, few buckets serve all chances.
-        let (chance, random) = (1u64 << chance.ilog2(), u64::from(self.random));
-        let _errno = KeepErrno::now();
-        if random >= chance || !binding.has_room_for_draw() {
+        let chance = 1u64 << by_size.max(by_context).clamp(1, CERTAIN).ilog2();
+        let random = u64::from(self.random);
+        if random >= chance || !draws.has_room() {
             return None;
         }
+        let _errno = KeepErrno::now();
         draws.count(match random {
+            _ if so_far == 0 => Cause::NewContext,
             _ if random < self.chances.by_allocation => Cause::Allocation,
             _ if random < by_size => Cause::Byte,
             _ => Cause::Context,

@@ -4,13 +4,14 @@
 //! that, allocations are drawn at random, each with a known chance, so that the callers of the others
 //! can be [estimated](super::callers) without bias.
 //!
-//! The chance has three parts: one for each allocation, one for each of its bytes, and one that falls
-//! as its context fills. So the heaviest rows of any metric have many draws, and rare contexts have
-//! some. Each part halves after a fixed number of draws, so the cost grows with the logarithm of the
-//! run's length.
+//! The chance has three parts: one for each allocation, one for each of its bytes, and one that gives
+//! every context about as many draws. So the heaviest rows of any metric have many draws, and rare
+//! contexts have some. A draw costs as much as some twenty other allocations, so each part starts at
+//! about one in a thousand. Then it falls, and the draws grow with the logarithm of the run's length.
 
-use std::sync::atomic::AtomicU32;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use stackspy_stacks::store::BucketId;
 
@@ -20,13 +21,15 @@ pub(crate) const CERTAIN: u64 = 1 << 32;
 /// How many of a scope's first stacks are captured whole: enough for a test or a short program, and
 /// too few to slow a long one down.
 const FIRST_STACKS: u32 = 10_000;
-/// With this many, a row that has a twentieth of all allocations gets its shares to about four points.
+const FIRST_CHANCE: u64 = CERTAIN / 1024;
+/// The parts by allocation and by byte each halve after this many draws of their own.
 const DRAWS_UNTIL_HALVING: u32 = 1024;
-/// The part by context falls no lower than this, which draws about two of a context's allocations
-/// each time that they double.
-const LEAST_BY_CONTEXT: u64 = 2 * CERTAIN;
-/// After this many draws by context, that part ends. Else very many contexts would fill the store.
-const MOST_DRAWS_BY_CONTEXT: u32 = 1 << 16;
+/// Each time that the run doubles, the contexts share about as many draws as the part by allocation has
+/// made in all, within these bounds.
+const DRAWS_OF_CONTEXTS: RangeInclusive<u32> = 64..=2048;
+/// A scope draws no more than this at random, which leaves half of its store to contexts. That takes
+/// over 10^13 allocations.
+const MOST_DRAWS: u32 = 1 << 17;
 
 /// How the allocations in a bucket were drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,11 +61,13 @@ impl Chances {
     }
 }
 
-/// The part of the chance that has led to a draw.
+/// What has led to a draw.
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     Allocation,
     Byte,
+    /// The allocation is the first of its context.
+    NewContext,
     Context,
 }
 
@@ -70,8 +75,10 @@ pub(crate) enum Cause {
 #[derive(Default)]
 pub(crate) struct ScopeDraws {
     first_stacks: AtomicU32,
+    /// The bytes of the first stacks, which tell the usual size.
+    first_bytes: AtomicU64,
     /// The draws so far, by [`Cause`].
-    counts: [AtomicU32; 3],
+    counts: [AtomicU32; 4],
     seeds: AtomicU32,
 }
 
@@ -81,10 +88,17 @@ impl ScopeDraws {
         self.first_stacks.load(Relaxed) < FIRST_STACKS
     }
 
-    pub(crate) fn count_first_stack(&self) {
+    pub(crate) fn count_first_stack(&self, size: usize) {
         if self.wants_first_stacks() {
             self.first_stacks.fetch_add(1, Relaxed);
+            self.first_bytes.fetch_add(size as u64, Relaxed);
         }
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        let at_random = [Cause::Allocation, Cause::Byte, Cause::Context];
+        at_random.map(|cause| self.counts[cause as usize].load(Relaxed)).iter().sum::<u32>()
+            < MOST_DRAWS
     }
 
     pub(crate) fn count(&self, cause: Cause) {
@@ -94,15 +108,14 @@ impl ScopeDraws {
     pub(crate) fn chances(&self) -> Chances {
         let draws = |cause: Cause| self.counts[cause as usize].load(Relaxed);
         let halved = |first: u64, cause| first >> (draws(cause) / DRAWS_UNTIL_HALVING).min(63);
+        let usual_size = (self.first_bytes.load(Relaxed) / u64::from(FIRST_STACKS)).max(1);
+        let of_contexts =
+            draws(Cause::Allocation).clamp(*DRAWS_OF_CONTEXTS.start(), *DRAWS_OF_CONTEXTS.end());
         Chances {
-            by_allocation: halved(CERTAIN / 8, Cause::Allocation).max(1),
-            by_byte: halved(CERTAIN / 512, Cause::Byte).max(1),
-            by_context: match draws(Cause::Context) {
-                ..MOST_DRAWS_BY_CONTEXT => {
-                    halved(16 * CERTAIN, Cause::Context).max(LEAST_BY_CONTEXT)
-                }
-                _ => 0,
-            },
+            by_allocation: halved(FIRST_CHANCE, Cause::Allocation).max(1),
+            by_byte: halved(FIRST_CHANCE / usual_size, Cause::Byte).max(1),
+            by_context: CERTAIN * u64::from(of_contexts)
+                / u64::from(draws(Cause::NewContext).max(1)),
         }
     }
 

@@ -81,8 +81,8 @@ pub(crate) struct RowTag {
     pub(crate) variant: Variant,
     /// Whether the row's counts are yet to move to the bucket of a deferred runtime's frames.
     pub(crate) is_waiting: bool,
-    /// How many allocations of the row's context were drawn, up to 255.
-    pub(crate) draws: u8,
+    /// How many allocations of the row's context were drawn for certain, as its first ones are.
+    pub(crate) certain_draws: u16,
 }
 
 /// A row's position, until the next one is inserted.
@@ -147,8 +147,8 @@ impl Ledger {
         self.tags[row.0]
     }
 
-    pub(crate) fn count_draw(&mut self, row: RowIndex) {
-        self.tags[row.0].draws = self.tags[row.0].draws.saturating_add(1);
+    pub(crate) fn count_certain_draw(&mut self, row: RowIndex) {
+        self.tags[row.0].certain_draws = self.tags[row.0].certain_draws.saturating_add(1);
     }
 
     pub(crate) fn is_full(&self) -> bool {

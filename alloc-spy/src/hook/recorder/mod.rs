@@ -108,17 +108,17 @@ impl Recorder {
     /// Counts an allocation whose row is known from the shape of its stack. Says whether it was.
     #[inline(always)]
     pub(crate) fn count_known(&mut self, registers: &Registers, size: usize) -> bool {
-        if let Some(row) = self.capturer.recognise(registers, self.stamp_for(labels::current_id()))
-        {
-            // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
-            let row = unsafe { &*(row as *const LedgerRow) };
-            if !self.draws.may_draw(row.count(), size) {
-                self.draws.advance();
-                row.add(Weight { count: 1, bytes: size as u64 });
-                return true;
-            }
+        let stamp = self.stamp_for(labels::current_id());
+        let Some(known) = self.capturer.recognise(registers, stamp) else { return false };
+        // SAFETY: The stamp changes when the ledger's rows move, and when it is given up.
+        let row = unsafe { &*(known.memo() as *const LedgerRow) };
+        if self.draws.may_draw(row.count(), size) {
+            return false;
         }
-        false
+        known.accept();
+        self.draws.advance();
+        row.add(Weight { count: 1, bytes: size as u64 });
+        true
     }
 
     #[inline(always)]
@@ -263,17 +263,17 @@ impl Recorder {
             guest::ask_for_allocation(self.guest_frames);
         }
         if self.captures_first_stacks {
-            self.count_first_stack();
+            self.count_first_stack(allocation.size);
         }
         if was_skipping {
             skip.set(self.grant_skip());
         }
     }
 
-    fn count_first_stack(&mut self) {
+    fn count_first_stack(&mut self, size: usize) {
         let active = self.bindings[self.first_active..].iter();
         let mut drawing = active.filter_map(|binding| binding.scope.draws.as_ref());
-        drawing.clone().for_each(ScopeDraws::count_first_stack);
+        drawing.clone().for_each(|draws| draws.count_first_stack(size));
         if !drawing.any(ScopeDraws::wants_first_stacks) {
             let _errno = KeepErrno::now();
             self.bindings_changed();

@@ -9,7 +9,7 @@ use stackspy_process::thread_stack;
 use super::last_stack::LastStack;
 use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep};
 use super::registers::Registers;
-use super::shapes::{Shapes, StopCondition};
+use super::shapes::{Recognised, Shapes, StopCondition};
 use super::walk::KnownStack;
 use super::{modules, plain_walk};
 use crate::guest::{self, PushedFrame};
@@ -182,11 +182,11 @@ impl Capturer {
         }
     }
 
-    /// What was [remembered](Self::remember) under this stamp for the present stack, if that stack
+    /// Finds what was [remembered](Self::remember) under this stamp for the present stack, if that
     /// is the one that usually follows the last, and the thread has no guest. This is all that most
     /// captures of a context need.
     #[inline(always)]
-    pub fn recognise(&mut self, registers: &Registers, stamp: u64) -> Option<usize> {
+    pub fn recognise(&mut self, registers: &Registers, stamp: u64) -> Option<Recognised<'_>> {
         if let Some(start) = self.start(registers)
             && !guest::is_present()
         {

@@ -26,6 +26,7 @@ pub use capturer::Capturer;
 pub use cpu::stack_pointer;
 pub(super) use quick_rules::CountedFrames;
 pub use registers::Registers;
+pub use shapes::Recognised;
 
 /// Notes what a forked child could not find out. Call it before `main`. It allocates nothing.
 pub fn prepare_process() {

@@ -66,6 +66,30 @@ pub(super) struct Shapes {
     stored_frames: usize,
 }
 
+/// A stack that has been recognised. Unless it is accepted, the capturer is as it was before.
+pub struct Recognised<'a> {
+    shapes: &'a mut Shapes,
+    shape: usize,
+    base: usize,
+    memo: usize,
+}
+
+impl Recognised<'_> {
+    /// The word that was remembered for the stack.
+    #[inline(always)]
+    pub fn memo(&self) -> usize {
+        self.memo
+    }
+
+    /// Makes the stack the last one, in the place of a capture.
+    #[inline(always)]
+    pub fn accept(self) {
+        let Self { shapes, shape, base, .. } = self;
+        advance(shapes.all.as_mut_slice(), shapes.previous, shape);
+        (shapes.previous, shapes.previous_base) = (shape, base);
+    }
+}
+
 impl Shapes {
     #[inline(always)]
     fn successor_index(&self, base: usize) -> usize {
@@ -73,10 +97,10 @@ impl Shapes {
         (hash >> (u64::BITS - SUCCESSOR_BITS)) as usize
     }
 
-    /// The memo of a stack without guest frames, if the stack has the likely shape and the memo has
-    /// the stamp.
+    /// Recognises a stack without guest frames, if it has the likely shape and that has a memo with the
+    /// stamp.
     #[inline(always)]
-    pub(super) fn recognise(&mut self, start: &WalkStart, stamp: u64) -> Option<usize> {
+    pub(super) fn recognise(&mut self, start: &WalkStart, stamp: u64) -> Option<Recognised<'_>> {
         let (at, all) = (self.successor_index(start.base), self.all.as_mut_slice());
         if self.previous >= all.len() {
             return None;
@@ -86,9 +110,7 @@ impl Shapes {
         if memo.stamp != stamp || !all[likely].shape.fits(start) {
             return None;
         }
-        advance(all, self.previous, likely);
-        (self.previous, self.previous_base) = (likely, start.base);
-        Some(memo.value)
+        Some(Recognised { shapes: self, shape: likely, base: start.base, memo: memo.value })
     }
 
     /// Gives a memo to the last shape that fitted, which must have no guest frames.

@@ -5,6 +5,19 @@ use crate::unwind::walked::Walked;
 use crate::unwind::{Depth, Memo, fallback};
 use crate::{Fingerprint, Fingerprinter, RawFrame, guest};
 
+/// A stack that has been recognised, of which this capturer has none.
+pub enum Recognised {}
+
+impl Recognised {
+    /// The word that was remembered for the stack.
+    pub fn memo(&self) -> usize {
+        match *self {}
+    }
+
+    /// Makes the stack the last one.
+    pub fn accept(self) {}
+}
+
 /// Captures whole stacks, whatever the depth.
 #[derive(Default)]
 pub struct Capturer(Walked);
@@ -35,7 +48,7 @@ impl Capturer {
     }
 
     /// Always `None`, since this capturer recognises no stack.
-    pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<usize> {
+    pub fn recognise(&mut self, _: &Registers, _: u64) -> Option<Recognised> {
         None
     }
 

@@ -5,7 +5,7 @@ mod capturer;
 
 use stackspy_model::Selection;
 
-pub use capturer::Capturer;
+pub use capturer::{Capturer, Recognised};
 
 /// Walks no interrupted thread, since there is no sampler here.
 pub mod interrupted {

@@ -114,7 +114,7 @@ fn a_repeated_sequence_of_contexts_is_recognised_under_its_stamp_only() {
             machine.leave(usize::MAX);
             machine.call_all(&calls);
             machine.allocate(|machine, registers| {
-                let recognised = capturer.recognise(registers, stamp);
+                let recognised = capturer.recognise(registers, stamp).map(accepted_memo);
                 if recognised.is_none() {
                     machine.capture(&mut capturer, registers);
                     capturer.remember(Memo { stamp, value: calls[0] });
@@ -164,7 +164,7 @@ fn play(actions: &[Action], size: usize) {
             Action::Allocate => machine.allocate(|machine, registers| {
                 let walked = machine.walk(registers, size);
                 if machine.pushed.is_empty()
-                    && let Some(memo) = capturer.recognise(registers, 1)
+                    && let Some(memo) = capturer.recognise(registers, 1).map(accepted_memo)
                 {
                     return assert_eq!(memos[memo], walked);
                 }
@@ -188,4 +188,10 @@ proptest! {
     ) {
         play(&actions, size);
     }
+}
+
+fn accepted_memo(stack: super::Recognised) -> usize {
+    let memo = stack.memo();
+    stack.accept();
+    memo
 }
