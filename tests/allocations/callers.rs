@@ -46,7 +46,7 @@ struct Phase {
 fn phases(random: &mut fastrand::Rng) -> Vec<Phase> {
     let phase = |_| Phase {
         turns: (0..random.usize(1..5)).map(|_| random.usize(..3)).collect(),
-        allocations: random.usize(60_000..120_000),
+        allocations: random.usize(120_000..160_000),
         sizes: [(); 3].map(|()| 8 << random.usize(..5)),
         kept: random.usize(1..4),
     };
@@ -97,7 +97,7 @@ fn errors(report: &AllocReport, truth: [[u64; 3]; 3]) -> Vec<f64> {
 #[test]
 fn shares_are_true_whenever_and_in_whatever_rhythm_the_callers_work() {
     alone(|| {
-        // Two allocations in a thousand are drawn, of 240,000 or more, and at least a third of those stay alive.
+        // One allocation in a thousand is drawn, of 480,000 or more, and at least a third of those stay alive.
         let tolerance = 5.0 * (0.25f64 / 160.0).sqrt();
         let mut of_first_caller = Vec::new();
         for seed in 0..8 {

@@ -7,7 +7,7 @@
 //! The chance has three parts: one for each allocation, one for each of its bytes, and one that gives
 //! every context about as many draws. So the heaviest rows of any metric have many draws, and rare
 //! contexts have some. A draw costs as much as some twenty other allocations, so each part starts at
-//! about one in a thousand. Then it falls, and the draws grow with the logarithm of the run's length.
+//! about one in two thousand. Then it falls, and the draws grow with the logarithm of the run's length.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,7 @@ pub(crate) const CERTAIN: u64 = 1 << 32;
 /// How many of a scope's first stacks are captured whole: enough for a test or a short program, and
 /// too few to slow a long one down.
 const FIRST_STACKS: u32 = 10_000;
-const FIRST_CHANCE: u64 = CERTAIN / 1024;
+const FIRST_CHANCE: u64 = CERTAIN / 2048;
 /// The parts by allocation and by byte each halve after this many draws of their own.
 const DRAWS_UNTIL_HALVING: u32 = 1024;
 /// Each time that the run doubles, the contexts share about as many draws as the part by allocation has
