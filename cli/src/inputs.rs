@@ -68,11 +68,14 @@ impl<'a> Inputs<'a> {
     /// The two sides of a comparison: two profiles, or a file that is a difference.
     pub fn pair(&mut self, old: &Path, new: Option<&Path>) -> Result<Loaded, Box<dyn Error>> {
         let Some(new) = new else {
-            let alone =
-                || format!("{} holds one profile; give another to compare it with", old.display());
-            return Ok(Some(self.load(old)?)
-                .filter(|it| it.earlier.is_some())
-                .ok_or_else(alone)?);
+            let loaded = self.load(old)?;
+            if loaded.earlier.is_none() {
+                let old = old.display();
+                return Err(
+                    format!("{old} holds one profile; give another to compare it with").into()
+                );
+            }
+            return Ok(loaded);
         };
         let earlier = Some(self.single(old)?);
         Ok(Loaded { earlier, ..self.single(new)?.into() })

@@ -8,14 +8,26 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use stackspy_model::internals::MetricInternals;
+use stackspy_model::timeline::History;
 use stackspy_model::{Metric, Values};
 use stackspy_stacks::store::{BucketId, StackId};
 
-use super::StackCounts;
+use super::BucketKey;
 
 /// Draws get at most this many times what they stand for, and the rest has no known caller. Else one
 /// early block that is still alive could be blamed for a leak that no draw has hit.
 const MOST_STRETCH: u128 = 4;
+
+/// What one stack has allocated.
+#[derive(Clone)]
+pub(crate) struct StackCounts {
+    pub(crate) stack: StackId,
+    pub(crate) key: BucketKey,
+    pub(crate) values: Values,
+    pub(crate) history: History,
+    /// The stack of the context, if the callers beyond it are an estimate.
+    pub(crate) estimated_beyond: Option<StackId>,
+}
 
 /// The draws of one context that have one stack.
 struct DrawnStack {

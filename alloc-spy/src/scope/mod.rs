@@ -22,10 +22,11 @@ use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::Buckets;
 use stackspy_stacks::unwind::Depth;
 
+pub(crate) use self::callers::StackCounts;
 use self::draws::{Draw, ScopeDraws};
 use self::ledger::Ledger;
 pub(crate) use self::settings::ScopeSettings;
-pub(crate) use self::snapshot::{Snapshot, StackCounts};
+pub(crate) use self::snapshot::Snapshot;
 use crate::live::LiveHeap;
 
 pub(crate) const LIBRARY_UNSEEN: &str = "the standard library is linked dynamically, and stackspy \

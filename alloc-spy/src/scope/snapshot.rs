@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::timeline::History;
 use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Values};
 use stackspy_process::{gate, is_forked_child, lock};
 use stackspy_report::text::Number;
-use stackspy_stacks::store::{Bucket, StackId, Stacks};
+use stackspy_stacks::store::{Bucket, Stacks};
 
+use super::callers::{self, StackCounts};
 use super::readings::{Reading, Readings};
-use super::{BucketKey, LIBRARY_UNSEEN, Scope, callers, own_memory};
+use super::{LIBRARY_UNSEEN, Scope, own_memory};
 use crate::live::LiveSnapshot;
 use crate::sampling::{FRACTIONS, Weight};
 
@@ -22,16 +22,6 @@ pub(crate) struct Snapshot {
     pub(crate) stacks: Arc<Stacks>,
     pub(crate) counts: Vec<StackCounts>,
     pub(crate) nested_frees: u64,
-}
-
-#[derive(Clone)]
-pub(crate) struct StackCounts {
-    pub(crate) stack: StackId,
-    pub(crate) key: BucketKey,
-    pub(crate) values: Values,
-    pub(crate) history: History,
-    /// The stack of the context, if the callers beyond it are an estimate.
-    pub(crate) estimated_beyond: Option<StackId>,
 }
 
 /// One bucket's rows in all ledgers.

@@ -11,7 +11,8 @@ use stackspy_model::labels::{Entries, TotalsByLabels, TotalsKey};
 use stackspy_process::gate;
 use stackspy_process::os::{TickRate, ticks};
 
-use super::histograms::{Histograms, Nesting, SHARDS, STEPS_IN_OCTAVE};
+use super::histograms::{Histograms, SHARDS, STEPS_IN_OCTAVE};
+use super::nesting::Nesting;
 use crate::guest::thread::this_thread;
 
 static OPEN_LOGS: AtomicUsize = AtomicUsize::new(0);

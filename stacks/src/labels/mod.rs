@@ -8,13 +8,14 @@ mod candidates;
 mod entries;
 mod future;
 mod histograms;
+mod nesting;
 mod sets;
 mod unseen;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use self::histograms::Nesting;
+use self::nesting::Nesting;
 use crate::guest::thread::this_thread;
 pub use active::ActiveLabels;
 pub use candidates::Weight;
