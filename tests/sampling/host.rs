@@ -237,7 +237,7 @@ fn a_tick_inside_a_handler_on_the_alternate_stack_does_not_overflow() {
             libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
             libc::raise(libc::SIGUSR1);
         }
-        assert_share(&sampler.close(), "[callers unknown]", 1.0);
+        assert_share(&sampler.close(), "does_not_overflow", 1.0);
     });
 }
 

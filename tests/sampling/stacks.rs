@@ -119,6 +119,57 @@ fn assembly_that_stores_its_stack_pointer_as_openssls_does_has_its_callers() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_frame_that_gcc_has_realigned_has_its_callers_at_every_instruction() {
+    extern "C" fn called_back() {
+        first(100 * MS);
+    }
+    let source = ("realigned.c", include_str!("../programs/realigned.c"));
+    let plugin = Plugin::of(source, "calls_realigned", 100, &[]);
+    let loaded = plugin.load(libc::RTLD_NOW);
+    // SAFETY: The function has this type.
+    let call = unsafe { loaded.function::<extern "C" fn(extern "C" fn())>() };
+    let sampler = this_thread().start().unwrap();
+    call(called_back);
+    assert_share(&sampler.close(), "at_every_instruction", 1.0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_handler_on_the_alternate_stack_has_the_callers_that_it_interrupted() {
+    extern "C" fn busy_handler(_: i32) {
+        first(200 * MS);
+    }
+    #[inline(never)]
+    fn raises() {
+        // SAFETY: The handler only computes and reads a clock.
+        black_box(unsafe { libc::raise(libc::SIGUSR1) });
+    }
+    alone(|| {
+        let stack = vec![0u8; 256 << 10].leak();
+        // SAFETY: The stack is never freed, and all zeros is a valid action.
+        unsafe {
+            let stack = libc::stack_t {
+                ss_sp: stack.as_mut_ptr().cast(),
+                ss_flags: 0,
+                ss_size: stack.len(),
+            };
+            libc::sigaltstack(&stack, std::ptr::null_mut());
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) =
+                (busy_handler as *const () as usize, libc::SA_ONSTACK);
+            libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
+        }
+        let sampler = this_thread().start().unwrap();
+        raises();
+        let profile = sampler.close();
+        for name in ["::first", "::raises"] {
+            assert_share(&profile, name, 1.0);
+        }
+    });
+}
+
+#[test]
 fn a_function_without_a_symbol_in_a_library_that_is_gone_is_one_row() {
     extern "C" fn called_back() {
         first(50 * MS);

@@ -1,7 +1,7 @@
 //! Walks the stack of the thread that a signal has interrupted. Runs in the signal handler.
 //!
 //! Hazard: the stack pointer may be a coroutine's, whose bounds nobody knows, so only the thread's
-//! own stack and registered fibers are read.
+//! own stack, its alternate stack and registered fibers are read.
 
 use std::ops::Range;
 
@@ -59,7 +59,22 @@ impl InterruptedWalker {
         // SAFETY: The caller vouches for the context, and neither result outlives this call.
         let (stack, guest) =
             unsafe { (own_stack_around(registers.sp), outside::interrupted_frames()) };
-        let mut walker = InterruptedWalk { pc: registers.pc, stack, caches: self, guest, emit };
+        let mut walker = InterruptedWalk {
+            context,
+            pc: registers.pc,
+            stack,
+            alternate_stack: None,
+            caches: self,
+            guest,
+            emit,
+        };
+        let start = context.uc_stack.ss_sp.addr();
+        let alternate = start..start.wrapping_add(context.uc_stack.ss_size);
+        if stack.is_none() && alternate.contains(&registers.sp) {
+            let used = registers.sp.saturating_sub(cpu::RED_ZONE).max(start)..alternate.end;
+            // SAFETY: The kernel began a handler's frame at that end, and the thread is inside it.
+            walker.alternate_stack = Some(unsafe { KnownStack::new(used) });
+        }
         if walk::walk(registers, link, &mut walker) == WalkEnd::Lost {
             (walker.emit)(RawFrame::mark(Mark::Gap));
         }
@@ -101,9 +116,12 @@ unsafe fn own_stack_around(sp: usize) -> Option<KnownStack> {
 }
 
 struct InterruptedWalk<'a, Emit> {
+    context: &'a libc::ucontext_t,
     pc: usize,
     /// The stack that the walk is on; `None` if its bounds are not known.
     stack: Option<KnownStack>,
+    /// The part of the alternate stack that is in use, while the walk is there.
+    alternate_stack: Option<KnownStack>,
     caches: &'a mut InterruptedWalker,
     guest: PushedFrameMerger<'a>,
     emit: Emit,
@@ -112,7 +130,7 @@ struct InterruptedWalk<'a, Emit> {
 impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
     #[inline(always)]
     fn read(&mut self, slot: usize) -> Option<usize> {
-        self.stack.as_ref()?.read_word(slot)
+        self.stack.as_ref().or(self.alternate_stack.as_ref())?.read_word(slot)
     }
 
     #[inline(always)]
@@ -144,6 +162,18 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
         }
         self.caches.has_met_generated_code |= code.frame.is_generated();
         (self.emit)(code.frame)
+    }
+
+    fn leave_alternate_stack(&mut self, sp: usize) -> bool {
+        let leaves = self.alternate_stack.take_if(|stack| !stack.has_word(sp)).is_some();
+        if leaves {
+            self.change_stack(sp, None);
+        }
+        leaves
+    }
+
+    fn register(&self, number: u16) -> Option<usize> {
+        cpu::register(self.context, number)
     }
 
     fn change_stack(&mut self, sp: usize, fiber: Option<Range<usize>>) {

@@ -43,12 +43,24 @@ pub enum Rule {
         /// The offset of the caller's frame pointer; `None` if the register is unchanged.
         saved_fp: Option<i32>,
     },
+    /// GCC's frame for a function that both aligns its stack and grows it. The return address lies
+    /// below the caller's stack pointer, and the frame pointer, once it is set, points to the caller's.
+    Realigned(CallersSp),
     /// The frame that the kernel makes for a signal handler.
     Signal,
     /// The thread's first frame.
     Root,
     /// The tables have a rule that needs more than three registers, or none at all.
     Unknown,
+}
+
+/// Where a [realigned](Rule::Realigned) frame has its caller's stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallersSp {
+    /// In the word at this offset from the frame pointer.
+    Stored(i16),
+    /// In the register with this DWARF number, during the prologue and the epilogue.
+    Register(u16),
 }
 
 impl Rule {
@@ -224,17 +236,29 @@ impl<'a> UnwindTables<'a> {
             Some(RegisterRule::Undefined) => return Some(Rule::Root),
             rule => saved(rule)?,
         };
-        let saved_fp = saved(row.register(cpu::FP))?;
+        let encoding = entry.cie().encoding();
+        let is_fp_saved_at_fp = matches!(row.register(cpu::FP), Some(RegisterRule::Expression(it))
+            if it.get(&self.frames).is_ok_and(|it| is_frame_pointer(it, encoding)));
+        let saved_fp = if is_fp_saved_at_fp { None } else { saved(row.register(cpu::FP))? };
+        let may_be_realigned = return_address == Some(-8) && saved_fp.is_none();
         let (from_fp, size) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: cpu::FP, .. } if is_fp_saved_at_fp => {
+                return None;
+            }
             CfaRule::RegisterAndOffset { register: register @ (cpu::SP | cpu::FP), offset } => {
                 (register == cpu::FP, i32::try_from(offset).ok()?)
+            }
+            CfaRule::RegisterAndOffset { register, offset: 0 } if may_be_realigned => {
+                return Some(Rule::Realigned(CallersSp::Register(register.0)));
             }
             CfaRule::RegisterAndOffset { .. } => return None,
             CfaRule::Expression(expression) => {
                 let expression = expression.get(&self.frames).ok()?;
-                if let Some((from_fp, slot, size)) =
-                    stored_pointer(expression, entry.cie().encoding())
-                {
+                if let Some((from_fp, slot, size)) = stored_pointer(expression, encoding) {
+                    if is_fp_saved_at_fp {
+                        let is_gccs = from_fp && size == 0 && may_be_realigned;
+                        return is_gccs.then_some(Rule::Realigned(CallersSp::Stored(slot)));
+                    }
                     return Some(Rule::Stored {
                         from_fp,
                         slot,
@@ -248,6 +272,15 @@ impl<'a> UnwindTables<'a> {
         };
         Some(Rule::Call { from_fp, size, return_address, saved_fp })
     }
+}
+
+/// Whether an expression is `breg FP 0`.
+fn is_frame_pointer(expression: Expression<Bytes>, encoding: gimli::Encoding) -> bool {
+    let mut operations = expression.operations(encoding);
+    matches!(
+        [operations.next(), operations.next()],
+        [Ok(Some(Operation::RegisterOffset { register: cpu::FP, offset: 0, .. })), Ok(None)]
+    )
 }
 
 /// The parts of `breg REGISTER slot; deref; plus_uconst size`, as [`Rule::Stored`] has them.

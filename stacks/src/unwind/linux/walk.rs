@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::cpu;
 use super::registers::Registers;
-use super::rules::{Code, Rule};
+use super::rules::{CallersSp, Code, Rule};
 use crate::fiber::{FIBERS, Parent};
 use crate::guest::Position;
 use crate::guest::generated::table::{CODE, CodePlace};
@@ -55,6 +55,14 @@ pub(super) trait Walker {
     /// The walk goes on at `sp`: on a fiber, which is readable until the walk ends, or else on
     /// what should be the thread's own stack.
     fn change_stack(&mut self, _sp: usize, _fiber: Option<Range<usize>>) {}
+    /// Lets the walk go on at `sp`, if it is on the alternate stack and `sp` is not. Says whether.
+    fn leave_alternate_stack(&mut self, _sp: usize) -> bool {
+        false
+    }
+    /// A register of the innermost frame, by its DWARF number, if the walker has them all.
+    fn register(&self, _number: u16) -> Option<usize> {
+        None
+    }
 }
 
 /// Why a walk ended.
@@ -173,11 +181,31 @@ fn try_walk(
                 sp = 0;
                 (stored.checked_add_signed(size.into())?, Some(return_address), saved_fp)
             }
+            Rule::Realigned(place) => {
+                let own_fp = base(true)?;
+                let caller_sp = match place {
+                    CallersSp::Stored(slot) => {
+                        walker.read(own_fp.checked_add_signed(slot.into())?)?
+                    }
+                    CallersSp::Register(number) if sp == start.sp => walker.register(number)?,
+                    CallersSp::Register(_) => return None,
+                };
+                // Outside the frame, the register still or again holds the caller's value.
+                let saved_fp = match (sp..caller_sp).contains(&own_fp) {
+                    true => Some(-i32::try_from(caller_sp - own_fp).ok()?),
+                    false => None,
+                };
+                (caller_sp, Some(-8), saved_fp)
+            }
             Rule::Signal => {
                 let [pc_slot, sp_slot, saved_fp] = cpu::SIGNAL_FRAME?.map(|offset| sp + offset);
                 address = walker.read(pc_slot)?;
-                sp = walker.read(sp_slot).filter(|&interrupted| interrupted > sp)?;
-                (fp, fp_slot, is_interrupted) = (None, saved_fp, true);
+                fp = Some(walker.read(saved_fp)?);
+                let interrupted = walker.read(sp_slot)?;
+                if !walker.leave_alternate_stack(interrupted) && interrupted <= sp {
+                    return None;
+                }
+                (sp, is_interrupted) = (interrupted, true);
                 continue;
             }
         };

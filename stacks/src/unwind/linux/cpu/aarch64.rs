@@ -77,6 +77,11 @@ pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usiz
     (Registers { pc, sp, fp }, Some(machine.regs[30] as usize))
 }
 
+/// An interrupted thread's register, by its DWARF number.
+pub(crate) fn register(context: &libc::ucontext_t, number: u16) -> Option<usize> {
+    Some(*context.uc_mcontext.regs.get(usize::from(number))? as usize)
+}
+
 /// The stack pointer of the calling function.
 #[inline(always)]
 pub fn stack_pointer() -> usize {

@@ -115,6 +115,16 @@ pub(crate) fn interrupted(context: &libc::ucontext_t) -> (Registers, Option<usiz
     (Registers { pc, sp, fp }, None)
 }
 
+/// An interrupted thread's register, by its DWARF number.
+pub(crate) fn register(context: &libc::ucontext_t, number: u16) -> Option<usize> {
+    use libc::*;
+    const IN_ORDER: [c_int; 16] = [
+        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9,
+        REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
+    ];
+    Some(context.uc_mcontext.gregs[*IN_ORDER.get(usize::from(number))? as usize] as usize)
+}
+
 /// Reads a stack slot. This is assembly, because the slot belongs to no Rust value that we may
 /// borrow.
 ///
