@@ -75,13 +75,10 @@ fn each_function_of_the_family_counts_what_it_was_asked_for() {
 
 #[test]
 fn a_block_of_any_size_leaves_the_heap_as_it_came() {
-    for size in [0, 1, 24, 25, 4096, 70_000, 1 << 20, (1 << 24) + 1, (1 << 31) - 2] {
+    for size in [0, 1, 24, 25, 4096, 70_000, 1 << 20, (1 << 24) + 1, (1 << 31) - 2, 1 << 31] {
         let report = live(|| free(malloc(size)));
         assert_eq!((report.peak_bytes(), report.live_bytes()), (Some(size as u64), Some(0)));
     }
-    // A block this large counts with the size that it got.
-    let report = live(|| free(malloc(1 << 31)));
-    assert_eq!((report.bytes() >> 20, report.live_bytes()), (2048, Some(0)));
 }
 
 #[test]
@@ -205,4 +202,34 @@ fn the_report_of_the_process_holds_cs_heap_and_has_no_note_on_it() {
     assert_has(&printed, "100.0 MiB");
     assert_has(&printed, "c_heap::");
     assert_lacks(&printed, "track_malloc");
+}
+
+#[test]
+fn a_library_that_binds_deeply_frees_and_allocates_in_sight() {
+    extern "C" fn give() -> *mut c_void {
+        malloc(5000)
+    }
+    let plugin = Plugin::of(("frees.c", include_str!("programs/frees.c")), "frees", 77, &[]);
+    let spy = AllocSpy::builder().live(true).start().unwrap();
+    let loaded = stackspy::unrecorded(|| plugin.load(libc::RTLD_NOW | libc::RTLD_DEEPBIND));
+    // SAFETY: The function has this type.
+    unsafe { loaded.function::<extern "C" fn(extern "C" fn() -> *mut c_void)>()(give) };
+    let report = spy.close().unwrap();
+    assert_eq!((report.bytes(), report.live_bytes()), (5077, Some(77)), "{report}");
+}
+
+#[test]
+fn cpp_is_demangled_and_its_library_is_hidden() {
+    extern "C" fn nothing() {}
+    for flags in [["-O0", "-g0"], ["-O0", "-g"], ["-O2", "-g0"], ["-O2", "-g"]] {
+        let source = ("store.cpp", include_str!("programs/store.cpp"));
+        let plugin = Plugin::of(source, "fills", 0, &[flags[0], flags[1], "-lstdc++"]);
+        let report = live(|| plugin.load_and_call(nothing));
+        let site = report.sites().iter().find(|site| site.frame().name() == "store::Table::fill");
+        let site = site.unwrap_or_else(|| panic!("{flags:?}: {report}"));
+        assert_eq!((site.call(), site.allocations()), ("new", 11), "{flags:?}");
+        if flags != ["-O2", "-g0"] {
+            assert_has(&report.to_string(), "new (vector<long>)");
+        }
+    }
 }

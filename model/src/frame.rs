@@ -127,13 +127,27 @@ pub enum Origin {
     Marker,
 }
 
+/// Who wrote native code, as its module tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Author {
+    /// The module does not tell.
+    #[default]
+    Unknown,
+    /// The program's author.
+    User,
+    /// The author of a crate or a shared library that the program uses.
+    Dependency,
+}
+
 /// An executable or shared library.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ModuleInfo {
     /// The file that the module was loaded from.
     pub path: String,
     /// The build id in hexadecimal; empty if the module has none.
     pub build_id: String,
+    /// For a module without a build id, a checksum of its headers and unwind tables.
+    pub checksum: Option<u64>,
     /// Where the module's code lies, if its file could be read.
     pub code: Option<Segment>,
 }
@@ -147,6 +161,11 @@ impl ModuleInfo {
     /// A name like `module+0x1234`. Given the offset of a function's start, its samples add up.
     pub fn name_by_offset(&self, offset: u64) -> String {
         format!("{}+{offset:#x}", self.file_name())
+    }
+
+    /// The one name of all functions that cannot be told apart, since the module's file is gone.
+    pub fn name_of_all(&self) -> String {
+        format!("[{}]", self.file_name())
     }
 }
 
@@ -195,8 +214,8 @@ pub struct FrameData {
     pub type_argument: Option<String>,
     /// Where native code lies.
     pub code: Option<CodeAddress>,
-    /// Whether native code without a source file is known to be a dependency's.
-    pub is_dependency: bool,
+    /// Who wrote native code, where neither its source file nor its name tells.
+    pub author: Author,
     /// Whether the function belongs to an interpreter wherever the interpreter calls it.
     pub serves_interpreter: bool,
     /// The kind of guest value that the function makes.
@@ -211,11 +230,13 @@ impl FrameData {
         Self { section: Some(section), whole_section: Some(whole.clone()), ..self.clone() }
     }
 
-    /// Whether this is native code that has only a [name by its offset](ModuleInfo::name_by_offset).
+    /// Whether this is native code that is called after its module alone.
     pub fn is_unnamed(&self) -> bool {
-        let rest =
-            self.code.as_ref().and_then(|code| self.name.strip_prefix(code.module.file_name()));
-        rest.is_some_and(|rest| rest.starts_with("+0x"))
+        self.code.as_ref().is_some_and(|CodeAddress { module, .. }| {
+            let rest = self.name.strip_prefix(module.file_name());
+            rest.is_some_and(|rest| rest.starts_with("+0x"))
+                || (self.name.starts_with('[') && self.name == module.name_of_all())
+        })
     }
 
     /// For a guest frame, what all its lines have in common.

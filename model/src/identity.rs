@@ -1,6 +1,6 @@
 //! Which function a frame is across builds, and whose.
 
-use crate::{FrameData, Origin, SourceSection};
+use crate::{Author, FrameData, Origin, SourceSection};
 use crate::{path, source};
 
 /// Who can change a frame's code.
@@ -51,19 +51,24 @@ impl FrameData {
             (Origin::Guest, Some(section)) if section.is_internal() => Owner::Nobody,
             _ if self.is_guests_library() => Owner::Nobody,
             (Origin::Guest, _) => Owner::User,
-            (_, Some(section)) => match source::in_dependency(section.source()) {
+            _ => self.owner_of_native_code(),
+        }
+    }
+
+    fn owner_of_native_code(&self) -> Owner {
+        let module = self.code.as_ref().map_or("", |code| code.module.file_name());
+        if let Some(section) = &self.section {
+            return match source::in_dependency(section.source()) {
                 Some((package, _)) => Owner::Dependency(package.to_owned()),
+                None if self.author == Author::Dependency => Owner::Dependency(module.to_owned()),
                 None => Owner::User,
-            },
-            (_, None) => {
-                let path = path::plain(&self.name);
-                let file = self.code.as_ref().and_then(|code| code.module.path.rsplit('/').next());
-                match (path.split_once("::").map(|(root, _)| root), self.is_dependency) {
-                    (Some(_), false) => Owner::User,
-                    (None, false) => Owner::Nobody,
-                    (root, true) => Owner::Dependency(root.or(file).unwrap_or_default().to_owned()),
-                }
-            }
+            };
+        }
+        let path = path::plain(&self.name);
+        match (self.author, path.split_once("::").map(|(root, _)| root)) {
+            (Author::User, _) | (Author::Unknown, Some(_)) => Owner::User,
+            (Author::Unknown, None) => Owner::Nobody,
+            (Author::Dependency, root) => Owner::Dependency(root.unwrap_or(module).to_owned()),
         }
     }
 }

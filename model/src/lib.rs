@@ -37,7 +37,7 @@ pub use columns::{Column, Columns};
 pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Sampling, Ticker};
 pub use filter::{Criteria, Patterns, SourceFilter};
 pub use frame::{
-    CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
+    Author, CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,
 };
 pub use frame_table::{FrameId, FrameTable};
 pub use identity::Owner;

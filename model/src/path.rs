@@ -154,15 +154,8 @@ pub fn has_prefix(path: &str, prefix: &str) -> bool {
             .all(|wanted| found.next().is_some_and(|at| letters(at).eq(letters(wanted))))
 }
 
-// The modules of the standard library's `alloc`. Users name their test crates `alloc` and `test`
-// too, so those two crates are told by their modules.
-const ALLOC_MODULES: &str = "alloc borrow boxed bstr collections ffi fmt raw_vec rc slice str \
-    string sync task vec wtf8";
-const LIBTEST_ITEMS: &str = "__rust_begin_short_backtrace assert_test_result bench cli console \
-    convert_benchmarks_to_tests event filter_tests fold_err formatters helpers make_owned_test \
-    options run_test run_test_in_process run_tests stats term test_main test_main_static \
-    test_main_with_exit_callback test_result time types";
-const LIBRARY_CRATES: &str = "std core hashbrown __rustc panic_unwind compiler_builtins std_detect";
+const LIBRARY_CRATES: &str =
+    "std core alloc test hashbrown __rustc panic_unwind compiler_builtins std_detect";
 const PRIMITIVES: &str = "str slice tuple char bool u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 \
     isize f32 f64";
 
@@ -175,16 +168,22 @@ pub fn is_of_primitive(path: &str) -> bool {
     path.split_once("::").is_some_and(|(root, _)| listed(PRIMITIVES, root))
 }
 
-/// Whether a [`plain`] path looks like the standard library, libtest or hashbrown.
+/// Whether a [`plain`] path looks like the standard library, libtest or hashbrown. Users name their
+/// test crates `alloc` and `test` too, which only a source file or the program's symbols can tell.
 pub fn is_library(path: &str) -> bool {
     let mut segments = path.split("::");
     match (segments.next(), segments.next()) {
-        (Some("alloc"), Some(module)) => listed(ALLOC_MODULES, module),
-        (Some("test"), Some(item)) => listed(LIBTEST_ITEMS, item),
         (Some(root), Some(_)) => listed(LIBRARY_CRATES, root) || listed(PRIMITIVES, root),
         (Some(symbol), None) => matches!(symbol, "_start" | "main" | "__rust_try"),
         (None, _) => false,
     }
+}
+
+/// Whether a C++ name is that of its standard library or runtime.
+pub fn is_cpp_library(name: &str) -> bool {
+    ["std::", "__gnu_cxx::", "__cxxabiv1::", "operator new", "operator delete"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 /// Whether a v0 name may be the library's code although its type is not the library's, as
@@ -251,9 +250,9 @@ mod tests {
     }
 
     #[test]
-    fn a_users_crate_named_alloc_or_test_is_not_the_library() {
+    fn the_library_may_gain_modules_and_functions() {
         assert!(is_library("alloc::vec::Vec::push") && is_library("test::run_test"));
-        assert!(!is_library("alloc::parses_email") && !is_library("test::parses_email"));
+        assert!(is_library("alloc::io::BufReader::new") && is_library("test::test_main_inner"));
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub fn in_library_layout(path: &str) -> Option<&str> {
         .find(|rest| LIBRARY_CRATES.contains(&first_folder(rest)))
 }
 
-/// Whether the path alone proves that it lies in the standard library or hashbrown.
+/// Whether the path alone proves that it lies in hashbrown, or in the standard library of Rust or C++.
 pub fn is_library(path: &str) -> bool {
     // Rustup has `/rustc/HASH` and `rustlib/src/rust`; distributions have `rustc-1.96.0`,
     // `rustc-1.96.0-src` or `rust-1.96.0`.
@@ -45,6 +45,8 @@ pub fn is_library(path: &str) -> bool {
         ["", "rustc", _] | ["", "rust", "deps"]
     ) || in_library_layout(path).is_some_and(is_rusts)
         || in_dependency(path).is_some_and(|(package, _)| package == "hashbrown")
+        || folders(path).any(|(name, _)| name == "libstdc++-v3")
+        || (path.contains("/include/") && path.contains("/c++/"))
 }
 
 /// The name in `name-1.2.3`.

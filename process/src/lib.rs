@@ -20,6 +20,7 @@ pub mod os;
 pub mod own_heap;
 mod platform;
 mod postponed_forks;
+pub mod preloaded;
 mod process_lock;
 pub mod readers;
 #[cfg(feature = "requests")]

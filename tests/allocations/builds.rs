@@ -35,7 +35,12 @@ fn inlined_frames_come_in_order_at_each_level_of_debug_info() {
 fn a_users_crate_named_alloc_or_test_is_not_excluded() {
     for name in ["--crate-name=alloc", "--crate-name=test"] {
         assert_eq!(callers(&[name, "-g"]), WITH_INLINED);
-        assert_eq!(callers(&[name, "-O", "-Cstrip=debuginfo"]), PHYSICAL_ONLY);
+        for mangling in ["-Copt-level=3", "-Csymbol-mangling-version=v0"] {
+            assert_eq!(
+                callers(&[name, mangling, "-Copt-level=3", "-Cstrip=debuginfo"]),
+                PHYSICAL_ONLY
+            );
+        }
     }
 }
 

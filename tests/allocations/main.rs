@@ -22,6 +22,7 @@ mod environment;
 mod files;
 mod labels;
 #[cfg(unix)]
+mod libraries;
 mod lifetime;
 mod live;
 #[cfg(target_os = "linux")]

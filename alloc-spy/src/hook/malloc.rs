@@ -4,24 +4,17 @@
 //! Each function calls the definition that it hides, and has that definition's contract.
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "they are the C library's functions")]
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
+use std::ops::ControlFlow;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stackspy_process::copies;
-use stackspy_process::gate::HookToken;
-use stackspy_stacks::unwind::Registers;
+use stackspy_process::os;
 
 use super::allocator::hidden_from_malloc;
-use super::recorder::note_resize_of;
-use super::thread_state::{CallStep, in_hook, this_thread};
-use crate::hook::{self, Release};
-use crate::live::LiveHeap;
-use crate::scope::ledger::AllocationKind;
+use super::unsized_calls::{self, Block};
 use crate::scope::registry;
-
-type Block = *mut c_void;
 
 const NO_BLOCK: Block = std::ptr::null_mut();
 
@@ -83,67 +76,50 @@ fn look_up_next() -> Option<&'static Next> {
     Some(NEXT.get_or_init(|| next))
 }
 
-#[inline(always)]
-fn is_watched() -> bool {
-    registry::is_armed() && !this_thread().is_hidden_from_malloc.get()
+/// Makes a search in the C library find our functions too. A library that is loaded with
+/// `RTLD_DEEPBIND` searches there first, and would free the host's blocks unseen.
+pub(crate) fn cover_deep_binding() {
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    let Some(next) = NEXT.get().filter(|_| !HAS_BEGUN.swap(true, Relaxed)) else { return };
+    macro_rules! functions {
+        ($($name:ident)*) => {
+            [$((stringify!($name), next.$name as usize, $name as *const () as usize)),*]
+        };
+    }
+    let functions =
+        functions!(malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc);
+    os::visit_modules(&mut |module| {
+        if !module.contains((libc::gnu_get_libc_version as *const ()).addr()) {
+            return ControlFlow::Continue(());
+        }
+        // Another allocator that comes next might itself look for the C library's functions later.
+        if functions.iter().all(|&(_, hidden, _)| module.contains(hidden)) {
+            for os::Export { name, symbol } in module.exports() {
+                if let Some((.., ours)) =
+                    functions.iter().find(|it| it.0.as_bytes() == name.to_bytes())
+                {
+                    // SAFETY: The field is an aligned word, to which the loader adds the bias. Our
+                    // function has the contract of the one that it hides.
+                    unsafe {
+                        module.overwrite(
+                            (&raw const symbol.st_value).addr(),
+                            ours.wrapping_sub(module.bias),
+                        )
+                    };
+                }
+            }
+        }
+        ControlFlow::Break(())
+    });
 }
 
 /// Records the block that `call` allocates.
 #[inline(always)]
 fn allocate(size: usize, call: impl FnOnce(&Next) -> Block) -> Block {
     match next() {
-        Some(next) if is_watched() && !hook::skips(size) => {
-            recorded(size, AllocationKind::New, || call(next))
-        }
-        Some(next) => call(next),
+        Some(next) => unsized_calls::allocate(size, || call(next)),
         None => NO_BLOCK,
     }
-}
-
-/// Records the block that `call` returns. This is out of line, so that the idle path stays a jump
-/// and each stack starts in a frame of ours.
-#[inline(never)]
-fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) -> Block {
-    let block = call();
-    // Asking may allocate the other copy's thread-locals.
-    if copies::are_several() && hidden_from_malloc(copies::is_other_working) {
-        return block;
-    }
-    let is_too_large = size > LiveHeap::LARGEST_KEPT_SIZE;
-    // SAFETY: The block is null or alive.
-    let size = if is_too_large { unsafe { libc::malloc_usable_size(block) } } else { size };
-    let registers = Registers::here();
-    hook::allocated(&registers, block.addr(), size, request);
-    keep_size(block, size);
-    block
-}
-
-#[inline(always)]
-fn keep_size(block: Block, size: usize) {
-    if let Some(token) = HookToken::claim_if_recording().filter(|_| !block.is_null()) {
-        for_each_heap(token, move |heap| heap.keep_size(block.addr(), size));
-    }
-}
-
-/// The size that a live heap has counted the block with.
-///
-/// # Safety
-/// The block must be alive.
-#[inline(always)]
-unsafe fn take_size(block: Block) -> usize {
-    let mut size = None;
-    if let Some(token) = HookToken::claim() {
-        for_each_heap(token, |heap| size = size.or(heap.take_size(block.addr())));
-    }
-    // SAFETY: The caller vouches for the block.
-    size.unwrap_or_else(|| unsafe { libc::malloc_usable_size(block) })
-}
-
-#[inline(always)]
-fn for_each_heap(token: HookToken, mut visit: impl FnMut(&LiveHeap)) {
-    in_hook(token, CallStep::Last, move |recorder| {
-        recorder.heaps().iter().for_each(|writer| visit(writer.heap()));
-    });
 }
 
 pub unsafe extern "C" fn malloc(size: usize) -> Block {
@@ -191,51 +167,11 @@ pub unsafe extern "C" fn realloc(old: Block, size: usize) -> Block {
     let call = |next: &Next| unsafe { (next.realloc)(old, size) };
     match next() {
         Some(next) if !old.is_null() => {
-            if is_watched() && (hook::follows(old.cast(), Release::Realloc) || !hook::skips(size)) {
-                // SAFETY: The caller vouches for the block.
-                return unsafe { resize_recorded(old, size, || call(next)) };
-            }
-            call(next)
+            // SAFETY: The caller vouches for the block.
+            let size_of_old = || unsafe { libc::malloc_usable_size(old) };
+            unsized_calls::resize(old, size, size_of_old, || call(next))
         }
         _ => allocate(size, call),
-    }
-}
-
-/// # Safety
-/// The block must be alive.
-#[inline(never)]
-unsafe fn resize_recorded(old: Block, size: usize, call: impl FnOnce() -> Block) -> Block {
-    if size == 0 {
-        // SAFETY: The caller vouches for the block, which the call frees.
-        unsafe { note_free(old) };
-        return call();
-    }
-    note_resize_of(old.addr());
-    if !hook::follows(old.cast(), Release::Realloc) {
-        return recorded(size, AllocationKind::Resize, call);
-    }
-    // SAFETY: The caller vouches for the block.
-    let old_size = unsafe { take_size(old) };
-    // The block is noted before the call, since another thread may be given the old address right
-    // after it.
-    hook::resizing(old.addr(), old_size);
-    recorded(size, AllocationKind::Resize, || {
-        let block = call();
-        hook::resized(old.addr(), old_size, block.is_null());
-        if block.is_null() {
-            keep_size(old, old_size);
-        }
-        block
-    })
-}
-
-/// # Safety
-/// The block must be alive.
-#[inline(always)]
-unsafe fn note_free(block: Block) {
-    if hook::follows(block.cast(), Release::Dealloc) {
-        // SAFETY: The caller vouches for the block.
-        hook::freeing(block.addr(), unsafe { take_size(block) });
     }
 }
 
@@ -243,9 +179,7 @@ pub unsafe extern "C" fn free(block: Block) {
     let Some(next) = next() else { return };
     // SAFETY: The caller's promises are passed on.
     unsafe {
-        if is_watched() && !block.is_null() {
-            note_free(block);
-        }
+        unsized_calls::note_free(block, || libc::malloc_usable_size(block));
         (next.free)(block);
     }
 }

@@ -10,6 +10,10 @@ mod drawing;
 mod labelling;
 stackspy_process::if_malloc_can_be_tracked!({
     pub mod malloc;
+    mod unsized_calls;
+    pub(crate) use malloc::cover_deep_binding;
+} else {
+    pub(crate) fn cover_deep_binding() {}
 });
 pub(crate) mod reach;
 pub(crate) mod recorder;

@@ -67,6 +67,8 @@ pub(crate) struct LiveHeap {
     pub(super) blocks: BlockCodes,
     /// For blocks of a tracked `malloc`, the size plus one, since `free` is not told it.
     sizes: ShadowMap,
+    /// The sizes that are too large for that map, by address.
+    huge_sizes: Spin<HashMap<usize, usize>>,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,
     /// How many threads have begun to change the heap.
@@ -101,6 +103,7 @@ impl LiveHeap {
                 Some(_) => BlockCodes::Sampled(SampledBlocks::default()),
             },
             sizes: ShadowMap::default(),
+            huge_sizes: Spin::default(),
             sample_every,
             // A sampled heap needs no batches: samples are too rare to contend for the lock.
             may_batch: !has_exact_peak && sample_every.is_none(),
@@ -188,6 +191,7 @@ impl LiveHeap {
     /// Gives back the memory that follows blocks. Call this with the gate at `InHook`.
     pub(crate) fn release_memory(&self) {
         self.sizes.release_memory();
+        self.huge_sizes.with(HashMap::clear);
         match &self.blocks {
             BlockCodes::All(map) => map.release_memory(),
             BlockCodes::Sampled(blocks) => blocks.clear(),
@@ -197,20 +201,40 @@ impl LiveHeap {
 
 stackspy_process::if_malloc_can_be_tracked!({
     impl LiveHeap {
-        pub(crate) const LARGEST_KEPT_SIZE: usize = (1 << 31) - 2;
+        /// The code of a block whose size is in `huge_sizes`.
+        const HUGE: u32 = (1 << 31) - 1;
 
-        /// Keeps the size of a block that has just been recorded, unless it is too large.
+        /// Keeps the size of a block that has just been recorded.
         #[inline(always)]
         pub(crate) fn keep_size(&self, address: usize, size: usize) {
-            let may_have_block = !self.is_sampled() || super::may_be_sampled(address);
-            if may_have_block && size <= Self::LARGEST_KEPT_SIZE {
-                self.sizes.set(address, size as u32 + 1);
+            if self.is_sampled() && !super::may_be_sampled(address) {
+                return;
             }
+            if size < Self::HUGE as usize - 1 {
+                self.sizes.set(address, size as u32 + 1);
+            } else {
+                self.keep_huge_size(address, size);
+            }
+        }
+
+        #[cold]
+        fn keep_huge_size(&self, address: usize, size: usize) {
+            self.huge_sizes.with(|sizes| sizes.insert(address, size));
+            self.sizes.set(address, Self::HUGE);
         }
 
         #[inline(always)]
         pub(crate) fn take_size(&self, address: usize) -> Option<usize> {
-            (self.sizes.take_unless(address, 0) as usize).checked_sub(1)
+            match self.sizes.take_unless(address, 0) {
+                0 => None,
+                Self::HUGE => self.take_huge_size(address),
+                code => Some(code as usize - 1),
+            }
+        }
+
+        #[cold]
+        fn take_huge_size(&self, address: usize) -> Option<usize> {
+            self.huge_sizes.with(|sizes| sizes.remove(&address))
         }
     }
 });

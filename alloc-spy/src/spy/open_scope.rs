@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
 use stackspy_model::Extent;
-use stackspy_process::{gate, lock, os, own_work, prepare_thread_names};
+use stackspy_process::{copies, gate, lock, os, own_work, prepare_thread_names};
 use stackspy_run::stderr;
 use stackspy_stacks::guest;
 use stackspy_stacks::labels::{self, EntryLog};
@@ -77,6 +77,9 @@ impl OpenScope {
             if settings.misses_library && !settings.is_printed {
                 return Err(NotInstalled { is_only_for_library: true });
             }
+            hook::cover_deep_binding();
+            // A preloaded copy must not take our tables for the program's.
+            copies::join();
             guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
             let scope = Arc::new(Scope::new(settings));
             if scope.by_thread {

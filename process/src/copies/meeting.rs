@@ -15,7 +15,7 @@ const NOTE_HEAD: [[u8; 4]; 6] =
 
 /// Joins the ring of copies.
 #[inline(never)]
-pub(super) fn join() {
+pub fn join() {
     static HAS_JOINED: AtomicBool = AtomicBool::new(false);
     // SAFETY: The block has no instruction. It adds the note, which holds the distance to the word.
     unsafe {

@@ -5,10 +5,10 @@ mod ring;
 
 crate::if_supported_linux!({
     mod meeting;
-    use meeting::join;
+    pub use meeting::join;
 } else {
-    /// Copies do not find each other on this platform.
-    fn join() {}
+    /// Does nothing: copies do not find each other on this platform.
+    pub fn join() {}
 });
 
 use std::ptr;

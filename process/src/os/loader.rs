@@ -29,6 +29,10 @@ pub struct LoadedSegment {
     pub alignment: usize,
     /// Whether the segment can be read.
     pub is_readable: bool,
+    /// Whether the segment can be written to.
+    pub is_writable: bool,
+    /// Whether the segment can be run.
+    pub is_executable: bool,
 }
 
 impl LoadedModule<'_> {
@@ -41,6 +45,8 @@ impl LoadedModule<'_> {
                 addresses: start..start + header.p_memsz as usize,
                 alignment: header.p_align as usize,
                 is_readable: header.p_flags & libc::PF_R != 0,
+                is_writable: header.p_flags & libc::PF_W != 0,
+                is_executable: header.p_flags & libc::PF_X != 0,
             }
         })
     }

@@ -38,6 +38,11 @@ crate::if_cfg!(target_os = "linux"; {
     pub use without_proc::*;
 });
 
+crate::if_supported_linux!({
+    mod dynamic;
+    pub use dynamic::Export;
+});
+
 mod cgroup_usage;
 mod ticks;
 pub use cgroup_usage::CgroupUsage;

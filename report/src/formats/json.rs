@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
 use stackspy_model::labels::TotalsByLabels;
 use stackspy_model::{
-    Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
+    Author, Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
     ModuleInfo, NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment,
     SourceSection, StackTraceEntry, Tag, Ticker, Values, WaitKind,
 };
@@ -91,6 +91,8 @@ struct Module {
     path: String,
     build_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    checksum: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<Segment>,
 }
 
@@ -117,6 +119,8 @@ struct Frame {
     code: Option<(usize, u64)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     dependency: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    users: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     serves_interpreter: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,7 +196,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         tags: data.tags.iter().map(Tag::to_string).collect(),
         type_argument: data.type_argument.clone(),
         code: data.code.as_ref().and_then(|code| Some((modules.find(&code.module)?, code.offset))),
-        dependency: data.is_dependency,
+        dependency: data.author == Author::Dependency,
+        users: data.author == Author::User,
         serves_interpreter: data.serves_interpreter,
         makes: data.makes.clone(),
     };
@@ -212,6 +217,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
     let module = |module: &Arc<ModuleInfo>| Module {
         path: module.path.clone(),
         build_id: module.build_id.clone(),
+        checksum: module.checksum,
         code: module.code,
     };
     let clock = |Sampling { ticker, period, lost }| Clock {
@@ -322,7 +328,11 @@ impl Frame {
             tags,
             type_argument,
             code: code.transpose()?,
-            is_dependency: self.dependency,
+            author: match (self.dependency, self.users) {
+                (true, _) => Author::Dependency,
+                (_, true) => Author::User,
+                _ => Author::Unknown,
+            },
             serves_interpreter: self.serves_interpreter,
             makes: self.makes,
         }))
@@ -340,8 +350,9 @@ impl File {
         let timeline =
             self.timeline.map(|timeline| timeline.into_model(&columns, &sets)).transpose()?;
         let steps = timeline.as_ref().map_or(0, |timeline| timeline.steps.len());
-        let module =
-            |Module { path, build_id, code }| Arc::new(ModuleInfo { path, build_id, code });
+        let module = |Module { path, build_id, checksum, code }| {
+            Arc::new(ModuleInfo { path, build_id, checksum, code })
+        };
         let modules: Vec<_> = self.modules.into_iter().map(module).collect();
         let frames: Vec<_> = self
             .frames

@@ -39,8 +39,11 @@ fn guest(name: &str) -> FrameData {
 }
 
 fn native(name: &str, module: &str) -> FrameData {
-    let module =
-        Arc::new(ModuleInfo { path: module.to_owned(), build_id: "1f".to_owned(), code: None });
+    let module = Arc::new(ModuleInfo {
+        path: module.to_owned(),
+        build_id: "1f".to_owned(),
+        ..ModuleInfo::default()
+    });
     FrameData {
         name: name.to_owned(),
         code: Some(CodeAddress { module, offset: 0x40 }),

@@ -126,8 +126,12 @@ pub(crate) fn callee<'a>(
 /// Translates the library frames between the allocator and the program, innermost first, each
 /// with its plain path.
 pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &'a str)>) -> Call {
-    let steps: Vec<LibraryFrame> =
-        frames.map(|(frame, path)| LibraryFrame::new(frame, path)).collect();
+    let frames = Vec::from_iter(frames);
+    if frames.iter().any(|(_, path)| path.starts_with("operator new")) {
+        let element = frames.iter().rev().find_map(|(frame, _)| cpp_container(frame.name()));
+        return Call { name: "new".to_owned(), element };
+    }
+    let steps = Vec::from_iter(frames.iter().map(|(frame, path)| LibraryFrame::new(frame, path)));
     let telling = steps.iter().rev().find(|step| step.tells_of_allocation());
     let name = telling.map_or_else(|| "alloc".to_owned(), LibraryFrame::name);
     let is_text = name.ends_with('!') && !name.ends_with("vec!")
@@ -145,6 +149,20 @@ pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &
         .filter(|ty| !is_text && ty.len() > 1);
     let element = element.map(|ty| unwrap_storage(&name, &ty));
     Call { name, element }
+}
+
+/// The template that a function of C++'s library belongs to, with its first argument: `vector<long>`.
+fn cpp_container(function: &str) -> Option<String> {
+    let (template, _) = function.split_once('<')?;
+    match path::last_segment(template) {
+        "basic_string" => Some("string".to_owned()),
+        internal if internal.starts_with('_') => None,
+        template => {
+            let argument = path::short_type(path::first_type_argument(function)?.trim_end());
+            let is_string = argument.starts_with("basic_string<");
+            Some(format!("{template}<{}>", if is_string { "string" } else { &argument }))
+        }
+    }
 }
 
 /// The type inside one that the user never wrote: the header of an `Rc`, the array of a `vec!`,

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameData, FrameId, ModuleInfo, Recording, Segment};
+use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Recording, Segment};
 
-use super::classify::{Classifier, Named, StackStart};
 use super::elf::{ElfFile, ModuleFiles, ModuleRole, hexadecimal};
 use super::lack::Lack;
+use super::renaming::rename;
 
 /// An unstripped program or library, or its debug file.
 pub struct SymbolFile {
@@ -30,11 +30,12 @@ impl SymbolFile {
                 "it has no build id to match a profile by; link with -Wl,--build-id",
             ));
         }
-        let info =
-            ModuleInfo { path: String::new(), build_id: hexadecimal(file.build_id()), code: None };
+        let info = ModuleInfo { build_id: hexadecimal(file.build_id()), ..ModuleInfo::default() };
         let files = ModuleFiles::new(info, ModuleRole::Program, Some(file), path);
         match files.lack() {
-            Some(Lack::Symbols { .. }) => Err(refusal("it is stripped too")),
+            Some(Lack::Symbols { .. } | Lack::ForeignSymbols { .. }) => {
+                Err(refusal("it is stripped too"))
+            }
             _ => Ok(Self { code: files.info.code, files }),
         }
     }
@@ -47,51 +48,15 @@ impl SymbolFile {
     /// Names the frames of this build anew, and says whether the recording has any.
     pub fn name(&mut self, recording: &mut Recording) -> bool {
         let build_id = self.build_id().to_owned();
-        let offset_of = |frame: &FrameData| {
-            frame
-                .code
-                .as_ref()
-                .filter(|code| code.module.build_id == build_id)
-                .map(|code| code.offset)
-        };
-        let frames = std::mem::take(&mut recording.frames);
-        let mut codes = frames.iter().filter_map(|frame| frame.data().code.as_ref());
-        let Some(first) = codes.find(|code| code.module.build_id == build_id) else {
-            recording.frames = frames;
-            return false;
-        };
-        let looked_up = self.look_up(&first.module, frames.iter().map(|frame| frame.data()));
-        let start = if recording.facts.kind.is_memory() {
-            StackStart::AllocatorsCaller
-        } else {
-            StackStart::ProfilersCaller
-        };
-        let mut classifier = Classifier::new(recording.facts.naming.clone().unwrap_or_default());
-        let mut named: HashMap<FrameId, Named> = HashMap::new();
-        let data = |id: FrameId| frames[id as usize].data();
-        let is_one_address = |&inner: &FrameId, &outer: &FrameId| {
-            let (inner, outer) = (data(inner), data(outer));
-            inner.inlined == Some(true) && offset_of(inner).is_some() && inner.code == outer.code
-        };
-        for sample in &mut recording.samples {
-            let mut stack = Vec::with_capacity(sample.stack.len());
-            let (mut read, mut exact_frames) = (0, None);
-            for at_address in sample.stack.chunk_by(is_one_address) {
-                if sample.exact_frames.is_some_and(|exact| read >= exact as usize) {
-                    exact_frames.get_or_insert(stack.len() as u32);
-                }
-                read += at_address.len();
-                let id = at_address[at_address.len() - 1];
-                let name = || match offset_of(data(id)).and_then(|offset| looked_up.get(&offset)) {
-                    Some(frames) => classifier.classify(frames.clone()),
-                    None => Named::single(classifier.table.intern(&frames[id as usize])),
-                };
-                named.entry(id).or_insert_with(name).add_to(&mut stack, start);
-            }
-            (sample.stack, sample.exact_frames) = (stack, exact_frames);
-        }
-        recording.frames = classifier.table.into_frames();
-        recording.forget_thread_table();
+        let is_of_build = |code: &&CodeAddress| code.module.build_id == build_id;
+        let frames = recording.frames.iter().map(|frame| frame.data());
+        let mut codes = frames.clone().filter_map(|frame| frame.code.as_ref());
+        let Some(first) = codes.find(is_of_build) else { return false };
+        let looked_up = self.look_up(&first.module, frames);
+        let context = recording.facts.naming.clone().unwrap_or_default();
+        rename(recording, context, |code| {
+            looked_up.get(&Some(code).filter(is_of_build)?.offset).cloned()
+        });
         let lack = self.files.lack().or_else(|| Lack::of_frames(&recording.frames));
         let notes = &mut recording.facts.notes;
         if let Some(at) = notes.iter().position(|note| Lack::is_note_on(note, &build_id)) {

@@ -138,6 +138,7 @@ fn is_allocator_entry(path: &str) -> bool {
         "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc" | "__rust_dealloc"
     ) || path.starts_with("stackspy_alloc_spy::hook::allocator::")
         || path.starts_with("stackspy_alloc_spy::hook::malloc::")
+        || path.starts_with("stackspy_alloc_spy::hook::unsized_calls::")
 }
 
 fn is_profilers_own_work(path: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
-use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection};
+use stackspy_model::{Author, CodeAddress, FrameData, ModuleInfo, Origin, SourceSection};
 
 /// What [`FrameData`] holds of a native frame, with its texts shared.
 struct KnownFrame {
@@ -14,7 +14,7 @@ struct KnownFrame {
     closure_line: Option<u32>,
     type_argument: Option<Arc<str>>,
     origin: Origin,
-    is_dependency: bool,
+    author: Author,
 }
 
 /// The functions at those offsets of one module that have been named.
@@ -46,7 +46,7 @@ impl KnownNames {
             type_argument: frame.type_argument.as_deref().map(&mut shared),
             closure_line: frame.closure_line,
             origin: frame.origin,
-            is_dependency: frame.is_dependency,
+            author: frame.author,
         };
         self.frames.insert(offset, frames.iter().map(keep).collect());
     }
@@ -65,7 +65,7 @@ impl KnownNames {
             inlined: Some(at + 1 < frames.len()),
             type_argument: frame.type_argument.as_deref().map(str::to_owned),
             code: Some(CodeAddress { module: module.clone(), offset }),
-            is_dependency: frame.is_dependency,
+            author: frame.author,
             ..FrameData::default()
         };
         Some(frames.iter().enumerate().map(restore).collect())

@@ -8,13 +8,30 @@ const NO_SYMBOLS: &str = "the program has no symbols";
 const NO_LINES: &str = "this build has no files or lines";
 const COMPRESSED: &str = "the debug info is compressed";
 const NO_SPLIT_FILE: &str = "a part of the split debug info is missing";
+const NO_FILE: &str = "the file of a module is gone";
 const NO_MEMORY: &str = "some frames have no names";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(dead_code, reason = "`backtrace` tells only of some")]
 pub(super) enum Lack {
-    Symbols { build_id: String },
+    Symbols {
+        build_id: String,
+    },
     Lines,
+    /// The symbols of a program that is not written in Rust.
+    ForeignSymbols {
+        build_id: String,
+    },
+    /// The lines of a program that is not written in Rust.
+    ForeignLines,
+    /// The file at this path, which has been deleted or replaced.
+    File {
+        path: String,
+    },
+    /// Room for more than this many modules.
+    Modules {
+        most: usize,
+    },
     Decompressor,
     SplitFile(String),
     Memory(Shortage),
@@ -44,6 +61,22 @@ impl Lack {
                 "{NO_LINES}, and hides inlined functions. For them, add debug = \"limited\" to the \
                  profile in Cargo.toml."
             ),
+            Self::ForeignSymbols { build_id } => format!(
+                "{NO_SYMBOLS}{}. For names, install its package of debug symbols, or build it with -g \
+                 and do not strip it.",
+                if build_id.is_empty() { String::new() } else { format!(" (build id {build_id})") }
+            ),
+            Self::ForeignLines => {
+                format!("{NO_LINES}, and hides inlined functions. For them, compile it with -g.")
+            }
+            Self::File { path } => format!(
+                "{NO_FILE}: {path} was deleted or replaced. Its functions share one row, but for those \
+                 that it exports while it is loaded."
+            ),
+            Self::Modules { most } => format!(
+                "the program has loaded more than {most} libraries, or their paths are too long in all. \
+                 The code of the later ones is in the row [generated code]."
+            ),
             Self::Decompressor => format!(
                 "{COMPRESSED}. For files and lines, enable stackspy's `compressed-debug-info` feature."
             ),
@@ -62,7 +95,7 @@ impl Lack {
     #[cfg(feature = "symbol-files")]
     pub(super) fn is_note_on(note: &str, build_id: &str) -> bool {
         (note.starts_with(NO_SYMBOLS) && note.contains(build_id))
-            || [NO_LINES, COMPRESSED, NO_SPLIT_FILE, NO_MEMORY]
+            || [NO_LINES, COMPRESSED, NO_SPLIT_FILE, NO_FILE, NO_MEMORY]
                 .iter()
                 .any(|start| note.starts_with(start))
     }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use once_cell::race::OnceBox;
-use stackspy_model::{FrameData, ModuleInfo, Origin};
+use stackspy_model::{Author, FrameData, ModuleInfo, Origin, Segment};
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::room::{Need, Shortage};
 use stackspy_process::{ProcessLock, os, startup};
 
@@ -18,6 +19,7 @@ use super::known::KnownNames;
 use super::lack::Lack;
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
+use crate::unwind::identities::{self, Identity};
 use crate::unwind::modules::{self, Module};
 use crate::unwind::rules;
 
@@ -50,18 +52,36 @@ pub(crate) fn own_name(frame: RawFrame) -> Option<(String, bool)> {
 
 /// The path that the loader was given, or the program's.
 fn path_of(index: u16) -> PathBuf {
-    match modules::identity(index).unwrap_or_default() {
-        ([], _) => stackspy_process::program_path().unwrap_or_default(),
-        (path, _) => PathBuf::from(OsStr::from_bytes(path)),
+    match identities::of(index).unwrap_or_default().path {
+        [] => stackspy_process::program_path().unwrap_or_default(),
+        path => PathBuf::from(OsStr::from_bytes(path)),
     }
+}
+
+/// What a report says of a module, before its file is read.
+fn info_of(index: u16) -> ModuleInfo {
+    let Identity { build_id, checksum, .. } = identities::of(index).unwrap_or_default();
+    let path = path_of(index).to_string_lossy().into_owned();
+    ModuleInfo { path, build_id: hexadecimal(build_id), checksum, code: None }
+}
+
+/// Opens a file, if it is of the module's build.
+pub(super) fn open_build(module: &ModuleInfo, path: &Path) -> Option<ElfFile> {
+    let file = ElfFile::map(path).ok()?;
+    let read = |part: Segment| {
+        file.contents().get(part.file_offset as usize..)?.get(..part.bytes as usize)
+    };
+    let is_of_build = match module.checksum {
+        Some(checksum) => identities::checksum(file.contents(), read) == Some(checksum),
+        None => module.build_id.is_empty() || hexadecimal(file.build_id()) == module.build_id,
+    };
+    is_of_build.then_some(file)
 }
 
 /// Opens a module's file, unless that has been replaced by another build, and says where it is.
 fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
-    let ((given, build_id), path) = (modules::identity(index)?, path_of(index));
-    let open = |path: &Path| {
-        ElfFile::map(path).ok().filter(|file| build_id.is_empty() || file.build_id() == build_id)
-    };
+    let (given, info, path) = (identities::of(index)?.path, info_of(index), path_of(index));
+    let open = |path: &Path| open_build(&info, path);
     // These links open even when the executable has been replaced. The first goes when the main
     // thread ends, and under an emulator the second leads to the emulator.
     let links = ["/proc/self/exe", "/proc/thread-self/exe"].map(Path::new);
@@ -72,13 +92,7 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
         return Some((file, path));
     }
     // A relative path held for the working directory of its time.
-    let as_mapped = || {
-        let mapped = os::mapped_file(modules::last_start(index)?)?;
-        // Another library may have been loaded there since, and only a build id would tell.
-        let has_same_name = mapped.file_name() == path.file_name();
-        let is_loaded = || modules::loaded().iter().any(|module| module.index == index);
-        (!build_id.is_empty() || has_same_name || is_loaded()).then_some(mapped)
-    };
+    let as_mapped = || os::mapped_file(identities::last_start(index)?);
     let from_start = startup::folder().join(&path);
     let mapped = path.is_relative().then(as_mapped).flatten();
     mapped.into_iter().chain([from_start, path]).find_map(|path| Some((open(&path)?, path)))
@@ -171,13 +185,13 @@ impl Symbols {
     pub(super) fn end_report(&mut self) -> Option<Lack> {
         let asked = || self.asked.iter().filter_map(|index| self.modules.get(index));
         let shortage = asked().find_map(|module| module.shortage).map(Lack::Memory);
-        let lack = shortage.or_else(|| asked().find_map(|module| module.lack.clone()));
-        self.modules.retain(|&index, module| {
+        let of_modules =
+            identities::have_run_out().then_some(Lack::Modules { most: identities::MOST_MODULES });
+        let lack =
+            shortage.or(of_modules).or_else(|| asked().find_map(|module| module.lack.clone()));
+        self.modules.retain(|_, module| {
             (module.stand_ins, module.shortage) = Default::default();
-            // Without a build id, another library may be loaded from the same path.
-            let stays_true =
-                modules::permanent(index).is_some() || !module.info.build_id.is_empty();
-            stays_true && module.names.count() <= MOST_KEPT_ADDRESSES
+            module.names.count() <= MOST_KEPT_ADDRESSES
         });
         (self.loaded, self.asked) = Default::default();
         lack
@@ -190,19 +204,24 @@ impl Symbols {
 
 impl NamedModule {
     fn new(index: u16) -> Self {
-        let (_, build_id) = modules::identity(index).unwrap_or_default();
-        let path = path_of(index).to_string_lossy().into_owned();
-        let info = Arc::new(ModuleInfo { path, build_id: hexadecimal(build_id), code: None });
+        let info = Arc::new(info_of(index));
         let (names, lack, stand_ins, shortage) = Default::default();
         Self { info, names, lack, stand_ins, shortage }
     }
 
     fn learn(&mut self, index: u16, offsets: &[u64]) {
+        if is_preloaded() {
+            return self.leave_to_command(index, offsets);
+        }
         let role = ModuleRole::of(&self.info, own_index() == Some(index));
         let opened = self.open(index, role, offsets.len());
         self.shortage = opened.as_ref().err().copied();
         let (files, names) = match opened {
             Ok(Some(files)) => (files, &mut self.names),
+            Ok(None) if !matches!(role, ModuleRole::Program | ModuleRole::System) => {
+                self.lack = Some(Lack::File { path: self.info.path.clone() });
+                return self.name_without_file(index, offsets);
+            }
             _ => {
                 let info = ModuleInfo::clone(&self.info);
                 (ModuleFiles::new(info, role, None, Path::new("")), &mut self.stand_ins)
@@ -220,6 +239,35 @@ impl NamedModule {
         let earlier = self.lack.take().filter(|lack| matches!(lack, Lack::SplitFile(_)));
         self.lack = files.lack().filter(|_| self.shortage.is_none()).or(earlier);
         self.info = files.info;
+    }
+
+    /// Names a library whose file is gone, by what it exports.
+    fn name_without_file(&mut self, index: u16, offsets: &[u64]) {
+        let is_system = ModuleRole::of(&self.info, false) == ModuleRole::System;
+        let origin = if is_system { Origin::Library } else { Origin::Program };
+        for (&offset, symbol) in offsets.iter().zip(modules::exported_names(index, offsets)) {
+            let name = symbol.map_or_else(|| self.info.name_of_all(), |symbol| demangle(&symbol));
+            let frame =
+                FrameData { name, origin, author: Author::Dependency, ..FrameData::default() };
+            self.stand_ins.insert(offset, &[frame]);
+        }
+    }
+
+    /// Gives each offset a frame that the command will name. Our own library's offsets get none.
+    fn leave_to_command(&mut self, index: u16, offsets: &[u64]) {
+        if own_index() == Some(index) {
+            return offsets.iter().for_each(|&offset| self.stand_ins.insert(offset, &[]));
+        }
+        let Some((file, path)) = file_of(index) else {
+            return self.name_without_file(index, offsets);
+        };
+        let (path, code) = (path.to_string_lossy().into_owned(), file.code_segment());
+        self.info = Arc::new(ModuleInfo { path, code, ..info_of(index) });
+        for &offset in offsets {
+            let frame =
+                FrameData { name: self.info.name_by_offset(offset), ..FrameData::default() };
+            self.stand_ins.insert(offset, &[frame]);
+        }
     }
 
     /// The module's files; `None` if they cannot be read.

@@ -6,6 +6,8 @@ mod classify;
 mod closures;
 mod lack;
 mod naming;
+#[cfg(feature = "symbol-files")]
+mod renaming;
 
 #[cfg(feature = "symbol-files")]
 pub use afterwards::SymbolFile;
@@ -15,7 +17,11 @@ stackspy_process::if_fast_walker!({
     mod elf;
     mod known;
     pub(crate) mod loaded;
+    #[cfg(feature = "symbol-files")]
+    mod module_set;
     use loaded::Symbols;
+    #[cfg(feature = "symbol-files")]
+    pub use module_set::ModuleSet;
 } else {
     #[cfg(feature = "symbol-files")]
     #[allow(dead_code, reason = "a part serves only the modules of this process")]

@@ -304,9 +304,20 @@ impl Recorder {
     }
 
     stackspy_process::if_malloc_can_be_tracked!({
+        /// Keeps the size of a block whose free will not tell it.
         #[inline(always)]
-        pub(super) fn heaps(&self) -> &[HeapWriter] {
-            &self.heaps
+        pub(super) fn keep_size(&self, address: usize, size: usize) {
+            self.heaps.iter().for_each(|writer| writer.heap().keep_size(address, size));
+        }
+
+        /// The size that the live heaps have kept for a block, if any has.
+        #[inline(always)]
+        pub(super) fn take_size(&self, address: usize) -> Option<usize> {
+            let mut size = None;
+            for writer in &self.heaps {
+                size = writer.heap().take_size(address).or(size);
+            }
+            size
         }
     });
 

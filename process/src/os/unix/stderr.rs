@@ -4,6 +4,9 @@ use super::without_write_signals;
 
 /// Writes all of `bytes`, or as much as the descriptor takes.
 pub fn write_stderr(mut bytes: &[u8]) {
+    if let Some(send) = crate::preloaded::stderr() {
+        return send(bytes);
+    }
     if is_some_other_file() {
         return;
     }

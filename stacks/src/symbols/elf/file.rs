@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, UnwindSection};
 use memmap2::Mmap;
@@ -15,7 +16,7 @@ pub(super) type Elf<'a> = ElfFile64<'a, NativeEndian>;
 self_cell::self_cell!(
     /// A mapped file with its parsed headers.
     pub(in crate::symbols) struct ElfFile {
-        owner: Mmap,
+        owner: Arc<Mmap>,
         #[covariant]
         dependent: Elf,
     }
@@ -27,9 +28,35 @@ impl ElfFile {
         // SAFETY: Nothing changes the file in place: linkers and `objcopy` replace such files
         // whole.
         let mapping = unsafe { Mmap::map(&std::fs::File::open(path)?)? };
+        Self::of(Arc::new(mapping))
+    }
+
+    fn of(mapping: Arc<Mmap>) -> io::Result<Self> {
         Self::try_new(mapping, |mapping| Elf::parse(mapping)).map_err(|_| {
             io::Error::new(io::ErrorKind::InvalidData, "it is no whole 64-bit ELF file")
         })
+    }
+
+    /// The file once more, in the same mapping.
+    #[cfg(feature = "symbol-files")]
+    pub(in crate::symbols) fn share(&self) -> Option<Self> {
+        Self::of(self.borrow_owner().clone()).ok()
+    }
+
+    /// All the file's bytes.
+    pub(in crate::symbols) fn contents(&self) -> &[u8] {
+        self.borrow_owner()
+    }
+
+    /// Whether any of the file's code is Rust's. A stripped file still has the paths that panics print.
+    pub(super) fn has_rust(&self) -> bool {
+        [(".comment", "rustc version"), (".rodata", "library/core/src/")].iter().any(
+            |(section, text)| {
+                self.loaded_section(section).is_some_and(|(_, bytes)| {
+                    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+                })
+            },
+        )
     }
 
     #[inline]
@@ -82,7 +109,7 @@ impl ElfFile {
         Some((section.address(), section.data().ok()?))
     }
 
-    pub(super) fn code_segment(&self) -> Option<Segment> {
+    pub(in crate::symbols) fn code_segment(&self) -> Option<Segment> {
         let is_code = |header: &&ProgramHeader64<NativeEndian>| {
             header.p_type(NativeEndian) == PT_LOAD && header.p_flags(NativeEndian) & PF_X == PF_X
         };

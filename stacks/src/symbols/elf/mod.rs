@@ -6,6 +6,9 @@ mod dwarf;
 mod file;
 mod function_names;
 mod lines;
+mod mangling;
+mod namesake;
+mod ownership;
 mod pages;
 mod sections;
 mod separate;
@@ -17,57 +20,23 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
-use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, path, source};
+use hashbrown::HashMap;
+use stackspy_model::{CodeAddress, FrameData, ModuleInfo, Origin, SourceSection, path};
 
 use self::dwarf::{DebugInfo, Function};
 pub(super) use self::file::{ElfFile, hexadecimal};
+use self::mangling::Mangling;
+pub(super) use self::mangling::demangle;
+pub(super) use self::ownership::ModuleRole;
+use self::ownership::{Ownership, Subject, may_be_own_line};
 use self::pages::PageLimit;
 pub(super) use self::table::SymbolTable;
-use super::classify::origin_of;
 use super::lack::Lack;
-
-pub(super) fn demangle(name: &str) -> String {
-    format!("{:#}", rustc_demangle::demangle(name))
-}
-
-/// Whose code a module holds.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum ModuleRole {
-    /// The module that has the user's Rust code.
-    Program,
-    /// libc, or the standard library.
-    System,
-    Other,
-}
-
-impl ModuleRole {
-    pub(super) fn of(module: &ModuleInfo, is_program: bool) -> Self {
-        const SYSTEM: [&str; 9] = [
-            "libc.",
-            "libc-",
-            "libm.",
-            "libpthread",
-            "libgcc_s",
-            "ld-",
-            "libdl",
-            "linux-vdso",
-            "libstd-",
-        ];
-        match is_program {
-            true => Self::Program,
-            false if SYSTEM.iter().any(|start| module.file_name().starts_with(start)) => {
-                Self::System
-            }
-            false => Self::Other,
-        }
-    }
-}
 
 /// The open files of one module.
 pub(super) struct ModuleFiles {
     pub(super) info: Arc<ModuleInfo>,
-    role: ModuleRole,
+    ownership: Ownership,
     /// The debug info of the module's own file, or of its debug file. `None` if no file could be
     /// read.
     debug: Option<DebugInfo>,
@@ -75,8 +44,6 @@ pub(super) struct ModuleFiles {
     more_symbols: Option<SymbolTable>,
     /// The name of a file of split debug info that was asked for in vain.
     missing_file: OnceCell<String>,
-    dependencies: OnceCell<HashSet<String>>,
-    start_of_libc: OnceCell<Option<u64>>,
 }
 
 impl ModuleFiles {
@@ -102,16 +69,15 @@ impl ModuleFiles {
                 separate.map(|(file, _)| SymbolTable::new(file)),
             ),
         };
-        let (missing_file, dependencies, start_of_libc) = Default::default();
-        let info = Arc::new(info);
-        Self { info, role, debug, more_symbols, missing_file, dependencies, start_of_libc }
+        let (info, ownership) = (Arc::new(info), Ownership::new(role));
+        Self { info, ownership, debug, more_symbols, missing_file: OnceCell::new() }
     }
 
     /// Makes these the files of a module in a saved profile.
     #[cfg(feature = "symbol-files")]
     pub(super) fn stand_for(&mut self, module: Arc<ModuleInfo>) {
         if ModuleRole::of(&module, false) == ModuleRole::System {
-            self.role = ModuleRole::System;
+            self.ownership.role = ModuleRole::System;
         }
         self.info = module;
     }
@@ -130,18 +96,24 @@ impl ModuleFiles {
         self.debug.iter().flat_map(DebugInfo::files).map(ElfFile::decompressed_bytes).sum()
     }
 
-    /// What the module has been found to lack, apart from lines.
+    /// What the module has been found to lack, apart from the lines of Rust's frames.
     pub(super) fn lack(&self) -> Option<Lack> {
-        match &self.debug {
-            _ if self.role == ModuleRole::Program
-                && !self.tables().any(|table| table.file.has_symbols()) =>
-            {
-                Some(Lack::Symbols { build_id: self.info.build_id.clone() })
-            }
-            Some(debug)
-                if self.role != ModuleRole::System && debug.table.file.needs_decompressor() =>
-            {
+        let (role, tables) = (self.ownership.role, Vec::from_iter(self.tables()));
+        let is_foreign = || !self.ownership.has_rust(&tables);
+        if role == ModuleRole::Program && !tables.iter().any(|table| table.file.has_symbols()) {
+            let build_id = self.info.build_id.clone();
+            return Some(if is_foreign() {
+                Lack::ForeignSymbols { build_id }
+            } else {
+                Lack::Symbols { build_id }
+            });
+        }
+        match self.debug.as_ref().map(|debug| &debug.table.file) {
+            Some(file) if role != ModuleRole::System && file.needs_decompressor() => {
                 Some(Lack::Decompressor)
+            }
+            Some(file) if role == ModuleRole::Program && !file.has_debug_info() && is_foreign() => {
+                Some(Lack::ForeignLines)
             }
             _ => self.missing_file.get().cloned().map(Lack::SplitFile),
         }
@@ -197,35 +169,35 @@ impl ModuleFiles {
             functions.push(Function::default());
         }
         let physical = functions.len() - 1;
+        let tables = Vec::from_iter(self.tables());
         let describe = |(at, function): (usize, Function)| {
             let is_described = function.name.is_some();
-            let linked = |name: &String| rustc_demangle::try_demangle(name).is_ok();
-            let name = match function.name {
-                Some(name) if at < physical || linked(&name) => demangle(&name),
-                bare => self.symbol(offset).or(bare).unwrap_or_else(|| {
+            let symbol = match function.name {
+                Some(name) if at < physical || Mangling::of(&name) != Mangling::None => name,
+                bare => self.symbol(offset, bare).unwrap_or_else(|| {
                     let start = self.tables().find_map(|table| table.file.function_start(offset));
                     start.map_or_else(|| unnamed(offset), |start| self.info.name_by_offset(start))
                 }),
             };
+            let name = demangle(&symbol);
             let is_certain = |section: &SourceSection| {
                 is_described && (section.line() != 0 || !path::has_module(&name))
             };
             let section = function
                 .section
                 .filter(|section| is_certain(section) || may_be_own_line(&name, section));
-            let origin =
-                origin_of(&name, section.as_ref(), self.is_libc(&name, section.as_ref(), offset));
+            let subject =
+                Subject { offset, symbol: &symbol, name: &name, section: section.as_ref() };
+            let (origin, author) = self.ownership.judge(&subject, &tables);
             let type_argument =
                 path::first_type_argument(function.instance.as_ref().unwrap_or(&name))
                     .filter(|_| origin == Origin::Library);
             FrameData {
                 type_argument: type_argument.map(str::to_owned),
-                is_dependency: origin == Origin::Program
-                    && section.is_none()
-                    && self.is_dependency(&name),
                 closure_line: function.first_line.filter(|_| name.ends_with("{{closure}}")),
                 name,
                 origin,
+                author,
                 section,
                 inlined: Some(at < physical),
                 code: Some(CodeAddress { module: self.info.clone(), offset }),
@@ -235,45 +207,12 @@ impl ModuleFiles {
         functions.into_iter().enumerate().map(describe).collect()
     }
 
-    fn symbol(&self, offset: u64) -> Option<String> {
-        self.tables().find_map(|table| table.name(offset)).map(demangle)
-    }
-
-    fn is_libc(&self, name: &str, section: Option<&SourceSection>, offset: u64) -> bool {
-        let is_linked_in = || {
-            let start = self
-                .start_of_libc
-                .get_or_init(|| self.tables().find_map(SymbolTable::start_of_libc));
-            // The linker moves libc's cold parts ahead, and their names are nearly all reserved
-            // ones.
-            start.is_some_and(|start| offset >= start || name.starts_with('_'))
-        };
-        let is_c = section.is_none_or(|section| !section.source().ends_with(".rs"))
-            && !name.contains("::");
-        self.role == ModuleRole::System
-            || (self.role == ModuleRole::Program && is_c && is_linked_in())
-    }
-
-    fn is_dependency(&self, name: &str) -> bool {
-        let crates = || self.tables().flat_map(|table| dependencies::crates(&table.file)).collect();
-        match path::plain(name).split_once("::") {
-            Some((root, _)) => self.dependencies.get_or_init(crates).contains(root),
-            None => self.role == ModuleRole::Other,
+    /// The symbol of the function at an offset, or else its bare name. That name also serves where the
+    /// symbol only adds the mark of a part or a copy, as `parse.cold` does.
+    fn symbol(&self, offset: u64, bare: Option<String>) -> Option<String> {
+        match (self.tables().find_map(|table| table.name(offset)), bare) {
+            (Some(symbol), Some(bare)) if symbol.split('.').next() == Some(&bare) => Some(bare),
+            (symbol, bare) => symbol.map(str::to_owned).or(bare),
         }
-    }
-}
-
-/// Whether a line can be the named function's own. A line table alone gives the line of whatever
-/// was inlined there, and code without a line gets the first file of its unit. Either may belong to
-/// another function.
-fn may_be_own_line(name: &str, section: &SourceSection) -> bool {
-    let (file, path) = (section.source(), path::plain(name));
-    match source::module(file) {
-        _ if !file.ends_with(".rs") => true,
-        Some(_) if source::is_library(file) => {
-            path::is_library(&path) || path::may_be_library_impl(name)
-        }
-        Some(module) => module.split("::").next() == path.split("::").next(),
-        None => source::in_library_layout(file).is_none() && !path::is_library(&path),
     }
 }

@@ -38,6 +38,15 @@ impl SymbolTable {
         }
     }
 
+    /// The mangled names of all functions.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        let symbols = self.symbols();
+        self.functions.iter().filter_map(move |&function| {
+            let symbol = symbols.symbols().get(function as u32 as usize)?;
+            str::from_utf8(symbol.name(NativeEndian, symbols.strings()).ok()?).ok()
+        })
+    }
+
     /// Where libc begins if it is linked in. Its start-up code comes first, after all that calls
     /// it.
     pub(super) fn start_of_libc(&self) -> Option<u64> {

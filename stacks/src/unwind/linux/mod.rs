@@ -8,6 +8,7 @@ pub mod blocked;
 mod capturer;
 pub(crate) mod cpu;
 mod generated_rules;
+pub(crate) mod identities;
 pub mod interrupted;
 mod last_stack;
 pub mod modules;

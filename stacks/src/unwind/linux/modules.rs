@@ -4,97 +4,20 @@
 //! library may be unloaded and another one put in its place. So modules that cannot be unloaded
 //! are listed once, and all others are asked for anew, without a lock, each time they are met.
 
-use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use object::NativeEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use once_cell::race::OnceBox;
+use stackspy_model::Segment;
 use stackspy_process::os::{self, LoadedModule, LoadedSegment};
+use stackspy_process::preloaded::is_preloaded;
 
+use super::identities::{self, Identity};
 use crate::RawFrame;
-
-/// Bytes in a buffer of fixed size.
-#[derive(Clone, Copy)]
-struct InlineBytes<const N: usize>([u8; N], usize);
-
-impl<const N: usize> InlineBytes<N> {
-    fn new(bytes: &[u8]) -> Option<Self> {
-        let mut buffer = [0; N];
-        buffer.get_mut(..bytes.len())?.copy_from_slice(bytes);
-        Some(Self(buffer, bytes.len()))
-    }
-
-    fn bytes(&self) -> &[u8] {
-        &self.0[..self.1]
-    }
-}
-
-/// What tells a module from others, wherever it is loaded. The identity outlives the module.
-struct ModuleIdentity {
-    is_ready: AtomicBool,
-    /// Where the module was loaded when it was last met.
-    last_start: AtomicUsize,
-    path_and_build_id: UnsafeCell<(InlineBytes<512>, InlineBytes<32>)>,
-}
-
-// SAFETY: The cell is written once, by the thread that claimed its index, before `is_ready`.
-unsafe impl Sync for ModuleIdentity {}
-
-const MOST_MODULES: usize = 2048;
-static CLAIMED: AtomicUsize = AtomicUsize::new(0);
-static IDENTITIES: [ModuleIdentity; MOST_MODULES] = [const {
-    ModuleIdentity {
-        is_ready: AtomicBool::new(false),
-        last_start: AtomicUsize::new(0),
-        path_and_build_id: UnsafeCell::new((InlineBytes([0; 512], 0), InlineBytes([0; 32], 0))),
-    }
-}; MOST_MODULES];
-
-/// The path and build id of a module. The path is empty for the executable.
-pub(crate) fn identity(index: u16) -> Option<(&'static [u8], &'static [u8])> {
-    let identity = IDENTITIES.get(usize::from(index))?;
-    identity.is_ready.load(Ordering::Acquire).then(|| {
-        // SAFETY: Nothing writes the cell once `is_ready` is set.
-        let (path, build_id) = unsafe { &*identity.path_and_build_id.get() };
-        (path.bytes(), build_id.bytes())
-    })
-}
-
-/// Where a module was loaded when it was last met. Something else may lie there now.
-pub(crate) fn last_start(index: u16) -> Option<usize> {
-    Some(IDENTITIES.get(usize::from(index))?.last_start.load(Ordering::Relaxed))
-}
-
-/// The index of a module that is loaded at `start`.
-fn index_of(path: &[u8], build_id: &[u8], start: usize) -> Option<u16> {
-    let index = find_or_add(path, build_id)?;
-    let last_start = &IDENTITIES[usize::from(index)].last_start;
-    // Each walk through the module comes here, and threads should not write to one cache line.
-    if last_start.load(Ordering::Relaxed) != start {
-        last_start.store(start, Ordering::Relaxed);
-    }
-    Some(index)
-}
-
-/// The index of a module, which is added if it is new. Two threads may both add it, which costs a
-/// slot and no more.
-fn find_or_add(path: &[u8], build_id: &[u8]) -> Option<u16> {
-    let mut known = 0..CLAIMED.load(Ordering::Relaxed).min(MOST_MODULES) as u16;
-    known.find(|&index| identity(index) == Some((path, build_id))).or_else(|| {
-        let entry = (InlineBytes::new(path)?, InlineBytes::new(build_id)?);
-        let index = CLAIMED.fetch_add(1, Ordering::Relaxed);
-        let identity = IDENTITIES.get(index)?;
-        // SAFETY: The index was handed out once, and nobody reads before `is_ready`.
-        unsafe { *identity.path_and_build_id.get() = entry };
-        identity.is_ready.store(true, Ordering::Release);
-        Some(index as u16)
-    })
-}
 
 /// A module as it is loaded now.
 #[derive(Clone, Debug)]
@@ -167,7 +90,8 @@ pub(crate) fn list_permanent() -> &'static [Module] {
                 listed.modules[listed.count] = Module { is_permanent: true, ..found };
                 listed.count += 1;
             }
-            came_with_program &= loader != 0 && !module.contains(loader);
+            // The preloaded library starts before any code that could have called `dlopen`.
+            came_with_program &= is_preloaded() || (loader != 0 && !module.contains(loader));
             ControlFlow::Continue(())
         });
         listed
@@ -272,9 +196,25 @@ fn locate_unloadable(find_object: FindObject, address: usize) -> Option<Module> 
     let header = FileHeader64::<NativeEndian>::parse(first_page).ok()?;
     let segments = header.program_headers(NativeEndian, first_page).ok()?;
     let mut notes = segments.iter().filter_map(|s| s.notes(NativeEndian, first_page).ok()?);
-    let index = index_of(path, notes.find_map(build_id_in).unwrap_or_default(), found.start)?;
+    let build_id = notes.find_map(build_id_in).unwrap_or_default();
+    // SAFETY: The module stays loaded, as above.
+    let index = unsafe { index_of(path, build_id, first_page, bias) }?;
     let FoundObject { start, end, eh_frame_hdr, .. } = found;
     Some(Module { index, bias, range: start..end, eh_frame_hdr, is_permanent: false })
+}
+
+/// The index of a module, given its first page.
+///
+/// # Safety
+/// The module must stay loaded, with this bias.
+unsafe fn index_of(path: &[u8], build_id: &[u8], first_page: &[u8], bias: usize) -> Option<u16> {
+    // SAFETY: Only parts of the module's readable segments are asked for.
+    let read = |part: Segment| unsafe {
+        let start = bias.wrapping_add(part.address as usize) as *const u8;
+        Some(std::slice::from_raw_parts(start, part.bytes as usize))
+    };
+    let checksum = build_id.is_empty().then(|| identities::checksum(first_page, read)).flatten();
+    identities::index_of(Identity { path, build_id, checksum }, first_page.as_ptr().addr())
 }
 
 fn build_id_in<'a>(mut notes: NoteIterator<'a, FileHeader64<NativeEndian>>) -> Option<&'a [u8]> {
@@ -308,8 +248,15 @@ fn describe(module: LoadedModule) -> Option<Module> {
     );
     let mapped = || module.segments(libc::PT_LOAD).map(|segment| segment.addresses);
     let range = mapped().map(|it| it.start).min()?..mapped().map(|it| it.end).max()?;
+    let first = module.segments(libc::PT_LOAD).next()?;
+    let head_bytes = if first.is_readable { first.addresses.len().min(4096) } else { 0 };
+    // SAFETY: The bytes lie in a readable segment, and the module stays loaded while it is lent.
+    let index = unsafe {
+        let first_page = std::slice::from_raw_parts(first.addresses.start as *const u8, head_bytes);
+        index_of(module.path, build_id.unwrap_or_default(), first_page, module.bias)?
+    };
     Some(Module {
-        index: index_of(module.path, build_id.unwrap_or_default(), range.start)?,
+        index,
         bias: module.bias,
         range,
         eh_frame_hdr: module
@@ -318,6 +265,23 @@ fn describe(module: LoadedModule) -> Option<Module> {
             .map_or(0, |it| it.addresses.start),
         is_permanent: false,
     })
+}
+
+/// The mangled name of the exported function at each of the sorted offsets, if the module is still loaded.
+pub(crate) fn exported_names(index: u16, offsets: &[u64]) -> Vec<Option<String>> {
+    let mut names = vec![None; offsets.len()];
+    os::visit_modules(&mut |module| {
+        if describe(module).is_none_or(|found| found.index != index) {
+            return ControlFlow::Continue(());
+        }
+        for os::Export { name, symbol } in module.exports() {
+            let [first, end] = [symbol.st_value, symbol.st_value + symbol.st_size]
+                .map(|bound| offsets.partition_point(|&offset| offset < bound));
+            names[first..end].fill_with(|| Some(name.to_string_lossy().into_owned()));
+        }
+        ControlFlow::Break(())
+    });
+    names
 }
 
 /// The module with this index, if it stays loaded.

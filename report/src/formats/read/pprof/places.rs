@@ -85,5 +85,5 @@ fn module(file: &PprofFile, mapping: &Mapping) -> io::Result<ModuleInfo> {
     });
     let [path, build_id] =
         [mapping.path, mapping.build_id].map(|text| file.text(text).map(str::to_owned));
-    Ok(ModuleInfo { path: path?, build_id: build_id?, code })
+    Ok(ModuleInfo { path: path?, build_id: build_id?, checksum: None, code })
 }

@@ -1,0 +1,49 @@
+//! Replaces the native frames of a finished recording by better named ones.
+
+use hashbrown::HashMap;
+use stackspy_model::internals::EntryInternals;
+use stackspy_model::{CodeAddress, FrameData, FrameId, NamingContext, Recording};
+
+use super::classify::{Classifier, Named, StackStart};
+
+/// Gives each address the functions that `look_up` has for it, inlined ones first. Other frames stay.
+pub(super) fn rename(
+    recording: &mut Recording,
+    context: NamingContext,
+    look_up: impl Fn(&CodeAddress) -> Option<Vec<FrameData>>,
+) {
+    let start = if recording.facts.kind.is_memory() {
+        StackStart::AllocatorsCaller
+    } else {
+        StackStart::ProfilersCaller
+    };
+    let (frames, mut classifier) =
+        (std::mem::take(&mut recording.frames), Classifier::new(context));
+    let data = |id: FrameId| frames[id as usize].data();
+    let is_replaced_with_caller = Vec::from_iter(frames.iter().map(|frame| {
+        frame.is_inlined() && frame.data().code.as_ref().is_some_and(|code| look_up(code).is_some())
+    }));
+    let is_one_address = |&inner: &FrameId, &outer: &FrameId| {
+        is_replaced_with_caller[inner as usize] && data(inner).code == data(outer).code
+    };
+    let mut named: HashMap<FrameId, Named> = HashMap::new();
+    for sample in &mut recording.samples {
+        let mut stack = Vec::with_capacity(sample.stack.len());
+        let (mut read, mut exact_frames) = (0, None);
+        for at_address in sample.stack.chunk_by(is_one_address) {
+            if sample.exact_frames.is_some_and(|exact| read >= exact as usize) {
+                exact_frames.get_or_insert(stack.len() as u32);
+            }
+            read += at_address.len();
+            let id = at_address[at_address.len() - 1];
+            let name = || match data(id).code.as_ref().and_then(&look_up) {
+                Some(frames) => classifier.classify(frames),
+                None => Named::single(classifier.table.intern(&frames[id as usize])),
+            };
+            named.entry(id).or_insert_with(name).add_to(&mut stack, start);
+        }
+        (sample.stack, sample.exact_frames) = (stack, exact_frames);
+    }
+    recording.frames = classifier.table.into_frames();
+    recording.forget_thread_table();
+}
