@@ -29,6 +29,7 @@
 //! | `baselines`, by default | [`Budget::baseline`] |
 //! | `json`, `pprof`, `html`, `csv`, by default | files of that format; [`Profile::load`] needs `json` |
 //! | `compressed-debug-info`, by default | files and lines from debug info that the linker has compressed |
+//! | `cpp-names`, by default | the names of C++ functions, which are otherwise shown mangled |
 //! | `serve` | `STACKSPY_SERVE` and the module `serve`: profiles over HTTP, with Go's `/debug/pprof` routes |
 //! | `tracing` | `LabelLayer`, which turns spans into labels |
 //! | `svg` | flame graphs in SVG |

@@ -219,6 +219,7 @@ fn a_library_that_binds_deeply_frees_and_allocates_in_sight() {
 }
 
 #[test]
+#[ignore = "it needs a C++ compiler: `.ci/run slow` runs it"]
 fn cpp_is_demangled_and_its_library_is_hidden() {
     extern "C" fn nothing() {}
     for flags in [["-O0", "-g0"], ["-O0", "-g"], ["-O2", "-g0"], ["-O2", "-g"]] {

@@ -28,10 +28,15 @@
 //! | `baselines` | [`Budget::baseline`] |
 //! | `json`, `pprof`, `html`, `svg` | files of that format; [`Profile::load`] needs `json` |
 //! | `compressed-debug-info` | files and lines from debug info that the linker has compressed |
+//! | `cpp-names` | the names of C++ functions, which are otherwise shown mangled |
 
 mod budget;
 mod hook;
 mod live;
+#[cfg(feature = "__preloaded")]
+stackspy_process::if_malloc_can_be_tracked!({
+    pub mod preloaded;
+});
 pub mod process;
 mod report;
 mod sampling;

@@ -82,7 +82,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Loads one profile. A file that is a difference is refused.
-    fn single(&mut self, path: &Path) -> Result<Recording, Box<dyn Error>> {
+    pub fn single(&mut self, path: &Path) -> Result<Recording, Box<dyn Error>> {
         match self.load(path)? {
             Loaded { recording, earlier: None, .. } => Ok(recording),
             _ => Err(format!(

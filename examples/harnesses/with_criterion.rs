@@ -1,30 +1,26 @@
-//! One profile for each benchmark of criterion: `cargo bench --bench with_criterion`, in this
-//! folder.
+//! Benchmarks for criterion, with nothing of stackspy's in them: `cargo stackspy bench`, in this folder.
 
-mod profile;
 mod words;
 
 use std::hint::black_box;
 
-use criterion::{Criterion, criterion_group, criterion_main};
-
-/// Use this in place of `criterion.bench_function(name, |bencher| bencher.iter(work))`.
-fn bench<T>(criterion: &mut Criterion, name: &str, mut work: impl FnMut() -> T) {
-    // A filter on the command line may leave it out.
-    let mut has_run = false;
-    criterion.bench_function(name, |bencher| {
-        has_run = true;
-        bencher.iter(&mut work);
-    });
-    if has_run {
-        profile::profile("criterion", name, work);
-    }
-}
+use criterion::{BatchSize, BenchmarkId, Criterion, criterion_group, criterion_main};
 
 fn benchmarks(criterion: &mut Criterion) {
-    bench(criterion, "split", || words::split(black_box(words::TEXT)));
-    let words = words::split(words::TEXT);
-    bench(criterion, "join", || words::join(black_box(&words)));
+    criterion
+        .bench_function("split", |bencher| bencher.iter(|| words::split(black_box(words::TEXT))));
+    let mut group = criterion.benchmark_group("join");
+    for count in [2, 9] {
+        group.bench_function(BenchmarkId::new("words", count), |bencher| {
+            let setup = || words::split(words::TEXT);
+            bencher.iter_batched_ref(
+                setup,
+                |words| words::join(&words[..count]),
+                BatchSize::SmallInput,
+            );
+        });
+    }
+    group.finish();
 }
 
 criterion_group!(all, benchmarks);

@@ -98,6 +98,8 @@ pub enum Extent {
     AllThreads,
     /// Every thread, from start to exit.
     Process,
+    /// Every thread of one test or benchmark, without the work of its harness.
+    Test,
 }
 
 /// The Cargo profile that the program was built with, as far as it shows.
@@ -112,17 +114,20 @@ pub enum Build {
     Debug,
     /// A build without debug assertions.
     Release,
+    /// A program that was profiled from outside.
+    Unknown,
 }
 
 impl Build {
     /// The build of the running program.
     pub const CURRENT: Self = if cfg!(debug_assertions) { Self::Debug } else { Self::Release };
 
-    /// `debug` or `release`.
+    /// `debug`, `release` or `unknown`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Debug => "debug",
             Self::Release => "release",
+            Self::Unknown => "unknown",
         }
     }
 }

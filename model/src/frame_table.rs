@@ -7,7 +7,7 @@ use crate::{Interner, StackTraceEntry};
 pub type FrameId = u32;
 
 /// Gives each distinct frame an id.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FrameTable(Interner<StackTraceEntry>);
 
 impl FrameTable {

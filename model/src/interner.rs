@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 /// Numbers distinct values from 0, in the order in which they are first seen.
+#[derive(Clone)]
 pub struct Interner<T> {
     values: Vec<T>,
     indices: HashTable<u32>,

@@ -5,6 +5,11 @@ use std::sync::Arc;
 
 use crate::{Kind, Metric, Values};
 
+/// The key of the label that tells the processes of one `stackspy run` apart.
+pub const PROCESS: &str = "process";
+/// The key of the label that has the name of each such process's program.
+pub const PROGRAM: &str = "program";
+
 /// Keys with their values, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LabelSet(Option<Arc<BTreeMap<String, String>>>);

@@ -6,6 +6,7 @@
 
 mod builder_methods;
 mod columns;
+mod common_axis;
 mod facts;
 mod filter;
 mod frame;
@@ -34,6 +35,7 @@ pub mod internals {
 }
 
 pub use columns::{Column, Columns};
+pub use common_axis::move_to_common_axis;
 pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Sampling, Ticker};
 pub use filter::{Criteria, Patterns, SourceFilter};
 pub use frame::{

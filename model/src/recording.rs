@@ -152,6 +152,17 @@ impl Recording {
         }
     }
 
+    /// Forgets the frames that no stack has.
+    pub fn drop_unused_frames(&mut self) {
+        let (old, mut ids) = (std::mem::take(&mut self.frames), HashMap::new());
+        for id in self.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
+            *id = *ids.entry(*id).or_insert_with(|| {
+                self.frames.push(old[*id as usize].clone());
+                self.frames.len() as FrameId - 1
+            });
+        }
+    }
+
     /// The frame with this id.
     pub fn frame(&self, id: FrameId) -> &StackTraceEntry {
         &self.frames[id as usize]

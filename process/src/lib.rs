@@ -39,7 +39,10 @@ pub use fork::{ForkHandlers, Generation, is_forked_child};
 pub use inherited_lock::InheritedLock;
 pub use latch::Latch;
 pub use locked::{Locked, lock};
-pub use names::{prepare_thread_names, process_title, program_name, program_path, thread_name};
+pub use names::{
+    prepare_thread_names, process_title, program_name, program_path, thread_name,
+    without_cargos_hash,
+};
 pub use postponed_forks::PostponedForks;
 pub use process_lock::ProcessLock;
 pub use unrecorded::{Unrecorded, own_work, unrecorded, write_unrecorded};

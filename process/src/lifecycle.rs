@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::inline::{Cell, InlineAtomic};
+use crate::preloaded::is_preloaded;
 use crate::spare_stack::{self, Unfinished};
 use crate::{Generation, ProcessLock, fork, gate, os, own_work};
 
@@ -24,15 +25,15 @@ pub fn prepare() {
     #[cfg(target_os = "linux")]
     {
         crate::thread_stack::note_first_thread();
-        if os::has_shared_standard_library() {
+        if !is_preloaded() && os::has_shared_standard_library() {
             crate::own_heap::switch_off();
         }
     }
 }
 
-/// Runs `work` if any `STACKSPY` variable is set. Call it only before `main`.
+/// Runs `work` if any `STACKSPY` variable is set, or this copy is preloaded. Call it only before `main`.
 pub fn at_start(work: impl FnOnce()) {
-    if os::has_our_variables() {
+    if is_preloaded() || os::has_our_variables() {
         let _ = catch_unwind(AssertUnwindSafe(|| own_work(work)));
     }
 }

@@ -12,10 +12,14 @@ pub fn program_path() -> Option<PathBuf> {
 /// The program's file name without the hash that Cargo gives test binaries.
 pub fn program_name() -> String {
     let path = program_path().unwrap_or_default();
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    without_cargos_hash(&path.file_stem().unwrap_or_default().to_string_lossy()).to_owned()
+}
+
+/// A file's name without the hash that Cargo gives test binaries.
+pub fn without_cargos_hash(name: &str) -> &str {
     let is_hash = |text: &str| text.len() == 16 && u64::from_str_radix(text, 16).is_ok();
     let hashed = name.rsplit_once('-').filter(|&(_, hash)| is_hash(hash));
-    hashed.map_or(&*name, |(stem, _)| stem).to_owned()
+    hashed.map_or(name, |(stem, _)| stem)
 }
 
 /// What a report of the whole process is called: the program's name, with the library that holds
@@ -34,7 +38,10 @@ pub fn process_title() -> String {
 /// Call this outside the hook, before [`thread_name`]. Otherwise that function gives only the short
 /// name that the system keeps.
 pub fn prepare_thread_names() {
-    std_thread::prepare();
+    // A preloaded library's standard library knows none of the program's threads.
+    if !crate::preloaded::is_preloaded() {
+        std_thread::prepare();
+    }
 }
 
 /// The name of this thread, which under `cargo test` is the test's.

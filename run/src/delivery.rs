@@ -49,7 +49,7 @@ struct Writes {
 static WRITES: ProcessLock<Writes> = ProcessLock::new();
 
 /// Ends one write of all the process's outputs.
-pub(crate) fn count_write() {
+pub fn count_write() {
     WRITES.lock().count += 1;
 }
 

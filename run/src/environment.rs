@@ -8,11 +8,17 @@ use stackspy_process::{os, own_work, startup};
 use crate::stderr::warn;
 use crate::variables::Environment;
 
+/// Threads race to fill this, and none blocks: a child forked meanwhile must not wait for a lost thread.
+static ENVIRONMENT: OnceBox<Environment> = OnceBox::new();
+
+/// Puts settings in the place of the variables. Call it before [`environment`].
+pub fn set_environment(settings: Environment) {
+    startup::folder();
+    ENVIRONMENT.get_or_init(|| Box::new(settings));
+}
+
 /// The environment's settings, read once. A setuid program has the defaults.
 pub fn environment() -> &'static Environment {
-    // Threads race to fill this, and none blocks: a child forked meanwhile must not wait for a lost
-    // thread.
-    static ENVIRONMENT: OnceBox<Environment> = OnceBox::new();
     static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
     ENVIRONMENT.get().unwrap_or_else(|| {
         own_work(|| {

@@ -1,6 +1,7 @@
 //! Makes the names of a report's files from a pattern in `STACKSPY_OUTPUT`.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use stackspy_process::{is_forked_child, program_name, startup};
 use stackspy_report::Format;
@@ -9,6 +10,14 @@ use crate::environment::environment;
 
 /// Stands for `%n` until a write has its number. No file's name can hold this character.
 const NUMBER: &str = "\0";
+
+/// The name and the process id of the program that the reports are of, if that is not this one.
+static SUBJECT: OnceLock<(String, u32)> = OnceLock::new();
+
+/// Has `%e` and `%p` stand for another program and its process.
+pub fn name_files_after(program: &str, process: u32) {
+    SUBJECT.get_or_init(|| (program.to_owned(), process));
+}
 
 /// The names of one output, which differ in their number if the pattern has `%n`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,10 +103,10 @@ impl FileNames {
 /// What `%` and this letter stand for.
 fn value_of(letter: char, kind: &str) -> Option<String> {
     Some(match letter {
-        'e' => program_name(),
+        'e' => SUBJECT.get().map_or_else(program_name, |(program, _)| program.clone()),
         'k' => kind.to_owned(),
         'n' => NUMBER.to_owned(),
-        'p' => std::process::id().to_string(),
+        'p' => SUBJECT.get().map_or_else(std::process::id, |&(_, process)| process).to_string(),
         't' => {
             humantime::format_rfc3339_seconds(startup::time()).to_string().replace(['-', ':'], "")
         }

@@ -50,6 +50,24 @@ pub trait Instrument: Sync {
     fn finish(&self) -> Vec<Report> {
         self.snapshot()
     }
+
+    /// Lets a [command](Role::Command) take the reports of all instruments elsewhere. It returns those
+    /// that this process is still to deliver.
+    fn take_over(&self, reports: Vec<Report>, _occasion: Occasion) -> Vec<Report> {
+        reports
+    }
+}
+
+/// Why reports are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "handover", derive(serde::Serialize, serde::Deserialize))]
+pub enum Occasion {
+    /// A timer, a signal or a new high of memory.
+    Trigger,
+    /// The process is about to call `exec`, and goes on if that fails.
+    Exec,
+    /// The process ends.
+    End,
 }
 
 /// The instruments of a run, in the order in which they start, stop and report.

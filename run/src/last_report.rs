@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use stackspy_process::end::{self, Ending, LastReport};
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::{is_forked_child, room, startup};
 
-use crate::instrument::{Instrument, Role};
+use crate::instrument::{Instrument, Occasion, Role};
 use crate::stderr::warn;
 use crate::{delivery, forked, registry, snapshots, triggers};
 
@@ -51,7 +52,7 @@ fn make() {
         Role::Command if is_forked_child() => Vec::new(),
         _ => instrument.finish(),
     };
-    for report in snapshots::of_all(finish) {
+    for report in snapshots::of_all(Occasion::End, finish) {
         report.deliver();
     }
     forked::explain_missing_samples();
@@ -72,9 +73,11 @@ fn make_and_go_on() {
         return;
     }
     registry::instruments().for_each(|instrument| instrument.set_paused(true));
-    std::thread::sleep(START_PRECISION.saturating_sub(age()));
+    if !is_preloaded() {
+        std::thread::sleep(START_PRECISION.saturating_sub(age()));
+    }
     let delivered = snapshots::report_while_running(|| {
-        for report in snapshots::of_all(|instrument| instrument.snapshot()) {
+        for report in snapshots::of_all(Occasion::Exec, |instrument| instrument.snapshot()) {
             report.deliver();
         }
         delivery::count_write();

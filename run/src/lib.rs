@@ -13,10 +13,14 @@ pub mod delivery;
 mod environment;
 mod file_names;
 pub mod forked;
+#[cfg(all(target_os = "linux", feature = "handover"))]
+pub mod handover;
 mod instrument;
 mod last_report;
 mod registry;
 mod report;
+#[cfg(feature = "serve")]
+pub mod serve;
 mod snapshots;
 pub mod stderr;
 mod variables;
@@ -36,8 +40,9 @@ stackspy_process::if_cfg!(all(target_os = "linux", feature = "triggers"); {
 });
 
 pub use choices::{Choices, MetricName, Output};
-pub use environment::environment;
-pub use instrument::{Instrument, Role};
+pub use environment::{environment, set_environment};
+pub use file_names::name_files_after;
+pub use instrument::{Instrument, Occasion, Role};
 pub use last_report::report_at_end_of_command;
 pub use registry::Registration;
 pub use report::Report;

@@ -6,18 +6,22 @@ use stackspy_model::Recording;
 use stackspy_process::room::{self, Need, Shortage};
 use stackspy_process::{ProcessLock, own_heap};
 
-use crate::instrument::{Instrument, Role};
+use crate::instrument::{Instrument, Occasion, Role};
 use crate::registry;
 use crate::report::Report;
 
-/// The reports that `take` gets from each instrument, with their label totals shared.
-pub(crate) fn of_all(take: fn(&dyn Instrument) -> Vec<Report>) -> Vec<Report> {
+/// The reports that `take` gets from each instrument, with their label totals shared, unless a command
+/// takes them over.
+pub(crate) fn of_all(occasion: Occasion, take: fn(&dyn Instrument) -> Vec<Report>) -> Vec<Report> {
     let mut reports: Vec<Report> = registry::instruments().flat_map(take).collect();
     share_label_totals(reports.iter_mut().filter_map(|report| match report {
         Report::Profile(recording) => Some(&mut **recording),
         Report::Log { .. } => None,
     }));
-    reports
+    match registry::find(Role::Command) {
+        Some(command) => command.take_over(reports, occasion),
+        None => reports,
+    }
 }
 
 /// What one instrument of the run has recorded so far.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use stackspy_model::Recording;
 use stackspy_process::{ProcessLock, process_title};
 use stackspy_report::ProfileContents;
+use stackspy_run::serve::{Response, refusal};
 use stackspy_run::{Mode, Role, environment, recordings_of};
 
-use super::response::Response;
 use crate::{AllocSpy, NotInstalled, SharedAllocSpy, process};
 
 /// Go's interval.
@@ -55,12 +55,12 @@ pub(super) fn recording() -> Result<Recording, Response> {
     }
     let known = SAMPLED.lock().clone();
     let Some(SampledHeap { spy, is_late }) = known else {
-        *SAMPLED.lock() = Some(start(true).map_err(|cause| Response::refusal(500, cause))?);
+        *SAMPLED.lock() = Some(start(true).map_err(|cause| refusal(500, cause))?);
         let cause = "nothing has recorded the heap so far. Sampling starts now, and the next request \
                      gets what is allocated from now on.";
-        return Err(Response::refusal(503, format_args!("{cause} {HOW_TO_RECORD_ALL}")));
+        return Err(refusal(503, format_args!("{cause} {HOW_TO_RECORD_ALL}")));
     };
-    let report = spy.snapshot().ok_or_else(|| Response::refusal(503, "the program is ending"))?;
+    let report = spy.snapshot().ok_or_else(|| refusal(503, "the program is ending"))?;
     let mut recording = Recording::of(report.profile()).clone();
     if is_late {
         let note = "this heap lacks all that was allocated before the first request for it.";

@@ -11,19 +11,18 @@
 //! `STACKSPY_SERVE` serves the same routes from a thread of stackspy's.
 
 mod heap;
-mod response;
-mod routes;
-#[cfg(target_os = "linux")]
-mod server;
+mod instruments;
 
 use std::io;
 use std::net::SocketAddr;
 
 use stackspy_process::room::Need;
 use stackspy_process::{is_forked_child, own_work};
+#[doc(inline)]
+pub use stackspy_run::serve::Response;
 use stackspy_run::{Instrument, NoRoom, Role, environment, stderr};
 
-pub use response::Response;
+use self::instruments::Instruments;
 
 /// Answers a `GET` of a path with its query.
 ///
@@ -47,8 +46,8 @@ pub fn respond(path_and_query: &str) -> Response {
     own_work(|| {
         // Even reading the request takes memory.
         match Need::default().check_address_space() {
-            Ok(()) => routes::respond(path_and_query, &|| false),
-            Err(shortage) => Response::refusal(503, NoRoom(shortage)),
+            Ok(()) => stackspy_run::serve::respond(&Instruments, path_and_query, &|| false),
+            Err(shortage) => stackspy_run::serve::refusal(503, NoRoom(shortage)),
         }
     })
 }
@@ -72,15 +71,17 @@ impl Instrument for ProcessServer {
 }
 
 stackspy_process::if_cfg!(target_os = "linux"; {
+    use stackspy_run::serve::server;
+
     /// Serves the routes for the rest of the run, and says where.
     fn start(address: SocketAddr) {
-        announce(address, server::start(address, server::IfTaken::Fail));
+        announce(address, server::start(&Instruments, address, server::IfTaken::Fail));
     }
 
     /// A worker leaves the port to its parent. A daemon takes it over once the parent has gone.
     fn start_in_child(address: SocketAddr) {
         if stackspy_run::forked::is_daemon() {
-            announce(address, server::start(address, server::IfTaken::Wait));
+            announce(address, server::start(&Instruments, address, server::IfTaken::Wait));
         }
     }
 } else {

@@ -118,6 +118,11 @@ impl RawFrame {
         Self::new((module % (LINK - 1)) + 1, offset)
     }
 
+    /// The frame's offset, if it is in the module with this index.
+    pub fn offset_in(self, module: u16) -> Option<u64> {
+        Some(self.0 & PLACE_MASK).filter(|&offset| Self::in_module(module, offset) == self)
+    }
+
     pub(crate) fn link(index: u32) -> Self {
         Self::new(LINK, index.into())
     }

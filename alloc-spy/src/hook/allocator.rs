@@ -43,7 +43,7 @@ fn skips_beside_malloc(size: usize) -> bool {
     let skips = hook::skips(size);
     // Unlike a call of `malloc`, one of Rust's allocator holds no lock of the C library's.
     if !skips && forked::is_waiting() && gate::current() == Gate::Recording {
-        forked::note_allocator_call(true);
+        forked::note_allocator_call(|| true);
     }
     skips
 }

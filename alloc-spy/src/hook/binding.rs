@@ -12,6 +12,7 @@ use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting
 use stackspy_stacks::unwind::Capturer;
 use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
+use super::harness;
 use crate::live::HeapWriter;
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::draws::Draw;
@@ -137,8 +138,10 @@ impl Binding {
     ) {
         let ledger = self.ledger.get();
         ledger.row(row).add(weight);
-        if let Some(heap) = self.heap {
-            heaps[heap].allocate(allocation.address, ledger.tag(row).bucket, weight);
+        if let Some(heap) = self.heap
+            && let RowTag { bucket, is_of_harness: false, .. } = ledger.tag(row)
+        {
+            heaps[heap].allocate(allocation.address, bucket, weight);
         }
     }
 
@@ -229,9 +232,10 @@ impl Binding {
         capturer: Option<&mut Capturer>,
     ) -> RowIndex {
         let _errno = KeepErrno::now();
-        let (bucket_key, is_waiting, waiter) =
-            (self.key.clone(), self.is_deferred, self.ledger().number);
+        let (is_waiting, waiter) = (self.is_deferred, self.ledger().number);
         let frames = capturer.map_or(&[][..], Capturer::frames);
+        let bucket_key = BucketKey { is_of_harness: harness::owns(frames), ..self.key.clone() };
+        let frames = if bucket_key.is_of_harness { &[] } else { frames };
         self.add_row_of(key, variant, is_waiting, |buckets| {
             if is_waiting {
                 buckets.intern_waiting(frames, bucket_key, waiter)
@@ -274,7 +278,10 @@ impl Binding {
         let has_room = !self.ledger().is_full() && buckets.all().len() < MOST_BUCKETS;
         let bucket = has_room.then(|| intern(&mut buckets));
         let tag = match bucket.filter(|&bucket| buckets.get(bucket).stack != StackId::OVERFLOW) {
-            Some(bucket) => RowTag { bucket, variant, is_waiting, certain_draws: 0 },
+            Some(bucket) => {
+                let is_of_harness = buckets.get(bucket).key.is_of_harness;
+                RowTag { bucket, variant, is_waiting, is_of_harness, certain_draws: 0 }
+            }
             None => {
                 let overflow = Fingerprinter::of_process().of(Sequence::Overflow, []);
                 key = variant.key(overflow.and(self.key_fingerprint));

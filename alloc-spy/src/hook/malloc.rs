@@ -41,6 +41,12 @@ fn next() -> Option<&'static Next> {
     NEXT.get().or_else(look_up_next)
 }
 
+/// Has the next definitions looked up now, unless a call has done so.
+#[cfg(feature = "__preloaded")]
+pub(crate) fn prepare() {
+    next();
+}
+
 /// Looks up the next definitions. There is no second thread yet, since starting one allocates.
 #[cold]
 fn look_up_next() -> Option<&'static Next> {

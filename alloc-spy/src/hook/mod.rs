@@ -7,13 +7,13 @@
 pub(crate) mod allocator;
 mod binding;
 mod drawing;
+pub(crate) mod harness;
 mod labelling;
 stackspy_process::if_malloc_can_be_tracked!({
+    #[cfg(feature = "__preloaded")]
+    pub(crate) mod linked_allocator;
     pub mod malloc;
     mod unsized_calls;
-    pub(crate) use malloc::cover_deep_binding;
-} else {
-    pub(crate) fn cover_deep_binding() {}
 });
 pub(crate) mod reach;
 pub(crate) mod recorder;

@@ -11,10 +11,11 @@ use std::ptr;
 use stackspy_process::gate::HookToken;
 use stackspy_process::inline::Cell;
 use stackspy_process::os::{KeepErrno, ThreadExit};
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::spare_stack::{StackBytes, has_stack, with_stack};
 use stackspy_process::{ProcessLock, lifecycle};
 use stackspy_run::forked;
-use stackspy_stacks::unwind::Registers;
+use stackspy_stacks::unwind::{Registers, may_be_called_by_c_library};
 
 use super::recorder::{Frees, Recorder};
 use crate::scope::registry;
@@ -105,7 +106,10 @@ fn lend_recorder_with_stack(token: HookToken, step: CallStep, work: impl FnOnce(
 fn note_call_in_child(token: &HookToken) {
     if token.was_recording() && forked::is_waiting() {
         // A tracked `malloc` may have been called by the C library, with a lock held.
-        forked::note_allocator_call(!registry::tracks_malloc());
+        forked::note_allocator_call(|| match is_preloaded() {
+            true => !may_be_called_by_c_library(),
+            false => !registry::tracks_malloc(),
+        });
     }
 }
 

@@ -81,6 +81,8 @@ pub(crate) struct RowTag {
     pub(crate) variant: Variant,
     /// Whether the row's counts are yet to move to the bucket of a deferred runtime's frames.
     pub(crate) is_waiting: bool,
+    /// Whether the row's blocks are a test harness's, which no live heap follows.
+    pub(crate) is_of_harness: bool,
     /// How many allocations of the row's context were drawn for certain, as its first ones are.
     pub(crate) certain_draws: u16,
 }

@@ -40,6 +40,8 @@ pub(crate) struct BucketKey {
     pub(crate) thread: Option<Arc<str>>,
     /// Whether another scope was open inside this one.
     pub(crate) is_nested: bool,
+    /// Whether a test's harness made the allocations, which no report has then.
+    pub(crate) is_of_harness: bool,
     pub(crate) labels: LabelId,
     /// How the allocations were drawn, if they were.
     pub(crate) draw: Option<Draw>,

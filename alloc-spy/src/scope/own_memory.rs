@@ -1,6 +1,7 @@
 //! Tells stackspy's own memory from the host's. Call its functions with the gate at `InHook`.
 
 use stackspy_model::OwnMemory;
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::{os, own_heap};
 use stackspy_report::text::Number;
 
@@ -27,15 +28,17 @@ pub(super) fn note_on_unseen(live: &LiveSnapshot, own: OwnMemory, threads: u64) 
     /// The resident part of a thread's stack, with the allocator's cache for the thread.
     const BYTES_OF_THREAD: u64 = 64 << 10;
     let peak: u64 = live.counts.iter().map(|counts| counts.at_peak.bytes).sum();
-    let resident = (!registry::tracks_malloc()).then(os::peak_private_bytes)??;
+    let resident =
+        (is_preloaded() || !registry::tracks_malloc()).then(os::peak_private_bytes)??;
     // The kernel's peak may be from a time at which our heap was larger, as it is during a report.
     let ours = own.bytes() + own_heap::bytes_given_back();
     let stacks = BYTES_OF_THREAD * threads;
     (resident > ours + stacks + USUAL_BYTES + USUAL_FACTOR * peak).then(|| {
-        format!(
-            "the process has had {} in memory, far more than this heap and stackspy take. To see \
-             what C code allocates, add `stackspy::track_malloc!();` beside the allocator line.",
-            Number::Bytes(resident)
-        )
+        let advice = match is_preloaded() {
+            true => "The rest has not come from malloc. Interpreters and some allocators map memory themselves.",
+            false => "To see what C code allocates, add `stackspy::track_malloc!();` beside the allocator line.",
+        };
+        let resident = Number::Bytes(resident);
+        format!("the process has had {resident} in memory, far more than this heap and stackspy take. {advice}")
     })
 }

@@ -1,6 +1,7 @@
 //! The settings of an allocation scope.
 
 use stackspy_model::{Extent, Presentation, Selection, View};
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_run::{Mode, environment};
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +70,8 @@ impl ScopeSettings {
         self = self.with_environment();
         self.whole_stacks |=
             self.selection.context_size.is_none() && environment.wants_whole_stacks();
+        // Only names tell where a context ends, and a preloaded library has none.
+        self.whole_stacks |= is_preloaded();
         (is_live || environment.has(Mode::Alloc)).then_some(self)
     }
 }

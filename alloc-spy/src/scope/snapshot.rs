@@ -79,6 +79,7 @@ impl Scope {
             StackCounts { stack, key, values, history, estimated_beyond: None }
         });
         snapshot.counts = callers::estimate(counts.collect());
+        snapshot.counts.retain(|counts| !counts.key.is_of_harness);
         snapshot.stacks = Arc::new(stacks);
         if self.sample_every.is_none() {
             snapshot.blank.facts.frees = own_frees + nested_frees;

@@ -16,6 +16,12 @@ use crate::hook::{self, reach};
 use crate::scope::readings::ReadingThread;
 use crate::scope::{LIBRARY_UNSEEN, Scope, ScopeSettings, registry};
 
+stackspy_process::if_malloc_can_be_tracked!({
+    use crate::hook::malloc::cover_deep_binding;
+} else {
+    fn cover_deep_binding() {}
+});
+
 /// The global allocator is not stackspy's, so nothing could be recorded.
 ///
 /// This is also the error where the standard library is linked dynamically. That library then has
@@ -77,7 +83,7 @@ impl OpenScope {
             if settings.misses_library && !settings.is_printed {
                 return Err(NotInstalled { is_only_for_library: true });
             }
-            hook::cover_deep_binding();
+            cover_deep_binding();
             // A preloaded copy must not take our tables for the program's.
             copies::join();
             guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);

@@ -4,6 +4,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::OnceLock;
 
+use crate::preloaded::is_preloaded;
 use crate::{gate, os};
 
 /// The system calls that the allocator makes with its lock held. None blocks, so a thread that was
@@ -18,18 +19,20 @@ const MEMORY_CALLS: [libc::c_long; 6] = [
 ];
 
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
-static OWN_CODE: OnceLock<Range<usize>> = OnceLock::new();
+/// The code of our module, or of the program if we are preloaded.
+static HOSTS_CODE: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Finds the C library's code and our module's. Call this outside signal handlers.
+/// Finds the C library's code and the host's. Call this outside signal handlers.
 pub(super) fn prepare() {
+    let in_host = match is_preloaded() {
+        true => os::auxiliary(libc::AT_ENTRY),
+        false => (prepare as *const ()).addr(),
+    };
     os::visit_modules(&mut |module| {
-        let functions =
-            [(&C_LIBRARY, libc::getppid as *const ()), (&OWN_CODE, prepare as *const ())];
+        let functions = [(&C_LIBRARY, (libc::getppid as *const ()).addr()), (&HOSTS_CODE, in_host)];
         for (place, function) in functions {
             let mut readable = module.segments(libc::PT_LOAD).filter(|segment| segment.is_readable);
-            if let Some(code) =
-                readable.find(|segment| segment.addresses.contains(&function.addr()))
-            {
+            if let Some(code) = readable.find(|segment| segment.addresses.contains(&function)) {
                 place.get_or_init(|| code.addresses);
             }
         }
@@ -44,7 +47,7 @@ pub(super) fn has_handler_among(is_blocked: impl Fn(libc::c_int) -> bool) -> boo
 }
 
 /// Whether a handler that has interrupted this context may start threads, which takes locks of the
-/// C library and calls `calloc`. It may if the thread was in our own module, that module defines no
+/// C library and calls `calloc`. It may if the thread was in the host's module, that module defines no
 /// `calloc`, and no other handler of the thread's is under way.
 pub fn may_start_threads(context: &libc::ucontext_t) -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -56,7 +59,7 @@ pub fn may_start_threads(context: &libc::ucontext_t) -> bool {
     let is_apart_from_allocator = |code: &Range<usize>| {
         code.contains(&pc) && !code.contains(&(libc::calloc as *const ()).addr())
     };
-    OWN_CODE.get().is_some_and(is_apart_from_allocator)
+    HOSTS_CODE.get().is_some_and(is_apart_from_allocator)
         && !gate::is_own_work()
         && !has_handler_among(was_blocked)
 }

@@ -78,6 +78,19 @@ pub fn at_exit(function: extern "C" fn()) {
     unsafe extern "C" {
         safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
     }
+    #[cfg(target_os = "linux")]
+    if crate::preloaded::is_preloaded() {
+        unsafe extern "C" {
+            safe fn __cxa_atexit(
+                function: extern "C" fn(),
+                argument: usize,
+                module: usize,
+            ) -> std::ffi::c_int;
+        }
+        // As no module's own, the function runs after the destructors of all, which may free blocks.
+        __cxa_atexit(function, 0, 0);
+        return;
+    }
     atexit(function);
     #[cfg(windows)]
     exit_process::run_before(function);

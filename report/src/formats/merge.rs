@@ -2,10 +2,14 @@
 
 use hashbrown::HashMap;
 use stackspy_model::labels::LabelSet;
-use stackspy_model::{FrameId, FrameTable, Kind, Metric, Recording, Sample, Values, WaitKind};
+use stackspy_model::{
+    FrameId, FrameTable, Kind, Metric, Recording, Sample, Values, WaitKind, move_to_common_axis,
+};
+
+const ABOUT_PEAKS: &str = "the peak is the sum of the files' own peaks.";
 
 /// All that tells two samples apart.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct SampleKey {
     stack: Vec<FrameId>,
     exact_frames: Option<u32>,
@@ -16,6 +20,7 @@ struct SampleKey {
 }
 
 /// Adds up recordings of one kind, one at a time, so that only distinct stacks take memory.
+#[derive(Clone)]
 pub struct Merger {
     merged: Recording,
     names: Vec<String>,
@@ -69,8 +74,7 @@ impl Merger {
         if let Some((sampling, more)) = facts.sampling.as_mut().zip(more.sampling) {
             sampling.lost = sampling.lost.saturating_add(more.lost);
         }
-        let about_peaks = (facts.kind == Kind::Live)
-            .then(|| "the peak is the sum of the files' own peaks.".to_owned());
+        let about_peaks = (facts.kind == Kind::Live).then(|| ABOUT_PEAKS.to_owned());
         for note in more.notes.iter().chain(&about_peaks).chain(&about_iterations) {
             if !facts.notes.contains(note) {
                 facts.notes.push(note.clone());
@@ -151,4 +155,33 @@ impl Merger {
         }
         sum
     }
+}
+
+/// One recording of processes that ran side by side, on one time axis. They must be of one kind.
+pub fn side_by_side(mut processes: Vec<Recording>) -> Result<Recording, String> {
+    let timeline = move_to_common_axis(&mut processes);
+    let ends = processes.iter().filter_map(|it| Some(it.facts.started? + it.facts.duration));
+    let (end, mut frames, mut samples) = (ends.max(), FrameTable::default(), Vec::new());
+    let mut merger: Option<Merger> = None;
+    for mut process in processes {
+        let ids =
+            Vec::from_iter(std::mem::take(&mut process.frames).iter().map(|it| frames.intern(it)));
+        for mut sample in std::mem::take(&mut process.samples) {
+            sample.stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
+            samples.push(sample);
+        }
+        match &mut merger {
+            Some(merger) => merger.add(process)?,
+            None => merger = Some(Merger::new(process)),
+        }
+    }
+    let mut sum = merger.map(Merger::finish).unwrap_or_default();
+    let facts = &mut sum.facts;
+    let span = end.zip(facts.started).and_then(|(end, start)| end.duration_since(start).ok());
+    facts.duration = span.unwrap_or(facts.duration);
+    for note in facts.notes.iter_mut().filter(|note| *note == ABOUT_PEAKS) {
+        "the peak is the sum of the processes' own peaks, which need not have come together."
+            .clone_into(note);
+    }
+    Ok(Recording { frames: frames.into_frames(), samples, timeline, ..sum })
 }

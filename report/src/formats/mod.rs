@@ -43,7 +43,7 @@ use crate::{Coverage, text};
 pub use error::{FileError, FileErrorInternals, needs_feature};
 pub use format::Format;
 pub use loaded::Loaded;
-pub use merge::Merger;
+pub use merge::{Merger, side_by_side};
 pub use sample_types::{has_sample_type, metric_of_sample_type};
 pub use whole::{write_output, write_whole};
 
@@ -91,6 +91,12 @@ pub(crate) fn save(recording: &Recording, path: &Path) -> Result<(), FileError> 
 #[cfg(feature = "html")]
 pub fn save_difference(old: &Recording, new: &Recording, path: &Path) -> Result<(), FileError> {
     write_whole(path, |out| html::write(new, Some(old), out))
+}
+
+/// Reads a recording from the text that [`Format::Json`] writes.
+#[cfg(feature = "json")]
+pub fn read_json(text: &str) -> Result<Recording, String> {
+    json::read(text)
 }
 
 /// Reads a file of any format that can be read.

@@ -91,6 +91,27 @@ impl Measure {
         self.write_table(page, (noun, noun), changed, |row| row.weights, |row| self.row(row));
     }
 
+    /// Writes the few rows that have changed most, each in a line or two.
+    pub(crate) fn write_briefly(&self, page: &mut Page, rows: &[ChangeRow]) {
+        const MOST_ROWS: usize = 3;
+        let whole = self.divisors.change(rows.iter().map(|row| row.weights).sum());
+        let leads = |row: &&ChangeRow| self.divisors.change(row.weights) * whole > 0.0;
+        for row in rows.iter().filter(leads).take(MOST_ROWS) {
+            let Some(place) = row.places.most_changed(row.weights, self.divisors) else { continue };
+            let change = self.divisors.change(row.weights);
+            let amount =
+                format!("{}{}", if change < 0.0 { '-' } else { '+' }, self.number(change.abs()));
+            let call = match row.contexts.as_slice() {
+                [] => String::new(),
+                contexts => context::heading_of(contexts, self.metric) + " ",
+            };
+            let caller = row.changed_users_caller(self.divisors);
+            page.marks_users_code |= caller.is_some();
+            page.frame(&format!("    {amount} {call}in "), place.frame);
+            caller.iter().for_each(|caller| page.frame("      for ", caller.frame));
+        }
+    }
+
     /// Writes a line for each thread or value that has changed.
     pub(crate) fn write_parts(
         &self,

@@ -1,7 +1,9 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values};
+use stackspy_model::{
+    Build, Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values,
+};
 
 use super::{Number, Page};
 
@@ -11,6 +13,7 @@ pub(crate) fn describe_extent(extent: Extent) -> &'static str {
         Extent::ThisThread => "this thread only",
         Extent::EnteredThreads => "the threads that entered it",
         Extent::AllThreads | Extent::Process => "all threads",
+        Extent::Test => "without its harness",
     }
 }
 
@@ -44,8 +47,8 @@ impl FactsText for Facts {
     fn circumstances(&self) -> String {
         let extent = describe_extent(self.extent);
         match self.build {
+            None | Some(Build::Unknown) => extent.to_owned(),
             Some(build) => format!("{extent}, {} build", build.name()),
-            None => extent.to_owned(),
         }
     }
 
@@ -126,7 +129,9 @@ pub(crate) fn summary(recording: &Recording) -> Vec<String> {
             counts += &format!(" ({})", count(Metric::Reallocations, "reallocation"));
         }
         counts += &format!(", {} requested", bytes(Metric::Bytes));
-        let has_frees = facts.frees > 0 || (facts.build.is_some() && facts.range.is_none());
+        // Frees have no stacks, so those of a range or of a test's harness cannot be left out.
+        let is_whole = facts.range.is_none() && facts.extent != Extent::Test;
+        let has_frees = facts.frees > 0 || (facts.build.is_some() && is_whole);
         lines.push(match facts.sample_every.map(Number::Bytes) {
             Some(interval) => format!("Estimates, from one sample in about {interval}: {counts}"),
             None if !has_frees => counts,

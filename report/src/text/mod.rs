@@ -14,6 +14,8 @@ mod labels;
 mod number;
 mod owners;
 mod page;
+mod processes;
+pub(crate) mod suites;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ pub use heading::{FactsText, knows};
 pub use labels::describe_absent_label;
 pub use number::Number;
 pub use page::Page;
+pub use suites::render_suite;
 pub use table::{Row, Table};
 #[cfg(feature = "html")]
 pub(crate) use {
@@ -59,6 +62,9 @@ pub fn render(recording: &Recording, colour: bool) -> String {
         }
         owners::write(&mut page, &selector, leading_metric(recording));
         let key = recording.presentation.by_label.as_ref();
+        if key.is_none() {
+            processes::write(&mut page, recording);
+        }
         match key.and_then(|key| labels::write(&mut page, recording, key)) {
             Some(parts) => {
                 parts.iter().for_each(|part| write_view(&mut page, &Selector::for_text(part)))
@@ -113,7 +119,7 @@ fn asked_views(recording: &Recording) -> impl Iterator<Item = View> {
 /// The last main view that was asked for and that the recording can show, or else the usual one.
 pub fn main_view(recording: &Recording) -> View {
     let usual = match (recording.facts.kind.is_memory(), recording.facts.extent) {
-        (true, Extent::Process) => View::Sites,
+        (true, Extent::Process | Extent::Test) => View::Sites,
         (true, _) => View::Contexts,
         (false, _) => View::Histogram,
     };

@@ -59,6 +59,11 @@ impl Label {
     }
 }
 
+/// The label that a function with this name gives to the allocations beneath it.
+pub fn label_of_function(name: &str) -> Option<Label> {
+    Label::of_frame(&path::plain(name))
+}
+
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -1,10 +1,12 @@
 //! Refuses a choice that would have no effect on a profile, or on any of its outputs.
 
 use stackspy_model::internals::ViewInternals;
-use stackspy_model::{Kind, Recording, View};
+use stackspy_model::timeline::{Step, Timeline};
+use stackspy_model::{Build, Extent, Facts, Kind, Recording, Sample, View, WaitKind};
 use stackspy_report::{Format, text};
 
 use super::Choices;
+use crate::variables::Environment;
 
 /// What is made of a recording.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,11 +46,52 @@ impl Choices {
     /// Fails unless each choice has an effect on some output. The recordings must have been through
     /// [`apply`](Self::apply): there is one, or the two of a comparison.
     pub fn check(&self, recordings: &[&Recording], outputs: &[Output]) -> Result<(), String> {
-        for (option, effective) in self.effects(recordings[0]) {
+        self.check_effects(recordings[0], outputs)?;
+        self.check_labels(recordings)?;
+        recordings.iter().try_for_each(|recording| self.check_kind(recording))
+    }
+
+    /// Like [`check`](Self::check), before anything is recorded. It fails unless each choice can have
+    /// an effect on a profile of some of these kinds.
+    pub fn check_in_advance(&self, kinds: &[Kind], outputs: &[Output]) -> Result<(), String> {
+        let Self { context_size, metric, view, focus, .. } = self.clone();
+        let for_all = Self {
+            context_size: None,
+            metric: None,
+            view: Vec::new(),
+            focus: Vec::new(),
+            ..self.clone()
+        };
+        // Each of these may be meant for one instrument only.
+        let mut singles = vec![
+            for_all,
+            Self { metric, ..Self::default() },
+            Self { context_size, ..Self::default() },
+        ];
+        singles.extend(view.iter().map(|&view| Self { view: vec![view], ..Self::default() }));
+        singles.push(Self { focus, context_size, view, ..Self::default() });
+        for (at, choices) in singles.iter().enumerate() {
+            let check = |&kind: &Kind| {
+                let recording = choices.apply(stand_in(kind), &Environment::default())?;
+                choices.check_effects(&recording, outputs)?;
+                // The last set holds the others' choices only since the focus depends on them.
+                if at + 1 < singles.len() { choices.check_kind(&recording) } else { Ok(()) }
+            };
+            kinds
+                .iter()
+                .map(check)
+                .reduce(|first, next| first.or_else(|cause| next.or(Err(cause))))
+                .transpose()?;
+        }
+        Ok(())
+    }
+
+    fn check_effects(&self, recording: &Recording, outputs: &[Output]) -> Result<(), String> {
+        for (option, effective) in self.effects(recording) {
             let has_effect =
                 |output: &Output| *output == Output::Of(Format::Json) || effective.contains(output);
             if !outputs.iter().any(has_effect) {
-                let is_of_contexts = option == "focus" && recordings[0].facts.kind.is_memory();
+                let is_of_contexts = option == "focus" && recording.facts.kind.is_memory();
                 let hint = if is_of_contexts {
                     ". It needs --view contexts, or --context-size for other stacks"
                 } else {
@@ -57,8 +100,7 @@ impl Choices {
                 return Err(format!("--{option} has no effect on {}{hint}", describe(outputs)));
             }
         }
-        self.check_labels(recordings)?;
-        recordings.iter().try_for_each(|recording| self.check_kind(recording))
+        Ok(())
     }
 
     /// Each option that was given, with the outputs that it has an effect on.
@@ -121,6 +163,23 @@ impl Choices {
             return Err(need.to_owned());
         }
         Ok(())
+    }
+}
+
+/// A recording that has all that a process's of this kind can have.
+fn stand_in(kind: Kind) -> Recording {
+    let wait = (kind == Kind::Wall).then_some(WaitKind::Other);
+    let has_axis = kind == Kind::Live || kind.is_time();
+    Recording {
+        facts: Facts {
+            kind,
+            extent: Extent::Process,
+            build: Some(Build::Unknown),
+            ..Facts::default()
+        },
+        samples: vec![Sample { thread: Some("".into()), wait, ..Sample::default() }],
+        timeline: has_axis.then(|| Timeline { steps: vec![Step::default()], peak_at: None }),
+        ..Recording::default()
     }
 }
 

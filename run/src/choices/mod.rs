@@ -155,6 +155,22 @@ impl Choices {
         })
     }
 
+    /// Like [`apply`](Self::apply), for recordings of several kinds. The metric need suit only one.
+    pub fn apply_to_each(
+        &self,
+        recordings: Vec<Recording>,
+        environment: &Environment,
+    ) -> Result<Vec<Recording>, String> {
+        let others = Self { metric: None, ..self.clone() };
+        let applied = recordings.into_iter().map(|recording| others.apply(recording, environment));
+        let mut recordings = applied.collect::<Result<Vec<_>, _>>()?;
+        if let Some(name) = &self.metric {
+            let outcomes = Vec::from_iter(recordings.iter_mut().map(|it| name.choose_in(it)));
+            outcomes.into_iter().reduce(Result::or).transpose()?;
+        }
+        Ok(recordings)
+    }
+
     /// Gives the recording these choices. They win over the `STACKSPY_*` variables, and those over
     /// the recording's own settings.
     pub fn apply(

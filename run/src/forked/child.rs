@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::{ForkHandlers, end, os, own_work};
 
 use crate::environment::environment;
@@ -98,7 +99,7 @@ fn cpu_time() -> Duration {
 /// Takes the next step while the child [is waiting](is_waiting). The thread must hold no lock of
 /// ours, and none of the C library's if it `may_start_threads`.
 #[cold]
-pub fn note_allocator_call(may_start_threads: bool) {
+pub fn note_allocator_call(may_start_threads: impl FnOnce() -> bool) {
     let _errno = os::KeepErrno::now();
     if STAGE.load(SeqCst) == IDLE && advance(RECORDING) {
         contain(|| registry::instruments().for_each(|it| it.start_without_threads()));
@@ -108,7 +109,7 @@ pub fn note_allocator_call(may_start_threads: bool) {
         let is_orphan = os::parent_process() != FORKED_BY.load(Relaxed);
         age >= WORK_AGE || is_orphan || !os::is_main_thread() || cpu_time() >= WORK_TIME
     };
-    if !environment().needs_threads() || (may_start_threads && is_working()) {
+    if !environment().needs_threads() || (is_working() && may_start_threads()) {
         start();
     }
 }
@@ -123,10 +124,15 @@ pub fn start() {
 
 /// Moves a waiting child to a later stage, and says whether this call has done so.
 fn advance(stage: u8) -> bool {
-    let is_confined = os::is_filtered() && FIRST.get().is_some_and(|first| !first.is_filtered);
+    let is_confined = has_confined_itself();
     let next = if is_confined { CONFINED } else { stage };
     let advance = |now| (matches!(now, IDLE | RECORDING) && now < next).then_some(next);
     STAGE.fetch_update(SeqCst, SeqCst, advance).is_ok() && !is_confined
+}
+
+/// Whether this thread has come under a seccomp filter since the run began. A signal handler may ask.
+pub fn has_confined_itself() -> bool {
+    os::is_filtered() && FIRST.get().is_some_and(|first| !first.is_filtered)
 }
 
 fn contain(work: fn()) {
@@ -140,6 +146,8 @@ pub(crate) fn note_exec() {
 /// False only if [`has_worked`] is. A signal handler may ask.
 pub(crate) fn may_have_worked() -> bool {
     match STAGE.load(SeqCst) {
+        // A preloaded library needs a socket for its report, for which a filter may kill the program.
+        _ if is_preloaded() && has_confined_itself() => false,
         IDLE => cpu_time() >= WORK_TIME,
         stage => stage != CONFINED,
     }

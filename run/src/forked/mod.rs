@@ -33,5 +33,5 @@ stackspy_process::if_supported_linux!({
     }
 
     /// Does nothing.
-    pub fn note_allocator_call(_may_start_threads: bool) {}
+    pub fn note_allocator_call(_may_start_threads: impl FnOnce() -> bool) {}
 });

@@ -19,6 +19,7 @@ use stackspy_process::{ProcessLock, end, os};
 use self::highs::MemoryWatch;
 use self::printer::{Output, Printer};
 use crate::environment::environment;
+use crate::instrument::Occasion;
 use crate::snapshots::NoRoom;
 use crate::stderr::warn;
 use crate::variables::Signal;
@@ -126,7 +127,7 @@ impl Writer<'_> {
     /// Writes or prints each report, and returns what there is to say about the files.
     fn save_or_print(&self) -> Vec<String> {
         let mut messages = Vec::new();
-        for report in snapshots::of_all(|instrument| instrument.snapshot()) {
+        for report in snapshots::of_all(Occasion::Trigger, |instrument| instrument.snapshot()) {
             let saved = report.save();
             // If a file has failed, its message is enough: the report at the end is printed instead.
             if saved.messages.is_empty() {

@@ -91,7 +91,8 @@ pub(crate) fn own_library() -> Option<PathBuf> {
 /// leaving a handler, a destructor or a thread behind.
 pub fn stay_loaded() {
     static STAYS: AtomicBool = AtomicBool::new(false);
-    if STAYS.load(Ordering::Relaxed) {
+    // A preloaded library stays anyway, and `dlopen` would run libc's constructors too early.
+    if STAYS.load(Ordering::Relaxed) || crate::preloaded::is_preloaded() {
         return;
     }
     let _errno = KeepErrno::now();

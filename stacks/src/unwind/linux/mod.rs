@@ -5,6 +5,7 @@
 //! that is [`interrupted`] or [`blocked`].
 
 pub mod blocked;
+mod caller;
 mod capturer;
 pub(crate) mod cpu;
 mod generated_rules;
@@ -23,6 +24,7 @@ mod shapes;
 mod tests;
 mod walk;
 
+pub use caller::{may_be_called_by_c_library, offset_in_program};
 pub use capturer::Capturer;
 pub use cpu::stack_pointer;
 pub(super) use quick_rules::CountedFrames;

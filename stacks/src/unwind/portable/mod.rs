@@ -57,3 +57,13 @@ impl CountedFrames {
 
 /// Does nothing: `backtrace` finds the modules by itself.
 pub fn prepare_process() {}
+
+/// Always true: this platform does not tell the modules of frames.
+pub fn may_be_called_by_c_library() -> bool {
+    true
+}
+
+/// Always `None`: this platform does not tell the modules of frames.
+pub fn offset_in_program(_: crate::RawFrame) -> Option<u64> {
+    None
+}

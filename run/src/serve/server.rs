@@ -15,10 +15,11 @@ use crossbeam_channel::{Receiver, TrySendError};
 use stackspy_process::room::Need;
 use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
 use stackspy_process::{Latch, own_heap};
-use stackspy_run::NoRoom;
 
-use super::response::Response;
+use super::response::{Response, refusal};
 use super::routes;
+use super::source::Source;
+use crate::NoRoom;
 
 const WORKERS: usize = 4;
 const MOST_WAITING: usize = 8;
@@ -33,13 +34,19 @@ const START_OF_ANSWER: &str = "HTTP/1.1 ";
 
 /// What to do about a port that is in use.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum IfTaken {
+pub enum IfTaken {
+    /// The start fails.
     Fail,
+    /// The server starts once the port is free.
     Wait,
 }
 
 /// Starts the server, and returns the address that it listens at, or waits for.
-pub(super) fn start(address: SocketAddr, if_taken: IfTaken) -> io::Result<SocketAddr> {
+pub fn start(
+    source: &'static dyn Source,
+    address: SocketAddr,
+    if_taken: IfTaken,
+) -> io::Result<SocketAddr> {
     let outcome = Latch::new();
     let reply = outcome.clone();
     let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
@@ -57,7 +64,7 @@ pub(super) fn start(address: SocketAddr, if_taken: IfTaken) -> io::Result<Socket
         match listening {
             Ok((listener, address)) => {
                 reply.put(Ok(address));
-                accept(thread, &listener, address.ip().is_loopback());
+                accept(source, thread, &listener, address.ip().is_loopback());
             }
             Err(cause) => reply.put(Err(cause)),
         }
@@ -73,7 +80,12 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     Ok((TcpListener::from(OwnedFd::from(socket)), address))
 }
 
-fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
+fn accept(
+    source: &'static dyn Source,
+    thread: &OwnThread,
+    listener: &TcpListener,
+    is_loopback: bool,
+) {
     let (connections, waiting) = crossbeam_channel::bounded(MOST_WAITING);
     let is_ending = Arc::new(AtomicBool::new(false));
     let mut workers = Vec::new();
@@ -89,16 +101,17 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
         };
         // Memory is checked here, since a new worker might get none.
         if let Err(shortage) = Need::default().check_address_space() {
-            let _ = send(&stream, &Response::refusal(503, NoRoom(shortage)), 0);
+            let _ = send(&stream, &refusal(503, NoRoom(shortage)), 0);
             continue;
         }
         if workers.len() < WORKERS {
             let (waiting, is_ending) = (waiting.clone(), is_ending.clone());
-            workers.extend(OwnThread::spawn(move |_| work(&waiting, is_loopback, &is_ending)));
+            workers
+                .extend(OwnThread::spawn(move |_| work(source, &waiting, is_loopback, &is_ending)));
         }
         if let Err(TrySendError::Full(stream)) = connections.try_send(stream) {
             // The refusal fits the socket's buffer, so it is sent at once.
-            let _ = send(&stream, &Response::refusal(503, "too many requests are waiting"), 0);
+            let _ = send(&stream, &refusal(503, "too many requests are waiting"), 0);
         }
     }
     is_ending.store(true, Relaxed);
@@ -107,13 +120,18 @@ fn accept(thread: &OwnThread, listener: &TcpListener, is_loopback: bool) {
     workers.iter().for_each(OwnThread::join);
 }
 
-fn work(waiting: &Receiver<TcpStream>, is_loopback: bool, is_ending: &AtomicBool) {
+fn work(
+    source: &dyn Source,
+    waiting: &Receiver<TcpStream>,
+    is_loopback: bool,
+    is_ending: &AtomicBool,
+) {
     for stream in waiting.iter().take_while(|_| !is_ending.load(Relaxed)) {
         let sent_ahead = Cell::new(0);
         let must_stop = || is_ending.load(Relaxed) || has_client_gone(&stream, &sent_ahead);
         let response = match read_request(&stream, is_loopback) {
-            Ok(path) => routes::respond(&path, &must_stop),
-            Err(refusal) => refusal,
+            Ok(path) => routes::respond(source, &path, &must_stop),
+            Err(refused) => refused,
         };
         // A client that has gone needs no answer.
         let _ = send(&stream, &response, sent_ahead.get());
@@ -157,25 +175,25 @@ fn read_request(mut stream: &TcpStream, is_loopback: bool) -> Result<String, Res
         let limited = time_left(deadline).and_then(|left| stream.set_read_timeout(left));
         match limited.and_then(|()| stream.read(&mut head[length..])) {
             Ok(count @ 1..) => length += count,
-            _ => return Err(Response::refusal(408, "the request did not come whole in time")),
+            _ => return Err(refusal(408, "the request did not come whole in time")),
         }
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
         let parsed = request.parse(&head[..length]);
-        if parsed.map_err(|cause| Response::refusal(400, cause))?.is_complete() {
+        if parsed.map_err(|cause| refusal(400, cause))?.is_complete() {
             return check(&request, is_loopback);
         }
     }
-    Err(Response::refusal(431, "the request is longer than 16 KiB"))
+    Err(refusal(431, "the request is longer than 16 KiB"))
 }
 
 fn check(request: &httparse::Request<'_, '_>, is_loopback: bool) -> Result<String, Response> {
     if request.method != Some("GET") {
-        return Err(Response::refusal(405, "only GET is served"));
+        return Err(refusal(405, "only GET is served"));
     }
     let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
     if is_loopback && host.is_some_and(|host| !is_own_name(&String::from_utf8_lossy(host.value))) {
-        return Err(Response::refusal(403, "on loopback, ask for localhost or for an IP address"));
+        return Err(refusal(403, "on loopback, ask for localhost or for an IP address"));
     }
     Ok(request.path.unwrap_or_default().to_owned())
 }

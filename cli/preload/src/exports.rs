@@ -1,0 +1,39 @@
+//! The C library's functions that this library hides, and the allocator of its own code.
+
+use std::alloc::System;
+
+use stackspy_alloc_spy::Allocator;
+use stackspy_alloc_spy::preloaded::malloc;
+
+/// Unlike `Allocator::system`, this takes all our blocks from our own heap, from the first on.
+#[global_allocator]
+static ALLOC: Allocator = Allocator::new(System);
+
+/// Exports each C function as a jump, which leaves no frame in a stack.
+macro_rules! export {
+    ($($name:ident = $function:ident,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(".cfi_startproc", "jmp {}", ".cfi_endproc", sym malloc::$function);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(".cfi_startproc", "b {}", ".cfi_endproc", sym malloc::$function);
+        }
+    )*};
+}
+
+export! {
+    malloc = malloc,
+    calloc = calloc,
+    realloc = realloc,
+    free = free,
+    free_sized = free,
+    free_aligned_sized = free,
+    posix_memalign = posix_memalign,
+    aligned_alloc = aligned_alloc,
+    memalign = memalign,
+    valloc = valloc,
+    pvalloc = pvalloc,
+    pthread_getattr_np = pthread_getattr_np,
+}

@@ -1,0 +1,5 @@
+//! The `stackspy` command.
+
+fn main() -> std::process::ExitCode {
+    stackspy_cli::stackspy()
+}
