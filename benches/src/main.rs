@@ -10,6 +10,7 @@ mod pairs;
 mod program;
 mod sampler;
 mod services;
+mod unchanged;
 
 use clap::{Parser, ValueEnum};
 
@@ -19,6 +20,8 @@ enum Section {
     Alloc,
     /// Slowdown under dhat, heapscope, heaptrack, stats_alloc and rpprof
     Peers,
+    /// Whole runs under `stackspy run` beside heaptrack, and a suite under `cargo stackspy test`
+    Run,
     /// Slowdown in the default debug profile, beside dhat
     Debug,
     /// Idle instructions, start-up, memory and report time
@@ -63,6 +66,7 @@ fn main() {
         match section {
             Section::Alloc => allocations::modes(timer),
             Section::Peers => allocations::peers(timer),
+            Section::Run => unchanged::run(timer),
             Section::Debug => allocations::debug(timer),
             Section::Costs => allocations::costs(),
             Section::Threads => allocations::threads(timer),

@@ -46,6 +46,10 @@ impl Program {
         Self(vec![path.join(binary).into()])
     }
 
+    pub fn path(&self) -> &str {
+        self.0[0].to_str().unwrap()
+    }
+
     /// The size of the program's file.
     pub fn file_bytes(&self) -> u64 {
         std::fs::metadata(&self.0[0]).unwrap().len()

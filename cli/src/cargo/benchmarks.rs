@@ -91,7 +91,10 @@ pub fn of_divan(suite: &Suite, arguments: &[OsString]) -> Outcome {
             iterations *= 10;
         }
     };
-    run_each(suite, suite.list(list, ": benchmark")?, only, timed, is_in_divans_loop)
+    let lines = SourceLines::default();
+    run_each(suite, suite.list(list, ": benchmark")?, only, timed, |stack| {
+        is_in_divans_loop(stack, &lines)
+    })
 }
 
 /// A regular expression that only this name matches.
@@ -183,7 +186,7 @@ fn is_users_work(
     stack.iter().any(|frame| is_loop(frame))
 }
 
-fn is_in_divans_loop(stack: &[&StackTraceEntry]) -> bool {
+fn is_in_divans_loop(stack: &[&StackTraceEntry], lines: &SourceLines) -> bool {
     // These closures are all that stands between divan's loop and the function that it measures.
     is_users_work(stack, "divan", |frame| {
         let function = path::canonical(frame.name());
@@ -192,6 +195,7 @@ fn is_in_divans_loop(stack: &[&StackTraceEntry]) -> bool {
         function.starts_with("divan::")
             && method.starts_with("bench")
             && (method.ends_with("_values") || method.ends_with("_refs"))
+            && lines.at(frame).is_none_or(|line| !line.contains("_drop()"))
     })
 }
 

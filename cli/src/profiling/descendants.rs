@@ -26,8 +26,8 @@ fn children(process: u32) -> Vec<u32> {
 /// Says that a program is not profiled, why, and what to do.
 pub fn describe_unentered(name: &str, path: Option<&Path>) -> String {
     let cause = path.and_then(obstacle).unwrap_or(
-        "it has not loaded stackspy's library, or cannot reach this command. It may have more rights than \
-         its caller, or a network or an environment of its own. Start it directly under `stackspy run`",
+        "it has not loaded stackspy's library, or cannot reach this command. It may be static or setuid, or \
+         have a network or an environment of its own. Start it directly under `stackspy run`",
     );
     format!("cannot profile {name}: {cause}")
 }

@@ -98,6 +98,8 @@ impl Group {
 pub struct Processes {
     /// The name of the first program.
     name: Option<String>,
+    /// The process that has last handed over recordings.
+    last_reporter: u32,
     running: Vec<Process>,
     ended: Vec<Process>,
     /// The light processes, by their program and their kind of profile.
@@ -160,6 +162,7 @@ impl Processes {
             self.start(id, image.clone(), executable);
             self.running.len() - 1
         });
+        self.last_reporter = id;
         let process = &mut self.running[at];
         for recording in &mut recordings {
             recording.facts.build = Some(Build::Unknown);
@@ -198,6 +201,31 @@ impl Processes {
                 }
                 Some(group) => self.gaps.extend(group.add(recording).err()),
                 None => _ = self.groups.insert(key, Group::new(recording)),
+            }
+        }
+    }
+
+    /// The name of the process's program, if the last that was heard of any process is that this one
+    /// was about to call `exec` or `daemon`.
+    pub fn name_if_left_last(&self, id: u32) -> Option<String> {
+        let process =
+            self.running.iter().find(|it| it.id == id && it.occasion == Some(Occasion::Exec))?;
+        (self.last_reporter == id).then(|| process.image.name.clone())
+    }
+
+    /// Forgets what a process did before its last `exec`, unless it has such a profile of the program
+    /// that came then. A launcher's small heap would be taken for that program's.
+    pub fn forget_launchers(&mut self, id: u32, kind: Kind) {
+        let has_profile = |it: &Process| {
+            it.recordings.iter().any(|it| it.facts.kind == kind)
+                && !(kind.is_memory() && it.heaps_objection().is_some())
+        };
+        let is_launcher = |it: &Process| it.id == id && it.occasion == Some(Occasion::Exec);
+        if !self.all().any(|it| it.id == id && !is_launcher(it) && has_profile(it)) {
+            for launcher in
+                self.ended.iter_mut().chain(&mut self.running).filter(|it| is_launcher(it))
+            {
+                launcher.recordings.retain(|it| it.facts.kind != kind);
             }
         }
     }

@@ -10,7 +10,7 @@ use stackspy_report::{FileError, FileErrorInternals};
 use stackspy_run::delivery;
 use stackspy_stacks::symbols::SymbolFile;
 
-use super::descendants::survivors;
+use super::descendants::{describe_unentered, survivors};
 use super::session::Session;
 use crate::output::{Outcome, warn};
 
@@ -70,8 +70,32 @@ impl<'a> Reports<'a> {
         delivery::count_write();
     }
 
+    /// Finds out whether the first process has gone on to a program that is not profiled.
+    fn check_exec_of(&self, first: u32) {
+        let mut processes = lock(&self.session.processes);
+        if let Some(name) =
+            processes.name_if_left_last(first).filter(|_| processes.gaps().is_empty())
+        {
+            processes.note_gap(describe_unentered(
+                &format!("the program that {name} went on to run"),
+                None,
+            ));
+        }
+        if !processes.gaps().is_empty() {
+            self.session
+                .settings
+                .kinds
+                .iter()
+                .for_each(|&kind| processes.forget_launchers(first, kind));
+        }
+    }
+
     /// Delivers the last reports, and says which processes they lack.
     pub fn deliver_last(&self, first: u32, status: ExitStatus) {
+        let running = survivors(&self.session.environment_entry());
+        if running.is_empty() {
+            self.check_exec_of(first);
+        }
         self.profiles()
             .map_err(|cause| warn(&cause))
             .unwrap_or_default()
@@ -79,23 +103,25 @@ impl<'a> Reports<'a> {
             .for_each(delivery::deliver);
         let processes = lock(&self.session.processes);
         processes.gaps().iter().for_each(|gap| self.session.shared.warn_once(gap));
-        let running = survivors(&self.session.environment_entry());
         let mut lost = processes.unfinished();
         lost.retain(|(id, ..)| running.iter().all(|(other, _)| id != other));
         if let Some((_, name, has_earlier)) =
             lost.iter().position(|it| it.0 == first).map(|at| lost.remove(at))
         {
-            let how = match status.signal() {
-                Some(signal) => format!("was ended by signal {signal}"),
-                None => "ended without its exit handlers, or under a seccomp filter of its own,"
-                    .to_owned(),
+            let mut message = match status.signal() {
+                Some(signal) => {
+                    format!("{name} was ended by signal {signal} before it could report")
+                }
+                None => format!(
+                    "{name} has ended without a report. It may have skipped its exit handlers, or have put \
+                     itself under a seccomp filter or into a network namespace"
+                ),
             };
-            let rest = if has_earlier {
-                "Its profile is that of its last write"
-            } else {
-                "With --every 10s, its last write would be kept"
+            message += match has_earlier {
+                true => ". Its profile is that of its last write",
+                false => ". With --every 10s, its last write would be kept",
             };
-            warn(&format!("{name} {how} before it could report. {rest}"));
+            warn(&message);
         }
         if !lost.is_empty() {
             warn(&format!(

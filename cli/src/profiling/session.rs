@@ -1,6 +1,7 @@
 //! Listens to the libraries in one program and its children.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -111,6 +112,10 @@ impl Session {
             libraries.extend([":".into(), users]);
         }
         command.env("LD_PRELOAD", libraries).env(ADDRESS_VARIABLE, self.address.to_string());
+        // AddressSanitizer would refuse to start behind another library.
+        let mut options = OsString::from("verify_asan_link_order=0:");
+        options.extend(std::env::var_os("ASAN_OPTIONS"));
+        command.env("ASAN_OPTIONS", options);
         STARTING_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
     }
 
@@ -200,11 +205,20 @@ impl Session {
         let is_program = link.read_link().is_ok_and(|it| it == Path::new(&image.path));
         let executable = executables.get(if is_program { &link } else { Path::new(&image.path) });
         let mut kinds = self.settings.kinds.clone();
-        if let Some(Executable { heap: Heap::Unseen(objection), .. }) = executable.as_deref()
-            && kinds.iter().any(|kind| kind.is_memory())
-        {
-            self.tell_of_gap(format!("cannot see the heap of {}: {objection}", image.name));
-            kinds.retain(|kind| !kind.is_memory());
+        let has_heap = kinds.iter().any(|kind| kind.is_memory());
+        let name = &image.name;
+        match executable.as_deref() {
+            Some(Executable { has_sanitizer: true, .. }) => {
+                self.tell_of_gap(format!(
+                    "cannot profile {name}: it has a sanitizer. Build it without"
+                ));
+                kinds.clear();
+            }
+            Some(Executable { heap: Heap::Unseen(objection), .. }) if has_heap => {
+                self.tell_of_gap(format!("cannot see the heap of {name}: {objection}"));
+                kinds.retain(|kind| !kind.is_memory());
+            }
+            _ => {}
         }
         let plan = self.plan(&kinds, executable.as_deref());
         let mut processes = lock(&self.processes);

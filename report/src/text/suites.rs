@@ -103,10 +103,12 @@ fn heaviest_place(recording: &Recording, metric: Metric) -> Vec<Detail> {
     let Some(site) = sites.iter().min_by_key(|site| Reverse(site.value(metric))) else {
         return Vec::new();
     };
+    // A long type would leave no room for the function.
+    let heading = Some(context::heading_of(site.contexts(), metric)).filter(|it| it.len() <= 32);
     let lead = format!(
         "  {:>4} {} in ",
         share(site.value(metric)),
-        context::heading_of(site.contexts(), metric)
+        heading.as_deref().unwrap_or(site.call())
     );
     let caller = owners::users_caller_of("       for ", site.contexts(), metric);
     [Detail::of_frame(&lead, site.frame())].into_iter().chain(caller).collect()

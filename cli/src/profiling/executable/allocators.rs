@@ -84,7 +84,15 @@ pub(super) const ALLOCATORS: [Allocator; 2] = [
             ("dallocx", Free),
             ("sdallocx", Free),
         ],
-        harmless: &["mallctl", "malloc_stats_print", "malloc_usable_size", "nallocx", "sallocx"],
+        // `_rjem_je_` starts the names of its inner functions.
+        harmless: &[
+            "je_",
+            "mallctl",
+            "malloc_stats_print",
+            "malloc_usable_size",
+            "nallocx",
+            "sallocx",
+        ],
     },
 ];
 

@@ -62,6 +62,13 @@ impl<'a> ProgramFile<'a> {
         self.section_has(".comment", "rustc version") || self.has_text("library/core/src/")
     }
 
+    pub(super) fn has_sanitizer(&self) -> bool {
+        let starts = ["__asan_init", "__hwasan_init", "__lsan_init", "__msan_init", "__tsan_init"];
+        self.elf
+            .dynamic_symbols()
+            .any(|symbol| symbol.name().is_ok_and(|name| starts.contains(&name)))
+    }
+
     pub(super) fn exports(&self, name: &str) -> bool {
         self.elf.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok(name))
     }

@@ -22,6 +22,8 @@ pub use self::heap::Heap;
 /// What has been read from one executable.
 #[derive(Default)]
 pub struct Executable {
+    /// Whether a sanitizer's runtime serves the program, which takes over `malloc` and the signals.
+    pub has_sanitizer: bool,
     pub heap: Heap,
     pub framework: Option<Framework>,
     pub harness: Harness,
@@ -54,7 +56,11 @@ impl Executables {
         // SAFETY: Nothing can write to a file that a process runs, and linkers replace theirs whole.
         let bytes = unsafe { memmap2::Mmap::map(&file) }.ok()?;
         let program = ProgramFile::parse(&bytes)?;
-        let mut executable = Executable { heap: Heap::of(&program), ..Executable::default() };
+        let mut executable = Executable {
+            has_sanitizer: program.has_sanitizer(),
+            heap: Heap::of(&program),
+            ..Executable::default()
+        };
         if self.finds_harnesses {
             (executable.framework, executable.harness) =
                 (Framework::of(&program), harness::of(&program));
