@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::support::{self, assert_has};
+use crate::support::{self, assert_has, build};
 
 /// With this variable, the programs run as the user of that number.
 const USER: &str = "TEST_HOSTS_USER";
@@ -29,6 +29,10 @@ pub enum Instrument {
     Everything,
     /// With timed writes and the server, in a program that tracks `malloc`.
     Service,
+    /// The live heap, from outside.
+    Run,
+    /// All instruments from outside, with timed writes and the server.
+    RunAsService,
 }
 
 use Instrument::*;
@@ -38,6 +42,21 @@ pub const SAMPLERS: &[Instrument] = &[Cpu, CpuTimers, Wall];
 pub const PRINTING: &[Instrument] = &[Alloc, Live, Cpu, CpuTimers, Wall];
 
 impl Instrument {
+    /// The words that stand before the program.
+    fn launcher(self, reports: &Path) -> Vec<OsString> {
+        let options = match self {
+            Run => "--live",
+            RunAsService => "--live --cpu --wall --every 100ms --serve 0",
+            _ => return Vec::new(),
+        };
+        let mut words = vec![build::command().into(), "run".into()];
+        words.extend(options.split(' ').map(OsString::from));
+        if self == RunAsService {
+            words.extend(["-o".into(), reports.join("%k.json").into()]);
+        }
+        words
+    }
+
     fn switch_on(self, command: &mut Command, reports: &Path) {
         match self {
             Alloc => command.env("STACKSPY", "alloc").env("STACKSPY_BY_THREAD", "1"),
@@ -55,6 +74,7 @@ impl Instrument {
                 .env("STACKSPY_EVERY", "100ms")
                 .env("STACKSPY_SERVE", "0")
                 .env("STACKSPY_OUTPUT", reports.join("%k.json")),
+            Run | RunAsService => command,
         };
         command.env("STACKSPY_LIMIT", "all");
     }
@@ -152,11 +172,15 @@ impl Case {
         assert_eq!(expected.status, self.status, "unprofiled:\n{}\n{printed}", expected.stdout);
         assert_has(&expected.stdout, self.stdout);
         let repeats = self.repeats.iter().flat_map(|&(one, times)| std::iter::repeat_n(one, times));
-        for instrument in ALL.iter().copied().chain(repeats) {
+        // The library that is preloaded is the same for each build of the host, so one run will do.
+        let is_from_outside_too = !cfg!(debug_assertions) && std::env::var_os(USER).is_none();
+        let from_outside = [Run, RunAsService].into_iter().filter(|_| is_from_outside_too);
+        for instrument in ALL.iter().copied().chain(repeats).chain(from_outside) {
             let host = if instrument == Service { malloc_host } else { host };
             let (results, printed) = self.run(host, Some(instrument));
             assert_eq!(results, expected, "under {instrument:?}:\n{printed}");
-            for (_, text) in self.reports.iter().filter(|(by, _)| by.contains(&instrument)) {
+            let like = if instrument == Run { Live } else { instrument };
+            for (_, text) in self.reports.iter().filter(|(by, _)| by.contains(&like)) {
                 assert_has(&format!("under {instrument:?}:\n{printed}"), text);
             }
         }
@@ -166,7 +190,10 @@ impl Case {
         let (folder, reports) = (open_folder(), open_folder());
         let mut command = support::command("sh");
         let script = format!("ulimit -c 0; {}; exec \"$@\"", self.setup);
-        command.args(["-c", &script, "sh"]).arg(host).arg(self.program).args(&self.argument);
+        command
+            .args(["-c", &script, "sh"])
+            .args(instrument.iter().flat_map(|it| it.launcher(reports.path())));
+        command.arg(host).arg(self.program).args(&self.argument);
         instrument.inspect(|instrument| instrument.switch_on(&mut command, reports.path()));
         if let Ok(user) = std::env::var(USER) {
             command.uid(user.parse().unwrap()).gid(user.parse().unwrap());

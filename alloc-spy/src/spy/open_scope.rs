@@ -72,9 +72,11 @@ struct Parts {
 impl OpenScope {
     pub(crate) fn open(settings: impl FnOnce() -> ScopeSettings) -> Result<Self, NotInstalled> {
         own_work(|| {
-            let mut settings = settings();
             // From here on, threads may have a destructor of ours.
             os::stay_loaded();
+            // A preloaded copy must not take our blocks for the program's.
+            copies::join();
+            let mut settings = settings();
             if !reach::is_installed() {
                 return Err(NotInstalled { is_only_for_library: false });
             }
@@ -84,8 +86,6 @@ impl OpenScope {
                 return Err(NotInstalled { is_only_for_library: true });
             }
             cover_deep_binding();
-            // A preloaded copy must not take our tables for the program's.
-            copies::join();
             guest::send_supplied_stacks_to_allocator(hook::receive_guest_stack);
             let scope = Arc::new(Scope::new(settings));
             if scope.by_thread {

@@ -127,6 +127,11 @@ impl Processes {
         });
     }
 
+    /// Notes that an executable has loaded the library. Reading it for `start` may take a while.
+    pub fn expect(&mut self, image: &Image) {
+        self.executables.entry(image.path.clone()).or_default();
+    }
+
     /// Whether any process has started the executable that the kernel tells this path for.
     pub fn has_started(&self, path: &Path) -> bool {
         let path = path.to_string_lossy();

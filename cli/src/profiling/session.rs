@@ -200,6 +200,7 @@ impl Session {
         if only_within.as_ref().is_some_and(|folder| !Path::new(&image.path).starts_with(folder)) {
             return None;
         }
+        lock(&self.processes).expect(&image);
         // Where the loader was run as a program, the link leads to that.
         let link = PathBuf::from(format!("/proc/{process}/exe"));
         let is_program = link.read_link().is_ok_and(|it| it == Path::new(&image.path));

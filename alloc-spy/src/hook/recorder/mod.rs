@@ -307,7 +307,9 @@ impl Recorder {
         /// Keeps the size of a block whose free will not tell it.
         #[inline(always)]
         pub(super) fn keep_size(&self, address: usize, size: usize) {
-            self.heaps.iter().for_each(|writer| writer.heap().keep_size(address, size));
+            for writer in &self.heaps {
+                writer.heap().keep_size(address, size);
+            }
         }
 
         /// The size that the live heaps have kept for a block, if any has.
