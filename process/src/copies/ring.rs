@@ -15,7 +15,7 @@ pub(super) struct StackspyCopy {
     pub(super) next: AtomicPtr<StackspyCopy>,
     pub(super) threads: AtomicPtr<Threads>,
     pub(super) run: AtomicPtr<Run>,
-    /// Whether the calling thread is doing the copy's own work.
+    /// Whether the calling thread is doing work that the copy leaves out of its reports.
     is_working: extern "C" fn() -> bool,
 }
 
@@ -54,7 +54,7 @@ pub(super) static THIS: StackspyCopy = StackspyCopy {
 };
 
 extern "C" fn is_working() -> bool {
-    gate::is_own_work()
+    gate::current() != gate::Gate::Recording
 }
 
 fn follow<T>(field: &'static AtomicPtr<T>) -> Option<&'static T> {
@@ -86,7 +86,7 @@ pub fn are_several() -> bool {
     THIS.next.load_inline(Acquire) as usize != 0
 }
 
-/// Whether this thread is doing the work of another copy. The allocator hook calls this.
+/// Whether this thread is doing work that another copy leaves out. The allocator hook calls this.
 pub fn is_other_working() -> bool {
     all().skip(1).any(|copy| (copy.is_working)())
 }
