@@ -95,6 +95,7 @@ pub struct Case {
     argument: Option<PathBuf>,
     status: ExitStatus,
     ends_without_warning: bool,
+    has_child_that_counts_threads: bool,
     /// Part of what the program prints, if it uses stackspy itself.
     stdout: &'static str,
     repeats: Option<(Instrument, usize)>,
@@ -109,6 +110,7 @@ impl Case {
             argument: None,
             status: ExitStatus::default(),
             ends_without_warning: false,
+            has_child_that_counts_threads: false,
             stdout: "",
             repeats: None,
             reports: Vec::new(),
@@ -135,6 +137,11 @@ impl Case {
     /// remove the temporary file of a write that is under way.
     pub fn ends_without_warning(self) -> Self {
         Self { ends_without_warning: true, ..self }
+    }
+
+    /// `stackspy run` follows children, so its samplers' threads are in them too.
+    pub fn has_child_that_counts_threads(self) -> Self {
+        Self { has_child_that_counts_threads: true, ..self }
     }
 
     pub fn prints(self, stdout: &'static str) -> Self {
@@ -174,7 +181,8 @@ impl Case {
         let repeats = self.repeats.iter().flat_map(|&(one, times)| std::iter::repeat_n(one, times));
         // The library that is preloaded is the same for each build of the host, so one run will do.
         let is_from_outside_too = !cfg!(debug_assertions) && std::env::var_os(USER).is_none();
-        let from_outside = [Run, RunAsService].into_iter().filter(|_| is_from_outside_too);
+        let with_threads = (!self.has_child_that_counts_threads).then_some(RunAsService);
+        let from_outside = [Run].into_iter().chain(with_threads).filter(|_| is_from_outside_too);
         for instrument in ALL.iter().copied().chain(repeats).chain(from_outside) {
             let host = if instrument == Service { malloc_host } else { host };
             let (results, printed) = self.run(host, Some(instrument));

@@ -143,8 +143,8 @@ mod processes {
 
     cases! {
         becomes_a_daemon;
-        spawns_children_that_list_what_they_inherit;
-        replaces_itself.ends_without_warning().reports(PRINTING, ANY_REPORT).repeated(Everything, 50);
+        spawns_children_that_list_what_they_inherit.has_child_that_counts_threads();
+        replaces_itself.has_child_that_counts_threads().ends_without_warning().reports(PRINTING, ANY_REPORT).repeated(Everything, 50);
         goes_on_after_exec_has_failed.stays_sampled();
         passes_many_arguments_to_execl.ends_without_warning().prints("b c d e f g h");
         ends_at_once_in_a_handler

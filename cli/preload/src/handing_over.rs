@@ -53,8 +53,10 @@ fn send(recordings: &[Recording], occasion: Occasion) -> io::Result<()> {
 /// Sends from a thread with a table of its own, since the program has no descriptor left.
 fn send_from_own_thread(recordings: Vec<Recording>, occasion: Occasion) {
     let sender = OwnThread::spawn(move |_| {
-        // SAFETY: The thread uses only the socket that it opens.
-        let _ = unsafe { leave_hosts_descriptors() }.and_then(|()| send(&recordings, occasion));
+        // SAFETY: The thread uses only the socket that it opens. That may take the number of standard
+        // input, which nothing writes to, since the limit may allow no fourth descriptor.
+        let has_number = unsafe { leave_hosts_descriptors().map(|()| libc::close(0)) };
+        let _ = has_number.and_then(|_| send(&recordings, occasion));
     });
     sender.iter().for_each(OwnThread::join);
 }
