@@ -23,6 +23,7 @@ mod files;
 mod labels;
 #[cfg(unix)]
 mod libraries;
+#[cfg(unix)]
 mod lifetime;
 mod live;
 #[cfg(target_os = "linux")]
