@@ -181,6 +181,48 @@ impl OwnMemory {
     }
 }
 
+/// A process's resident bytes by what they are for. The parts add up to the kernel's figure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Resident {
+    /// The blocks of the live heap.
+    pub live: u64,
+    /// The rest of the allocator's memory.
+    pub free: u64,
+    /// The stacks of threads.
+    pub stacks: u64,
+    /// Mapped files, code included.
+    pub files: u64,
+    /// Statics, and memory that the program has mapped by itself.
+    pub other: u64,
+    /// The memory of stackspy.
+    pub own: u64,
+    /// Whether the live heap has all blocks of the allocator. Otherwise `free` holds the others too.
+    pub knows_all_blocks: bool,
+}
+
+impl Resident {
+    /// The kernel's figure.
+    pub fn total(&self) -> u64 {
+        let Self { live, free, stacks, files, other, own, .. } = *self;
+        [live, free, stacks, files, other, own].into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// The memory of two processes.
+    #[must_use]
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            live: self.live.saturating_add(more.live),
+            free: self.free.saturating_add(more.free),
+            stacks: self.stacks.saturating_add(more.stacks),
+            files: self.files.saturating_add(more.files),
+            other: self.other.saturating_add(more.other),
+            own: self.own.saturating_add(more.own),
+            knows_all_blocks: self.knows_all_blocks && more.knows_all_blocks,
+        }
+    }
+}
+
 /// What is known of a recording besides its stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
@@ -206,6 +248,8 @@ pub struct Facts {
     pub sampling: Option<Sampling>,
     /// The memory of stackspy itself, if the recording is one process's live heap.
     pub own_memory: Option<OwnMemory>,
+    /// The process's resident memory when a live heap was read, if that was measured.
+    pub resident: Option<Resident>,
     /// Hints and caveats to print with the report.
     pub notes: Vec<String>,
     /// How often the measured work was repeated, if reports are to be divided by that.

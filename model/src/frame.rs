@@ -160,7 +160,8 @@ impl ModuleInfo {
 
     /// A name like `module+0x1234`. Given the offset of a function's start, its samples add up.
     pub fn name_by_offset(&self, offset: u64) -> String {
-        format!("{}+{offset:#x}", self.file_name())
+        let place = offset & !(CodeAddress::STATIC | CodeAddress::THREAD_LOCAL);
+        format!("{}+{place:#x}", self.file_name())
     }
 
     /// The one name of all functions that cannot be told apart, since the module's file is gone.
@@ -188,6 +189,13 @@ pub struct CodeAddress {
     pub module: Arc<ModuleInfo>,
     /// The address as the module's file states it.
     pub offset: u64,
+}
+
+impl CodeAddress {
+    /// Set in the offset of a static, which stands in a frame's place as the root of a tree of holders.
+    pub const STATIC: u64 = 1 << 46;
+    /// Set in the offset of a thread-local, which counts from the start of its module's thread-locals.
+    pub const THREAD_LOCAL: u64 = 1 << 45;
 }
 
 /// All that is known of a frame. Unlike [`StackTraceEntry`], it compares every field.

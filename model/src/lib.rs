@@ -18,6 +18,7 @@ mod metric;
 pub mod path;
 mod presentation;
 mod recording;
+pub mod scan;
 pub mod selection;
 mod series;
 pub mod source;
@@ -36,7 +37,7 @@ pub mod internals {
 
 pub use columns::{Column, Columns};
 pub use common_axis::move_to_common_axis;
-pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Sampling, Ticker};
+pub use facts::{Build, Extent, Facts, Kind, NamingContext, OwnMemory, Resident, Sampling, Ticker};
 pub use filter::{Criteria, Patterns, SourceFilter};
 pub use frame::{
     Author, CodeAddress, FrameData, ModuleInfo, Origin, Segment, SourceSection, StackTraceEntry,

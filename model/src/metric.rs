@@ -46,6 +46,30 @@ pub enum Metric {
     SizeOver1MiB,
     /// The weights of a folded file that has decimals, times a million.
     Millionths,
+    /// Blocks that were freed or resized within 10 µs. Lifetimes are estimates, from a sample.
+    LifeTo10Us,
+    /// Blocks that lived for more than 10 µs, up to 100 µs.
+    LifeTo100Us,
+    /// Blocks that lived for more than 100 µs, up to 1 ms.
+    LifeTo1Ms,
+    /// Blocks that lived for more than 1 ms, up to 100 ms.
+    LifeTo100Ms,
+    /// Blocks that lived for more than 100 ms, up to 10 s.
+    LifeTo10S,
+    /// Blocks that were freed or resized after more than 10 s.
+    LifeOver10S,
+    /// Free bytes in resident pages that are mostly free, and that live blocks keep from the system.
+    KeptBytes,
+    /// Bytes alive in pages that have never been touched.
+    UntouchedBytes,
+    /// Blocks alive that nothing reaches, if the heap was scanned.
+    LostBlocks,
+    /// Bytes alive that nothing reaches, if the heap was scanned.
+    LostBytes,
+    /// In a page, the bytes alive by their holder.
+    HeldBytes,
+    /// In a page, the bytes at the peak by their holder.
+    HeldPeakBytes,
 }
 
 /// How a metric's numbers are written.
@@ -78,8 +102,11 @@ pub trait MetricInternals: Sized {
     /// The size classes in rising order, each with its largest size.
     const SIZE_CLASSES: [(Self, u64); 8];
 
+    /// The classes of lifetime in rising order, each with its longest in nanoseconds.
+    const LIFETIMES: [(Self, u64); 6];
+
     /// The words for all metrics in saved files and on the command line, in the enum's order.
-    const NAMES: [(&str, Self); 20];
+    const NAMES: [(&str, Self); 32];
 
     /// The metric's word in files.
     fn name(self) -> &'static str;
@@ -119,7 +146,16 @@ impl MetricInternals for Metric {
         (Self::SizeOver1MiB, u64::MAX),
     ];
 
-    const NAMES: [(&str, Self); 20] = [
+    const LIFETIMES: [(Self, u64); 6] = [
+        (Self::LifeTo10Us, 10_000),
+        (Self::LifeTo100Us, 100_000),
+        (Self::LifeTo1Ms, 1_000_000),
+        (Self::LifeTo100Ms, 100_000_000),
+        (Self::LifeTo10S, 10_000_000_000),
+        (Self::LifeOver10S, u64::MAX),
+    ];
+
+    const NAMES: [(&str, Self); 32] = [
         ("samples", Self::Samples),
         ("nanoseconds", Self::Nanoseconds),
         ("allocations", Self::Allocations),
@@ -140,6 +176,18 @@ impl MetricInternals for Metric {
         ("size_to_1mib", Self::SizeTo1MiB),
         ("size_over_1mib", Self::SizeOver1MiB),
         ("millionths", Self::Millionths),
+        ("life_to_10us", Self::LifeTo10Us),
+        ("life_to_100us", Self::LifeTo100Us),
+        ("life_to_1ms", Self::LifeTo1Ms),
+        ("life_to_100ms", Self::LifeTo100Ms),
+        ("life_to_10s", Self::LifeTo10S),
+        ("life_over_10s", Self::LifeOver10S),
+        ("kept_bytes", Self::KeptBytes),
+        ("untouched_bytes", Self::UntouchedBytes),
+        ("lost_blocks", Self::LostBlocks),
+        ("lost_bytes", Self::LostBytes),
+        ("held_bytes", Self::HeldBytes),
+        ("held_peak_bytes", Self::HeldPeakBytes),
     ];
 
     fn name(self) -> &'static str {
@@ -154,6 +202,8 @@ impl MetricInternals for Metric {
         match self {
             Self::Nanoseconds => Unit::Nanoseconds,
             Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
+            Self::KeptBytes | Self::UntouchedBytes | Self::LostBytes => Unit::Bytes,
+            Self::HeldBytes | Self::HeldPeakBytes => Unit::Bytes,
             Self::Millionths => Unit::Millionths,
             _ => Unit::Count,
         }
@@ -167,7 +217,9 @@ impl MetricInternals for Metric {
         match self {
             Self::PeakBytes => Self::PeakBlocks,
             Self::PeakBlocks => Self::PeakBytes,
-            Self::LiveBytes => Self::LiveBlocks,
+            Self::LiveBytes | Self::KeptBytes | Self::UntouchedBytes => Self::LiveBlocks,
+            Self::LostBytes => Self::LostBlocks,
+            Self::LostBlocks => Self::LostBytes,
             Self::LiveBlocks => Self::LiveBytes,
             Self::Allocations => Self::Bytes,
             _ => Self::Allocations,
@@ -209,6 +261,18 @@ impl MetricInternals for Metric {
             Self::SizeTo1MiB => "≤1 MiB",
             Self::SizeOver1MiB => ">1 MiB",
             Self::Millionths => "Weight",
+            Self::LifeTo10Us => "≤10 µs",
+            Self::LifeTo100Us => "≤100 µs",
+            Self::LifeTo1Ms => "≤1 ms",
+            Self::LifeTo100Ms => "≤100 ms",
+            Self::LifeTo10S => "≤10 s",
+            Self::LifeOver10S => ">10 s",
+            Self::KeptBytes => "Bytes kept resident",
+            Self::UntouchedBytes => "Bytes never touched",
+            Self::LostBlocks => "Blocks lost",
+            Self::LostBytes => "Bytes lost",
+            Self::HeldBytes => "Bytes alive by holder",
+            Self::HeldPeakBytes => "Bytes at the peak by holder",
         }
     }
 }

@@ -58,17 +58,29 @@ pub enum View {
     Growth,
     /// Wall time off the processor, by the user's frame and the kind of wait.
     Blocked,
+    /// A live heap by the type of its blocks.
+    Types,
+    /// The sites of a live heap by how long their blocks live.
+    Lifetimes,
+    /// What a process's resident memory is for.
+    Resident,
+    /// A scanned heap as a tree, from each static, thread-local and stack frame to what it keeps alive.
+    Holders,
+    /// The blocks of a scanned heap that nothing reaches.
+    Lost,
+    /// The spare capacity of a scanned heap's containers, and the cost of their growth.
+    Capacity,
 }
 
 /// What stackspy's own crates need of a view. `stackspy` does not export it.
 pub trait ViewInternals: Sized {
     /// The words for all views in variables, in saved files and on the command line.
-    const NAMES: [(&str, Self); 10];
+    const NAMES: [(&str, Self); 16];
 }
 
 #[doc(hidden)]
 impl ViewInternals for View {
-    const NAMES: [(&str, Self); 10] = [
+    const NAMES: [(&str, Self); 16] = [
         ("contexts", Self::Contexts),
         ("sites", Self::Sites),
         ("histogram", Self::Histogram),
@@ -79,6 +91,12 @@ impl ViewInternals for View {
         ("timeline", Self::Timeline),
         ("growth", Self::Growth),
         ("blocked", Self::Blocked),
+        ("types", Self::Types),
+        ("lifetimes", Self::Lifetimes),
+        ("resident", Self::Resident),
+        ("holders", Self::Holders),
+        ("lost", Self::Lost),
+        ("capacity", Self::Capacity),
     ];
 }
 

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use crate::facts::{Extent, Facts, Kind};
 use crate::frame_table::FrameId;
 use crate::labels::{LabelSet, LabelTotals, TotalsByLabels};
+use crate::scan::Scan;
 use crate::timeline::{History, Timeline};
 use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
 
@@ -71,6 +72,8 @@ pub struct Recording {
     pub timeline: Option<Timeline>,
     /// What is known of each label besides its stacks. Only recordings of all threads have any.
     pub label_totals: TotalsByLabels,
+    /// The scans of a live heap. A sum of processes has several for one moment.
+    pub scans: Vec<Scan>,
     /// Which frames make a context.
     pub selection: Selection,
     /// How to print the recording.
@@ -138,7 +141,7 @@ impl Recording {
         }
     }
 
-    /// A copy that has other samples.
+    /// A copy that has other samples, and no scans.
     #[must_use]
     pub fn with_samples(&self, samples: Vec<Sample>) -> Self {
         Self {
@@ -147,6 +150,7 @@ impl Recording {
             samples,
             timeline: self.timeline.clone(),
             label_totals: self.label_totals.clone(),
+            scans: Vec::new(),
             selection: self.selection.clone(),
             presentation: self.presentation.clone(),
         }
@@ -155,7 +159,9 @@ impl Recording {
     /// Forgets the frames that no stack has.
     pub fn drop_unused_frames(&mut self) {
         let (old, mut ids) = (std::mem::take(&mut self.frames), HashMap::new());
-        for id in self.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
+        let of_scans = self.scans.iter_mut().flat_map(|scan| &mut scan.stacks);
+        for id in self.samples.iter_mut().map(|sample| &mut sample.stack).chain(of_scans).flatten()
+        {
             *id = *ids.entry(*id).or_insert_with(|| {
                 self.frames.push(old[*id as usize].clone());
                 self.frames.len() as FrameId - 1
@@ -208,8 +214,9 @@ impl Recording {
     /// Keeps only the stacks that pass.
     pub fn retain_samples(&mut self, passes: impl Fn(&Sample) -> bool) {
         self.samples.retain(passes);
-        // Neither frees nor the sums of lighter stacks are kept by thread or by label.
-        self.facts.frees = 0;
+        // None of what follows is kept by thread or by label.
+        (self.facts.frees, self.facts.resident) = (0, None);
+        self.scans.clear();
         for step in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.steps) {
             step.lighter_stacks = Values::default();
         }

@@ -122,7 +122,8 @@ impl Recording {
         let time = steps[0].time.start..steps[kept.len() - 1].time.end;
         self.facts.started = self.facts.started.map(|began| began + (time.start - whole.start));
         (self.facts.duration, self.facts.frees) = (time.end - time.start, 0);
-        self.facts.range = Some(time);
+        (self.facts.range, self.facts.resident) = (Some(time), None);
+        self.scans.clear();
         self.label_totals = TotalsByLabels::default();
         steps.iter().for_each(|step| self.label_totals.add(&step.label_totals));
         self.timeline = Some(Timeline { steps, peak_at });

@@ -9,6 +9,8 @@ pub mod alternate_stack;
 pub mod copies;
 pub mod end;
 mod fork;
+#[cfg(target_os = "linux")]
+pub mod frozen_copy;
 pub mod gate;
 mod inherited_lock;
 pub mod inline;

@@ -51,7 +51,8 @@ pub(crate) fn note_first_thread() {
     }
 }
 
-fn control_block() -> usize {
+/// The address of this thread's control block, near which its thread-locals lie.
+pub fn control_block() -> usize {
     // SAFETY: The call only reads a register.
     unsafe { libc::pthread_self() as usize }
 }

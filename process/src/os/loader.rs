@@ -18,6 +18,8 @@ pub struct LoadedModule<'a> {
     pub path: &'a [u8],
     /// What the loader added to the addresses in the file.
     pub bias: usize,
+    /// Where the calling thread has the module's thread-locals; 0 if it has none yet.
+    pub thread_locals: usize,
     headers: &'a [ProgramHeader],
 }
 
@@ -79,8 +81,8 @@ pub fn visit_modules_at_start(mut visit: Visitor) {
             let info = &*info;
             let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
             let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let module =
-                LoadedModule { path: name.to_bytes(), bias: info.dlpi_addr as usize, headers };
+            let (bias, thread_locals) = (info.dlpi_addr as usize, info.dlpi_tls_data.addr());
+            let module = LoadedModule { path: name.to_bytes(), bias, thread_locals, headers };
             (module, &mut *data.cast::<Visitor>())
         };
         // A panic must not unwind through the loader.

@@ -23,6 +23,7 @@ crate::if_cfg!(target_os = "linux"; {
     mod handlers;
     mod limits;
     mod loader;
+    pub mod mappings;
     mod program;
     mod resident;
     pub(crate) mod thread_ids;

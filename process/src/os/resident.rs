@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
+use super::mappings::{PageMap, page_bytes};
 
 /// The fields of `/proc/self/statm`.
 #[derive(Clone, Copy)]
@@ -14,11 +15,6 @@ pub(super) enum Size {
     Writable = 5,
 }
 
-fn page_bytes() -> u64 {
-    // SAFETY: The call takes no pointer.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
-}
-
 /// Some sizes at one moment, in bytes. It allocates nothing, since it tells whether there is memory
 /// left.
 fn sizes<const N: usize>(fields: [Size; N]) -> Option<[u64; N]> {
@@ -27,7 +23,7 @@ fn sizes<const N: usize>(fields: [Size; N]) -> Option<[u64; N]> {
     let length = File::open("/proc/thread-self/statm").ok()?.read(&mut statm).ok()?;
     let (pages, mut sizes) = (str::from_utf8(&statm[..length]).ok()?.split(' '), [0; N]);
     for (size, field) in sizes.iter_mut().zip(fields) {
-        *size = pages.clone().nth(field as usize)?.parse::<u64>().ok()? * page_bytes();
+        *size = pages.clone().nth(field as usize)?.parse::<u64>().ok()? * page_bytes() as u64;
     }
     Some(sizes)
 }
@@ -52,29 +48,9 @@ pub fn resident_file_bytes() -> Option<u64> {
 }
 
 /// How many bytes of these anonymous mappings are resident. The ranges must be whole pages.
-///
-/// `mincore` tells the same, but systemd's usual filter kills a program for that call.
 pub fn resident_bytes_in(mappings: &[Range<usize>]) -> Option<u64> {
-    const IS_PRESENT: u64 = 1 << 63;
-    /// A page that has only been read is present too, as the kernel's one page of zeros. That page
-    /// and those that a child shares with its parent lack this bit.
-    const IS_EXCLUSIVE: u64 = 1 << 56;
-    let (pagemap, page) = (File::open("/proc/thread-self/pagemap").ok()?, page_bytes());
-    let (mut buffer, mut resident) = ([[0; 8]; 512], 0);
-    for mapping in mappings {
-        let end = mapping.end as u64 / page;
-        for first in (mapping.start as u64 / page..end).step_by(buffer.len()) {
-            let count = buffer.len().min((end - first) as usize);
-            pagemap.read_exact_at(buffer[..count].as_flattened_mut(), first * 8).ok()?;
-            for &entry in &buffer[..count] {
-                let flags = u64::from_ne_bytes(entry) & (IS_PRESENT | IS_EXCLUSIVE);
-                if flags == IS_PRESENT | IS_EXCLUSIVE {
-                    resident += page;
-                }
-            }
-        }
-    }
-    Some(resident)
+    let mut pages = PageMap::open()?;
+    mappings.iter().map(|mapping| pages.exclusive_bytes(mapping.clone())).sum()
 }
 
 /// The most bytes that have been resident, less those that are mapped files or shared now.

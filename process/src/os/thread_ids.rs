@@ -38,7 +38,7 @@ pub(crate) fn has_ended(thread: ThreadId) -> bool {
 }
 
 /// The nanoseconds that a thread of this process has run for; `None` if it has ended.
-pub(crate) fn cpu_time(thread: ThreadId) -> Option<u64> {
+pub fn cpu_time(thread: ThreadId) -> Option<u64> {
     const EXACT_TIME_OF_THREAD: libc::clockid_t = 6;
     super::read_clock(!thread << 3 | EXACT_TIME_OF_THREAD).map(|time| time.as_nanos() as u64)
 }

@@ -27,11 +27,12 @@ pub(super) fn rename(
         is_replaced_with_caller[inner as usize] && data(inner).code == data(outer).code
     };
     let mut named: HashMap<FrameId, Named> = HashMap::new();
-    for sample in &mut recording.samples {
-        let mut stack = Vec::with_capacity(sample.stack.len());
+    // Names a stack, and returns how many of its new frames stand for the first `exact` of the old ones.
+    let mut rename_stack = |old: &mut Vec<FrameId>, exact: Option<u32>| {
+        let mut stack = Vec::with_capacity(old.len());
         let (mut read, mut exact_frames) = (0, None);
-        for at_address in sample.stack.chunk_by(is_one_address) {
-            if sample.exact_frames.is_some_and(|exact| read >= exact as usize) {
+        for at_address in old.chunk_by(is_one_address) {
+            if exact.is_some_and(|exact| read >= exact as usize) {
                 exact_frames.get_or_insert(stack.len() as u32);
             }
             read += at_address.len();
@@ -42,7 +43,14 @@ pub(super) fn rename(
             };
             named.entry(id).or_insert_with(name).add_to(&mut stack, start);
         }
-        (sample.stack, sample.exact_frames) = (stack, exact_frames);
+        *old = stack;
+        exact_frames
+    };
+    for sample in &mut recording.samples {
+        sample.exact_frames = rename_stack(&mut sample.stack, sample.exact_frames);
+    }
+    for stack in recording.scans.iter_mut().flat_map(|scan| &mut scan.stacks) {
+        rename_stack(stack, None);
     }
     recording.frames = classifier.table.into_frames();
     recording.forget_thread_table();

@@ -1,8 +1,11 @@
 //! A module's symbol table. [`SymbolTable::name`] runs in the allocator hook.
 
-use object::elf::STT_FUNC;
+use std::sync::OnceLock;
+
+use object::elf::{STT_FUNC, STT_OBJECT, STT_TLS};
 use object::read::elf::Sym;
 use object::{NativeEndian, Object};
+use stackspy_model::CodeAddress;
 
 use super::file::ElfFile;
 
@@ -11,21 +14,27 @@ pub(in crate::symbols) struct SymbolTable {
     pub(super) file: ElfFile,
     /// A function's address in the high half, and its symbol's index in the low half.
     functions: Vec<u64>,
+    /// The statics and the thread-locals in the same form, once a scan has asked for one.
+    variables: OnceLock<[Vec<u64>; 2]>,
 }
 
 impl SymbolTable {
     pub(in crate::symbols) fn new(file: ElfFile) -> Self {
-        let mut table = Self { file, functions: Vec::new() };
-        let mut functions = Vec::new();
-        for (index, symbol) in table.symbols().symbols().iter().enumerate() {
+        let mut table = Self { file, functions: Vec::new(), variables: OnceLock::new() };
+        table.functions = table.sorted(STT_FUNC);
+        table
+    }
+
+    fn sorted(&self, kind: object::elf::SymbolType) -> Vec<u64> {
+        let mut sorted = Vec::new();
+        for (index, symbol) in self.symbols().symbols().iter().enumerate() {
             let address = symbol.st_value(NativeEndian);
-            if symbol.st_type() == STT_FUNC && address != 0 && address >> 32 == 0 {
-                functions.push(address << 32 | index as u64);
+            if symbol.st_type() == kind && (address != 0 || kind == STT_TLS) && address >> 32 == 0 {
+                sorted.push(address << 32 | index as u64);
             }
         }
-        functions.sort_unstable();
-        table.functions = functions;
-        table
+        sorted.sort_unstable();
+        sorted
     }
 
     fn symbols(
@@ -65,19 +74,30 @@ impl SymbolTable {
 
     /// Where the function that holds `offset` starts, if it is a closure with a legacy name.
     pub(super) fn start_of_closure(&self, offset: u64) -> Option<u64> {
-        self.name(offset).filter(|name| name.contains("$u7b$$u7b$closure"))?;
+        self.name_among(&self.functions, offset)
+            .filter(|name| name.contains("$u7b$$u7b$closure"))?;
         let after = self.functions.partition_point(|&function| function >> 32 <= offset);
         Some(self.functions[after - 1] >> 32)
     }
 
-    /// The mangled name of the function that holds `offset`.
+    /// The mangled name of the function or the variable that holds `offset`.
     pub(in crate::symbols) fn name(&self, offset: u64) -> Option<&str> {
-        let after = self.functions.partition_point(|&function| function >> 32 <= offset);
-        let start = self.functions.get(after.checked_sub(1)?)? >> 32;
-        let aliases = self.functions[..after].iter().rev().take_while(|&f| f >> 32 == start);
+        let variables =
+            || self.variables.get_or_init(|| [STT_OBJECT, STT_TLS].map(|kind| self.sorted(kind)));
+        match offset & (CodeAddress::STATIC | CodeAddress::THREAD_LOCAL) {
+            0 => self.name_among(&self.functions, offset),
+            CodeAddress::STATIC => self.name_among(&variables()[0], offset ^ CodeAddress::STATIC),
+            _ => self.name_among(&variables()[1], offset ^ CodeAddress::THREAD_LOCAL),
+        }
+    }
+
+    fn name_among(&self, sorted: &[u64], offset: u64) -> Option<&str> {
+        let after = sorted.partition_point(|&entry| entry >> 32 <= offset);
+        let start = sorted.get(after.checked_sub(1)?)? >> 32;
+        let aliases = sorted[..after].iter().rev().take_while(|&entry| entry >> 32 == start);
         let symbols = self.symbols();
-        let names = aliases.filter_map(|&function| {
-            let symbol = symbols.symbols().get(function as u32 as usize)?;
+        let names = aliases.filter_map(|&entry| {
+            let symbol = symbols.symbols().get(entry as u32 as usize)?;
             let name = symbol.name(NativeEndian, symbols.strings()).ok()?;
             (offset < start + symbol.st_size(NativeEndian)).then(|| str::from_utf8(name).ok())?
         });

@@ -70,9 +70,22 @@ struct Attempt {
 impl BlockedWalker {
     /// A walker that keeps `limit` frames. Make it on a thread of the host's.
     pub fn new(limit: usize) -> Self {
-        modules::prepare();
         outside::announce_again();
+        Self::of_native_frames(limit)
+    }
+
+    pub(super) fn of_native_frames(limit: usize) -> Self {
+        modules::prepare();
         Self { rules: Rules::growing(), least_below_fp: HashMap::new(), limit }
+    }
+
+    /// The native frames of a thread, each with its stack pointer.
+    pub(super) fn positions(
+        &mut self,
+        at: Stopped,
+        memory: &mut dyn Memory,
+    ) -> Vec<(RawFrame, usize)> {
+        self.native(at, memory).frames.iter().map(|(code, at)| (code.frame, at.sp)).collect()
     }
 
     /// The stack of a thread.

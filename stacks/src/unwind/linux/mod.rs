@@ -14,6 +14,7 @@ pub mod interrupted;
 mod last_stack;
 pub mod modules;
 mod plain_walk;
+mod process_memory;
 mod quick_rules;
 mod quick_walk;
 mod registers;
@@ -22,11 +23,13 @@ mod shape;
 mod shapes;
 #[cfg(test)]
 mod tests;
+pub mod variables;
 mod walk;
 
 pub use caller::{may_be_called_by_c_library, offset_in_program};
 pub use capturer::Capturer;
 pub use cpu::stack_pointer;
+pub use process_memory::ProcessMemory;
 pub(super) use quick_rules::CountedFrames;
 pub use registers::Registers;
 pub use shapes::Recognised;
