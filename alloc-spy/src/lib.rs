@@ -40,6 +40,12 @@ stackspy_process::if_malloc_can_be_tracked!({
 pub mod process;
 mod report;
 mod sampling;
+stackspy_process::if_fast_walker!({
+    mod scan;
+} else {
+    #[path = "scan/unsupported.rs"]
+    mod scan;
+});
 mod scope;
 mod spy;
 mod track_malloc;

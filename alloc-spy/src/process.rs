@@ -7,6 +7,7 @@ use stackspy_run::{Instrument, Report, Role, environment};
 
 use crate::hook::reach;
 use crate::report::AllocReport;
+use crate::scope::scans::CallersStack;
 use crate::scope::{ScopeSettings, registry};
 use crate::spy::open_scope::{NotInstalled, OpenScope};
 
@@ -50,9 +51,7 @@ impl Instrument for ProcessAllocations {
             reach::serves_library();
         }
         self.start_without_threads();
-        if let Some(open) = open_scope().filter(|open| open.scope().settings.wants_time_axis()) {
-            open.keep_time_axis();
-        }
+        open_scope().into_iter().for_each(OpenScope::start_threads);
     }
 
     fn after_fork(&self) {
@@ -96,7 +95,7 @@ impl Instrument for ProcessAllocations {
 
     fn finish(&self) -> Vec<Report> {
         let Some(open) = open_scope() else { return Vec::new() };
-        let report = open.report();
+        let report = open.report_with(CallersStack::AtExit);
         // Closing first gives back memory that naming needs.
         open.close();
         vec![named(report)]

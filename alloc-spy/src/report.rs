@@ -4,12 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use stackspy_model::scan::{Moment, Scan};
 use stackspy_model::{Facts, FrameId, Kind, Metric, Recording, Sample, Values};
 use stackspy_process::{Unrecorded, own_work};
 use stackspy_report::{Context, Diff, FileError, Profile, ProfileContents, Site, Tally};
 use stackspy_stacks::store::{StackId, Stacks};
 use stackspy_stacks::symbols::Namer;
 
+use crate::scope::scans::UnnamedScan;
 use crate::scope::{Snapshot, StackCounts};
 
 /// The allocations of a scope, nested scopes included. It prints as histograms.
@@ -91,6 +93,12 @@ impl AllocReport {
         (self.facts().kind == Kind::Live).then(|| self.total(Metric::LiveBytes))
     }
 
+    /// The bytes alive that nothing reaches, if the heap was [scanned](crate::AllocSpyBuilder::holders).
+    pub fn lost_bytes(&self) -> Option<u64> {
+        let is_scanned = self.0.snapshot.scans.iter().any(|scan| scan.blank.moment == Moment::Now);
+        is_scanned.then(|| self.total(Metric::LostBytes))
+    }
+
     /// The total of any metric; 0 for one that was not recorded.
     pub fn total(&self, metric: Metric) -> u64 {
         self.0.totals.get(metric)
@@ -107,6 +115,7 @@ impl AllocReport {
             let mut snapshot = contents.snapshot.clone();
             snapshot.blank.facts.frees -= std::mem::take(&mut snapshot.nested_frees);
             snapshot.counts.retain(|counts| !counts.key.is_nested);
+            snapshot.scans.clear();
             Self::new(snapshot)
         })
     }
@@ -124,8 +133,8 @@ impl AllocReport {
     /// The report in the form that all instruments share.
     pub fn profile(&self) -> &Profile {
         self.0.with(|Contents { snapshot, profile, .. }| {
-            let Snapshot { blank, stacks, counts, .. } = snapshot;
-            profile.get_or_init(|| named(blank.clone(), stacks, counts.iter().cloned()))
+            let Snapshot { blank, stacks, counts, scans, .. } = snapshot;
+            profile.get_or_init(|| named(blank.clone(), stacks, counts.iter().cloned(), scans))
         })
     }
 
@@ -142,7 +151,7 @@ impl AllocReport {
     /// The profile, without a second copy of the report's numbers.
     pub(crate) fn into_profile(self) -> Profile {
         self.0.consume(|Contents { snapshot, .. }| {
-            named(snapshot.blank, &snapshot.stacks, snapshot.counts.into_iter())
+            named(snapshot.blank, &snapshot.stacks, snapshot.counts.into_iter(), &snapshot.scans)
         })
     }
 }
@@ -151,6 +160,7 @@ fn named(
     mut recording: Recording,
     stacks: &Stacks,
     counts: impl Iterator<Item = StackCounts>,
+    scans: &[UnnamedScan],
 ) -> Profile {
     let mut namer = Namer::new(stacks);
     // The counts of one stack come one after another, and so do those of one context.
@@ -176,6 +186,10 @@ fn named(
             history,
             ..Sample::default()
         });
+    }
+    for UnnamedScan { blank, stacks, .. } in scans {
+        let stacks = stacks.iter().map(|&stack| namer.allocation_stack(stack)).collect();
+        recording.scans.push(Scan { stacks, ..blank.clone() });
     }
     namer.finish(&mut recording);
     recording.forget_thread_table();

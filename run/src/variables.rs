@@ -30,13 +30,15 @@ pub enum Mode {
     Compile,
 }
 
-const MODES: [(&str, Mode); 6] = [
-    ("alloc", Mode::Alloc),
-    ("live", Mode::Live),
-    ("cpu", Mode::Cpu),
-    ("wall", Mode::Wall),
-    ("trace", Mode::Trace),
-    ("compile", Mode::Compile),
+/// Each word of `STACKSPY`, with its mode and whether it scans the heap.
+const MODES: [(&str, (Mode, bool)); 7] = [
+    ("alloc", (Mode::Alloc, false)),
+    ("live", (Mode::Live, false)),
+    ("holders", (Mode::Live, true)),
+    ("cpu", (Mode::Cpu, false)),
+    ("wall", (Mode::Wall, false)),
+    ("trace", (Mode::Trace, false)),
+    ("compile", (Mode::Compile, false)),
 ];
 
 /// A signal that can ask for the outputs.
@@ -60,6 +62,8 @@ const SHORTEST_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Environment {
     /// `STACKSPY`.
     pub modes: Vec<Mode>,
+    /// Whether `STACKSPY` names `holders`, which is [`Mode::Live`] with scans.
+    pub scans_heap: bool,
     /// `STACKSPY_SCOPE`.
     pub scopes: Option<Patterns>,
     /// The variables that choose frames.
@@ -98,7 +102,7 @@ pub struct Environment {
 type Reader = fn(&mut Environment, &str) -> Result<(), String>;
 
 const VARIABLES: [(&str, Reader); 32] = [
-    ("STACKSPY", |e, v| modes(v).map(|v| e.modes = v)),
+    ("STACKSPY", |e, v| modes(v).map(|v| (e.modes, e.scans_heap) = v)),
     ("STACKSPY_SCOPE", |e, v| patterns(v).map(|v| e.scopes = Some(v))),
     ("STACKSPY_BY_THREAD", |e, v| switch(v).map(|v| e.presentation.by_thread = Some(v))),
     ("STACKSPY_BY_LABEL", |e, v| {
@@ -209,6 +213,7 @@ impl Environment {
         self.has(Mode::Cpu)
             || self.has(Mode::Wall)
             || (self.has(Mode::Live) && has_time_axis)
+            || self.scans_heap
             || self.writes_while_running()
             || self.serve_at.is_some()
     }
@@ -227,12 +232,20 @@ impl Environment {
     }
 }
 
-fn modes(value: &str) -> Result<Vec<Mode>, String> {
-    match switch(value) {
-        Ok(true) => Ok(vec![Mode::Alloc]),
-        Ok(false) => Ok(Vec::new()),
-        Err(_) => words(value, &MODES),
+/// The modes, and whether the heap is scanned.
+fn modes(value: &str) -> Result<(Vec<Mode>, bool), String> {
+    let named = match switch(value) {
+        Ok(true) => vec![(Mode::Alloc, false)],
+        Ok(false) => Vec::new(),
+        Err(_) => words(value, &MODES)?,
+    };
+    let mut modes = Vec::new();
+    for &(mode, _) in &named {
+        if !modes.contains(&mode) {
+            modes.push(mode);
+        }
     }
+    Ok((modes, named.iter().any(|&(_, scans)| scans)))
 }
 
 fn patterns(value: &str) -> Result<Patterns, String> {

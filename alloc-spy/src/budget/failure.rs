@@ -17,6 +17,7 @@ pub(super) enum Bound {
     MaxBytes,
     MaxPeakBytes,
     MaxLiveBytes,
+    MaxLostBytes,
 }
 
 impl Bound {
@@ -31,6 +32,7 @@ impl Bound {
         match self {
             Self::MaxPeakBytes => [Metric::PeakBlocks, Metric::PeakBytes],
             Self::MaxLiveBytes => [Metric::LiveBlocks, Metric::LiveBytes],
+            Self::MaxLostBytes => [Metric::LostBlocks, Metric::LostBytes],
             _ => [Metric::Allocations, Metric::Bytes],
         }
     }
@@ -41,6 +43,7 @@ impl Bound {
             Self::MaxBytes => " requested",
             Self::MaxPeakBytes => " at the peak",
             Self::MaxLiveBytes => " left alive",
+            Self::MaxLostBytes => " lost",
         }
     }
 
@@ -51,6 +54,7 @@ impl Bound {
             Self::MaxBytes => "max_bytes",
             Self::MaxPeakBytes => "max_peak_bytes",
             Self::MaxLiveBytes => "max_live_bytes",
+            Self::MaxLostBytes => "max_lost_bytes",
         }
     }
 
@@ -61,7 +65,7 @@ impl Bound {
     }
 
     pub(super) fn needs_live_heap(self) -> bool {
-        matches!(self, Self::MaxPeakBytes | Self::MaxLiveBytes)
+        matches!(self, Self::MaxPeakBytes | Self::MaxLiveBytes | Self::MaxLostBytes)
     }
 }
 
@@ -164,6 +168,10 @@ pub(super) fn over_budget(
     });
     let bounds = || broken.iter().map(|excess| excess.bound);
     for bound in bounds().filter(|bound| bound.needs_live_heap()) {
+        if bound == Bound::MaxLostBytes {
+            text::write_lost(&mut page, Recording::of(report.profile()));
+            continue;
+        }
         page.paragraph(&format!("Blocks and bytes{}:", bound.words()));
         text::every_site(&mut page, report.sites(), bound.metrics(), bound.metric());
     }

@@ -6,6 +6,7 @@ mod check;
 mod failure;
 mod history;
 mod record;
+mod scanned;
 
 #[cfg(not(feature = "baselines"))]
 mod baseline {
@@ -31,8 +32,9 @@ use stackspy_process::{Unrecorded, unrecorded};
 use self::check::{BaselinePlan, BudgetCheck};
 use self::failure::{Bound, Excess};
 use self::history::CheckHistory;
-use crate::scope::ScopeSettings;
-use crate::{AllocReport, AllocSpy};
+use crate::scope::scans::NOT_SCANNED;
+use crate::scope::{Scans, ScopeSettings};
+use crate::{AllocReport, AllocSpy, NotInstalled};
 
 /// Limits on what a closure may allocate. A budget is enforced whatever the environment says.
 ///
@@ -107,6 +109,26 @@ impl Budget {
         self.limit(Bound::MaxLiveBytes, bytes)
     }
 
+    /// Allows at most this many of the closure's bytes to be left where nothing reaches them, as a cycle
+    /// of `Rc` or `mem::forget` leaves them. Its result is not lost, nor is what a static keeps.
+    ///
+    /// ```
+    /// # use stackspy_alloc_spy as stackspy;
+    /// # #[global_allocator] static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
+    /// # fn main() {
+    /// # #[cfg(target_os = "linux")] {
+    /// let budget = stackspy::Budget::new().max_lost_bytes(0);
+    /// let kept = budget.check(|| vec![0u8; 100]);
+    /// let forgets = || (0..10).for_each(|_| std::mem::forget(std::hint::black_box(kept.clone())));
+    /// assert!(budget.try_check(forgets).is_err());
+    /// # } }
+    /// ```
+    ///
+    /// This scans the process's memory, which needs Linux. Elsewhere the check fails, and says so.
+    pub fn max_lost_bytes(self, bytes: u64) -> Self {
+        self.limit(Bound::MaxLostBytes, bytes)
+    }
+
     fn limit(mut self, bound: Bound, limit: u64) -> Self {
         self.plan.update(|plan| {
             plan.limits.retain(|&(earlier, _)| earlier != bound);
@@ -174,18 +196,23 @@ impl Budget {
     #[track_caller]
     pub fn try_check<T, F: FnOnce() -> T>(&self, work: F) -> Result<T, BudgetError> {
         let caller = Location::caller();
-        let measured = AllocSpy::around(|| self.plan.settings(), work);
-        let (result, spy) = match measured {
-            Ok(measured) => measured,
-            Err(error) => return Err(BudgetError::new(|| (error.to_string(), None))),
-        };
         let check =
             BudgetCheck { name: &self.plan.name, closure: std::any::type_name::<F>(), caller };
+        let cannot_count = |error: NotInstalled| BudgetError::new(|| (error.to_string(), None));
+        if self.plan.scans() {
+            let judge = |report| self.judge(report, &check);
+            return scanned::run(|| self.plan.settings(), work, judge).map_err(cannot_count)?;
+        }
+        let (result, spy) =
+            AllocSpy::around(|| self.plan.settings(), work).map_err(cannot_count)?;
         self.close_and_judge(spy, &check).map(|()| result)
     }
 
     fn close_and_judge(&self, spy: AllocSpy, check: &BudgetCheck) -> Result<(), BudgetError> {
-        let report = spy.into_report();
+        self.judge(spy.into_report(), check)
+    }
+
+    fn judge(&self, report: AllocReport, check: &BudgetCheck) -> Result<(), BudgetError> {
         match self.plan.with(|plan| plan.judge(&report, check)) {
             Ok(()) => Ok(()),
             Err(message) => Err(BudgetError::new(|| (message, Some(Box::new(report))))),
@@ -194,6 +221,10 @@ impl Budget {
 }
 
 impl BudgetPlan {
+    fn scans(&self) -> bool {
+        self.limits.iter().any(|&(bound, _)| bound == Bound::MaxLostBytes)
+    }
+
     fn settings(&self) -> ScopeSettings {
         let mut settings = ScopeSettings {
             extent: if self.all_threads { Extent::AllThreads } else { Extent::ThisThread },
@@ -201,6 +232,7 @@ impl BudgetPlan {
                 self.baseline.pins_live_heap
                     || self.limits.iter().any(|(bound, _)| bound.needs_live_heap()),
             ),
+            scans: self.scans().then_some(Scans::ForBudget),
             // The frames that label a one-time initialiser may lie far out.
             whole_stacks: true,
             ..ScopeSettings::exact(if self.name.is_empty() { "budget" } else { &self.name })
@@ -213,6 +245,13 @@ impl BudgetPlan {
     }
 
     fn judge(&self, report: &AllocReport, check: &BudgetCheck) -> Result<(), String> {
+        if self.scans() && report.lost_bytes().is_none() {
+            let note = report.facts().notes.iter().find(|note| note.starts_with(NOT_SCANNED));
+            return Err(format!(
+                "max_lost_bytes cannot be checked, since {}",
+                note.map_or(NOT_SCANNED, |it| it)
+            ));
+        }
         let broken =
             self.limits.iter().filter_map(|&(bound, limit)| Excess::of(bound, limit, report));
         let broken: Vec<Excess> = broken.collect();

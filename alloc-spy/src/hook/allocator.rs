@@ -11,6 +11,7 @@ use stackspy_stacks::unwind::Registers;
 use super::recorder::note_resize_of;
 use super::thread_state::this_thread;
 use crate::hook::{self, Release};
+use crate::live::stale_pointers;
 use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
 
@@ -97,8 +98,8 @@ impl<A> Allocator<A> {
 }
 
 // SAFETY: Each method calls the inner allocator's once, with the caller's arguments, and returns
-// its result; or else our own heap's, to which each of its blocks goes back. The hook never unwinds
-// and never touches the blocks.
+// its result; or else our own heap's, to which each of its blocks goes back. The hook never unwinds,
+// and changes no byte of a block that the program may rely on.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -228,7 +229,13 @@ impl<A: GlobalAlloc> Allocator<A> {
             hook::resizing(old as usize, layout.size());
         }
         // SAFETY: The caller's promises are passed on.
-        let block = unsafe { counted_once!(self.inner.realloc(old, layout, new_size)) };
+        let block = unsafe {
+            let resize = || counted_once!(self.inner.realloc(old, layout, new_size));
+            match !self.shares_inner && stale_pointers::is_any_heap_scanned() {
+                true => stale_pointers::resize_hidden(old, layout.size(), new_size, resize),
+                false => resize(),
+            }
+        };
         if is_followed {
             hook::resized(old as usize, layout.size(), block.is_null());
         } else if is_skipped_late(block, new_size) {
@@ -266,6 +273,11 @@ impl<A: GlobalAlloc> Allocator<A> {
         }
         hook::freeing(block as usize, size);
         // SAFETY: The caller's promises are passed on.
-        unsafe { counted_once!(this.inner.dealloc(block, layout)) }
+        unsafe {
+            if !this.shares_inner && stale_pointers::is_any_heap_scanned() {
+                stale_pointers::clear_old(block.expose_provenance(), size);
+            }
+            counted_once!(this.inner.dealloc(block, layout));
+        }
     }
 }

@@ -13,7 +13,7 @@ use stackspy_stacks::unwind::Capturer;
 use stackspy_stacks::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
 use super::harness;
-use crate::live::HeapWriter;
+use crate::live::{HeapWriter, NewBlock};
 use crate::sampling::{SampleGaps, Weight};
 use crate::scope::draws::Draw;
 use crate::scope::ledger::{AllocationKind, Ledger, RowIndex, RowTag, Variant};
@@ -30,6 +30,14 @@ pub(crate) struct Allocation {
     pub(crate) address: usize,
     pub(crate) size: usize,
     pub(crate) request: AllocationKind,
+}
+
+impl Allocation {
+    #[inline(always)]
+    fn block(self) -> NewBlock {
+        let is_resized = matches!(self.request, AllocationKind::Resize);
+        NewBlock { address: self.address, size: self.size, is_resized }
+    }
 }
 
 /// A scope as one thread records for it. It is aligned, so that no block of another thread shares
@@ -141,7 +149,7 @@ impl Binding {
         if let Some(heap) = self.heap
             && let RowTag { bucket, is_of_harness: false, .. } = ledger.tag(row)
         {
-            heaps[heap].allocate(allocation.address, bucket, weight);
+            heaps[heap].allocate(allocation.block(), bucket, weight);
         }
     }
 
@@ -187,9 +195,9 @@ impl Binding {
         match self.heap {
             Some(heap) if is_waiting => {
                 self.waiting_blocks.push(allocation.address);
-                heaps[heap].allocate_waiting(allocation.address, bucket, weight);
+                heaps[heap].allocate_waiting(allocation.block(), bucket, weight);
             }
-            Some(heap) => heaps[heap].allocate(allocation.address, bucket, weight),
+            Some(heap) => heaps[heap].allocate(allocation.block(), bucket, weight),
             None => {}
         }
     }

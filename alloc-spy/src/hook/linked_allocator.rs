@@ -10,6 +10,7 @@ use stackspy_process::os;
 use stackspy_run::handover::{MOST_SLOTS, Signature, Size, Slot};
 
 use super::unsized_calls::{self, Block};
+use crate::live::stale_pointers;
 
 /// No function of an allocator's has more arguments, and each argument is a word.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> Block;
@@ -62,13 +63,27 @@ unsafe extern "C" fn replacement<const INDEX: usize>(
     // A block whose size no live heap has kept is in none, so its size does not matter.
     match signature {
         Signature::Resize(size) if a != 0 => {
-            unsized_calls::resize(a as Block, bytes(size), || 0, call)
+            let resize = |old_size| match stale_pointers::is_any_heap_scanned() {
+                // SAFETY: The program has handed the block over, and it has that size.
+                true => unsafe {
+                    stale_pointers::resize_hidden(a as *mut u8, old_size, bytes(size), || {
+                        call().cast()
+                    })
+                    .cast()
+                },
+                false => call(),
+            };
+            unsized_calls::resize(a as Block, bytes(size), || 0, resize)
         }
         Signature::Allocate(size) | Signature::Resize(size) => {
             unsized_calls::allocate(bytes(size), call)
         }
         Signature::Free => {
-            unsized_calls::note_free(a as Block, || 0);
+            let size = unsized_calls::note_free(a as Block, || 0);
+            if stale_pointers::is_any_heap_scanned() {
+                // SAFETY: The program has given the block up, and it has that size.
+                unsafe { stale_pointers::clear_old(a, size) };
+            }
             call()
         }
     }

@@ -175,7 +175,7 @@ pub unsafe extern "C" fn realloc(old: Block, size: usize) -> Block {
         Some(next) if !old.is_null() => {
             // SAFETY: The caller vouches for the block.
             let size_of_old = || unsafe { libc::malloc_usable_size(old) };
-            unsized_calls::resize(old, size, size_of_old, || call(next))
+            unsized_calls::resize(old, size, size_of_old, |_| call(next))
         }
         _ => allocate(size, call),
     }

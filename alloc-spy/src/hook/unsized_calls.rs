@@ -59,18 +59,18 @@ fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) 
 }
 
 /// Records that `call` gives a block, which is not null, a new size. `size_of_old` is asked if no
-/// live heap has kept the old size.
+/// live heap has kept the old size. `call` is told that size, or 0 if nothing follows the block.
 #[inline(always)]
 pub(super) fn resize(
     old: Block,
     size: usize,
     size_of_old: impl FnOnce() -> usize,
-    call: impl FnOnce() -> Block,
+    call: impl FnOnce(usize) -> Block,
 ) -> Block {
     if is_watched() && (hook::follows(old.cast(), Release::Realloc) || !hook::skips(size)) {
         return resize_recorded(old, size, size_of_old, call);
     }
-    call()
+    call(0)
 }
 
 #[inline(never)]
@@ -78,15 +78,15 @@ fn resize_recorded(
     old: Block,
     size: usize,
     size_of_old: impl FnOnce() -> usize,
-    call: impl FnOnce() -> Block,
+    call: impl FnOnce(usize) -> Block,
 ) -> Block {
     if size == 0 {
         note_free(old, size_of_old);
-        return call();
+        return call(0);
     }
     note_resize_of(old.addr());
     if !hook::follows(old.cast(), Release::Realloc) {
-        return recorded(size, AllocationKind::Resize, call);
+        return recorded(size, AllocationKind::Resize, || call(0));
     }
     // The block is noted before the call, since another thread may be given the old address right
     // after it.
@@ -98,7 +98,7 @@ fn resize_recorded(
         });
     }
     recorded(size, AllocationKind::Resize, || {
-        let block = call();
+        let block = call(old_size);
         hook::resized(old.addr(), old_size, block.is_null());
         if let Some(token) = HookToken::claim_if_recording().filter(|_| block.is_null()) {
             in_hook(token, CallStep::Last, |recorder| recorder.keep_size(old.addr(), old_size));
@@ -108,17 +108,21 @@ fn resize_recorded(
 }
 
 /// Records a free, before the block is handed back. `size` is asked if no live heap has kept that.
+/// Returns the size, or 0 if nothing follows the block.
 #[inline(always)]
-pub(super) fn note_free(block: Block, size: impl FnOnce() -> usize) {
+pub(super) fn note_free(block: Block, size: impl FnOnce() -> usize) -> usize {
+    let mut known_size = 0;
     if is_watched()
         && !block.is_null()
         && hook::follows(block.cast(), Release::Dealloc)
         && let Some(token) = HookToken::claim()
     {
         let counts = token.was_recording();
+        let known_size = &mut known_size;
         in_hook(token, CallStep::Last, move |recorder| {
-            let size = recorder.take_size(block.addr()).unwrap_or_else(size);
-            recorder.freeing(block.addr(), size, counts, &this_thread().skip);
+            *known_size = recorder.take_size(block.addr()).unwrap_or_else(size);
+            recorder.freeing(block.addr(), *known_size, counts, &this_thread().skip);
         });
     }
+    known_size
 }

@@ -7,13 +7,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashMap;
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::single_writer::Pool;
+use stackspy_process::threads::ThreadId;
 use stackspy_stacks::store::BucketId;
 
+use super::block_table::BlockTable;
+use super::lifetimes::{ByLifetime, Lifetimes};
 use super::sampled_blocks::SampledBlocks;
 use super::shadow::ShadowMap;
 use super::spin::Spin;
 use super::sums::{LiveCounts, LiveSums, SumsTable};
 use crate::sampling::Weight;
+
+/// The code of a block whose bucket is in [`SharedSums::waiting`].
+pub(super) const WAITING: u32 = 1;
+/// The code of a block whose bucket is in the [`BlockTable`], or else among the [`Lifetimes`].
+pub(super) const NOTED: u32 = 2;
+/// Any other block's code is its bucket plus this.
+pub(super) const FIRST_BUCKET_CODE: u32 = 3;
 
 /// A code for each block, by its address; 0 for those of no concern.
 pub(super) enum BlockCodes {
@@ -69,6 +79,11 @@ pub(crate) struct LiveHeap {
     sizes: ShadowMap,
     /// The sizes that are too large for that map, by address.
     huge_sizes: Spin<HashMap<usize, usize>>,
+    pub(super) lifetimes: Lifetimes,
+    /// Every block with its size, if the heap is scanned.
+    pub(crate) table: Option<BlockTable>,
+    /// The threads that have used a heap that is scanned, by the start of their stacks.
+    threads: Spin<HashMap<usize, KnownThread>>,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,
     /// How many threads have begun to change the heap.
@@ -83,6 +98,15 @@ pub(crate) struct LiveHeap {
     pub(super) peaks: Published,
     pub(super) batches: Pool<SumsTable>,
     pub(super) unfollowed: AtomicU64,
+}
+
+/// Where a thread has its stack and its thread-locals. It may have ended.
+#[derive(Clone)]
+#[allow(dead_code, reason = "only a platform that can scan reads it")]
+pub(crate) struct KnownThread {
+    pub(crate) id: ThreadId,
+    pub(crate) stack: Range<usize>,
+    pub(crate) control_block: usize,
 }
 
 /// A live heap at one time.
@@ -104,6 +128,9 @@ impl LiveHeap {
             },
             sizes: ShadowMap::default(),
             huge_sizes: Spin::default(),
+            lifetimes: Lifetimes::default(),
+            table: None,
+            threads: Spin::default(),
             sample_every,
             // A sampled heap needs no batches: samples are too rare to contend for the lock.
             may_batch: !has_exact_peak && sample_every.is_none(),
@@ -115,6 +142,35 @@ impl LiveHeap {
             batches: Pool::default(),
             unfollowed: AtomicU64::new(0),
         }
+    }
+
+    /// An exact heap that can be scanned.
+    pub(crate) fn for_scans(has_exact_peak: bool) -> Self {
+        let mut heap = Self::new(None, has_exact_peak);
+        heap.table = Some(BlockTable::default());
+        heap
+    }
+
+    /// Tells scans of the calling thread.
+    pub(super) fn note_this_thread(&self) {
+        #[cfg(target_os = "linux")]
+        if self.table.is_some() {
+            use stackspy_process::{thread_stack, threads};
+            let (stack, control_block) = (thread_stack::bounds(), thread_stack::control_block());
+            let thread = KnownThread { id: threads::current(), stack, control_block };
+            self.threads.with(|threads| threads.insert(thread.stack.start, thread));
+        }
+    }
+
+    /// The lifetimes of the blocks that have ended. Call this with the gate at `InHook`.
+    pub(crate) fn lifetimes(&self) -> HashMap<BucketId, ByLifetime> {
+        self.lifetimes.ended()
+    }
+
+    /// The size that has been kept for a block of a tracked `malloc`, unless it is huge.
+    #[cfg(target_os = "linux")]
+    pub(super) fn kept_size(&self, address: usize) -> Option<usize> {
+        (self.sizes.get(address) as usize).checked_sub(1).filter(|&size| size < 1 << 30)
     }
 
     /// Whether only one thread has changed the heap. A thread that learns of another's blocks or
@@ -185,6 +241,7 @@ impl LiveHeap {
         if let BlockCodes::All(map) = &self.blocks {
             mappings.extend(map.mappings());
         }
+        mappings.extend(self.table.iter().flat_map(BlockTable::mappings));
         mappings
     }
 
@@ -192,6 +249,8 @@ impl LiveHeap {
     pub(crate) fn release_memory(&self) {
         self.sizes.release_memory();
         self.huge_sizes.with(HashMap::clear);
+        self.lifetimes.release_memory();
+        self.table.iter().for_each(BlockTable::release_memory);
         match &self.blocks {
             BlockCodes::All(map) => map.release_memory(),
             BlockCodes::Sampled(blocks) => blocks.clear(),
@@ -235,6 +294,15 @@ stackspy_process::if_malloc_can_be_tracked!({
         #[cold]
         fn take_huge_size(&self, address: usize) -> Option<usize> {
             self.huge_sizes.with(|sizes| sizes.remove(&address))
+        }
+    }
+});
+
+stackspy_process::if_fast_walker!({
+    impl LiveHeap {
+        /// Call this with the gate at `InHook`.
+        pub(crate) fn known_threads(&self) -> Vec<KnownThread> {
+            self.threads.with(|threads| threads.values().cloned().collect())
         }
     }
 });

@@ -8,15 +8,25 @@
 //! 3. Unless the peak must be exact, a busy thread then keeps sums of its own again, and reports
 //!    their total in batches. The report says how much of the peak that may hide.
 
+mod block_table;
 mod heap;
+mod lifetimes;
+#[cfg(target_os = "linux")]
+pub(crate) mod places;
 mod sampled_blocks;
 mod shadow;
 mod spin;
+pub(crate) mod stale_pointers;
 mod sums;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+stackspy_process::if_fast_walker!({
+    pub(crate) use block_table::BlockTable;
+    pub(crate) use heap::KnownThread;
+});
 pub(crate) use heap::{LiveHeap, LiveSnapshot};
+pub(crate) use lifetimes::ByLifetime;
 pub(crate) use sampled_blocks::may_be_sampled;
-pub(crate) use writer::HeapWriter;
+pub(crate) use writer::{HeapWriter, NewBlock};

@@ -98,6 +98,36 @@ impl Cells {
         self.node(link)
     }
 
+    /// Passes the cells of each 32 KiB of addresses to `visit`, in rising order: the first address, and
+    /// for each remainder its cells, if `is_touched` says so of the page that they lie in.
+    #[cfg(target_os = "linux")]
+    fn visit(&self, is_touched: &mut dyn FnMut(usize) -> bool, visit: &mut StretchVisitor) {
+        const BRANCHES_OF_PLANE: usize = 1 << (BRANCH_BITS - 4);
+        /// The links that fill a page.
+        const LINKS: usize = 512;
+        let Some(root) = self.node(&self.root) else { return };
+        for in_root in 0..BRANCHES_OF_PLANE {
+            let branches: [_; 16] =
+                std::array::from_fn(|plane| self.node(&root[plane * BRANCHES_OF_PLANE + in_root]));
+            for first in (0..1 << BRANCH_BITS).step_by(LINKS) {
+                if !branches
+                    .iter()
+                    .flatten()
+                    .any(|branch| is_touched(branch[first..].as_ptr().addr()))
+                {
+                    continue;
+                }
+                for in_branch in first..first + LINKS {
+                    let leaves = branches.map(|branch| self.node(&branch?[in_branch]));
+                    if leaves.iter().any(Option::is_some) {
+                        let start = (in_root << BRANCH_BITS | in_branch) << (LEAF_BITS + 4);
+                        visit_leaves(start, &leaves, is_touched, visit);
+                    }
+                }
+            }
+        }
+    }
+
     fn release_memory(&self) {
         #[cfg(target_os = "linux")]
         self.mappings.with(|mappings| {
@@ -107,6 +137,53 @@ impl Cells {
             }
         });
     }
+}
+
+/// Takes the first address of a stretch, and its cells for each remainder that has any.
+#[cfg(target_os = "linux")]
+type StretchVisitor<'a> = dyn FnMut(usize, &[(usize, &[AtomicU16])]) + 'a;
+
+/// The addresses whose cells fill a page of 4 KiB.
+#[cfg(target_os = "linux")]
+pub(crate) const STRETCH_BYTES: usize = 32 << 10;
+
+#[cfg(target_os = "linux")]
+fn visit_leaves(
+    start: usize,
+    leaves: &[Option<&Leaf>; 16],
+    is_touched: &mut dyn FnMut(usize) -> bool,
+    visit: &mut StretchVisitor,
+) {
+    const CELLS: usize = STRETCH_BYTES / 16;
+    // One plane is asked at a time, since `is_touched` is quick only while addresses rise.
+    let mut planes_of_page = [0u16; (1 << LEAF_BITS) / CELLS];
+    for (plane, leaf) in leaves.iter().enumerate() {
+        for (planes, cells) in
+            planes_of_page.iter_mut().zip(leaf.iter().flat_map(|leaf| leaf.chunks(CELLS)))
+        {
+            *planes |= u16::from(is_touched(cells.as_ptr().addr())) << plane;
+        }
+    }
+    for (page, planes) in planes_of_page.into_iter().enumerate().filter(|&(_, planes)| planes != 0)
+    {
+        let (mut touched, mut count) = ([(0, &[][..]); 16], 0);
+        for (plane, leaf) in leaves.iter().enumerate() {
+            if let Some(leaf) = leaf.filter(|_| planes >> plane & 1 == 1) {
+                touched[count] = (plane, &leaf[page * CELLS..][..CELLS]);
+                count += 1;
+            }
+        }
+        visit(start + page * STRETCH_BYTES, &touched[..count]);
+    }
+}
+
+/// What [`ShadowMap::visit`] finds.
+#[cfg(target_os = "linux")]
+pub(crate) enum Found {
+    /// The [`STRETCH_BYTES`] from this address on have had a code at some time.
+    Stretch(usize),
+    /// An address and its code.
+    Code(usize, u32),
 }
 
 /// Set in a cell whose code continues in the second map.
@@ -141,15 +218,54 @@ impl ShadowMap {
     pub(super) fn take_unless(&self, address: usize, kept: u32) -> u32 {
         let Some(cell) = self.low.find(address) else { return 0 };
         let low = cell.load_inline(Acquire);
+        let code = self.whole_code(address, low);
+        if low != 0 && code != kept {
+            cell.store_inline(0, Relaxed);
+        }
+        code
+    }
+
+    #[inline(always)]
+    fn whole_code(&self, address: usize, low: u16) -> u32 {
         let mut code = (low & !HAS_HIGH_PART) as u32;
         if low & HAS_HIGH_PART != 0 {
             code |=
                 self.high.find(address).map_or(0, |high| high.load_inline(Relaxed) as u32) << 15;
         }
-        if low != 0 && code != kept {
-            cell.store_inline(0, Relaxed);
-        }
         code
+    }
+
+    /// The address's code.
+    #[inline]
+    pub(super) fn get(&self, address: usize) -> u32 {
+        self.low.find(address).map_or(0, |cell| self.whole_code(address, cell.load_inline(Acquire)))
+    }
+
+    /// Passes each code that is not 0 to `visit`, in the order of addresses. It allocates nothing.
+    /// `is_touched` tells whether the page at an address of the map's own has ever been written to.
+    #[cfg(target_os = "linux")]
+    pub(super) fn visit(
+        &self,
+        is_touched: &mut dyn FnMut(usize) -> bool,
+        mut visit: impl FnMut(Found),
+    ) {
+        self.low.visit(is_touched, &mut |start, planes| {
+            visit(Found::Stretch(start));
+            // The loops are plain, since iterators are calls when unoptimised.
+            let mut cell = 0;
+            while cell < STRETCH_BYTES / 16 {
+                let mut at = 0;
+                while at < planes.len() {
+                    let (remainder, cells) = planes[at];
+                    if let low @ 1.. = cells[cell].load_inline(Acquire) {
+                        let address = start + cell * 16 + remainder;
+                        visit(Found::Code(address, self.whole_code(address, low)));
+                    }
+                    at += 1;
+                }
+                cell += 1;
+            }
+        });
     }
 
     /// The addresses of the map's own memory.
@@ -180,6 +296,18 @@ mod tests {
         for (at, &address) in addresses.iter().enumerate() {
             assert_eq!(map.take_unless(address, 0), 0);
             assert!(map.set(address, code_at(at)));
+        }
+        #[cfg(target_os = "linux")]
+        {
+            let (mut pages, mut found) =
+                (stackspy_process::os::mappings::PageMap::open().unwrap(), Vec::new());
+            let absent = Some(stackspy_process::os::mappings::PageState::Absent);
+            map.visit(&mut |address| pages.state(address) != absent, |item| {
+                if let Found::Code(address, code) = item {
+                    found.push((address, code));
+                }
+            });
+            assert_eq!(found, Vec::from_iter(addresses.iter().copied().zip((0..).map(code_at))));
         }
         for (at, &address) in addresses.iter().enumerate() {
             assert_eq!(map.take_unless(address, code_at(at)), code_at(at));

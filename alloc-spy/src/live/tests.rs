@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use stackspy_stacks::store::BucketId;
 
-use super::{HeapWriter, LiveHeap};
+use super::{HeapWriter, LiveHeap, NewBlock};
 use crate::sampling::Weight;
 
 const THREADS: u32 = 3;
@@ -30,11 +30,12 @@ fn allocate_and_free(heap: &Arc<LiveHeap>, thread: u32, alive: &Mutex<Vec<Block>
         let address = (number * THREADS as usize + thread as usize + 1) * 16;
         let (size, bucket) = (random.usize(1..1000), BucketId(random.u32(..BUCKETS)));
         let weight = Weight::of(size, None);
+        let block = NewBlock { address, size, is_resized: false };
         let is_waiting = random.u32(..10) == 0;
         if is_waiting {
-            writer.allocate_waiting(address, waiting_bucket, weight);
+            writer.allocate_waiting(block, waiting_bucket, weight);
         } else {
-            writer.allocate(address, bucket, weight);
+            writer.allocate(block, bucket, weight);
         }
         // From here on, another thread may free the block, even while it is being resolved.
         alive.lock().unwrap().push(Block { address, size, bucket });

@@ -3,9 +3,12 @@
 mod callers;
 pub(crate) mod draws;
 pub(crate) mod ledger;
-mod own_memory;
+pub(crate) mod own_memory;
 pub(crate) mod readings;
 pub(crate) mod registry;
+#[cfg(target_os = "linux")]
+mod resident;
+pub(crate) mod scans;
 mod settings;
 mod snapshot;
 
@@ -25,7 +28,7 @@ use stackspy_stacks::unwind::Depth;
 pub(crate) use self::callers::StackCounts;
 use self::draws::{Draw, ScopeDraws};
 use self::ledger::Ledger;
-pub(crate) use self::settings::ScopeSettings;
+pub(crate) use self::settings::{Scans, ScopeSettings};
 pub(crate) use self::snapshot::Snapshot;
 use crate::live::LiveHeap;
 
@@ -83,7 +86,11 @@ impl Scope {
             settings.selection.context_size.get_or_insert(DEFAULT_CONTEXT_SIZE);
         }
         let has_exact_peak = settings.exact_peak.unwrap_or(settings.extent != Extent::Process);
-        let live_heap = || Arc::new(LiveHeap::new(sample_every, has_exact_peak));
+        let is_scanned = settings.scans.is_some() && settings.obstacle_to_scans().is_none();
+        let live_heap = || match is_scanned {
+            true => Arc::new(LiveHeap::for_scans(has_exact_peak)),
+            false => Arc::new(LiveHeap::new(sample_every, has_exact_peak)),
+        };
         Self {
             depth,
             draws: draws.then(ScopeDraws::default),
@@ -106,6 +113,14 @@ impl Scope {
 
     pub(crate) fn watches_all_threads(&self) -> bool {
         matches!(self.settings.extent, Extent::AllThreads | Extent::Process)
+    }
+
+    pub(crate) fn is_scanned(&self) -> bool {
+        self.live.as_ref().is_some_and(|heap| heap.table.is_some())
+    }
+
+    pub(crate) fn age(&self) -> std::time::Duration {
+        self.started.1.elapsed()
     }
 
     fn is_shared(&self) -> bool {

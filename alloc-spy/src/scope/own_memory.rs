@@ -8,12 +8,18 @@ use stackspy_report::text::Number;
 use super::registry;
 use crate::live::LiveSnapshot;
 
-/// The memory of our own heap, and of the maps that follow the blocks of all live heaps.
-pub(super) fn now() -> OwnMemory {
+/// The addresses of our own heap, and of the maps that follow the blocks of all live heaps.
+pub(crate) fn mappings() -> Vec<std::ops::Range<usize>> {
     let mut mappings = own_heap::mappings();
     for heap in registry::shared().iter().filter_map(|scope| scope.live.as_ref()) {
         mappings.extend(heap.mappings());
     }
+    mappings
+}
+
+/// The memory that those take.
+pub(super) fn now() -> OwnMemory {
+    let mappings = mappings();
     match os::resident_bytes_in(&mappings) {
         Some(bytes) => OwnMemory::Resident(bytes),
         None => OwnMemory::Mapped(mappings.iter().map(|mapping| mapping.len() as u64).sum()),

@@ -10,6 +10,7 @@ use stackspy_process::inline::InlineAtomic;
 use stackspy_process::{ForkHandlers, ProcessLock, gate, own_heap};
 
 use super::Scope;
+use crate::live::stale_pointers::SCANNED_HEAPS;
 
 /// The switches of the hook. They have a cache line of their own, since every call of the allocator
 /// reads them.
@@ -153,6 +154,7 @@ pub(crate) fn open(scope: &Arc<Scope>) {
         SHARED.lock().push(scope.clone());
         announce();
     }
+    SCANNED_HEAPS.fetch_add(scope.is_scanned().into(), Relaxed);
     arm(scope.sample_every.is_none());
 }
 
@@ -162,6 +164,7 @@ pub(crate) fn close(scope: &Arc<Scope>) {
         return;
     }
     disarm(scope.sample_every.is_none());
+    SCANNED_HEAPS.fetch_sub(scope.is_scanned().into(), Relaxed);
     if scope.is_shared() && scope.generation.is_current() {
         SHARED.lock().retain(|shared| !Arc::ptr_eq(shared, scope));
         announce();

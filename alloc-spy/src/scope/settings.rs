@@ -4,11 +4,27 @@ use stackspy_model::{Extent, Presentation, Selection, View};
 use stackspy_process::preloaded::is_preloaded;
 use stackspy_run::{Mode, environment};
 
+stackspy_process::if_fast_walker!({
+    const CAN_SCAN: bool = true;
+} else {
+    const CAN_SCAN: bool = false;
+});
+
+/// When a live heap is scanned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scans {
+    /// For each report, and at peaks.
+    AlsoAtPeaks,
+    /// For a budget's verdict.
+    ForBudget,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ScopeSettings {
     pub(crate) name: String,
     pub(crate) extent: Extent,
     pub(crate) live: Option<bool>,
+    pub(crate) scans: Option<Scans>,
     pub(crate) exact_peak: Option<bool>,
     /// The mean bytes between samples. `Some(0)` is exact, whatever the environment says.
     pub(crate) sample_every: Option<u64>,
@@ -50,8 +66,24 @@ impl ScopeSettings {
             self.whole_stacks |= self.live == Some(true) && self.wants_time_axis();
         }
         // The user's nearest frame may lie any number of frames out.
-        self.whole_stacks |= self.selection.mine == Some(true);
+        self.whole_stacks |= self.selection.mine == Some(true) || self.scans.is_some();
+        if self.scans.is_some() {
+            self.live = Some(true);
+        }
         self
+    }
+
+    /// Why a heap with these settings cannot be scanned, if it cannot.
+    pub(crate) fn obstacle_to_scans(&self) -> Option<&'static str> {
+        if !CAN_SCAN {
+            Some("that needs Linux, on x86-64 or aarch64")
+        } else if self.sample_every.is_some_and(|mean| mean > 0) {
+            Some(
+                "that needs every block, and this heap is sampled. Leave out STACKSPY_SAMPLE_EVERY",
+            )
+        } else {
+            None
+        }
     }
 
     /// Whether a report or file would show a time axis. Keeping one takes a thread.
@@ -66,6 +98,9 @@ impl ScopeSettings {
         let environment = environment();
         let is_live = environment.has(Mode::Live);
         self.live.get_or_insert(is_live);
+        if environment.scans_heap && self.live == Some(true) {
+            self.scans = Some(Scans::AlsoAtPeaks);
+        }
         self.is_printed = true;
         self = self.with_environment();
         self.whole_stacks |=

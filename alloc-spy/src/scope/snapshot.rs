@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Values};
+use stackspy_model::{Build, Extent, Facts, Kind, Metric, Recording, Resident, Values};
 use stackspy_process::{gate, is_forked_child, lock};
 use stackspy_report::text::Number;
-use stackspy_stacks::store::{Bucket, Stacks};
+use stackspy_stacks::store::{Bucket, BucketId, Stacks};
 
 use super::callers::{self, StackCounts};
 use super::readings::{Reading, Readings};
+use super::scans::{Findings, UnnamedScan};
 use super::{LIBRARY_UNSEEN, Scope, own_memory};
-use crate::live::LiveSnapshot;
+use crate::live::{ByLifetime, LiveHeap, LiveSnapshot};
 use crate::sampling::{FRACTIONS, Weight};
 
 /// What a scope has recorded, before its frames are named.
@@ -22,6 +24,7 @@ pub(crate) struct Snapshot {
     pub(crate) stacks: Arc<Stacks>,
     pub(crate) counts: Vec<StackCounts>,
     pub(crate) nested_frees: u64,
+    pub(crate) scans: Vec<UnnamedScan>,
 }
 
 /// One bucket's rows in all ledgers.
@@ -32,7 +35,71 @@ struct Allocated {
     by_size: [u64; Metric::SIZE_CLASSES.len()],
 }
 
+/// The values that only some buckets have, by bucket.
+#[derive(Default)]
+struct Details(HashMap<usize, Values>);
+
+impl Details {
+    fn add(&mut self, bucket: usize, metric: Metric, amount: u64) {
+        if amount > 0 {
+            self.0.entry(bucket).or_default().add(metric, amount);
+        }
+    }
+
+    fn add_lifetimes(&mut self, ended: HashMap<BucketId, ByLifetime>) {
+        for (bucket, counts) in ended {
+            for ((class, _), count) in Metric::LIFETIMES.into_iter().zip(counts) {
+                self.add(bucket.0 as usize, class, (count + FRACTIONS / 2) / FRACTIONS);
+            }
+        }
+    }
+
+    fn add_lost(&mut self, lost: &[Weight]) {
+        for (bucket, weight) in lost.iter().enumerate() {
+            self.add(bucket, Metric::LostBytes, weight.bytes);
+            self.add(bucket, Metric::LostBlocks, weight.count);
+        }
+    }
+}
+
 impl Scope {
+    /// The parts of resident memory, unless the report is one that only code reads.
+    #[cfg(target_os = "linux")]
+    fn measure_resident(
+        &self,
+        heap: &LiveHeap,
+        live: &LiveSnapshot,
+        details: &mut Details,
+    ) -> Option<Resident> {
+        let settings = &self.settings;
+        let is_asked_for = settings.presentation.views.contains(&stackspy_model::View::Resident);
+        if settings.is_stackless
+            || !(settings.is_printed || self.watches_all_threads() || is_asked_for)
+        {
+            return None;
+        }
+        let (resident, by_bucket) = super::resident::measure(heap, live, &own_memory::mappings())?;
+        for (bucket, pages) in by_bucket.iter().enumerate() {
+            details.add(bucket, Metric::UntouchedBytes, pages.untouched);
+            details.add(bucket, Metric::KeptBytes, pages.kept);
+        }
+        let is_whole = settings.extent == Extent::Process && !is_forked_child();
+        Some(Resident {
+            knows_all_blocks: is_whole && super::registry::tracks_malloc(),
+            ..resident
+        })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn measure_resident(
+        &self,
+        _: &LiveHeap,
+        _: &LiveSnapshot,
+        _: &mut Details,
+    ) -> Option<Resident> {
+        None
+    }
+
     /// The allocations and bytes of an exact scope. It allocates nothing.
     pub(crate) fn totals(&self) -> Weight {
         let (_in_hook, mut totals) = (gate::in_hook(), Weight::default());
@@ -45,7 +112,7 @@ impl Scope {
     }
 
     /// What has been recorded so far. In a forked child, nothing: the locks are the parent's.
-    pub(crate) fn snapshot(&self, readings: Option<Readings>) -> Snapshot {
+    pub(crate) fn snapshot(&self, readings: Option<Readings>, findings: Findings) -> Snapshot {
         let _in_hook = gate::in_hook();
         let mut snapshot = Snapshot { blank: self.blank(), ..Snapshot::default() };
         if self.settings.misses_library {
@@ -59,6 +126,14 @@ impl Scope {
         snapshot.blank.facts.own_memory = own_memory;
         // In this order, whatever one step finds is known to the next.
         let live = self.live.as_ref().map(|heap| heap.snapshot());
+        let mut details = Details::default();
+        if let Some((heap, live)) = self.live.as_ref().zip(live.as_ref()) {
+            details.add_lifetimes(heap.lifetimes());
+            snapshot.blank.facts.resident = self.measure_resident(heap, live, &mut details);
+        }
+        findings.now.iter().for_each(|scan| details.add_lost(&scan.lost));
+        snapshot.scans = Vec::from_iter(findings.at_peak.into_iter().chain(findings.now));
+        snapshot.blank.facts.notes.extend(findings.notes);
         let (allocated, [own_frees, nested_frees]) = self.read_ledgers();
         let (stacks, buckets) = {
             let buckets = lock(&self.buckets);
@@ -75,7 +150,8 @@ impl Scope {
             (snapshot.blank.timeline, histories) = (Some(timeline), by_bucket.into_iter());
         }
         let counts = buckets.into_iter().enumerate().map(|(at, Bucket { stack, key, .. })| {
-            let (values, history) = (values_of(at), histories.next().unwrap_or_default());
+            let (mut values, history) = (values_of(at), histories.next().unwrap_or_default());
+            details.0.get(&at).into_iter().for_each(|more| values += more);
             StackCounts { stack, key, values, history, estimated_beyond: None }
         });
         snapshot.counts = callers::estimate(counts.collect());

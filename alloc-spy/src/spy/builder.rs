@@ -4,7 +4,7 @@ use stackspy_model::{Extent, presentation_methods, selection_methods};
 use stackspy_process::Unrecorded;
 use stackspy_run::environment;
 
-use crate::scope::ScopeSettings;
+use crate::scope::{Scans, ScopeSettings};
 use crate::{AllocSpy, NotInstalled, SharedAllocSpy};
 
 /// Sets up an [`AllocSpy`].
@@ -65,6 +65,14 @@ impl AllocSpyBuilder {
     /// Follows each block until it is freed: peak, bytes left, temporaries and sizes.
     pub fn live(mut self, live: bool) -> Self {
         self.settings.update(|settings| settings.live = Some(live));
+        self
+    }
+
+    /// Keeps the live heap, and scans it for each report and at its peak: who holds each block, which are
+    /// lost, and how full containers are (`STACKSPY=holders`). That needs Linux and an exact heap;
+    /// otherwise the report has a note.
+    pub fn holders(mut self, scans: bool) -> Self {
+        self.settings.update(|settings| settings.scans = scans.then_some(Scans::AlsoAtPeaks));
         self
     }
 

@@ -13,6 +13,7 @@ use stackspy_process::gate::{self, Gate};
 use stackspy_report::ProfileContents;
 use stackspy_run::delivery;
 
+use crate::scope::scans::CallersStack;
 use crate::scope::{Scope, ScopeSettings};
 use crate::spy::open_scope::OpenScope;
 use crate::{AllocReport, Entered, NotInstalled, ScopeHandle};
@@ -90,6 +91,12 @@ impl AllocSpy {
         self.close().expect("a started scope has a report")
     }
 
+    /// Closes a scope that is not inert, and whose work has all run below this address on the stack.
+    pub(crate) fn into_report_above(mut self, address: usize) -> AllocReport {
+        let active = self.active.take().expect("a started scope has a report");
+        active.close_with(CallersStack::From(address))
+    }
+
     pub(crate) fn scope(&self) -> Option<&Scope> {
         self.active.as_ref().map(|active| &**active.open.scope())
     }
@@ -122,9 +129,13 @@ impl ActiveScope {
     }
 
     fn close(self) -> AllocReport {
+        self.close_with(CallersStack::InUse)
+    }
+
+    fn close_with(self, callers_stack: CallersStack) -> AllocReport {
         let prints = self.is_printed() && self.open.scope().is_open();
         drop(self.entered);
-        let report = self.open.report();
+        let report = self.open.report_with(callers_stack);
         drop(self.open);
         if prints {
             delivery::deliver(Recording::of(report.profile()));

@@ -13,7 +13,9 @@ use stackspy_stacks::labels::{self, EntryLog};
 
 use crate::AllocReport;
 use crate::hook::{self, reach};
+use crate::scan::Scanner;
 use crate::scope::readings::ReadingThread;
+use crate::scope::scans::{CallersStack, Findings, NOT_SCANNED};
 use crate::scope::{LIBRARY_UNSEEN, Scope, ScopeSettings, registry};
 
 stackspy_process::if_malloc_can_be_tracked!({
@@ -65,6 +67,7 @@ pub(crate) struct OpenScope {
 struct Parts {
     scope: Arc<Scope>,
     reader: OnceBox<Option<ReadingThread>>,
+    scanner: OnceBox<Result<Scanner, String>>,
     /// The entries of labels, if the scope watches all threads, and until it is closed.
     entries: Mutex<Option<EntryLog>>,
 }
@@ -93,13 +96,16 @@ impl OpenScope {
             }
             registry::open(&scope);
             let entries = Mutex::new(scope.watches_all_threads().then(EntryLog::start));
-            let parts = ManuallyDrop::new(Parts { scope, reader: OnceBox::new(), entries });
+            let parts = ManuallyDrop::new(Parts {
+                scope,
+                reader: OnceBox::new(),
+                scanner: OnceBox::new(),
+                entries,
+            });
             let open = Self { parts };
             // The run starts its threads in a step of its own.
-            if open.scope().settings.extent != Extent::Process
-                && open.scope().settings.wants_time_axis()
-            {
-                open.keep_time_axis();
+            if open.scope().settings.extent != Extent::Process {
+                open.start_threads();
             }
             Ok(open)
         })
@@ -107,6 +113,30 @@ impl OpenScope {
 
     pub(crate) fn scope(&self) -> &Arc<Scope> {
         &self.parts.scope
+    }
+
+    /// Starts the threads that the scope's settings need.
+    pub(crate) fn start_threads(&self) {
+        let Parts { scope, scanner, .. } = &*self.parts;
+        if scope.settings.wants_time_axis() {
+            self.keep_time_axis();
+        }
+        if scope.is_scanned() {
+            own_work(|| scanner.get_or_init(|| Box::new(Scanner::start(scope))));
+        }
+    }
+
+    /// Scans the heap, if the settings ask for that.
+    fn scan(&self, callers_stack: CallersStack) -> Findings {
+        let Parts { scope, scanner, .. } = &*self.parts;
+        let cause = match (scope.settings.obstacle_to_scans(), scanner.get()) {
+            _ if scope.settings.scans.is_none() || !scope.is_open() => return Findings::default(),
+            (Some(obstacle), _) => obstacle,
+            (None, Some(Ok(scanner))) => return scanner.findings(callers_stack),
+            (None, Some(Err(cause))) => cause,
+            (None, None) => "this process has not run long enough to get a thread for that",
+        };
+        Findings { notes: vec![format!("{NOT_SCANNED}: {cause}.")], ..Findings::default() }
     }
 
     /// Gives a live heap a time axis from now on.
@@ -123,9 +153,15 @@ impl OpenScope {
 
     /// What has been recorded so far.
     pub(crate) fn report(&self) -> AllocReport {
+        self.report_with(CallersStack::InUse)
+    }
+
+    /// Like [`report`](Self::report), with a hint for the scan.
+    pub(crate) fn report_with(&self, callers_stack: CallersStack) -> AllocReport {
         own_work(|| {
+            let findings = self.scan(callers_stack);
             let mut snapshot =
-                self.scope().snapshot(self.reader().and_then(ReadingThread::readings));
+                self.scope().snapshot(self.reader().and_then(ReadingThread::readings), findings);
             if self.scope().is_open()
                 && let Some(log) = &mut *lock(&self.parts.entries)
             {
@@ -143,6 +179,7 @@ impl OpenScope {
             *lock(&self.parts.entries) = None;
         }
         self.reader().into_iter().for_each(ReadingThread::stop);
+        self.parts.scanner.get().into_iter().flatten().for_each(Scanner::stop);
         registry::close(self.scope());
     }
 }

@@ -1,8 +1,9 @@
 //! Refuses a choice that would have no effect on a profile, or on any of its outputs.
 
 use stackspy_model::internals::ViewInternals;
+use stackspy_model::scan::Scan;
 use stackspy_model::timeline::{Step, Timeline};
-use stackspy_model::{Build, Extent, Facts, Kind, Recording, Sample, View, WaitKind};
+use stackspy_model::{Build, Extent, Facts, Kind, Recording, Resident, Sample, View, WaitKind};
 use stackspy_report::{Format, text};
 
 use super::Choices;
@@ -29,7 +30,8 @@ const WITH_PARTS: &[Output] = &[TEXT, FOLDED, SVG, PAGE, DIFFERENCE];
 
 fn outputs_with(view: View) -> &'static [Output] {
     match view {
-        View::Guest | View::Native => WITH_STACKS,
+        View::Guest | View::Native | View::Holders | View::Lost => WITH_STACKS,
+        View::Types | View::Lifetimes | View::Resident | View::Capacity => &[TEXT, PAGE],
         View::Sites | View::Contexts | View::Histogram => &[TEXT, PAGE, DIFFERENCE],
         View::CallTree | View::Tiers | View::Timeline | View::Growth | View::Blocked => {
             &[TEXT, PAGE]
@@ -53,7 +55,12 @@ impl Choices {
 
     /// Like [`check`](Self::check), before anything is recorded. It fails unless each choice can have
     /// an effect on a profile of some of these kinds.
-    pub fn check_in_advance(&self, kinds: &[Kind], outputs: &[Output]) -> Result<(), String> {
+    pub fn check_in_advance(
+        &self,
+        kinds: &[Kind],
+        scans_heap: bool,
+        outputs: &[Output],
+    ) -> Result<(), String> {
         let Self { context_size, metric, view, focus, .. } = self.clone();
         let for_all = Self {
             context_size: None,
@@ -72,7 +79,8 @@ impl Choices {
         singles.push(Self { focus, context_size, view, ..Self::default() });
         for (at, choices) in singles.iter().enumerate() {
             let check = |&kind: &Kind| {
-                let recording = choices.apply(stand_in(kind), &Environment::default())?;
+                let recording =
+                    choices.apply(stand_in(kind, scans_heap), &Environment::default())?;
                 choices.check_effects(&recording, outputs)?;
                 // The last set holds the others' choices only since the focus depends on them.
                 if at + 1 < singles.len() { choices.check_kind(&recording) } else { Ok(()) }
@@ -167,7 +175,7 @@ impl Choices {
 }
 
 /// A recording that has all that a process's of this kind can have.
-fn stand_in(kind: Kind) -> Recording {
+fn stand_in(kind: Kind, scans_heap: bool) -> Recording {
     let wait = (kind == Kind::Wall).then_some(WaitKind::Other);
     let has_axis = kind == Kind::Live || kind.is_time();
     Recording {
@@ -175,10 +183,12 @@ fn stand_in(kind: Kind) -> Recording {
             kind,
             extent: Extent::Process,
             build: Some(Build::Unknown),
+            resident: (kind == Kind::Live).then(Resident::default),
             ..Facts::default()
         },
         samples: vec![Sample { thread: Some("".into()), wait, ..Sample::default() }],
         timeline: has_axis.then(|| Timeline { steps: vec![Step::default()], peak_at: None }),
+        scans: Vec::from_iter((kind == Kind::Live && scans_heap).then(Scan::default)),
         ..Recording::default()
     }
 }

@@ -75,7 +75,7 @@ impl MetricName {
         }
         if !text::knows(recording, metric) {
             return Err(format!(
-                "{} is not known in a pprof file or a range of time",
+                "{} has not been measured in this profile, or in this part of it",
                 metric.name()
             ));
         }

@@ -21,13 +21,14 @@ use crate::scope::draws::ScopeDraws;
 use crate::scope::ledger::{AllocationKind, LedgerRow};
 
 thread_local! {
+    /// The address with its bits inverted, or a scan would take this for the holder of a block.
     static RESIZED_FROM: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Keeps the old address of the block that is being resized, for a guest's stack reader.
 #[inline(always)]
 pub(super) fn note_resize_of(address: usize) {
-    RESIZED_FROM.with(|from| from.set(address));
+    RESIZED_FROM.with(|from| from.set(!address));
 }
 
 /// What a thread must do with a free.
@@ -371,7 +372,7 @@ fn read_guests(stack: &mut ReadStack, allocation: Allocation, frames: usize) -> 
     let occasion = match allocation.request {
         AllocationKind::New => Occasion::Call,
         AllocationKind::Resize => {
-            Occasion::Resize(RESIZED_FROM.with(Cell::get), allocation.address)
+            Occasion::Resize(!RESIZED_FROM.with(Cell::get), allocation.address)
         }
     };
     let _errno = KeepErrno::now();

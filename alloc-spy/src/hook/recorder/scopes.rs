@@ -48,6 +48,10 @@ impl Recorder {
 
     pub(crate) fn leave(&mut self, scope: &Arc<Scope>) {
         let Some(at) = self.position(scope) else { return };
+        if scope.is_scanned() {
+            // The recorder may lie in memory that a scan takes for the host's.
+            self.latest_block = 0;
+        }
         let binding = &mut self.bindings[at];
         binding.entries = binding.entries.saturating_sub(1);
         if binding.entries == 0 {
