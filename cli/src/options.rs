@@ -20,7 +20,8 @@ pub struct Options {
     /// Only frames with these path prefixes count: toward the context size, or for time
     #[arg(long, value_name = "PREFIXES")]
     focus: Vec<String>,
-    /// contexts, sites, histogram, calltree, timeline, growth or blocked, with tiers, guest or
+    /// contexts, sites, histogram, calltree, timeline, growth, blocked, types, lifetimes, resident, holders,
+    /// lost or capacity, with tiers, guest or
     /// native
     #[arg(long, value_delimiter = ',', value_parser = view)]
     view: Vec<View>,

@@ -30,6 +30,9 @@ pub struct RecordingOptions {
     /// Also follows each block until it is freed. This is the default
     #[arg(long)]
     pub live: bool,
+    /// Like --live, and scans the heap for who holds each block and which are lost
+    #[arg(long)]
+    pub holders: bool,
     /// Samples where CPU time goes
     #[arg(long)]
     pub cpu: bool,

@@ -28,3 +28,4 @@ pub use views::diff::{Change, Diff, SiteCounts, SiteKey, Tally};
 pub use views::label::{Label, label_of_function};
 pub use views::rows::ProfileRow;
 pub use views::selector::visible_frames;
+pub use views::types::{BlockGroup, Storage, block_groups};

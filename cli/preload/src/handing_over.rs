@@ -63,14 +63,18 @@ fn send_from_own_thread(recordings: Vec<Recording>, occasion: Occasion) {
 
 /// Names the recordings of a process that has outlived the command, if it has files to write.
 fn name_here(mut recordings: Vec<Recording>) -> Vec<Report> {
-    let Some(image) = command::image().filter(|_| !environment().outputs.is_empty()) else {
+    if environment().outputs.is_empty() {
         return Vec::new();
-    };
-    let mut modules = stackspy_stacks::symbols::ModuleSet::default();
-    for recording in &mut recordings {
-        recording.facts.build = Some(Build::Unknown);
-        modules.open(recording, &image.path, std::process::id());
-        modules.name(recording, startup::folder());
     }
+    recordings.iter_mut().for_each(name);
     recordings.into_iter().map(Report::from).collect()
+}
+
+/// Names a recording in this process.
+pub(crate) fn name(recording: &mut Recording) {
+    let Some(image) = command::image() else { return };
+    let mut modules = stackspy_stacks::symbols::ModuleSet::default();
+    recording.facts.build = Some(Build::Unknown);
+    modules.open(recording, &image.path, std::process::id());
+    modules.name(recording, startup::folder());
 }

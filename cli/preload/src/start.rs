@@ -45,7 +45,7 @@ fn ask(address: Address) -> Option<Environment> {
     let plan =
         command::open(Purpose::Start).and_then(|mut it| it.receive::<Option<Plan>>()).ok()??;
     // SAFETY: The command has made the plan from this process's executable.
-    unsafe { stackspy_alloc_spy::preloaded::prepare(&plan) };
+    unsafe { stackspy_alloc_spy::preloaded::prepare(&plan, crate::handing_over::name) };
     // The command has complained of any bad value.
     let (settings, _) = Environment::parse(
         plan.variables.into_iter().map(|(name, value)| (name.into(), value.into())),

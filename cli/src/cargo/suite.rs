@@ -49,7 +49,11 @@ pub fn settings(task: Task, options: &RecordingOptions) -> Outcome<Settings> {
         )
         .into());
     }
-    choices.check_in_advance(&settings.kinds, &[Output::Of(Format::Text)])?;
+    choices.check_in_advance(
+        &settings.kinds,
+        settings.environment.scans_heap,
+        &[Output::Of(Format::Text)],
+    )?;
     let writes_while_running = ["STACKSPY_EVERY", "STACKSPY_SIGNAL", "STACKSPY_SERVE"];
     settings.variables.retain(|(name, _)| !writes_while_running.contains(&name.as_str()));
     settings.environment.outputs.clear();
@@ -108,6 +112,7 @@ impl<'a> Suite<'a> {
     pub fn list(&self, command: Command, ending: &str) -> Outcome<Vec<String>> {
         let mut settings = self.settings.clone();
         settings.kinds.retain(|kind| kind.is_memory());
+        settings.environment.scans_heap = false;
         settings.set("STACKSPY_SAMPLE_EVERY", "exact");
         let Ran { status, printed, recordings } =
             self.run_in(Session::open(&self.shared, &settings, false)?, command)?;
@@ -197,7 +202,7 @@ impl<'a> Suite<'a> {
             });
             (facts.name, facts.extent, facts.build) =
                 (self.name(name.as_deref()), Extent::Test, Some(self.artifact.build));
-            (facts.frees, facts.own_memory) = (0, None);
+            (facts.frees, facts.own_memory, facts.resident) = (0, None, None);
             recording.drop_unused_frames();
             let path = self.job.folder.join(format!("{}-{number}.json", std::process::id()));
             write_whole(&path, |out| Format::Json.write(&recording, out))?;

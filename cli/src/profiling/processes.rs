@@ -8,7 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use stackspy_model::labels::{LabelSet, PROCESS, PROGRAM};
-use stackspy_model::{Build, Facts, Kind, Metric, Recording, Sample, Values};
+use stackspy_model::scan::Moment;
+use stackspy_model::{Build, Facts, Kind, Metric, Recording, Resident, Sample, Values};
 use stackspy_report::text::Number;
 use stackspy_report::{Merger, side_by_side};
 use stackspy_run::Occasion;
@@ -68,6 +69,9 @@ impl Group {
         let mut peak =
             recording.with_samples(recording.samples.iter().filter_map(at_peak).collect());
         peak.facts = Facts { frees: 0, sampling: None, ..peak.facts };
+        peak.scans = recording.scans.extract_if(.., |scan| scan.moment == Moment::Peak).collect();
+        // Nor did the processes have their resident memory at once.
+        recording.facts.resident = Some(Resident { knows_all_blocks: true, ..Resident::default() });
         recording
             .samples
             .iter_mut()

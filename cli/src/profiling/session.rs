@@ -232,7 +232,11 @@ impl Session {
     }
 
     fn plan(&self, kinds: &[Kind], executable: Option<&Executable>) -> Plan {
-        let modes = Vec::from_iter(kinds.iter().map(|kind| kind.name())).join(",");
+        let word = |kind: &Kind| match kind {
+            Kind::Live if self.settings.environment.scans_heap => "holders",
+            _ => kind.name(),
+        };
+        let modes = Vec::from_iter(kinds.iter().map(word)).join(",");
         let variables =
             self.settings.variables.iter().cloned().chain([("STACKSPY".to_owned(), modes)]);
         let of_own = |path: &PathBuf| {

@@ -54,7 +54,12 @@ impl Settings {
                 && !["STACKSPY_SCOPE", "STACKSPY_OUTPUT"].contains(&&**name)
         });
 
-        let named = [options.live, options.alloc, options.cpu, options.wall];
+        let named = [options.live || options.holders, options.alloc, options.cpu, options.wall];
+        environment.scans_heap =
+            options.holders || (environment.scans_heap && !named.contains(&true));
+        if environment.scans_heap && environment.sample_every.is_some() {
+            return Err("--holders needs every block, so the heap cannot be sampled".into());
+        }
         let is_wanted = |&(at, (mode, _)): &(usize, (Mode, Kind))| {
             if named.contains(&true) { named[at] } else { environment.has(mode) }
         };
@@ -118,7 +123,7 @@ impl Settings {
         if self.choices.from.or(self.choices.to).is_some() && self.kinds == [Kind::Alloc] {
             return Err("--from and --to need a time axis, which --alloc has not".into());
         }
-        Ok(self.choices.check_in_advance(&self.kinds, &outputs)?)
+        Ok(self.choices.check_in_advance(&self.kinds, self.environment.scans_heap, &outputs)?)
     }
 }
 

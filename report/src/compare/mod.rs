@@ -6,7 +6,8 @@ mod suites;
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Kind, Metric, Recording};
+use stackspy_model::scan::Moment;
+use stackspy_model::{Kind, Metric, Recording, View};
 
 pub use self::gate::Comparison;
 use self::gate::{Total, metrics, objection};
@@ -32,7 +33,14 @@ pub fn compare(mut sides: [Recording; 2], is_net_change: bool, colour: bool) -> 
     let mut page = Page::new(&settings, colour);
     text::differences::write_heading(&mut page, &sides, is_net_change);
     let mut totals = Vec::new();
-    for metric in metrics {
+    let tree =
+        settings.chosen(&[View::Sites, View::Contexts, View::Histogram, View::Holders, View::Lost]);
+    let only_trees = matches!(tree, Some(View::Holders | View::Lost))
+        && sides.iter().all(|side| !side.scans.is_empty());
+    if only_trees || (tree.is_none() && settings.metric.is_none()) {
+        totals = write_trees(&mut page, &sides, tree);
+    }
+    for metric in metrics.into_iter().filter(|_| !only_trees) {
         let measure = Measure {
             metric,
             title: sides[1].facts.title_of(metric),
@@ -43,6 +51,37 @@ pub fn compare(mut sides: [Recording; 2], is_net_change: bool, colour: bool) -> 
         totals.extend(write_metric(&mut page, &sides, &Split::asked_in(&settings), &measure));
     }
     Comparison { text: page.finish(), objection: objection(&sides, &totals, is_net_change), totals }
+}
+
+/// Writes the holders that have changed, if both heaps were scanned, and returns the totals that they show.
+fn write_trees(page: &mut Page, sides: &[Recording; 2], view: Option<View>) -> Vec<Total> {
+    let trees = [
+        (Moment::Now, Metric::LiveBytes),
+        (Moment::Peak, Metric::PeakBytes),
+        (Moment::Now, Metric::LostBytes),
+    ];
+    let is_wanted = |&(_, metric): &(Moment, Metric)| match view {
+        Some(View::Lost) => metric == Metric::LostBytes,
+        Some(_) => sides[1].presentation.metric.map_or(metric != Metric::LostBytes, |asked| {
+            [asked, asked.companion()].contains(&metric)
+        }),
+        None => true,
+    };
+    let write = |(moment, metric): (Moment, Metric)| {
+        let bytes = text::heap::write_changes(page, sides, moment, metric == Metric::LostBytes)?;
+        let name = if metric == Metric::LostBytes {
+            metric.name().to_owned()
+        } else {
+            format!("{} by holder", metric.name())
+        };
+        // The tables of sites have the other totals, and exactly.
+        (view.is_some() || metric == Metric::LostBytes).then(|| Total {
+            name,
+            metric,
+            amounts: bytes.map(|bytes| bytes as f64),
+        })
+    };
+    trees.into_iter().filter(is_wanted).filter_map(write).collect()
 }
 
 /// Writes the tables of one metric, and returns the totals that they show.

@@ -9,9 +9,10 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
 use stackspy_model::labels::TotalsByLabels;
+use stackspy_model::scan::Scan;
 use stackspy_model::{
     Author, Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
-    ModuleInfo, NamingContext, Origin, OwnMemory, Recording, Sample, Sampling, Segment,
+    ModuleInfo, NamingContext, Origin, OwnMemory, Recording, Resident, Sample, Sampling, Segment,
     SourceSection, StackTraceEntry, Tag, Ticker, Values, WaitKind,
 };
 
@@ -46,6 +47,8 @@ struct File<Frames = Vec<Frame>, Stacks = Vec<Stack>> {
     sampling: Option<Clock>,
     #[serde(skip_serializing_if = "Option::is_none")]
     own_memory: Option<OwnMemory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resident: Option<Resident>,
     notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     iterations: Option<NonZeroU64>,
@@ -67,6 +70,8 @@ struct File<Frames = Vec<Frame>, Stacks = Vec<Stack>> {
     modules: Vec<Module>,
     frames: Frames,
     stacks: Stacks,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    scans: Vec<Scan>,
 }
 
 /// A list whose items are made one by one as it is written. A service may have little memory for a
@@ -239,6 +244,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         sample_every: facts.sample_every,
         sampling: facts.sampling.map(clock),
         own_memory: facts.own_memory,
+        resident: facts.resident,
         notes: facts.notes.clone(),
         iterations: facts.iterations,
         naming: facts.naming.clone(),
@@ -260,6 +266,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         modules: modules.values().iter().map(module).collect(),
         frames,
         stacks,
+        scans: recording.scans.clone(),
     };
     serde_json::to_writer(&mut *out, &file)?;
     writeln!(out)
@@ -414,6 +421,7 @@ impl File {
             sample_every: self.sample_every,
             sampling: self.sampling.map(sampling),
             own_memory: self.own_memory,
+            resident: self.resident,
             notes: self.notes,
             iterations: self.iterations,
             naming: self.naming,
@@ -421,6 +429,19 @@ impl File {
         let (selection, presentation) = self.settings.into_parts()?;
         let known = sets.into_iter().zip(totals).filter_map(|(key, totals)| Some((key, totals?)));
         let label_totals = TotalsByLabels(known.collect());
-        Ok(Recording { facts, frames, samples, timeline, label_totals, selection, presentation })
+        let scans = self.scans;
+        if !scans.iter().all(|scan| scan.is_sound(frames.len())) {
+            return Err("it is damaged: the holders of a scan make no tree".to_owned());
+        }
+        Ok(Recording {
+            facts,
+            frames,
+            samples,
+            timeline,
+            label_totals,
+            scans,
+            selection,
+            presentation,
+        })
     }
 }

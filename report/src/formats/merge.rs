@@ -36,6 +36,7 @@ impl Merger {
         first.timeline = None;
         let (frames, samples) =
             (std::mem::take(&mut first.frames), std::mem::take(&mut first.samples));
+        let scans = std::mem::take(&mut first.scans);
         let (names, facts) = (vec![first.facts.name.clone()], first.facts.clone());
         let mut merger = Self {
             merged: first,
@@ -44,7 +45,7 @@ impl Merger {
             has_decimals: false,
             stacks: HashMap::new(),
         };
-        merger.add_stacks(Recording { facts, frames, samples, ..Recording::default() });
+        merger.add_stacks(Recording { facts, frames, samples, scans, ..Recording::default() });
         merger
     }
 
@@ -70,6 +71,7 @@ impl Merger {
         let iterations = facts.iterations.zip(more.iterations);
         facts.iterations = iterations.map(|(own, more)| own.saturating_add(more.get()));
         facts.own_memory = None;
+        facts.resident = facts.resident.zip(more.resident).map(|(own, more)| own.plus(more));
         facts.sample_every = facts.sample_every.max(more.sample_every);
         if let Some((sampling, more)) = facts.sampling.as_mut().zip(more.sampling) {
             sampling.lost = sampling.lost.saturating_add(more.lost);
@@ -119,6 +121,10 @@ impl Merger {
             other.add_decimals();
         }
         let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
+        for mut scan in other.scans {
+            scan.renumber(|id| ids[id as usize]);
+            self.merged.scans.push(scan);
+        }
         for sample in other.samples {
             let Sample { mut stack, exact_frames, thread, labels, wait, is_in_kernel, .. } = sample;
             stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
@@ -162,13 +168,17 @@ pub fn side_by_side(mut processes: Vec<Recording>) -> Result<Recording, String> 
     let timeline = move_to_common_axis(&mut processes);
     let ends = processes.iter().filter_map(|it| Some(it.facts.started? + it.facts.duration));
     let (end, mut frames, mut samples) = (ends.max(), FrameTable::default(), Vec::new());
-    let mut merger: Option<Merger> = None;
+    let (mut merger, mut scans): (Option<Merger>, _) = (None, Vec::new());
     for mut process in processes {
         let ids =
             Vec::from_iter(std::mem::take(&mut process.frames).iter().map(|it| frames.intern(it)));
         for mut sample in std::mem::take(&mut process.samples) {
             sample.stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
             samples.push(sample);
+        }
+        for mut scan in std::mem::take(&mut process.scans) {
+            scan.renumber(|id| ids[id as usize]);
+            scans.push(scan);
         }
         match &mut merger {
             Some(merger) => merger.add(process)?,
@@ -183,5 +193,5 @@ pub fn side_by_side(mut processes: Vec<Recording>) -> Result<Recording, String> 
         "the peak is the sum of the processes' own peaks, which need not have come together."
             .clone_into(note);
     }
-    Ok(Recording { frames: frames.into_frames(), samples, timeline, ..sum })
+    Ok(Recording { frames: frames.into_frames(), samples, timeline, scans, ..sum })
 }

@@ -38,6 +38,7 @@ use std::path::Path;
 
 use stackspy_model::Recording;
 
+use crate::views::holders;
 use crate::{Coverage, text};
 
 pub use error::{FileError, FileErrorInternals, needs_feature};
@@ -50,6 +51,9 @@ pub use whole::{write_output, write_whole};
 impl Format {
     /// Writes a recording in this format, which must suit it.
     pub fn write(self, recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+        let has_only_stacks = matches!(self, Self::Folded | Self::Pprof | Self::Svg);
+        let tree = has_only_stacks.then(|| holders::as_stacks(recording)).flatten();
+        let recording = tree.as_ref().unwrap_or(recording);
         match self {
             Self::Text => out.write_all(text::render(recording, false).as_bytes()),
             Self::Folded => folded::write(recording, out),

@@ -176,13 +176,13 @@ impl Histogram<'_> {
     }
 }
 
-fn column_name(metric: Metric) -> &'static str {
+pub(super) fn column_name(metric: Metric) -> &'static str {
     match metric {
         Metric::Allocations => "allocs",
-        Metric::PeakBlocks | Metric::LiveBlocks => "blocks",
+        Metric::PeakBlocks | Metric::LiveBlocks | Metric::LostBlocks => "blocks",
         Metric::Temporary => "temporary",
         Metric::Reallocations => "reallocs",
-        Metric::Bytes | Metric::LiveBytes | Metric::PeakBytes => "bytes",
+        _ if metric.unit() == stackspy_model::Unit::Bytes => "bytes",
         size_class => size_class.title(),
     }
 }

@@ -1,6 +1,7 @@
 //! The first lines of a report: whose work it holds, and the totals.
 
 use stackspy_model::internals::MetricInternals;
+use stackspy_model::scan::Moment;
 use stackspy_model::{
     Build, Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values,
 };
@@ -85,11 +86,29 @@ pub(super) fn has_details(facts: &Facts, totals: &Values) -> bool {
     facts.range.is_none() && (facts.build.is_some() || has_any)
 }
 
+/// Whether blocks were timed. Files of earlier releases and of other tools lack that.
+pub(super) fn has_lifetimes(recording: &Recording) -> bool {
+    let (facts, totals) = (&recording.facts, recording.totals());
+    let has_ended = totals.get(Metric::Allocations) > totals.get(Metric::LiveBlocks);
+    let is_timed = Metric::LIFETIMES.iter().any(|&(class, _)| totals.get(class) > 0);
+    facts.kind == Kind::Live && has_details(facts, &totals) && (is_timed || !has_ended)
+}
+
 /// Whether a recording has measured a metric that its kind has.
 pub fn knows(recording: &Recording, metric: Metric) -> bool {
     let (facts, totals) = (&recording.facts, recording.totals());
     match metric {
         Metric::PeakBytes | Metric::PeakBlocks => has_peak(facts, &totals),
+        Metric::KeptBytes | Metric::UntouchedBytes => {
+            totals.get(metric) > 0 || (facts.resident.is_some() && facts.sample_every.is_none())
+        }
+        Metric::LostBytes | Metric::LostBlocks => {
+            totals.get(metric) > 0 || recording.scans.iter().any(|scan| scan.moment == Moment::Now)
+        }
+        Metric::HeldBytes | Metric::HeldPeakBytes => false,
+        _ if Metric::LIFETIMES.iter().any(|&(class, _)| class == metric) => {
+            has_lifetimes(recording)
+        }
         _ => !facts.kind.is_memory() || metric.is_on_time_axis() || has_details(facts, &totals),
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod differences;
 mod fit;
 mod growth;
 mod heading;
+pub(crate) mod heap;
 mod labels;
 mod number;
 mod owners;
@@ -24,6 +25,7 @@ mod weights;
 
 use std::cmp::Reverse;
 
+use stackspy_model::scan::Moment;
 use stackspy_model::{Extent, Kind, Metric, Recording, View};
 
 use crate::views::parts::Split;
@@ -33,6 +35,7 @@ pub use changes::{every_site, write_diff};
 pub use fit::escape;
 pub(crate) use heading::has_peak;
 pub use heading::{FactsText, knows};
+pub use heap::write_lost;
 pub use labels::describe_absent_label;
 pub use number::Number;
 pub use page::Page;
@@ -71,7 +74,8 @@ pub fn render(recording: &Recording, colour: bool) -> String {
             }
             None => write_view(&mut page, &selector),
         }
-        for note in &recording.facts.notes {
+        let hint = heap::hint(recording).filter(|_| main_view(recording) != View::Resident);
+        for note in recording.facts.notes.iter().chain(&hint) {
             page.blank();
             page.paragraph(&format!("note: {note}"));
         }
@@ -80,7 +84,7 @@ pub fn render(recording: &Recording, colour: bool) -> String {
 }
 
 /// The views of which a report shows one.
-const MAIN_VIEWS: [View; 8] = [
+const MAIN_VIEWS: [View; 14] = [
     View::Contexts,
     View::Sites,
     View::Histogram,
@@ -89,6 +93,12 @@ const MAIN_VIEWS: [View; 8] = [
     View::Timeline,
     View::Growth,
     View::Blocked,
+    View::Types,
+    View::Lifetimes,
+    View::Resident,
+    View::Holders,
+    View::Lost,
+    View::Capacity,
 ];
 
 /// What a view needs, if the recording lacks that.
@@ -108,6 +118,23 @@ pub fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
         View::Sites | View::Contexts if !kind.is_memory() => {
             Some("The views of sites and contexts need a run of `alloc` or `live`.")
         }
+        View::Types if kind != Kind::Live => Some("The types view needs a run of `live`."),
+        View::Lifetimes if !heading::has_lifetimes(recording) => {
+            Some("The lifetimes view needs a whole run of `live`.")
+        }
+        View::Resident if recording.facts.resident.is_none() => Some(
+            "The resident view needs a whole run of `live` on Linux, for all threads and labels.",
+        ),
+        View::Holders | View::Capacity | View::Lost
+            if !recording
+                .scans
+                .iter()
+                .any(|scan| view != View::Lost || scan.moment == Moment::Now) =>
+        {
+            Some(
+                "The views of holders, lost blocks and capacity need a whole run of `holders`, for all labels.",
+            )
+        }
         _ => None,
     }
 }
@@ -116,9 +143,16 @@ fn asked_views(recording: &Recording) -> impl Iterator<Item = View> {
     recording.presentation.views.iter().rev().copied().filter(|view| MAIN_VIEWS.contains(view))
 }
 
+/// Whether the heap was scanned, and no setting asks for what only sites have.
+fn shows_holders_unasked(recording: &Recording) -> bool {
+    let settings = &recording.presentation;
+    !recording.scans.is_empty() && settings.metric.is_none() && Split::asked_in(settings).is_empty()
+}
+
 /// The last main view that was asked for and that the recording can show, or else the usual one.
 pub fn main_view(recording: &Recording) -> View {
     let usual = match (recording.facts.kind.is_memory(), recording.facts.extent) {
+        _ if shows_holders_unasked(recording) => View::Holders,
         (true, Extent::Process | Extent::Test) => View::Sites,
         (true, _) => View::Contexts,
         (false, _) => View::Histogram,
@@ -137,7 +171,11 @@ fn leading_metric(recording: &Recording) -> Metric {
     match main_view(recording) {
         View::Growth => Metric::LiveBytes,
         View::Timeline => timeline::metric(recording),
-        View::Contexts | View::Sites => allocations::leading_metric(recording),
+        View::Lifetimes => Metric::Allocations,
+        View::Resident | View::Lost => Metric::LiveBytes,
+        View::Contexts | View::Sites | View::Types | View::Holders | View::Capacity => {
+            allocations::leading_metric(recording)
+        }
         _ => recording.metric(),
     }
 }
@@ -157,6 +195,10 @@ fn write_view(page: &mut Page, selector: &Selector) {
         View::Growth => for_each_thread(selector, |part| growth::write(page, part.recording)),
         View::Blocked => for_each_thread(selector, |part| blocked::write(page, part)),
         view @ (View::Contexts | View::Sites) => allocations::write(page, recording, view),
+        view @ (View::Types | View::Lifetimes) => {
+            for_each_thread(selector, |part| heap::write(page, part.recording, view))
+        }
+        view if heap::VIEWS.contains(&view) => heap::write(page, recording, view),
         _ => weights::write(page, selector),
     }
 }

@@ -16,9 +16,9 @@ const CALLEES_SHOWN: usize = 3;
 /// A line beneath a row, which may use the whole width.
 #[derive(Debug, Default)]
 pub struct Detail {
-    pub(super) lead: String,
-    pub(super) frame: Option<StackTraceEntry>,
-    pub(super) tail: String,
+    pub(crate) lead: String,
+    pub(crate) frame: Option<StackTraceEntry>,
+    pub(crate) tail: String,
 }
 
 impl Detail {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use stackspy_model::internals::EntryInternals;
+use stackspy_model::internals::{EntryInternals, MetricInternals};
 use stackspy_model::{FrameId, Metric, Origin, Recording, StackTraceEntry, Values};
-use stackspy_process::Unrecorded;
+use stackspy_process::{Unrecorded, own_work};
 
 use crate::Label;
 use crate::views::idiom::{self, Call};
@@ -30,13 +30,25 @@ pub struct Context {
     samples: Unrecorded<Vec<usize>>,
 }
 
-/// Contexts are equal however far beyond them their stacks were recorded.
+/// The values that are the same in each run of a deterministic program.
+fn repeatable(values: &Values) -> Values {
+    let lifetimes = Metric::LIFETIMES.map(|(class, _)| class);
+    values.without(&lifetimes).without(&[Metric::KeptBytes, Metric::UntouchedBytes])
+}
+
+/// Contexts are equal however far beyond them their stacks were recorded, and however long their blocks lived.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
         let Self { call, label, frames, thread, values, users_callers: _, doubts: _, samples: _ } =
             self;
-        (call, label, frames, thread, values)
-            == (&other.call, &other.label, &other.frames, &other.thread, &other.values)
+        (call, label, frames, thread) == (&other.call, &other.label, &other.frames, &other.thread)
+            && own_work(|| repeatable(values) == repeatable(&other.values))
+    }
+}
+
+impl PartialEq for Site {
+    fn eq(&self, other: &Self) -> bool {
+        self.contexts == other.contexts
     }
 }
 
@@ -52,7 +64,7 @@ impl PartialEq for Context {
 /// }
 /// # Ok::<(), stackspy::FileError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Site {
     contexts: Unrecorded<Vec<Context>>,
     pub(crate) values: Unrecorded<Values>,

@@ -151,6 +151,16 @@ pub(crate) fn translate<'a>(frames: impl Iterator<Item = (&'a StackTraceEntry, &
     Call { name, element }
 }
 
+/// What a library frame says that its container holds, in short.
+pub(super) fn element_of(frame: &StackTraceEntry, path: &str) -> Option<String> {
+    let step = LibraryFrame::new(frame, path);
+    let argument = step
+        .type_argument
+        .filter(|ty| CONTAINERS.contains(&step.owner) && !ty.ends_with("Global"))?;
+    // A lone capital is a generic parameter that the build left unfilled.
+    Some(path::short_type(argument)).filter(|ty| ty.len() > 1)
+}
+
 /// The template that a function of C++'s library belongs to, with its first argument: `vector<long>`.
 fn cpp_container(function: &str) -> Option<String> {
     let (template, _) = function.split_once('<')?;
@@ -167,7 +177,7 @@ fn cpp_container(function: &str) -> Option<String> {
 
 /// The type inside one that the user never wrote: the header of an `Rc`, the array of a `vec!`,
 /// or the node of a `BTreeMap`.
-fn unwrap_storage(call: &str, ty: &str) -> String {
+pub(super) fn unwrap_storage(call: &str, ty: &str) -> String {
     let inside = |wrappers: [&str; 2]| {
         wrappers.into_iter().find_map(|wrapper| ty.strip_prefix(wrapper)?.strip_suffix('>'))
     };

@@ -1,9 +1,10 @@
 //! All that a page knows. `script/data.js` reads it.
 
 use serde::Serialize;
-use stackspy_model::internals::{EntryInternals, MetricInternals};
+use stackspy_model::internals::{EntryInternals, MetricInternals, ViewInternals};
 use stackspy_model::{Interner, Kind, Metric, Recording, StackTraceEntry, Unit, View};
 
+use super::answers::{self, Answer};
 use super::catalog::{Catalog, Function};
 use super::facets::{Facet, Facets, Totals};
 use super::metrics::{Description, Metrics};
@@ -12,6 +13,7 @@ use super::stacks::{self, PageStack};
 use super::tables::{Grouper, Tables};
 use crate::formats::time::nanoseconds;
 use crate::text::{self, FactsText, Number, Scale, escape};
+use crate::views::holders;
 use crate::views::parts::Split;
 use crate::views::rows::NO_FRAMES;
 use crate::views::selector::Selector;
@@ -42,6 +44,7 @@ pub(super) struct PageData {
     /// The hidden functions that time was spent in.
     callees: Vec<String>,
     tables: Tables,
+    answers: Vec<Answer>,
     /// For each stack: how many frames it shares with the one before, how many more it has, its
     /// group, its callee plus one, its side, the user's nearest frame, a value for each metric, and
     /// those further frames. Each of those is four times its index, plus its fold. The user's frame
@@ -71,6 +74,12 @@ struct Time {
 }
 
 pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
+    let answers = if old.is_none() { answers::of(recording) } else { Vec::new() };
+    let has_trees = [recording].iter().chain(&old).all(|side| !side.scans.is_empty());
+    let with_trees =
+        has_trees.then(|| (holders::with_trees(recording), old.map(holders::with_trees)));
+    let (recording, old) =
+        with_trees.as_ref().map_or((recording, old), |(new, old)| (new, old.as_ref()));
     let (recording, is_diff) = (recording.with_lighter_stacks(), old.is_some());
     let sides: Vec<&Recording> = [&*recording].into_iter().chain(old).collect();
     let of_sides = sides.iter().enumerate().flat_map(|(side, it)| stacks::of(it, side));
@@ -106,6 +115,7 @@ pub(super) fn of(recording: &Recording, old: Option<&Recording>) -> PageData {
         frames: catalog.frames.iter().map(frame).collect(),
         callees: callees.values().iter().map(|name| escape(name)).collect(),
         tables: Grouper::new(&sides, &stacks, &catalog).tables(),
+        answers,
         stacks: packed,
         time: time(&recording, &stacks, &metrics.all).filter(|_| !is_diff),
         scales: Scales { time: Scale::of(Unit::Nanoseconds), bytes: Scale::of(Unit::Bytes) },
@@ -124,6 +134,9 @@ fn first_table(recording: &Recording, is_diff: bool) -> Option<String> {
     let name = match (Split::asked_in(&recording.presentation).first(), view) {
         (Some(Split::Label(key)), _) => return Some(escape(&format!("by.label.{key}"))),
         (Some(Split::Thread), _) => "by.thread",
+        _ if text::heap::VIEWS.contains(&view) => {
+            View::NAMES.iter().find(|(_, named)| *named == view)?.0
+        }
         _ if !recording.presentation.views.contains(&view) => return None,
         (None, View::Timeline) => return None,
         (None, View::Sites) => "sites",
@@ -148,7 +161,14 @@ fn summary(sides: &[&Recording], source_files: usize) -> Vec<String> {
     if Selector::for_text(sides[0]).shows_estimated_frames() {
         lines.push(text::ESTIMATED_FRAMES.to_owned());
     }
-    lines.extend(sides[0].facts.notes.iter().map(|note| format!("Note: {note}")));
+    lines.extend(
+        sides[0]
+            .facts
+            .notes
+            .iter()
+            .chain(&text::heap::hint(sides[0]))
+            .map(|note| format!("Note: {note}")),
+    );
     if source_files > 0 {
         lines.push(format!(
             "This page contains source code from {}. STACKSPY_SOURCE=0 or --no-source leaves it out.",

@@ -3,9 +3,11 @@
 use serde::Serialize;
 use stackspy_model::Metric::{self, *};
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Joining, Kind, Recording, Unit};
+use stackspy_model::scan::Moment;
+use stackspy_model::{Joining, Kind, Recording, Unit, View};
 
 use crate::text::{self, Scale};
+use crate::views::holders;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,11 +49,24 @@ impl Metrics {
         };
         if facts.kind == Kind::Live {
             let details =
-                [Temporary].into_iter().chain(Metric::SIZE_CLASSES.map(|(class, _)| class));
+                [HeldPeakBytes, HeldBytes, LostBytes, KeptBytes, UntouchedBytes, Temporary];
+            let details = details.into_iter().chain(Metric::SIZE_CLASSES.map(|(class, _)| class));
             all.extend(details.filter(|&metric| totals.get(metric) > 0));
         }
         let usual = if facts.kind == Kind::Live && sides.len() > 1 { LiveBytes } else { all[0] };
-        let first = sides[0].presentation.metric.or(facts.default_metric).unwrap_or(usual);
+        let of_tree = match text::main_view(sides[0]) {
+            View::Holders
+                if sides.len() == 1
+                    && holders::moments(sides[0]).first() == Some(&Moment::Peak) =>
+            {
+                Some(HeldPeakBytes)
+            }
+            View::Holders | View::Lost => Some(HeldBytes),
+            _ => None,
+        };
+        let of_tree = of_tree.filter(|metric| all.contains(metric));
+        let first =
+            of_tree.or(sides[0].presentation.metric).or(facts.default_metric).unwrap_or(usual);
         let first = all.iter().position(|&metric| metric == first).unwrap_or_else(|| {
             all.push(first);
             all.len() - 1

@@ -1,5 +1,6 @@
 //! One page to investigate a profile in. It holds its data and fetches nothing.
 
+mod answers;
 mod catalog;
 mod data;
 mod facets;
@@ -13,7 +14,7 @@ use std::io::{self, Write};
 use stackspy_model::Recording;
 
 /// The modules of the page's script. Each comes after those whose values it needs at once.
-const MODULES: [&str; 27] = [
+const MODULES: [&str; 28] = [
     include_str!("script/dom.js"),
     include_str!("script/data.js"),
     include_str!("script/numbers.js"),
@@ -35,6 +36,7 @@ const MODULES: [&str; 27] = [
     include_str!("script/groups.js"),
     include_str!("script/growth.js"),
     include_str!("script/splits.js"),
+    include_str!("script/answers.js"),
     include_str!("script/tabs.js"),
     include_str!("script/table.js"),
     include_str!("script/source.js"),

@@ -48,6 +48,10 @@ import { byId } from "./dom.js";
  * @property {Table | null} blocked
  * @property {{ summary: string, rows: GrowthRow[] } | null} growth
  *
+ * @typedef {{ title: string, columns: string[], rows: { lines: string[][], numbers: string[] }[], closing: string[] }} AnswerSection
+ *
+ * @typedef {{ key: string, sections: AnswerSection[] }} Answer A view that was laid out when the page was made.
+ *
  * @typedef {{ path: string, isChanged: boolean, lines: [number, string][] }} Source
  *
  * @typedef {object} Time
@@ -77,6 +81,7 @@ import { byId } from "./dom.js";
  * @property {LabelTotals[]} labelTotals
  * @property {string[]} callees
  * @property {Tables} tables
+ * @property {Answer[]} answers
  * @property {number[]} stacks
  * @property {Time | null} time
  * @property {{ time: Scale, bytes: Scale }} scales

@@ -1,5 +1,6 @@
 // Draws each part of the page from the state.
 
+import { drawAnswer } from "./answers.js";
 import { drawControls, setUpControls } from "./controls.js";
 import { data } from "./data.js";
 import { drawDetails } from "./details.js";
@@ -19,6 +20,7 @@ function drawPage(state) {
   const view = new View(state), tab = tabOf(view);
   drawControls(view, tab);
   timeline?.draw(view);
+  drawAnswer(view, tab.answer);
   drawTable(view, tab);
   drawDetails(view);
   // Last, since the others may bring a scroll bar that changes its width.

@@ -88,6 +88,7 @@ function sortRows(rows, columns, sort) {
  * @param {Tab} tab
  */
 export function drawTable(view, tab) {
+  if (!tab.listing) return;
   const { noun, columns, rows, sortedBy, caption, callers: source } = tab.listing(view);
   const sort = sortRows(rows, columns, view.state.sort) ?? sortedBy ?? "";
   if (drawnOrder !== `${tab.key} ${sort}`) byId("listing").scrollTop = 0;

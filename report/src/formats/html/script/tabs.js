@@ -5,10 +5,11 @@ import { allocationListing, blockedListing, changedAllocationListing } from "./g
 import { growthListing, isRising } from "./growth.js";
 import { functionListing } from "./listings.js";
 import { splitListing } from "./splits.js";
+/** @import { Answer } from "./data.js" */
 /** @import { Listing } from "./listings.js" */
 /** @import { View } from "./view.js" */
 
-/** @typedef {{ key: string, title: string, listing: (view: View) => Listing }} Tab */
+/** @typedef {{ key: string, title: string, listing?: (view: View) => Listing, answer?: Answer }} Tab */
 
 function allTabs() {
   const { time, tables: { sites, contexts, blocked, growth } } = data;
@@ -19,6 +20,7 @@ function allTabs() {
   if (contexts) all.push({ key: "contexts", title: "Contexts", listing: view => ofAllocations(view, contexts, "Context") });
   if (growth && sites && time) all.push({ key: "growth", title: "Growth", listing: view => growthListing(view, time, sites, growth) });
   all.push({ key: "functions", title: "Functions", listing: functionListing });
+  all.push(...data.answers.map(answer => ({ key: answer.key, title: answer.key[0].toUpperCase() + answer.key.slice(1), answer })));
   if (blocked) all.push({ key: "blocked", title: "Blocked", listing: view => blockedListing(view, blocked) });
   data.facets.forEach(({ key, title, values, isLabel }, facet) => {
     const tab = { key: `by.${key}`, title: `By ${title}`, listing: (/** @type {View} */ view) => splitListing(view, facet) };
