@@ -9,6 +9,7 @@ mod memory;
 mod pairs;
 mod program;
 mod sampler;
+mod scans;
 mod services;
 mod unchanged;
 
@@ -38,6 +39,8 @@ enum Section {
     Memory,
     /// The example service's memory over ten minutes
     Soak,
+    /// The time, the pause and the memory of a scan for holders
+    Scans,
     /// Guest frames and probes, on the example language
     Guests,
     /// Lua 5.4 and LuaJIT
@@ -75,6 +78,7 @@ fn main() {
             Section::Services => services::run(timer),
             Section::Memory => memory::reports(),
             Section::Soak => memory::soak(),
+            Section::Scans => scans::run(),
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),
             Section::Wasm => guests::wasm(timer),

@@ -20,6 +20,8 @@ mod counting;
 mod environment;
 #[cfg(unix)]
 mod files;
+#[cfg(all(target_os = "linux", not(feature = "__portable")))]
+mod holders;
 mod labels;
 #[cfg(unix)]
 mod libraries;
@@ -37,6 +39,7 @@ mod stack_use;
 #[cfg(unix)]
 mod store;
 mod threads;
+mod why;
 
 use std::hint::black_box;
 

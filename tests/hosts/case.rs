@@ -22,6 +22,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 pub enum Instrument {
     Alloc,
     Live,
+    Holders,
     Cpu,
     CpuTimers,
     Wall,
@@ -61,6 +62,7 @@ impl Instrument {
         match self {
             Alloc => command.env("STACKSPY", "alloc").env("STACKSPY_BY_THREAD", "1"),
             Live => command.env("STACKSPY", "live"),
+            Holders => command.env("STACKSPY", "holders"),
             Cpu => command.env("STACKSPY", "cpu"),
             CpuTimers => command.env("STACKSPY", "cpu").env("STACKSPY_PERF_EVENTS", "0"),
             Wall => command.env("STACKSPY", "wall").env("STACKSPY_EXCLUDE", "none"),
@@ -183,7 +185,9 @@ impl Case {
         let is_from_outside_too = !cfg!(debug_assertions) && std::env::var_os(USER).is_none();
         let with_threads = (!self.has_child_that_counts_threads).then_some(RunAsService);
         let from_outside = [Run].into_iter().chain(with_threads).filter(|_| is_from_outside_too);
-        for instrument in ALL.iter().copied().chain(repeats).chain(from_outside) {
+        // An unoptimised scan takes long, and differs in nothing that a host could notice.
+        let scanned = (!cfg!(debug_assertions)).then_some(Holders);
+        for instrument in ALL.iter().copied().chain(scanned).chain(repeats).chain(from_outside) {
             let host = if instrument == Service { malloc_host } else { host };
             let (results, printed) = self.run(host, Some(instrument));
             assert_eq!(results, expected, "under {instrument:?}:\n{printed}");

@@ -10,7 +10,7 @@ mod case;
 use std::path::Path;
 use std::process::Command;
 
-use case::Instrument::{Alloc, Cpu, Everything, Live, Service, Wall};
+use case::Instrument::{Alloc, Cpu, Everything, Holders, Live, Service, Wall};
 use case::{Case, PRINTING, SAMPLERS};
 use support::plugin::Plugin;
 
@@ -184,6 +184,17 @@ mod limits {
             let case = Case::new("exits_with_no_address_space_left").with(kibibytes.to_string());
             case.exits_with(3).reports(PRINTING, "stackspy: ").check();
         }
+    }
+}
+
+mod scans {
+    use super::*;
+
+    cases! {
+        maps_and_unmaps_while_its_heap_peaks.reports(&[Holders], "Holders in host, at").repeated(Holders, 20);
+        watches_for_children_while_its_heap_peaks.reports(&[Holders], "Holders in host, at");
+        has_blocks_that_cannot_be_read_or_copied.reports(&[Holders], "Holders in host, at");
+        peaks_with_little_address_space_left.reports(&[Holders], "not scanned for its holders: `ulimit -v`");
     }
 }
 

@@ -116,3 +116,24 @@ fn compile(library: &Path, name: &str, flags: &[&str]) -> Program {
     run(rustc(library, name, flags).arg("-o").arg(&path)).succeeded();
     Program { path, folder, _dependency: None }
 }
+
+/// Builds a crate from the registry, and returns the flags that link it.
+pub fn dependency(name: &str, version: &str, features: &[&str]) -> [String; 2] {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{version}"));
+    std::fs::create_dir_all(&folder).unwrap();
+    let manifest = format!(
+        "[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[workspace]\n[dependencies]\n\
+         {name} = {{ version = '={version}', features = {features:?} }}"
+    );
+    std::fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    std::fs::write(folder.join("lib.rs"), "").unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--target-dir=target", "--package", name]).current_dir(&folder);
+    run(cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "0"))
+        .succeeded();
+    let (built, name) = (folder.join("target/debug"), name.replace('-', "_"));
+    [
+        format!("--extern={name}={}/lib{name}.rlib", built.display()),
+        format!("-Ldependency={}/deps", built.display()),
+    ]
+}

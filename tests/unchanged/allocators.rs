@@ -1,32 +1,9 @@
 //! Allocators that are linked in are seen, or else there is no report of the heap.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use crate::Scratch;
 use crate::support::{self, Outcome, assert_has, assert_lacks, build};
 
 const FAT_LTO: [&str; 2] = ["-O", "-Clto=fat"];
-
-/// Builds a crate from the registry, and returns the flags that link it.
-fn dependency(name: &str, version: &str) -> [String; 2] {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{version}"));
-    std::fs::create_dir_all(&folder).unwrap();
-    let manifest = format!(
-        "[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[workspace]\n[dependencies]\n{name} = '={version}'"
-    );
-    std::fs::write(folder.join("Cargo.toml"), manifest).unwrap();
-    std::fs::write(folder.join("lib.rs"), "").unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--target-dir=target", "--package", name]).current_dir(&folder);
-    support::run(cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "0"))
-        .succeeded();
-    let (built, name): (PathBuf, _) = (folder.join("target/debug"), name.replace('-', "_"));
-    [
-        format!("--extern={name}={}/lib{name}.rlib", built.display()),
-        format!("-Ldependency={}/deps", built.display()),
-    ]
-}
 
 fn profile(scratch: &Scratch, flags: &[&str], argument: &str) -> Outcome {
     let _ = std::fs::remove_file(scratch.path("p.json"));
@@ -56,7 +33,7 @@ fn totals(scratch: &Scratch, flags: &[&str]) -> [[[u64; 4]; 2]; 2] {
 }
 
 fn check_allocator(name: &str, version: &str, cfg: &str) {
-    let (scratch, linked) = (Scratch::new(), dependency(name, version));
+    let (scratch, linked) = (Scratch::new(), build::dependency(name, version, &[]));
     let flags = [&linked[0], &linked[1], cfg];
     for [from_outside, with_line] in totals(&scratch, &flags) {
         assert_eq!(from_outside, with_line);
@@ -77,7 +54,7 @@ fn jemalloc_has_the_totals_of_the_allocator_line() {
 
 #[test]
 fn a_mimalloc_that_is_told_words_is_right_to_a_word_and_an_unknown_function_is_refused() {
-    let (scratch, linked) = (Scratch::new(), dependency("mimalloc", "3.7.3"));
+    let (scratch, linked) = (Scratch::new(), build::dependency("mimalloc", "3.7.3", &[]));
     let flags = [&linked[0], &linked[1], "--cfg=mimalloc"];
     for [from_outside, with_line] in totals(&scratch, &flags) {
         assert_eq!(from_outside[0], with_line[0]);

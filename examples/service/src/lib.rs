@@ -1,4 +1,4 @@
-//! A web service with a leak, a spike and a stall, and its own load.
+//! A web service with two leaks, two spikes and a stall, and its own load.
 
 pub mod load;
 mod routes;

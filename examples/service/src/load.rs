@@ -64,6 +64,12 @@ pub fn start_faulty_requests(address: SocketAddr, length: Duration) {
     tokio::spawn(repeat(address, "/export", length / 2, length));
 }
 
+/// Starts 500 events a second, and one import in the middle of the run.
+pub fn start_hoarding_requests(address: SocketAddr, length: Duration) {
+    tokio::spawn(repeat(address, "/ingest", Duration::ZERO, Duration::from_millis(2)));
+    tokio::spawn(repeat(address, "/import", length / 2, length));
+}
+
 async fn repeat(
     address: SocketAddr,
     path: &str,

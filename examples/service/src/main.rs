@@ -1,10 +1,12 @@
-//! Runs the service under its own load. docs/services.md finds its three faults.
+//! Runs the service under its own load. docs/services.md finds three of its faults, and
+//! docs/holders.md the two that `--hoarding` brings in their place.
 //!
 //! ```text
-//! STACKSPY=live STACKSPY_VIEW=growth cargo run --release -p service [SECONDS] [--healthy]
+//! STACKSPY=live STACKSPY_VIEW=growth cargo run --release -p service [SECONDS] [--healthy | --hoarding]
 //! ```
 
 use std::error::Error;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use service::{load, server};
@@ -13,21 +15,26 @@ use service::{load, server};
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (mut length, mut is_healthy) = (Duration::from_secs(10), false);
+    let mut length = Duration::from_secs(10);
+    let mut start_faults: fn(SocketAddr, Duration) = load::start_faulty_requests;
     for argument in std::env::args().skip(1) {
         match (argument.as_str(), argument.parse::<u32>()) {
-            ("--healthy", _) => is_healthy = true,
+            ("--healthy", _) => start_faults = |_, _| {},
+            ("--hoarding", _) => start_faults = load::start_hoarding_requests,
             (_, Ok(seconds @ 1..)) => length = Duration::from_secs(seconds.into()),
-            _ => return Err(format!("expected seconds or --healthy, and got {argument}").into()),
+            _ => {
+                return Err(format!(
+                    "expected seconds, --healthy or --hoarding, and got {argument}"
+                )
+                .into());
+            }
         }
     }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
     let served = runtime.block_on(async {
         let address = server::start().await?;
-        if !is_healthy {
-            load::start_faulty_requests(address, length);
-        }
+        start_faults(address, length);
         let end = Instant::now() + length;
         load::browse(address, move |_| Instant::now() < end).await
     })?;

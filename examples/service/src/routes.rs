@@ -1,10 +1,12 @@
-//! What the service does. Three of its routes have a fault.
+//! What the service does. Five of its routes have a fault.
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub(crate) async fn answer(path: &str) -> Option<String> {
     match path {
@@ -13,6 +15,8 @@ pub(crate) async fn answer(path: &str) -> Option<String> {
         "/login" => Some(log_in()),
         "/export" => Some(export().await),
         "/checkout" => Some(check_out()),
+        "/ingest" => Some(ingest()),
+        "/import" => Some(import()),
         _ => None,
     }
 }
@@ -66,4 +70,38 @@ fn check_out() -> String {
 
 fn charge_card() {
     std::thread::sleep(Duration::from_millis(40));
+}
+
+/// A leak whose site is innocent: the parser allocates each event, and nine in ten are freed.
+fn ingest() -> String {
+    static EVENTS: AtomicU64 = AtomicU64::new(0);
+    let id = EVENTS.fetch_add(1, Ordering::Relaxed);
+    let body = format!(r#"{{ "id": {id}, "trace": "{}" }}"#, "0123456789abcdef".repeat(2048));
+    let event = serde_json::from_str(&body).unwrap_or_default();
+    if id.is_multiple_of(10) {
+        park_for_retry(id, event);
+    }
+    json!({ "event": id }).to_string()
+}
+
+static RETRIES: Mutex<BTreeMap<u64, Value>> = Mutex::new(BTreeMap::new());
+
+fn park_for_retry(id: u64, event: Value) {
+    RETRIES.lock().unwrap().insert(id, event);
+}
+
+/// A burst that pins pages: the rows are freed, but between each two lies a note that stays.
+fn import() -> String {
+    let mut rows = Vec::new();
+    for number in 0..25_000 {
+        rows.push(black_box(vec![1u8; 4000]));
+        remember(number);
+    }
+    json!({ "rows": rows.len() }).to_string()
+}
+
+static AUDIT: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn remember(row: u32) {
+    AUDIT.lock().unwrap().push(format!("imported row {row}"));
 }

@@ -1,9 +1,9 @@
-//! The views that docs/services.md uses find the three faults.
+//! The views that docs/services.md and docs/holders.md use find the faults.
 #![cfg(target_os = "linux")]
 
 use std::process::Command;
 
-use stackspy::{Limit, Profile, View};
+use stackspy::{Limit, Metric, Profile, View};
 
 #[track_caller]
 fn assert_in_order(report: &str, parts: &[&str]) {
@@ -30,4 +30,25 @@ fn each_fault_leads_its_view() {
     assert_in_order(&blocked, &["sleep", "routes::charge_card", "thread::sleep"]);
     let by_route = load("wall.json").by_label("route").to_string();
     assert_in_order(&by_route, &["suspended", "/checkout", "/export"]);
+}
+
+#[test]
+fn the_hoards_lead_their_views() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut service = Command::new(env!("CARGO_BIN_EXE_service"));
+    service.env_clear().env("STACKSPY", "holders").env("STACKSPY_OUTPUT", "p.json");
+    assert!(service.args(["8", "--hoarding"]).current_dir(&folder).status().unwrap().success());
+    let profile = Profile::load(folder.path().join("p.json")).unwrap().width(200);
+
+    let holders =
+        profile.clone().view(View::Holders).metric(Metric::LiveBytes).limit(Limit::All).to_string();
+    assert_in_order(
+        &holders,
+        &["static service::routes::RETRIES", "routes::park_for_retry", "serde", "routes::ingest"],
+    );
+    let resident = profile.view(View::Resident).to_string();
+    assert_in_order(
+        &resident,
+        &["a few survivors keep", "routes::remember", "Verdict: a few survivors keep pages"],
+    );
 }

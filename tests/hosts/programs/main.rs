@@ -27,7 +27,7 @@ macro_rules! modules {
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod common;
-modules!(descriptors endings libraries limits processes profiled signals stacks threads waits);
+modules!(descriptors endings libraries limits processes profiled scans signals stacks threads waits);
 
 pub(crate) fn main() {
     let wanted = std::env::args().nth(1).expect("the name of a program");

@@ -2,12 +2,13 @@
 
 use std::io;
 
-use stackspy_process::threads::ThreadId;
-use stackspy_stacks::unwind::blocked::{BlockedStack, BlockedWalker};
+use stackspy_process::threads::{Activity, ThreadId, activity};
+use stackspy_stacks::unwind::ProcessMemory;
+use stackspy_stacks::unwind::blocked::{BlockedStack, BlockedWalker, Stopped};
 
-use super::procfs::{self, ProcessMemory, ThreadActivity};
+use super::system_call::wait_kind;
 use super::tick_signal::tick_signal;
-use super::{signals, threads};
+use super::{procfs, signals, threads};
 use crate::sampling::routes::Token;
 use crate::sampling::waits::{Found, Wait};
 
@@ -33,10 +34,10 @@ impl BlockedReader {
     }
 
     fn try_read(&mut self, thread: ThreadId, cpu_time: u64) -> io::Result<Found> {
-        let (stopped, kind) = match procfs::activity(thread)? {
-            ThreadActivity::Running => return Ok(Found::Running),
-            ThreadActivity::Ended => return Ok(Found::Ended),
-            ThreadActivity::Blocked(stopped, call) => (stopped, call.wait_kind()),
+        let (stopped, kind) = match activity(thread)? {
+            Activity::Running => return Ok(Found::Running),
+            Activity::Ended => return Ok(Found::Ended),
+            Activity::Blocked(call) => (Stopped { pc: call.pc, sp: call.sp }, wait_kind(&call)),
         };
         let stack = self.walker.walk(thread, stopped, &mut ProcessMemory::open()?);
         let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);

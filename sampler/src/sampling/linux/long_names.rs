@@ -10,9 +10,9 @@ use std::thread::Thread;
 
 use stackspy_process::os::is_filtered;
 use stackspy_process::threads::ThreadId;
+use stackspy_stacks::unwind::ProcessMemory;
 use stackspy_stacks::unwind::blocked::Memory;
 
-use super::procfs::ProcessMemory;
 use crate::sampling::thread_name::ThreadName;
 
 const WORD: usize = size_of::<usize>();
