@@ -83,6 +83,7 @@ pub(crate) struct LiveHeap {
     /// Every block with its size, if the heap is scanned.
     pub(crate) table: Option<BlockTable>,
     /// The threads that have used a heap that is scanned, by the start of their stacks.
+    #[allow(dead_code, reason = "only a platform that can scan reads it")]
     threads: Spin<HashMap<usize, KnownThread>>,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,

@@ -119,6 +119,7 @@ impl Scope {
         self.live.as_ref().is_some_and(|heap| heap.table.is_some())
     }
 
+    #[allow(dead_code, reason = "only a platform that can scan reads it")]
     pub(crate) fn age(&self) -> std::time::Duration {
         self.started.1.elapsed()
     }

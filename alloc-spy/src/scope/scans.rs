@@ -18,6 +18,7 @@ pub(crate) struct UnnamedScan {
     /// What is lost, by bucket.
     pub(crate) lost: Vec<Weight>,
     /// Whether another thread of the host's was running, whose registers may have held blocks.
+    #[allow(dead_code, reason = "only a platform that can scan reads it")]
     pub(crate) saw_running_thread: bool,
 }
 

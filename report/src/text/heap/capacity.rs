@@ -6,7 +6,7 @@ use stackspy_model::Recording;
 use stackspy_model::scan::Moment;
 
 use super::holders::describe_moment;
-use super::{Section, remark, row_of, table_of};
+use super::section::{Section, remark, row_of, table_of};
 use crate::text::{Number, Row};
 use crate::views::capacity::{self, Fit, Site};
 use crate::views::holders;

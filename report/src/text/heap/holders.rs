@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stackspy_model::scan::{HolderKind, Moment};
 use stackspy_model::{Metric, Recording};
 
-use super::Section;
+use super::section::Section;
 use crate::text::differences::percent;
 use crate::text::table::Detail;
 use crate::text::{Number, Page, Row, Table};

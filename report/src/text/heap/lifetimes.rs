@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Metric, Recording};
 
-use super::{Section, remark, table_of};
+use super::section::{Section, remark, table_of};
 use crate::Site;
 use crate::text::allocations::site_row;
 use crate::text::{Number, Row};

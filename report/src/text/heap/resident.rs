@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use stackspy_model::{Metric, Recording, Resident};
 
-use super::{Section, table_of};
+use super::section::{Section, table_of};
 use crate::text::allocations::site_row;
 use crate::text::{Number, Row};
 use crate::views::context::{self, Site};
