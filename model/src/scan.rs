@@ -79,7 +79,7 @@ pub struct Holder {
     pub shared_bytes: u64,
 }
 
-/// Containers of one stack that are about equally full.
+/// Containers of one stack whose capacities and lengths are the same once they are [rounded](rounded_up).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Filling {
@@ -87,9 +87,9 @@ pub struct Filling {
     pub stack: u32,
     /// How many containers there are.
     pub blocks: u64,
-    /// The elements that each has room for, [rounded](rounded_up).
+    /// The most elements that one has room for.
     pub capacity: u64,
-    /// The elements that each holds, [rounded](rounded_up).
+    /// The most elements that one holds.
     pub length: u64,
     /// The size of an element.
     pub element_bytes: u64,

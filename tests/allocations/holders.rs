@@ -242,3 +242,13 @@ fn capacity_is_told_in_elements_with_the_room_that_would_do() {
         .iter()
         .for_each(|part| assert_has(&text(13), part));
 }
+
+#[test]
+fn the_room_and_the_length_of_one_large_container_are_not_rounded() {
+    let work = || {
+        let mut numbers = Vec::<u64>::with_capacity(1000);
+        numbers.extend(0..777);
+        numbers
+    };
+    assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 777");
+}

@@ -238,3 +238,12 @@ mod resident {
         });
     }
 }
+
+#[test]
+#[cfg_attr(
+    any(not(debug_assertions), not(target_os = "linux"), feature = "__portable"),
+    ignore = "needs the types of DWARF"
+)]
+fn a_vec_that_is_filled_with_one_byte_has_its_type() {
+    assert_eq!(types_of(|| vec![1u8; black_box(100)]), [("Vec<u8>".to_owned(), 1)]);
+}

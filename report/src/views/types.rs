@@ -141,7 +141,11 @@ impl<'a> Step<'a> {
             "read_to_string" | "read_line" | "to_string" => Part::Text("String"),
             _ => PARTS.iter().find(is_in).map_or(Part::Other, |&(part, ..)| part),
         };
-        Self { part, method, element: idiom::element_of(frame, path), has_lines: file.is_some() }
+        // `vec![0u8; n]` has code of its own, which names the element in no type argument.
+        let fills_bytes = frame.name().starts_with("<u8 as alloc::vec::spec_from_elem::");
+        let element =
+            idiom::element_of(frame, path).or_else(|| fills_bytes.then(|| "u8".to_owned()));
+        Self { part, method, element, has_lines: file.is_some() }
     }
 }
 
@@ -230,7 +234,10 @@ fn of_buffer(steps: &[Step]) -> (Option<String>, Storage) {
         part if is_boxed || part == Some(Part::Boxed) => {
             (generic("Box", element.map(|it| format!("[{it}]"))), Storage::Slice)
         }
-        _ if steps.iter().any(|step| step.part == Part::Vec && step.has_lines) => {
+        _ if steps.iter().any(|step| {
+            step.part == Part::Vec && (step.has_lines || step.method == "from_elem")
+        }) =>
+        {
             (generic("Vec", element), Storage::Vec)
         }
         // Without lines, a `String` that has called may be inlined. A deque that grows has a frame of its own.

@@ -161,8 +161,11 @@ impl Fillings {
         (capacity, length): (usize, usize),
     ) {
         let (element_bytes, spare) = (element_bytes as u64, (capacity - length) as u64);
-        let [capacity, length] = [capacity, length].map(|count| rounded_up(count as u64));
-        let key = [capacity << 24 | u64::from(group), length << 24 | element_bytes & 0xff_ffff];
+        let [capacity, length] = [capacity as u64, length as u64];
+        let key = [
+            rounded_up(capacity) << 24 | u64::from(group),
+            rounded_up(length) << 24 | element_bytes & 0xff_ffff,
+        ];
         let found = self.index.find(key).map(|at| Some(at as usize)).unwrap_or_else(|slot| {
             let at = self.all.push(Filling {
                 stack: group,
@@ -177,6 +180,8 @@ impl Fillings {
         });
         if let Some(filling) = found.map(|at| &mut self.all[at]) {
             filling.blocks += 1;
+            filling.capacity = filling.capacity.max(capacity);
+            filling.length = filling.length.max(length);
             filling.spare_bytes += spare * element_bytes;
         }
     }
