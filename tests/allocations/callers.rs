@@ -149,7 +149,10 @@ fn estimates_are_said_to_be_so_only_where_they_show_and_are_the_same_each_time()
             [9_000, 50_000, 50_000].map(|count| run(&[phase(count)], false).0);
         let whole =
             |report: &AllocReport| report.profile().clone().context_size(Limit::All).to_string();
-        assert!(!says_so(whole(&short)) && !says_so(long.to_string()) && says_so(whole(&long)));
+        assert!(!says_so(whole(&short)) && !says_so(long.to_string()));
+        // Without the fast walker every stack is recorded whole, so nothing is estimated.
+        let has_fast_walker = cfg!(all(target_os = "linux", not(feature = "__portable")));
+        assert_eq!(says_so(whole(&long)), has_fast_walker);
         assert_eq!(by_caller(&long, Metric::Bytes), by_caller(&again, Metric::Bytes));
     });
 }
