@@ -81,7 +81,7 @@ fn the_default_type_leads_and_no_other_is_made_up() {
     );
     let text = printed(&["show", &allocs]);
     assert!(!text.contains("realloc") && !text.contains("temporary"), "{text}");
-    assert_ends(&["show", &allocs, "--metric=peak_bytes"], 2, "peak_bytes is not known");
+    assert_ends(&["show", &allocs, "--metric=peak_bytes"], 2, "peak_bytes has not been measured");
     assert_ends(&["show", &allocs, "--metric=inuse_objects"], 0, "Blocks alive in allocs");
 
     let types = ["cpu/nanoseconds", "*wall/nanoseconds", "alloc_size/bytes"];

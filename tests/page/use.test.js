@@ -403,3 +403,18 @@ function poorContrasts() {
   if (fills.length < 20) throw new Error("the colours were not found");
   return pairs.filter(pair => Math.max(...pair.map(luminance)) / Math.min(...pair.map(luminance)) < 4.5);
 }
+
+test("a scanned heap opens on its holders, whose tree is the graph", () => inTab(makePage(["show", fixture("version-3/holders.json")]), async tab => {
+  assert.equal(await tableShown(tab), "Holders");
+  assert.match(await text(tab, "#answer"), /static main::CACHE 53\.0 KiB .* HashMap<u32, String>/);
+  await tab.select("#metric", "held_bytes");
+  assert.match(await hoverBox(tab, 1, 0.1), /static main::CACHE/);
+  assert.match(await hoverBox(tab, 2, 0.1), /HashMap<u32, String>/);
+  const expected = { lost: /a cycle of Rc<Node>/, capacity: /with_capacity\(70\)/, types: /Vec<u64>/, lifetimes: /died young/, resident: /Verdict/ };
+  for (const [key, pattern] of Object.entries(expected)) {
+    await openTable(tab, key);
+    assert.match(await text(tab, "#answer"), pattern);
+  }
+  await openTable(tab, "sites");
+  assert.deepEqual(await tab.$$eval("#answer, #listing", all => all.map(it => it.hidden)), [true, false]);
+}));

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use stackspy_workloads::serve::RESULT;
+
 #[global_allocator]
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
@@ -45,12 +47,12 @@ fn main() {
     let last = black_box(Vec::<u8>::with_capacity(alive / 32 + (64 << 10)));
     let began = Instant::now();
     drop(last);
-    println!("{}", began.elapsed().as_secs_f64() * 1e3);
+    println!("{RESULT}{}", began.elapsed().as_secs_f64() * 1e3);
     spy.snapshot();
 
     let began = Instant::now();
     assert_eq!(spy.snapshot().unwrap().lost_bytes(), Some(0));
-    println!("{}", began.elapsed().as_secs_f64());
+    println!("{RESULT}{}", began.elapsed().as_secs_f64());
 
     let (is_done, mut most) = (AtomicBool::new(false), 0);
     std::thread::scope(|threads| {
@@ -63,7 +65,7 @@ fn main() {
         spy.snapshot();
         is_done.store(true, Relaxed);
     });
-    println!("{most}");
+    println!("{RESULT}{most}");
     black_box((&list, &texts));
     std::process::exit(0);
 }

@@ -1,0 +1,50 @@
+//! Scans of the heap, in a file of version 3, which must always load.
+
+mod support;
+
+use support::{Scratch, printed, run};
+
+const HOLDERS: &str = "../version-3/holders.json";
+const CONTENTS: &str = include_str!("version-3/holders.json");
+
+#[test]
+fn a_scanned_heap_is_saved_again_whole() {
+    let scratch = Scratch::new();
+    printed(&["show", HOLDERS, "-o", &scratch.path("copy.json")]);
+    assert!(std::fs::read_to_string(scratch.path("copy.json")).unwrap() == CONTENTS);
+}
+
+#[test]
+fn each_view_of_a_heap_prints() {
+    for view in ["holders", "lost", "capacity", "types", "lifetimes", "resident"] {
+        insta::assert_snapshot!(view, printed(&["show", HOLDERS, "--view", view, "--limit=3"]));
+    }
+}
+
+#[test]
+fn a_gate_judges_the_bytes_that_are_lost() {
+    let scratch = Scratch::new();
+    let before = scratch.file("before.json", CONTENTS.replace(r#""cycle""#, r#""tasks""#));
+    let (status, text) = run(&["diff", &before, HOLDERS, "--fail-over=5%"]);
+    assert!(status == 1 && text.contains("Lost: 0 B → 18.4 KiB"), "{text}");
+    printed(&["diff", HOLDERS, &before, "--fail-over=5%"]);
+}
+
+#[test]
+fn folded_stacks_have_the_tree_if_that_is_the_view() {
+    let scratch = Scratch::new();
+    printed(&["show", HOLDERS, "--view=holders", "-o", &scratch.path("tree.folded")]);
+    let text = std::fs::read_to_string(scratch.path("tree.folded")).unwrap();
+    let strings =
+        |line: &&str| line.starts_with("static main::CACHE;HashMap") && line.contains(";String");
+    assert!(text.lines().find(strings).is_some_and(|line| line.ends_with(" 50000")), "{text}");
+}
+
+#[test]
+fn holders_that_make_no_tree_are_refused() {
+    let scratch = Scratch::new();
+    let path =
+        scratch.file("damaged.json", CONTENTS.replacen(r#""parent":null"#, r#""parent":999"#, 1));
+    let (status, text) = run(&["show", &path]);
+    assert!(status == 2 && text.contains("make no tree"), "{text}");
+}
