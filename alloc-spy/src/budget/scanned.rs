@@ -32,11 +32,12 @@ impl UsedMemory {
     }
 
     fn take_all(&mut self) -> Option<()> {
-        // SAFETY: The words lie in a block of ours. They may never have been written, so the reads are volatile.
         let is_fresh = |block: &*mut u8| {
-            (0..Self::LARGE / 8)
-                .step_by(8)
-                .all(|at| unsafe { block.cast::<u64>().add(at + 1).read_volatile() } == 0)
+            (0..Self::LARGE / 8).step_by(8).all(|at| {
+                // SAFETY: The word lies in a block of ours. It may never have been written, so the read is
+                // volatile.
+                unsafe { block.cast::<u64>().add(at + 1).read_volatile() == 0 }
+            })
         };
         let first_fresh =
             (0..Self::MOST_LARGE).map_while(|_| self.take(Self::LARGE)).find(is_fresh)?;
