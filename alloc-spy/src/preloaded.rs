@@ -13,7 +13,7 @@ use crate::hook::{harness, linked_allocator};
 /// # Safety
 /// The plan must have been made for this executable.
 pub unsafe fn prepare(plan: &Plan, name: fn(&mut Recording)) {
-    crate::scan::NAME_IN_PROCESS.get_or_init(|| name);
+    crate::scope::scans::NAME_IN_PROCESS.get_or_init(|| name);
     malloc::prepare();
     harness::leave_out(plan.harness.own.clone(), plan.harness.around_tests.clone());
     // SAFETY: The caller vouches for the slots.

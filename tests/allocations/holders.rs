@@ -232,6 +232,7 @@ fn keys(length: u64) -> Vec<u64> {
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
 fn capacity_is_told_in_elements_with_the_room_that_would_do() {
     let text =
         |length| scanned(|| [(); 50].map(|()| keys(length))).view(View::Capacity).to_string();
@@ -244,6 +245,7 @@ fn capacity_is_told_in_elements_with_the_room_that_would_do() {
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
 fn the_room_and_the_length_of_one_large_container_are_not_rounded() {
     let work = || {
         let mut numbers = Vec::<u64>::with_capacity(1000);

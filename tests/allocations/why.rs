@@ -64,8 +64,9 @@ fn all_ways_of_making_a_string_are_one_type() {
             written,
         ]
     });
-    // Without debug info, no block may get a wrong type.
-    let expected = if HAS_DEBUG_INFO { &["String"][..] } else { &["String", "[unknown type]"] };
+    // Without the types of DWARF, no block may get a wrong type.
+    let has_types = HAS_DEBUG_INFO && cfg!(all(target_os = "linux", not(feature = "__portable")));
+    let expected = if has_types { &["String"][..] } else { &["String", "[unknown type]"] };
     assert!(types.iter().all(|(name, _)| expected.contains(&&**name)), "{types:?}");
     assert_eq!(types.iter().map(|(_, blocks)| blocks).sum::<u64>(), 16);
 }
@@ -141,11 +142,16 @@ fn a_vec_that_holds_a_string_dies_young_and_one_that_waits_does_not() {
         let (young, all) =
             (young.map(|class| site.value(class)).iter().sum::<u64>(), site.allocations());
         // Each site has over 500 samples, so a quarter is five standard errors.
-        let expected = if all == COUNT as u64 { all * 3 / 4..=all * 5 / 4 } else { 0..=0 };
+        let expected = if all >= COUNT as u64 { all * 3 / 4..=all * 5 / 4 } else { 0..=0 };
         assert!(expected.contains(&young), "{young} of {all} in {}", site.frame());
     }
     let text = profile.view(View::Lifetimes).to_string();
-    assert_eq!(text.matches("a candidate for the stack").count(), 2, "{text}");
+    // Without lines, the two sites in one function are one.
+    assert_eq!(
+        text.matches("a candidate for the stack").count(),
+        if HAS_DEBUG_INFO { 2 } else { 1 },
+        "{text}"
+    );
 }
 
 #[test]

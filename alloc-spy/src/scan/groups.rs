@@ -1,7 +1,5 @@
 //! Sorts a scope's buckets into groups of one type and site, which are the nodes of a tree of holders.
 
-use std::sync::OnceLock;
-
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::{Facts, Interner, Kind, Origin, Recording, Sample};
 use stackspy_process::lock;
@@ -10,10 +8,8 @@ use stackspy_stacks::RawFrame;
 use stackspy_stacks::store::StackId;
 use stackspy_stacks::symbols::Namer;
 
+use crate::scope::scans::NAME_IN_PROCESS;
 use crate::scope::{BucketKey, Scope};
-
-/// Gives names to a recording of the preloaded library, which would otherwise leave that to the command.
-pub(crate) static NAME_IN_PROCESS: OnceLock<fn(&mut Recording)> = OnceLock::new();
 
 #[derive(Default)]
 pub(super) struct Groups {

@@ -24,8 +24,6 @@ use stackspy_process::{Generation, Latch, gate, lock, os};
 pub(crate) use stackspy_stacks::unwind::stack_pointer;
 
 use self::groups::Groups;
-#[cfg(feature = "__preloaded")]
-pub(crate) use self::groups::NAME_IN_PROCESS;
 use self::job::{Job, Outcome, Ticket};
 use crate::scope::scans::{CallersStack, Findings, NOT_SCANNED, UnnamedScan};
 use crate::scope::{Scans, Scope};

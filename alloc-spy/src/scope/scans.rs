@@ -1,5 +1,8 @@
 //! What scans of a scope's heap have found, before its frames are named.
 
+use std::sync::OnceLock;
+
+use stackspy_model::Recording;
 use stackspy_model::scan::Scan;
 use stackspy_stacks::store::StackId;
 
@@ -7,6 +10,10 @@ use crate::sampling::Weight;
 
 /// What the note on a missing scan starts with.
 pub(crate) const NOT_SCANNED: &str = "the heap was not scanned for its holders";
+
+/// Gives names to a recording of the preloaded library, which would otherwise leave that to the command.
+#[allow(dead_code, reason = "only a platform that can scan reads it")]
+pub(crate) static NAME_IN_PROCESS: OnceLock<fn(&mut Recording)> = OnceLock::new();
 
 /// One scan.
 #[derive(Clone, Default)]

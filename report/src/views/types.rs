@@ -221,6 +221,7 @@ fn of_buffer(steps: &[Step]) -> (Option<String>, Storage) {
         .map(|step| step.part)
         .filter(|part| !matches!(part, Part::RawVec | Part::Vec | Part::Core | Part::Other));
     let is_boxed = steps.iter().any(|step| step.method.starts_with("into_boxed_"));
+    let is_filled = steps.iter().any(|step| step.method == "from_elem" && step.element.is_some());
     let is_path = wrappers.clone().any(|part| part == Part::Text("PathBuf"));
     match wrappers.clone().next() {
         Some(Part::Text(_)) if may_be_text && is_boxed => {
@@ -234,13 +235,12 @@ fn of_buffer(steps: &[Step]) -> (Option<String>, Storage) {
         part if is_boxed || part == Some(Part::Boxed) => {
             (generic("Box", element.map(|it| format!("[{it}]"))), Storage::Slice)
         }
-        _ if steps.iter().any(|step| {
-            step.part == Part::Vec && (step.has_lines || step.method == "from_elem")
-        }) =>
-        {
+        _ if steps.iter().any(|step| step.part == Part::Vec && step.has_lines) || is_filled => {
             (generic("Vec", element), Storage::Vec)
         }
-        // Without lines, a `String` that has called may be inlined. A deque that grows has a frame of its own.
+        // Without lines, any closure or `clone` may be inlined into a function of `Vec`'s, with its boxes.
+        _ if steps[0].part != Part::RawVec => (None, Storage::Unknown),
+        // A `String` that has called may be inlined too. A deque that grows has a frame of its own.
         _ if steps.iter().any(|step| step.part == Part::Vec || step.method == "grow_one") => {
             (None, Storage::Vec)
         }

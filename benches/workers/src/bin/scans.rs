@@ -43,7 +43,8 @@ fn main() {
                 .for_each(|at| texts.swap(at, at.wrapping_mul(0x9e37_79b9_7f4a_7c15) % count));
         }
     }
-    let alive = spy.totals().bytes as usize;
+    let alive = spy.snapshot().unwrap().live_bytes().unwrap() as usize;
+    // The copy is made at the free that ends a new peak.
     let last = black_box(Vec::<u8>::with_capacity(alive / 32 + (64 << 10)));
     let began = Instant::now();
     drop(last);
