@@ -226,18 +226,22 @@ fn a_tick_inside_a_handler_on_the_alternate_stack_does_not_overflow() {
     extern "C" fn busy_handler(_: c_int) {
         first(200 * MS);
     }
-    alone(|| {
-        let sampler = this_thread().start().unwrap();
-        first(MS);
+    #[inline(never)]
+    fn raise_signal() {
         // SAFETY: The handler only computes and reads a clock.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) =
                 (busy_handler as *const () as usize, libc::SA_ONSTACK);
             libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut());
-            libc::raise(libc::SIGUSR1);
+            black_box(libc::raise(libc::SIGUSR1));
         }
-        assert_share(&sampler.close(), "does_not_overflow", 1.0);
+    }
+    alone(|| {
+        let sampler = this_thread().start().unwrap();
+        first(MS);
+        raise_signal();
+        assert_share(&sampler.close(), "::raise_signal", 1.0);
     });
 }
 
