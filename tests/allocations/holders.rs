@@ -254,3 +254,19 @@ fn the_room_and_the_length_of_one_large_container_are_not_rounded() {
     };
     assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 777");
 }
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
+fn a_stale_copy_of_a_container_makes_no_capacity_spare() {
+    let work = || {
+        let mut numbers = Vec::<u64>::with_capacity(1000);
+        numbers.extend(0..10);
+        // SAFETY: A `Vec` is three words, which are only copied.
+        let stale: [usize; 3] = unsafe { std::mem::transmute_copy(&numbers) };
+        numbers.extend(10..900);
+        #[repr(C)]
+        struct InOrder([usize; 3], Vec<u64>, [usize; 3]);
+        Box::new(InOrder(stale, numbers, stale))
+    };
+    assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 900");
+}

@@ -108,6 +108,8 @@ pub(super) struct Marker<'a> {
     /// For each block that is not held, the pointers to its start from others that are not.
     references: MappedVec<u32>,
     fillings: Fillings,
+    /// For each container whose pointers disagree, the most bytes that any of them says are in use.
+    most_used: MappedVec<u32>,
 }
 
 impl<'a> Marker<'a> {
@@ -134,6 +136,7 @@ impl<'a> Marker<'a> {
             postponed: MappedVec::with_capacity(count)?,
             references: MappedVec::zeros(0)?,
             fillings: Fillings::new()?,
+            most_used: MappedVec::zeros(count)?,
         })
     }
 
@@ -200,6 +203,9 @@ impl<'a> Marker<'a> {
             }
         };
         if is_disputed {
+            if let Some(new) = container {
+                self.note_used_bytes(index, [Some(new), self.container(mark.slot(), index)]);
+            }
             if mark.has(Mark::IS_SETTLED) && !mark.has(Mark::IS_DISPUTED) {
                 self.unsettled.push(index as u32);
             }
@@ -243,6 +249,15 @@ impl<'a> Marker<'a> {
             self.marks[index] = Mark(flags | (trust as u64) << Mark::TRUST_SHIFT | slot as u64);
             self.nodes[index] = self.node_of(source, slot);
             self.queues[trust as usize].0.push(index as u32);
+        }
+    }
+
+    /// Any of the pointers may be stale or a borrow, so only what all of them leave unused is called spare.
+    fn note_used_bytes(&mut self, index: usize, containers: [Option<Container>; 2]) {
+        for container in containers.into_iter().flatten() {
+            let length = container.capacity_and_length().map_or(0, |(_, length)| length);
+            let used = u32::try_from(length * container.element_bytes).unwrap_or(u32::MAX);
+            self.most_used[index] = self.most_used[index].max(used);
         }
     }
 
@@ -361,8 +376,14 @@ impl<'a> Marker<'a> {
             memory.visit_block(block.start..trailer, |part| self.follow(part, source, trust));
             return self.follow_trailer(trailer..block.end(), source);
         };
-        if let Some(counts) = container.capacity_and_length() {
-            self.fillings.add(group, container.element_bytes, counts);
+        if let Some((capacity, mut length)) = container.capacity_and_length() {
+            if mark.has(Mark::IS_DISPUTED) {
+                length = match self.most_used[index] {
+                    u32::MAX => capacity,
+                    used => (used as usize / container.element_bytes).clamp(length, capacity),
+                };
+            }
+            self.fillings.add(group, container.element_bytes, (capacity, length));
         }
         let mut has_unused = false;
         container.visit(block, |range, usage| match usage {
