@@ -1,6 +1,8 @@
-//! When and in which folder this process started, as far as stackspy saw it.
+//! The start of this process, as far as stackspy saw it: its time, its folder, and whether it is over.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use once_cell::race::OnceBox;
@@ -32,4 +34,18 @@ pub fn time() -> SystemTime {
 /// The working directory at that [`time`].
 pub fn folder() -> &'static Path {
     &startup().folder
+}
+
+static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
+
+/// Runs stackspy's work before `main`.
+pub fn run(work: impl FnOnce()) {
+    IS_UNDER_WAY.store(true, Relaxed);
+    work();
+    IS_UNDER_WAY.store(false, Relaxed);
+}
+
+/// Whether [`run`] has yet to return.
+pub fn is_under_way() -> bool {
+    IS_UNDER_WAY.load(Relaxed)
 }

@@ -1,7 +1,7 @@
 //! The one function of stackspy that runs before `main`, or when the library that holds it is
 //! loaded.
 
-use stackspy_process::{lifecycle, os};
+use stackspy_process::{lifecycle, os, startup};
 
 use crate::environment::environment;
 use crate::instrument::Role;
@@ -22,7 +22,7 @@ extern "C" fn before_main() {
     }
     lifecycle::prepare();
     registry::instruments().for_each(|instrument| instrument.prepare());
-    lifecycle::at_start(start);
+    lifecycle::at_start(|| startup::run(start));
 }
 
 fn start() {

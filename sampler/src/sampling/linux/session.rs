@@ -4,8 +4,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use stackspy_process::lock;
 use stackspy_process::threads::ThreadId;
+use stackspy_process::{lock, startup};
 
 use super::blocked::BlockedReader;
 use super::clocks::{Age, Clocks};
@@ -50,8 +50,10 @@ pub(crate) struct Session {
     /// Limits the part of a round that grows with the number of threads.
     throttle: Throttle,
     kernel_ticks: KernelTicks,
-    /// The CPU time of all that is sampled, when the session began.
+    /// The CPU time of all that is sampled, when the session began, or else `main`.
     cpu_time_at_start: u64,
+    /// Whether no round has come yet since stackspy's start-up.
+    awaits_main: bool,
 }
 
 struct OpenSession(Arc<Mutex<Collector>>);
@@ -118,6 +120,7 @@ impl Session {
             throttle: Throttle::new(1, 1_000_000),
             kernel_ticks,
             cpu_time_at_start: lock(collector).cpu_time(),
+            awaits_main: is_before_main,
         };
         let results = session.follow(&threads, Age::OlderThanClocks);
         if results.iter().all(Result::is_err) {
@@ -214,6 +217,10 @@ impl Session {
 
     /// Decides anew whether timers may fire in the kernel, and sets the time until the next round.
     fn review_kernel_ticks(&mut self, sampled_time: u64) {
+        // Unoptimised, our own start-up would use up the time that the program has to make its rings.
+        if self.awaits_main {
+            (self.awaits_main, self.cpu_time_at_start) = (startup::is_under_way(), sampled_time);
+        }
         if let Some(note) =
             self.kernel_ticks.review(sampled_time.saturating_sub(self.cpu_time_at_start))
         {
