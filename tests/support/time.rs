@@ -1,7 +1,7 @@
 //! Spends known amounts of CPU time, and checks what a profile makes of them.
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stackspy::{Metric, Profile};
 
@@ -20,8 +20,14 @@ pub fn thread_time() -> Duration {
 #[inline(always)]
 pub fn repeat_for(time: Duration, mut work: impl FnMut()) {
     let end = thread_time() + time;
-    while thread_time() < end {
+    // Reading CPU time is a system call, which would be a tenth of short work on a fast processor.
+    // The wall clock needs none, and never runs slower.
+    let (mut began, mut left) = (Instant::now(), time);
+    while !left.is_zero() {
         work();
+        if began.elapsed() >= left {
+            (began, left) = (Instant::now(), end.saturating_sub(thread_time()));
+        }
     }
 }
 
