@@ -32,7 +32,7 @@ pub(super) fn note_interruption(context: &libc::ucontext_t) {
 }
 
 /// What is known of ticks in the kernel.
-pub(super) enum KernelTicks {
+enum Verdict {
     /// The program has not had the time to make its rings.
     Undecided,
     /// No ring was found. The next search is due at this CPU time, or after another interruption.
@@ -43,10 +43,23 @@ pub(super) enum KernelTicks {
     Unsafe,
 }
 
+/// Decides for one session whether ticks in the kernel are safe.
+pub(super) struct KernelTicks {
+    verdict: Verdict,
+    /// The CPU time of all that is sampled, when the session began, or else `main`.
+    cpu_time_at_start: u64,
+    /// Whether no review has come yet since stackspy's start-up.
+    awaits_main: bool,
+}
+
 impl KernelTicks {
     /// Decides as far as that can be done at a session's start, and gives the reason against.
-    pub(super) fn at_start(is_before_main: bool) -> (Self, Option<Note>) {
-        let mut ticks = Self::Undecided;
+    pub(super) fn at_start(is_before_main: bool, cpu_time: u64) -> (Self, Option<Note>) {
+        let mut ticks = Self {
+            verdict: Verdict::Undecided,
+            cpu_time_at_start: cpu_time,
+            awaits_main: is_before_main,
+        };
         let note = match interrupter_of_system() {
             Some(interrupter) => ticks.rule_out(interrupter),
             None if is_before_main => None,
@@ -56,29 +69,39 @@ impl KernelTicks {
     }
 
     pub(super) fn are_safe(&self) -> bool {
-        matches!(self, Self::Safe { .. })
+        matches!(self.verdict, Verdict::Safe { .. })
     }
 
-    /// Searches again if that is due, given the CPU time of the session.
-    pub(super) fn review(&mut self, cpu_time: u64) -> Option<Note> {
-        let is_due = match *self {
-            Self::Undecided => cpu_time >= FIRST_SEARCH_AT,
-            Self::Safe { next_search_at, interruptions } => {
+    pub(super) fn are_undecided(&self) -> bool {
+        matches!(self.verdict, Verdict::Undecided)
+    }
+
+    /// Searches again if that is due, given the CPU time of all that is sampled.
+    pub(super) fn review(&mut self, cpu_time: u64, is_before_main: bool) -> Option<Note> {
+        // Unoptimised, our own start-up would use up the time that the program has to make its rings.
+        if self.awaits_main {
+            self.awaits_main = is_before_main;
+            self.cpu_time_at_start = cpu_time;
+        }
+        let cpu_time = cpu_time.saturating_sub(self.cpu_time_at_start);
+        let is_due = match self.verdict {
+            Verdict::Undecided => cpu_time >= FIRST_SEARCH_AT,
+            Verdict::Safe { next_search_at, interruptions } => {
                 cpu_time >= next_search_at || INTERRUPTIONS.load(Relaxed) != interruptions
             }
-            Self::Unsafe => false,
+            Verdict::Unsafe => false,
         };
         if is_due { self.search(cpu_time) } else { None }
     }
 
     fn search(&mut self, cpu_time: u64) -> Option<Note> {
         let next_search_at = cpu_time.max(FIRST_SEARCH_AT).saturating_mul(2);
-        *self = Self::Safe { next_search_at, interruptions: INTERRUPTIONS.load(Relaxed) };
+        self.verdict = Verdict::Safe { next_search_at, interruptions: INTERRUPTIONS.load(Relaxed) };
         if has_ring() { self.rule_out(Interrupter::IoUring) } else { None }
     }
 
     fn rule_out(&mut self, interrupter: Interrupter) -> Option<Note> {
-        *self = Self::Unsafe;
+        self.verdict = Verdict::Unsafe;
         Some(Note::NoKernelTime(interrupter))
     }
 }
@@ -133,5 +156,18 @@ mod tests {
             found.map(|(release, version)| interrupter_of(release, version)),
             [Some(Interrupter::OldKernel), Some(Interrupter::Gvisor), None, None]
         );
+    }
+
+    #[test]
+    fn our_start_up_uses_none_of_the_time_that_a_program_has_for_its_rings() {
+        let mut ticks =
+            KernelTicks { verdict: Verdict::Undecided, cpu_time_at_start: 0, awaits_main: true };
+        let main_began = 4 * FIRST_SEARCH_AT;
+        ticks.review(main_began / 2, true);
+        ticks.review(main_began, false);
+        ticks.review(main_began + FIRST_SEARCH_AT - 1, false);
+        assert!(ticks.are_undecided());
+        ticks.review(main_began + FIRST_SEARCH_AT, false);
+        assert!(ticks.are_safe());
     }
 }

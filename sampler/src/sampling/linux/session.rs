@@ -50,10 +50,6 @@ pub(crate) struct Session {
     /// Limits the part of a round that grows with the number of threads.
     throttle: Throttle,
     kernel_ticks: KernelTicks,
-    /// The CPU time of all that is sampled, when the session began, or else `main`.
-    cpu_time_at_start: u64,
-    /// Whether no round has come yet since stackspy's start-up.
-    awaits_main: bool,
 }
 
 struct OpenSession(Arc<Mutex<Collector>>);
@@ -80,7 +76,8 @@ impl Session {
             )
         };
         let is_before_main = lock(collector).plan.starts_before_main();
-        let (kernel_ticks, note) = KernelTicks::at_start(is_before_main);
+        let cpu_time = lock(collector).cpu_time();
+        let (kernel_ticks, note) = KernelTicks::at_start(is_before_main, cpu_time);
         note.into_iter().for_each(|note| lock(collector).notes.add(note));
         let clocks = Clocks::new(collector.clone(), has_own_descriptors, kernel_ticks.are_safe());
         let watches_thread_starts = clocks.has_perf_events() && only_thread.is_none();
@@ -119,8 +116,6 @@ impl Session {
             updated_at: 0,
             throttle: Throttle::new(1, 1_000_000),
             kernel_ticks,
-            cpu_time_at_start: lock(collector).cpu_time(),
-            awaits_main: is_before_main,
         };
         let results = session.follow(&threads, Age::OlderThanClocks);
         if results.iter().all(Result::is_err) {
@@ -217,20 +212,12 @@ impl Session {
 
     /// Decides anew whether timers may fire in the kernel, and sets the time until the next round.
     fn review_kernel_ticks(&mut self, sampled_time: u64) {
-        // Unoptimised, our own start-up would use up the time that the program has to make its rings.
-        if self.awaits_main {
-            (self.awaits_main, self.cpu_time_at_start) = (startup::is_under_way(), sampled_time);
-        }
-        if let Some(note) =
-            self.kernel_ticks.review(sampled_time.saturating_sub(self.cpu_time_at_start))
-        {
+        if let Some(note) = self.kernel_ticks.review(sampled_time, startup::is_under_way()) {
             lock(&self.collector.0).notes.add(note);
         }
         lock(&self.clocks).set_ticks_in_kernel(self.kernel_ticks.are_safe());
-        self.interval = match self.kernel_ticks {
-            KernelTicks::Undecided => SHORTEST_INTERVAL,
-            _ => self.busy_interval,
-        };
+        self.interval =
+            if self.kernel_ticks.are_undecided() { SHORTEST_INTERVAL } else { self.busy_interval };
     }
 
     pub(super) fn look(&mut self, reader: &mut BlockedReader, occasion: LookAt) {
