@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use crate::metric::MetricInternals;
+use crate::sum::SaturatingSum;
 use crate::{Columns, Metric};
 
 /// Which instrument made a profile.
@@ -205,7 +206,7 @@ impl Resident {
     /// The kernel's figure.
     pub fn total(&self) -> u64 {
         let Self { live, free, stacks, files, other, own, .. } = *self;
-        [live, free, stacks, files, other, own].into_iter().fold(0, u64::saturating_add)
+        [live, free, stacks, files, other, own].into_iter().saturating_sum()
     }
 
     /// The memory of two processes.

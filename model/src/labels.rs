@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::sum::SaturatingSum;
 use crate::{Kind, Metric, Values};
 
 /// The key of the label that tells the processes of one `stackspy run` apart.
@@ -52,7 +53,7 @@ pub struct Entries {
 impl Entries {
     /// How many entries there were.
     pub fn count(&self) -> u64 {
-        self.by_elapsed.values().copied().fold(0, u64::saturating_add)
+        self.by_elapsed.values().copied().saturating_sum()
     }
 
     /// The nanoseconds that this many percent of the entries took at most.
@@ -71,7 +72,7 @@ impl Entries {
     /// The nanoseconds of all entries.
     pub fn elapsed(&self) -> u64 {
         let times = self.by_elapsed.iter().map(|(&time, &count)| time.saturating_mul(count));
-        times.fold(0, u64::saturating_add)
+        times.saturating_sum()
     }
 
     /// Moves each time to the middle of those that have the same leading bits.

@@ -8,6 +8,7 @@ use crate::facts::{Extent, Facts, Kind};
 use crate::frame_table::FrameId;
 use crate::labels::{LabelSet, LabelTotals, TotalsByLabels};
 use crate::scan::Scan;
+use crate::sum::SaturatingSum;
 use crate::timeline::{History, Timeline};
 use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
 
@@ -89,7 +90,7 @@ impl Recording {
     /// The CPU time that is known to have been spent in the kernel.
     pub fn kernel_nanoseconds(&self) -> u64 {
         let in_kernel = self.samples.iter().filter(|sample| sample.is_in_kernel);
-        in_kernel.map(|sample| sample.values.get(Metric::Nanoseconds)).fold(0, u64::saturating_add)
+        in_kernel.map(|sample| sample.values.get(Metric::Nanoseconds)).saturating_sum()
     }
 
     /// What stacks are weighed by where there is room for only one metric.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use stackspy_model::{Metric, Recording, Values};
+use stackspy_model::{Metric, Recording, SaturatingSum, Values};
 use stackspy_process::{Unrecorded, own_work, write_unrecorded};
 
 use crate::views::context;
@@ -70,7 +70,7 @@ impl Profile {
     /// The sum of a metric over all stacks, whatever the filter hides.
     pub fn total(&self, metric: Metric) -> u64 {
         let values = self.recording.samples.iter().map(|sample| &sample.values);
-        values.map(|values| Values::get(values, metric)).fold(0, u64::saturating_add)
+        values.map(|values| Values::get(values, metric)).saturating_sum()
     }
 
     /// The allocation contexts that pass the filter, most bytes first.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use stackspy_model::{FrameId, Metric, Recording, Sample, StackTraceEntry};
+use stackspy_model::{FrameId, Metric, Recording, Sample, SaturatingSum, StackTraceEntry};
 
 use crate::text::escape;
 use crate::views::selector::Selector;
@@ -70,7 +70,7 @@ pub(super) fn write_with<T: Display>(
     lines.chunk_by(|a, b| a.0 == b.0).try_for_each(|same| {
         let stack: Vec<&str> =
             same[0].0.iter().map(|&number| fields[number as usize].as_str()).collect();
-        let weight = same.iter().map(|line| line.1).fold(0, u64::saturating_add);
+        let weight = same.iter().map(|line| line.1).saturating_sum();
         writeln!(out, "{} {}", stack.join(";"), number_of(weight))
     })
 }

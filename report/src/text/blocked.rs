@@ -1,7 +1,7 @@
 //! The `blocked` view.
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Metric, WaitKind};
+use stackspy_model::{Metric, SaturatingSum, WaitKind};
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table};
@@ -22,7 +22,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     let metric = selector.recording.metric();
     let number = |weight| Number::of(metric, weight);
     let times = places.iter().map(|(_, _, place)| place.weight);
-    let whole = times.clone().fold(0, u64::saturating_add);
+    let whole = times.clone().saturating_sum();
     page.blank();
     page.title(&format!(
         "Blocked in {}: {}, {} in all",
@@ -52,11 +52,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         });
     }
     if let Some(more @ 1..) = places.len().checked_sub(limit) {
-        rows.push(Row::of_more(
-            more,
-            "place",
-            numbers(times.skip(limit).fold(0, u64::saturating_add)),
-        ));
+        rows.push(Row::of_more(more, "place", numbers(times.skip(limit).saturating_sum())));
     }
     if !rows.is_empty() {
         let columns = vec![metric.title().to_lowercase(), "share".to_owned()];

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Metric, Recording};
+use stackspy_model::{Metric, Recording, SaturatingSum};
 
 use super::table::Detail;
 use super::{Number, Page, Row, Table, allocations, chart};
@@ -37,7 +37,7 @@ pub(super) fn write(page: &mut Page, recording: &Recording) {
 /// The bytes a second of those sites that are known to be growing.
 pub(crate) fn growth_rate(sites: &[GrowingSite]) -> u64 {
     let growing = sites.iter().filter(|it| matches!(it.growth.verdict, Verdict::Growing { .. }));
-    growing.map(|it| it.growth.rate).fold(0, u64::saturating_add)
+    growing.map(|it| it.growth.rate).saturating_sum()
 }
 
 pub(crate) fn growth_summary(sites: &[GrowingSite]) -> String {
@@ -66,7 +66,7 @@ pub(crate) fn growth_summary(sites: &[GrowingSite]) -> String {
 }
 
 fn numbers(sites: &[GrowingSite], ranking: Option<Metric>) -> Vec<Number> {
-    let sum = |of: &dyn Fn(&GrowingSite) -> u64| sites.iter().map(of).fold(0, u64::saturating_add);
+    let sum = |of: &dyn Fn(&GrowingSite) -> u64| sites.iter().map(of).saturating_sum();
     let bytes = |bytes| if bytes > 0 { Number::Bytes(bytes) } else { Number::Blank };
     let mut numbers = vec![
         bytes(growth_rate(sites)),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{Metric, Owner, StackTraceEntry};
+use stackspy_model::{Metric, Owner, SaturatingSum, StackTraceEntry};
 
 use super::page::USERS_MARK;
 use super::table::Detail;
@@ -31,7 +31,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector, metric: Metric) {
         page.marks_users_code = has_dependency;
         return;
     }
-    let whole = sums.values().copied().fold(0, u64::saturating_add);
+    let whole = sums.values().copied().saturating_sum();
     let users = sums.get(&Owner::User).copied().unwrap_or(0);
     let mut dependencies: Vec<_> = sums
         .iter()
@@ -79,7 +79,7 @@ pub(super) fn users_caller(row: &ProfileRow) -> Option<Detail> {
 pub(super) fn users_caller_of(lead: &str, contexts: &[Context], ranking: Metric) -> Option<Detail> {
     let callers = contexts.iter().flat_map(|context| context.users_callers.iter());
     let callers = callers.map(|(frame, values)| (frame, values.get(ranking)));
-    let whole = contexts.iter().map(|context| context.value(ranking)).fold(0, u64::saturating_add);
+    let whole = contexts.iter().map(|context| context.value(ranking)).saturating_sum();
     let certainty = contexts.iter().map(|context| context.certainty(ranking)).max()?;
     Detail::of_callers(lead, callers, whole, certainty)
 }

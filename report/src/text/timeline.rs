@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::timeline::Step;
-use stackspy_model::{FrameId, Kind, Metric, Recording, Sample, StackTraceEntry};
+use stackspy_model::{FrameId, Kind, Metric, Recording, Sample, SaturatingSum, StackTraceEntry};
 
 use super::page::{BAR, FAINT};
 use super::{Number, Page, chart};
@@ -68,7 +68,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
     };
     let weight = |series: &[u64]| match metric.is_level() {
         true => series.iter().copied().max().unwrap_or(0),
-        false => series.iter().copied().fold(0, u64::saturating_add),
+        false => series.iter().copied().saturating_sum(),
     };
     parts.retain(|part| weight(&part.series) > 0);
     parts.sort_by_key(|part| Reverse((part.rank, weight(&part.series))));

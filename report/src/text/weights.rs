@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use stackspy_model::{Facts, Kind, Metric, View};
+use stackspy_model::{Facts, Kind, Metric, SaturatingSum, View};
 
 use super::chains::{self, Folded};
 use super::heading::FactsText;
@@ -77,7 +77,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
 }
 
 fn self_weight<'a>(rows: impl Iterator<Item = &'a ProfileRow>) -> u64 {
-    rows.map(ProfileRow::self_weight).fold(0, u64::saturating_add)
+    rows.map(ProfileRow::self_weight).saturating_sum()
 }
 
 /// Which rows are the `limit` with the most self weight. In a tree, they must have some.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use stackspy_model::internals::EntryInternals;
 use stackspy_model::scan::{Moment, Scan};
-use stackspy_model::{Metric, Recording, StackTraceEntry};
+use stackspy_model::{Metric, Recording, SaturatingSum, StackTraceEntry};
 
 use super::selector::Selector;
 use super::types::{BlockGroup, Storage};
@@ -22,7 +22,7 @@ impl Histogram {
     }
 
     pub(crate) fn count(&self) -> u64 {
-        self.0.values().copied().fold(0, u64::saturating_add)
+        self.0.values().copied().saturating_sum()
     }
 
     /// The most frequent value, with its count.

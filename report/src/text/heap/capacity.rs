@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use stackspy_model::Recording;
 use stackspy_model::scan::Moment;
+use stackspy_model::{Recording, SaturatingSum};
 
 use super::holders::describe_moment;
 use super::section::{Section, remark, row_of, table_of};
@@ -19,11 +19,11 @@ pub(super) fn sections(recording: &Recording, limit: usize) -> Vec<Section> {
     });
     let sites = capacity::sites(recording, moment);
     let with_spare = Vec::from_iter(sites.iter().filter(|site| site.spare_bytes > 0));
-    let spare = with_spare.iter().map(|site| site.spare_bytes).fold(0, u64::saturating_add);
+    let spare = with_spare.iter().map(|site| site.spare_bytes).saturating_sum();
     let mut grown = Vec::from_iter(sites.iter().filter(|site| site.final_sizes.count() > 0));
     grown.sort_by_key(|site| Reverse((site.resizes, site.moved_bytes)));
     let [resizes, moved] = [|site: &&Site| site.resizes, |site: &&Site| site.moved_bytes]
-        .map(|of| grown.iter().map(of).fold(0, u64::saturating_add));
+        .map(|of| grown.iter().map(of).saturating_sum());
     let name = &recording.facts.name;
     vec![
         Section {

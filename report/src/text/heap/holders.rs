@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stackspy_model::scan::{HolderKind, Moment};
-use stackspy_model::{Metric, Recording};
+use stackspy_model::{Metric, Recording, SaturatingSum};
 
 use super::section::Section;
 use crate::text::differences::percent;
@@ -82,8 +82,7 @@ impl Rows<'_> {
             });
             self.add_all(&node.children, depth + 1, no_prefix);
         }
-        let rest =
-            ids[count..].iter().map(|&id| self.tree.nodes[id].total).fold(0, u64::saturating_add);
+        let rest = ids[count..].iter().map(|&id| self.tree.nodes[id].total).saturating_sum();
         if rest > 0 && rest >= least {
             let numbers = vec![
                 Number::Bytes(rest),
@@ -197,8 +196,7 @@ impl<'a> Change<'a> {
         }
         let change = |ids: [Vec<usize>; 2]| {
             let nodes = |side: usize| ids[side].iter().map(move |&id| &trees[side].nodes[id]);
-            let totals =
-                [0, 1].map(|side| nodes(side).map(|node| node.total).fold(0, u64::saturating_add));
+            let totals = [0, 1].map(|side| nodes(side).map(|node| node.total).saturating_sum());
             let subject =
                 &nodes(1).chain(nodes(0)).next().filter(|_| totals[0] != totals[1])?.subject;
             let children =

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Metric, Recording};
+use stackspy_model::{Metric, Recording, SaturatingSum};
 
 use super::section::{Section, remark, table_of};
 use crate::Site;
@@ -34,7 +34,7 @@ impl Lives {
     }
 
     fn young(&self) -> u64 {
-        self.ended[..YOUNG_CLASSES].iter().copied().fold(0, u64::saturating_add)
+        self.ended[..YOUNG_CLASSES].iter().copied().saturating_sum()
     }
 
     fn advice(&self) -> Option<&'static str> {
@@ -42,7 +42,7 @@ impl Lives {
         let small = Metric::SIZE_CLASSES[..SMALL_CLASSES]
             .iter()
             .map(|&(class, _)| site.value(class))
-            .fold(0, u64::saturating_add);
+            .saturating_sum();
         match self.young() >= LEAST_FOR_ADVICE.max(all - all / 10) {
             false => None,
             true if site.value(Metric::Reallocations) > all / 2 => {
@@ -78,12 +78,12 @@ impl Lives {
 pub(super) fn section(recording: &Recording, limit: usize) -> Section {
     let sites = context::sites(context::contexts(recording).0);
     let ended = |site: &Site| site.allocations().saturating_sub(site.value(Metric::LiveBlocks));
-    let all = sites.iter().map(Site::allocations).fold(0, u64::saturating_add);
-    let mut untimed = sites.iter().map(ended).fold(0, u64::saturating_add);
+    let all = sites.iter().map(Site::allocations).saturating_sum();
+    let mut untimed = sites.iter().map(ended).saturating_sum();
     let mut lives = Vec::from_iter(sites.into_iter().filter_map(Lives::of));
     lives.iter().for_each(|lives| untimed = untimed.saturating_sub(ended(&lives.site)));
     lives.sort_by_key(|lives| Reverse((lives.young(), lives.site.allocations())));
-    let young = lives.iter().map(Lives::young).fold(0, u64::saturating_add).min(all);
+    let young = lives.iter().map(Lives::young).saturating_sum().min(all);
     let mut closing = vec!["A block is young if it is freed or resized within 1 ms. Lifetimes are estimates, from a sample of each site's blocks.".to_owned()];
     if untimed > 0 {
         closing.push(format!(

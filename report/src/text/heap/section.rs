@@ -1,5 +1,7 @@
 //! What the views of a heap are laid out in.
 
+use stackspy_model::SaturatingSum;
+
 use crate::text::table::Detail;
 use crate::text::{Number, Page, Row, Table};
 use crate::views::types::BlockGroup;
@@ -35,7 +37,7 @@ pub(super) fn table_of<T>(
     let (shown, cut) = items.split_at(limit.min(items.len()));
     let mut rows = Vec::from_iter(shown.iter().map(&row));
     if let Some(first) = rows.first().filter(|_| !cut.is_empty()) {
-        let sum = cut.iter().map(|item| row(item).weight).fold(0, u64::saturating_add);
+        let sum = cut.iter().map(|item| row(item).weight).saturating_sum();
         let mut numbers = vec![Number::Blank; columns.len()];
         numbers[0] = if matches!(first.numbers[0], Number::Bytes(_)) {
             Number::Bytes(sum)

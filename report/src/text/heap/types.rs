@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stackspy_model::internals::MetricInternals;
-use stackspy_model::{Metric, Recording, StackTraceEntry, Values};
+use stackspy_model::{Metric, Recording, SaturatingSum, StackTraceEntry, Values};
 
 use super::section::{Section, table_of};
 use crate::text::table::Detail;
@@ -48,7 +48,7 @@ fn section(
     types.sort_by_key(|(_, sum)| Reverse(sum.values.get(metric)));
     let total = |is_wanted: &dyn Fn(Option<&str>) -> bool| {
         let wanted = types.iter().filter(|(name, _)| is_wanted(name.as_deref()));
-        wanted.map(|(_, sum)| sum.values.get(metric)).fold(0, u64::saturating_add)
+        wanted.map(|(_, sum)| sum.values.get(metric)).saturating_sum()
     };
     let (whole, unknown) = (total(&|_| true), total(&|name| name.is_none()));
     let vague = total(&|name| name.is_some_and(|name| name.ends_with("<_>")));
