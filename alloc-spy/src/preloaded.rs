@@ -4,6 +4,7 @@
 use stackspy_model::Recording;
 use stackspy_run::handover::Plan;
 
+pub use crate::__with_c_functions as with_c_functions;
 pub use crate::hook::malloc;
 use crate::hook::{harness, linked_allocator};
 

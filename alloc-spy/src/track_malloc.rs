@@ -21,26 +21,35 @@
 macro_rules! track_malloc {
     () => {
         $crate::__private::if_malloc_can_be_tracked!({
-            $crate::__define_c_functions! {
-                malloc = malloc,
-                calloc = calloc,
-                realloc = realloc,
-                free = free,
-                free_sized = free,
-                free_aligned_sized = free,
-                posix_memalign = posix_memalign,
-                aligned_alloc = aligned_alloc,
-                memalign = memalign,
-                valloc = valloc,
-                pvalloc = pvalloc,
-                pthread_getattr_np = pthread_getattr_np,
-            }
+            $crate::__with_c_functions!($crate::__define_c_functions);
         } else {
             ::core::compile_error!(
                 "track_malloc!() needs Linux with glibc, linked dynamically, on x86-64 or aarch64. \
                  For other targets, put #[cfg(all(target_os = \"linux\", target_env = \"gnu\"))] before it."
             );
         });
+    };
+}
+
+/// Calls a macro with the name of each C function that is tracked, and of the function behind it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_c_functions {
+    ($define:path) => {
+        $define! {
+            malloc = malloc,
+            calloc = calloc,
+            realloc = realloc,
+            free = free,
+            free_sized = free,
+            free_aligned_sized = free,
+            posix_memalign = posix_memalign,
+            aligned_alloc = aligned_alloc,
+            memalign = memalign,
+            valloc = valloc,
+            pvalloc = pvalloc,
+            pthread_getattr_np = pthread_getattr_np,
+        }
     };
 }
 

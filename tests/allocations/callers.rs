@@ -151,8 +151,7 @@ fn estimates_are_said_to_be_so_only_where_they_show_and_are_the_same_each_time()
             |report: &AllocReport| report.profile().clone().context_size(Limit::All).to_string();
         assert!(!says_so(whole(&short)) && !says_so(long.to_string()));
         // Without the fast walker every stack is recorded whole, so nothing is estimated.
-        let has_fast_walker = cfg!(all(target_os = "linux", not(feature = "__portable")));
-        assert_eq!(says_so(whole(&long)), has_fast_walker);
+        assert_eq!(says_so(whole(&long)), crate::HAS_FAST_WALKER);
         assert_eq!(by_caller(&long, Metric::Bytes), by_caller(&again, Metric::Bytes));
     });
 }

@@ -50,6 +50,8 @@ static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 
 /// Whether this build has files, lines and inlined frames. Cargo's release profile has none.
 const HAS_DEBUG_INFO: bool = cfg!(debug_assertions);
+/// Whether stacks are walked by our own unwinder, and heaps can be scanned.
+const HAS_FAST_WALKER: bool = cfg!(all(target_os = "linux", not(feature = "__portable")));
 
 /// Allocates and frees `count` blocks of `size` bytes.
 #[inline(never)]

@@ -65,7 +65,7 @@ fn all_ways_of_making_a_string_are_one_type() {
         ]
     });
     // Without the types of DWARF, no block may get a wrong type.
-    let has_types = HAS_DEBUG_INFO && cfg!(all(target_os = "linux", not(feature = "__portable")));
+    let has_types = HAS_DEBUG_INFO && crate::HAS_FAST_WALKER;
     let expected = if has_types { &["String"][..] } else { &["String", "[unknown type]"] };
     assert!(types.iter().all(|(name, _)| expected.contains(&&**name)), "{types:?}");
     assert_eq!(types.iter().map(|(_, blocks)| blocks).sum::<u64>(), 16);
@@ -159,11 +159,7 @@ fn a_sampled_heap_has_lifetimes_and_says_that_it_has_no_holders() {
     let profile =
         profile_of(AllocSpy::builder().sample_every(256).holders(true), || makes_and_drops(5000));
     assert_has(&profile.clone().view(View::Lifetimes).to_string(), "a candidate for the stack");
-    let cause = if cfg!(all(target_os = "linux", not(feature = "__portable"))) {
-        "this heap is sampled"
-    } else {
-        "needs Linux"
-    };
+    let cause = if crate::HAS_FAST_WALKER { "this heap is sampled" } else { "needs Linux" };
     assert_has(&profile.view(View::Holders).to_string(), cause);
 }
 

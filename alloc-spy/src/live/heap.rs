@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashMap;
 use stackspy_process::inline::InlineAtomic;
 use stackspy_process::single_writer::Pool;
-use stackspy_process::threads::ThreadId;
 use stackspy_stacks::store::BucketId;
 
 use super::block_table::BlockTable;
+use super::known_threads::KnownThreads;
 use super::lifetimes::{ByLifetime, Lifetimes};
 use super::sampled_blocks::SampledBlocks;
 use super::shadow::ShadowMap;
@@ -82,9 +82,7 @@ pub(crate) struct LiveHeap {
     pub(super) lifetimes: Lifetimes,
     /// Every block with its size, if the heap is scanned.
     pub(crate) table: Option<BlockTable>,
-    /// The threads that have used a heap that is scanned, by the start of their stacks.
-    #[allow(dead_code, reason = "only a platform that can scan reads it")]
-    threads: Spin<HashMap<usize, KnownThread>>,
+    pub(crate) threads: KnownThreads,
     pub(super) sample_every: Option<u64>,
     pub(super) may_batch: bool,
     /// How many threads have begun to change the heap.
@@ -99,15 +97,6 @@ pub(crate) struct LiveHeap {
     pub(super) peaks: Published,
     pub(super) batches: Pool<SumsTable>,
     pub(super) unfollowed: AtomicU64,
-}
-
-/// Where a thread has its stack and its thread-locals. It may have ended.
-#[derive(Clone)]
-#[allow(dead_code, reason = "only a platform that can scan reads it")]
-pub(crate) struct KnownThread {
-    pub(crate) id: ThreadId,
-    pub(crate) stack: Range<usize>,
-    pub(crate) control_block: usize,
 }
 
 /// A live heap at one time.
@@ -131,7 +120,7 @@ impl LiveHeap {
             huge_sizes: Spin::default(),
             lifetimes: Lifetimes::default(),
             table: None,
-            threads: Spin::default(),
+            threads: KnownThreads::default(),
             sample_every,
             // A sampled heap needs no batches: samples are too rare to contend for the lock.
             may_batch: !has_exact_peak && sample_every.is_none(),
@@ -154,12 +143,8 @@ impl LiveHeap {
 
     /// Tells scans of the calling thread.
     pub(super) fn note_this_thread(&self) {
-        #[cfg(target_os = "linux")]
         if self.table.is_some() {
-            use stackspy_process::{thread_stack, threads};
-            let (stack, control_block) = (thread_stack::bounds(), thread_stack::control_block());
-            let thread = KnownThread { id: threads::current(), stack, control_block };
-            self.threads.with(|threads| threads.insert(thread.stack.start, thread));
+            self.threads.add_current();
         }
     }
 
@@ -295,15 +280,6 @@ stackspy_process::if_malloc_can_be_tracked!({
         #[cold]
         fn take_huge_size(&self, address: usize) -> Option<usize> {
             self.huge_sizes.with(|sizes| sizes.remove(&address))
-        }
-    }
-});
-
-stackspy_process::if_fast_walker!({
-    impl LiveHeap {
-        /// Call this with the gate at `InHook`.
-        pub(crate) fn known_threads(&self) -> Vec<KnownThread> {
-            self.threads.with(|threads| threads.values().cloned().collect())
         }
     }
 });

@@ -28,7 +28,7 @@ pub(crate) type ByLifetime = [u64; Metric::LIFETIMES.len()];
 #[derive(Clone, Copy)]
 pub(super) struct TimedBlock {
     pub(super) bucket: BucketId,
-    #[allow(dead_code, reason = "only a platform that can scan reads it")]
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only `resident` reads it"))]
     pub(super) size: usize,
     born: Instant,
     /// The blocks that this one stands for, in [`FRACTIONS`].

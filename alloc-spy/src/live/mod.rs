@@ -10,6 +10,7 @@
 
 mod block_table;
 mod heap;
+mod known_threads;
 mod lifetimes;
 #[cfg(target_os = "linux")]
 pub(crate) mod places;
@@ -24,7 +25,7 @@ mod writer;
 
 stackspy_process::if_fast_walker!({
     pub(crate) use block_table::BlockTable;
-    pub(crate) use heap::KnownThread;
+    pub(crate) use known_threads::KnownThread;
 });
 pub(crate) use heap::{LiveHeap, LiveSnapshot};
 pub(crate) use lifetimes::ByLifetime;

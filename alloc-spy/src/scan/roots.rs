@@ -210,7 +210,7 @@ impl Finder {
         for module in 0..roots.statics.len() {
             roots.add(roots.statics[module].addresses.clone(), RootKind::Static { module });
         }
-        let (mut known, mut are_all_placed) = (heap.known_threads(), true);
+        let (mut known, mut are_all_placed) = (heap.threads.all(), true);
         let mut stack_pointers = Vec::new();
         for id in threads::of_host()? {
             let callers_stack = (id == caller).then_some(callers_stack);

@@ -119,10 +119,11 @@ impl Scope {
         self.live.as_ref().is_some_and(|heap| heap.table.is_some())
     }
 
-    #[allow(dead_code, reason = "only a platform that can scan reads it")]
-    pub(crate) fn age(&self) -> std::time::Duration {
-        self.started.1.elapsed()
-    }
+    stackspy_process::if_fast_walker!({
+        pub(crate) fn age(&self) -> std::time::Duration {
+            self.started.1.elapsed()
+        }
+    });
 
     fn is_shared(&self) -> bool {
         self.watches_all_threads() || self.live.is_some()

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use stackspy_model::Resident;
-use stackspy_process::os::mappings::{self, Detail, Mapping, MappingKind, PageMap, PageState};
+use stackspy_process::os::mappings::{
+    self, ARENA_ALIGNMENT, Detail, Mapping, MappingKind, PageMap, PageState,
+};
 use stackspy_stacks::store::BucketId;
 
 use crate::live::places::{self, Place};
 use crate::live::{LiveHeap, LiveSnapshot};
 
-/// glibc aligns the heap of each arena but the first to this.
-const ARENA_ALIGNMENT: usize = 64 << 20;
 /// A thread's stack lies just above a guard of at most this size.
 const LARGEST_GUARD: usize = 64 << 10;
 

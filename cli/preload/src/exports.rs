@@ -3,7 +3,7 @@
 use std::alloc::System;
 
 use stackspy_alloc_spy::Allocator;
-use stackspy_alloc_spy::preloaded::malloc;
+use stackspy_alloc_spy::preloaded::{malloc, with_c_functions};
 
 /// Unlike `Allocator::system`, this takes all our blocks from our own heap, from the first on.
 #[global_allocator]
@@ -23,17 +23,4 @@ macro_rules! export {
     )*};
 }
 
-export! {
-    malloc = malloc,
-    calloc = calloc,
-    realloc = realloc,
-    free = free,
-    free_sized = free,
-    free_aligned_sized = free,
-    posix_memalign = posix_memalign,
-    aligned_alloc = aligned_alloc,
-    memalign = memalign,
-    valloc = valloc,
-    pvalloc = pvalloc,
-    pthread_getattr_np = pthread_getattr_np,
-}
+with_c_functions!(export);

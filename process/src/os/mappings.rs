@@ -5,6 +5,9 @@ use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+/// glibc aligns the heap of each arena but the first to this, and has its size in its third word.
+pub const ARENA_ALIGNMENT: usize = 64 << 20;
+
 /// What a mapping shows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MappingKind {

@@ -5,15 +5,13 @@
 
 use std::ops::Range;
 
-use stackspy_process::os::mappings::{Mapping, MappingKind};
+use stackspy_process::os::mappings::{ARENA_ALIGNMENT, Mapping, MappingKind};
 
 use super::memory::{Memory, WORD, word};
 use crate::live::BlockTable;
 
 const HEAD: usize = 2 * WORD;
 const PREVIOUS_IS_IN_USE: usize = 1;
-/// The heap of each arena but the first is aligned to this, and has its size in its third word.
-const ARENA_ALIGNMENT: usize = 64 << 20;
 /// The first chunk follows the heap's head and perhaps the arena, which differ from release to release.
 const LARGEST_PREFIX: usize = 4096;
 

@@ -1,11 +1,17 @@
 //! Gives each block that can be reached one holder.
 
+mod mark;
+mod references;
+mod unused_parts;
+
 use std::ops::Range;
 
 use stackspy_model::scan::HolderKind;
 use stackspy_process::frozen_copy::MappedVec;
 use stackspy_report::Storage;
 
+use self::mark::Mark;
+pub(super) use self::mark::Trust;
 use super::blocks::{ADDRESS_MASK, Block, Blocks};
 use super::containers::{Container, Layouts, Usage, trailer_of_task};
 use super::memory::{Memory, WORD, word};
@@ -19,23 +25,6 @@ const LARGEST_STRUCTURE: usize = 4096;
 const MOST_SINGLE_WORDS: usize = 8192;
 const SHARED_ROOT_BYTES: usize = 4096;
 
-/// How surely a pointer owns its block, the surest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trust {
-    /// An element of a container that is in use, or a field that is a container.
-    Element,
-    /// A field of a static or of a structure.
-    Field,
-    /// A local of a frame or of a task, which may have been moved from.
-    Local,
-    /// An element of an array of which any part may be stale, as in a ring buffer.
-    Slot,
-    /// A pointer into the middle of a block, or one without its container.
-    Borrow,
-    /// A word of memory that may well be unused.
-    Doubtful,
-}
-
 /// Where pointers lie.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
@@ -48,45 +37,6 @@ pub(super) enum Source {
     },
     /// Memory that may be the allocator's own.
     Unrecorded(NodeId),
-}
-
-/// What is known of a block: the best pointer to it so far, and flags.
-#[derive(Clone, Copy, Default)]
-struct Mark(u64);
-
-impl Mark {
-    const IS_HELD: u64 = 1 << 63;
-    /// The best pointer is a container's.
-    const HAS_CONTAINER: u64 = 1 << 62;
-    /// Another pointer does not say which elements are in use, or says otherwise. A container's length is
-    /// too low while it is being filled or drained.
-    const IS_DISPUTED: u64 = 1 << 61;
-    /// Nothing follows the container's other elements, unless it comes to be disputed.
-    const IS_SETTLED: u64 = 1 << 60;
-    const IS_SHARED: u64 = 1 << 59;
-    const TRUST_SHIFT: u32 = 52;
-    const FLAGS: u64 = u64::MAX << 56;
-
-    #[inline(always)]
-    fn has(self, flag: u64) -> bool {
-        self.0 & flag != 0
-    }
-
-    /// The address of the best pointer; 0 if there is none.
-    #[inline(always)]
-    fn slot(self) -> usize {
-        (self.0 & ((1 << Self::TRUST_SHIFT) - 1)) as usize
-    }
-
-    #[inline(always)]
-    fn trust(self) -> u64 {
-        (self.0 & !Self::FLAGS) >> Self::TRUST_SHIFT
-    }
-
-    #[inline(always)]
-    fn is_beaten_by(self, trust: Trust) -> bool {
-        self.slot() == 0 || (trust as u64) < self.trust()
-    }
 }
 
 pub(super) struct Marker<'a> {
@@ -244,20 +194,9 @@ impl<'a> Marker<'a> {
                 }
             }
         } else if mark.is_beaten_by(trust) {
-            let flags = self.marks[index].0 & Mark::IS_DISPUTED
-                | if container.is_some() { Mark::HAS_CONTAINER } else { 0 };
-            self.marks[index] = Mark(flags | (trust as u64) << Mark::TRUST_SHIFT | slot as u64);
+            self.marks[index] = self.marks[index].with_pointer(slot, trust, container.is_some());
             self.nodes[index] = self.node_of(source, slot);
             self.queues[trust as usize].0.push(index as u32);
-        }
-    }
-
-    /// Any of the pointers may be stale or a borrow, so only what all of them leave unused is called spare.
-    fn note_used_bytes(&mut self, index: usize, containers: [Option<Container>; 2]) {
-        for container in containers.into_iter().flatten() {
-            let length = container.capacity_and_length().map_or(0, |(_, length)| length);
-            let used = u32::try_from(length * container.element_bytes).unwrap_or(u32::MAX);
-            self.most_used[index] = self.most_used[index].max(used);
         }
     }
 
@@ -303,38 +242,6 @@ impl<'a> Marker<'a> {
         }
     }
 
-    /// Holds all that is left to be reached. A counted block stays out if its counts show that the pointer
-    /// to it is stale, also once all other blocks have their holders.
-    pub(super) fn finish(&mut self) -> Option<()> {
-        const MOST_ROUNDS: usize = 6;
-        for round in 0.. {
-            self.drain(Trust::Doubtful);
-            self.follow_unclear_parts();
-            match round < MOST_ROUNDS && !self.postponed.is_empty() {
-                true => self.count_references()?,
-                false => self.references = MappedVec::zeros(0)?,
-            }
-            let mut has_held = false;
-            for at in 0..self.postponed.len() {
-                let index = self.postponed[at] as usize;
-                if !self.is_held(index) && !self.has_all_references(index) {
-                    self.hold(index, self.nodes[index]);
-                    self.follow_block(index);
-                    has_held = true;
-                }
-            }
-            if !has_held {
-                break;
-            }
-        }
-        while let Some(index) = self.postponed.pop().map(|index| index as usize) {
-            if !self.is_held(index) {
-                self.nodes[index] = 0;
-            }
-        }
-        Some(())
-    }
-
     /// Puts a block beneath a node.
     pub(super) fn hold(&mut self, index: usize, holder: NodeId) {
         let (group, storage) = self.exchange.group(self.blocks.all[index].bucket());
@@ -376,15 +283,7 @@ impl<'a> Marker<'a> {
             memory.visit_block(block.start..trailer, |part| self.follow(part, source, trust));
             return self.follow_trailer(trailer..block.end(), source);
         };
-        if let Some((capacity, mut length)) = container.capacity_and_length() {
-            if mark.has(Mark::IS_DISPUTED) {
-                length = match self.most_used[index] {
-                    u32::MAX => capacity,
-                    used => (used as usize / container.element_bytes).clamp(length, capacity),
-                };
-            }
-            self.fillings.add(group, container.element_bytes, (capacity, length));
-        }
+        self.note_filling(index, group, &container);
         let mut has_unused = false;
         container.visit(block, |range, usage| match usage {
             Usage::Used => {
@@ -412,99 +311,6 @@ impl<'a> Marker<'a> {
                 Storage::Vec | Storage::Deque | Storage::Slice | Storage::Table => {}
             }
         });
-    }
-
-    /// Follows the pointers in those unused parts of containers that may be in use after all.
-    fn follow_unclear_parts(&mut self) {
-        let memory = self.memory;
-        while let Some(index) = self.unsettled.pop().map(|index| index as usize) {
-            let (block, mark) = (self.blocks.all[index], self.marks[index]);
-            self.marks[index].0 |= Mark::IS_SETTLED;
-            let Some(container) = self.container(mark.slot(), index) else { continue };
-            let is_disputed = mark.has(Mark::IS_DISPUTED);
-            let node = self.nodes[index];
-            container.visit(block, |range, usage| {
-                let may_be_used = match usage {
-                    Usage::Used | Usage::Likely => false,
-                    Usage::Unclear => is_disputed || !self.is_left_behind(range.clone(), node),
-                    Usage::Spare => is_disputed,
-                };
-                if may_be_used {
-                    memory.visit_block(range, |part| {
-                        self.follow(part, Source::Block(node), Trust::Doubtful)
-                    });
-                }
-            });
-            self.drain(Trust::Doubtful);
-        }
-    }
-
-    /// Whether the values in a part of a container have moved on: some of their blocks have been freed, or
-    /// have another owner.
-    fn is_left_behind(&self, part: Range<usize>, container: NodeId) -> bool {
-        const LEAST_EVIDENCE: usize = 4;
-        const MOST_OTHERS_FOR_EACH_FREED: usize = 16;
-        let (mut freed, mut moved, mut others) = (0, 0, 0);
-        let mut judge = |pointer: usize| match self.blocks.find(pointer) {
-            Some(index) if !self.is_held(index) => others += 1,
-            Some(index) => {
-                let (target, holder) =
-                    (self.blocks.all[index], self.tree.nodes[self.nodes[index] as usize].parent);
-                let is_owned = pointer == target.start
-                    && self.storage(target) != Storage::Counted
-                    && self.marks[index].trust() <= Trust::Local as u64;
-                moved += usize::from(is_owned && holder != Some(container));
-            }
-            None => freed += usize::from(self.table.was_freed(pointer)),
-        };
-        let may_be_pointer = |value: &usize| (1 << 16..=ADDRESS_MASK).contains(value);
-        self.memory.visit_block(part, |part| {
-            part.step_by(WORD).map(word).filter(may_be_pointer).for_each(&mut judge)
-        });
-        // Another owner says less than a free, since its own pointer may be the stale one.
-        freed + moved >= LEAST_EVIDENCE && freed * MOST_OTHERS_FOR_EACH_FREED + moved / 2 >= others
-    }
-
-    /// Counts the pointers among the blocks that are not held.
-    pub(super) fn count_references(&mut self) -> Option<()> {
-        self.references = MappedVec::zeros(0)?;
-        let mut references = MappedVec::zeros(self.blocks.all.len())?;
-        for (_, &block) in
-            self.blocks.all.iter().enumerate().filter(|&(index, _)| !self.is_held(index))
-        {
-            self.blocks.visit_targets(block, self.memory, |target, is_at_start| {
-                if is_at_start && !self.is_held(target) {
-                    references[target] = references[target].saturating_add(1);
-                }
-            });
-        }
-        self.references = references;
-        Some(())
-    }
-
-    /// How many more pointers have been counted than a block says there are, if it starts as an `Rc` does.
-    pub(super) fn surplus_references(&self, index: usize) -> Option<isize> {
-        let block = self.blocks.all[index];
-        let is_plausible = |count: &usize| (1..1 << 32).contains(count);
-        (block.size() >= 2 * WORD && block.start.is_multiple_of(WORD)).then_some(())?;
-        let (strong, weak) = (
-            Some(word(block.start)).filter(is_plausible)?,
-            Some(word(block.start + WORD)).filter(is_plausible)?,
-        );
-        // All strong pointers together count as one weak one.
-        Some(*self.references.get(index)? as isize - (strong + weak - 1) as isize)
-    }
-
-    /// Like [`has_all_references`](Self::has_all_references), while some that were counted may be stale.
-    fn may_have_all_references(&self, index: usize) -> bool {
-        self.storage(self.blocks.all[index]) == Storage::Counted
-            && self.surplus_references(index) >= Some(0)
-    }
-
-    /// Whether all pointers that a counted block knows of come from blocks that are not held.
-    fn has_all_references(&self, index: usize) -> bool {
-        self.storage(self.blocks.all[index]) == Storage::Counted
-            && self.surplus_references(index) == Some(0)
     }
 
     /// Sums the blocks by node, and hands all over.
