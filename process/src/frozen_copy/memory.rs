@@ -49,13 +49,6 @@ impl<T: Copy> MappedVec<T> {
         Some(Self { items: pages.start.cast(), pages, length: 0, capacity })
     }
 
-    /// A full vector of one value.
-    pub fn filled(length: usize, value: T) -> Option<Self> {
-        let mut items = Self::with_capacity(length)?;
-        while items.push(value).is_some() {}
-        Some(items)
-    }
-
     /// Adds an item, and returns its index; `None` if the vector is full.
     #[inline]
     pub fn push(&mut self, item: T) -> Option<usize> {
@@ -74,6 +67,14 @@ impl<T: Copy> MappedVec<T> {
         let last = *self.last()?;
         self.length -= 1;
         Some(last)
+    }
+
+    /// Asks for huge pages, which spare a vector that is read at random most misses of the TLB. Call it
+    /// before the vector is filled, and only if it will be.
+    pub fn use_huge_pages(&self) {
+        let Pages { start, bytes } = self.pages;
+        // SAFETY: The advice changes no contents, and a kernel may refuse it.
+        unsafe { libc::madvise(start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
     }
 
     /// Forgets all items.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use stackspy_process::frozen_copy::MappedVec;
 use stackspy_stacks::store::BucketId;
 
-use super::memory::{Memory, WORD, word};
+use super::memory::{Memory, WORD, prefetch_item, word};
 use crate::live::BlockTable;
 
 /// Blocks that start further apart than this lie in different runs.
@@ -16,6 +16,8 @@ const BLOCKS_IN_SLOT: usize = 4;
 pub(super) const ADDRESS_MASK: usize =
     if cfg!(target_arch = "x86_64") { (1 << 47) - 1 } else { (1 << 48) - 1 };
 const BUCKET_BITS: u32 = 24;
+/// The most bytes whose targets are loaded together.
+const PREFETCHED_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct Block {
@@ -65,6 +67,7 @@ impl Blocks {
         const UNCOUNTED: usize = 1 << 16;
         let mut all =
             MappedVec::with_capacity(u32::try_from(table.count()).ok()? as usize + UNCOUNTED)?;
+        all.use_huge_pages();
         let (mut is_whole, mut readable) = (true, 0..0);
         table.visit(&mut |address| memory.is_touched(address), |start, bucket, size| {
             // A mapping may have been left out of the copy.
@@ -79,6 +82,7 @@ impl Blocks {
         let count = is_whole.then(|| all.chunk_by(are_near).count())?;
         let mut runs = MappedVec::with_capacity(count)?;
         let mut slots = MappedVec::with_capacity(all.len() / BLOCKS_IN_SLOT + 3 * count)?;
+        slots.use_huge_pages();
         let mut index = 0;
         for blocks in all.chunk_by(are_near) {
             let (start, first_slot) = (blocks[0].start, slots.len());
@@ -98,16 +102,58 @@ impl Blocks {
         Some(Self { all, runs, slots, lowest, span })
     }
 
+    /// The slot of an address; `None` if it lies below all blocks.
+    #[inline]
+    fn slot_of(&self, address: usize) -> Option<usize> {
+        let run = self.runs[..self.runs.partition_point(|run| run.start <= address)].last()?;
+        Some(run.last_slot.min(run.first_slot + ((address - run.start) >> run.shift)))
+    }
+
     /// How many blocks start at an address or below it.
     #[inline]
     fn count_up_to(&self, address: usize) -> usize {
-        let Some(run) = self.runs[..self.runs.partition_point(|run| run.start <= address)].last()
-        else {
-            return 0;
-        };
-        let slot = run.last_slot.min(run.first_slot + ((address - run.start) >> run.shift));
+        let Some(slot) = self.slot_of(address) else { return 0 };
         let (first, end) = (self.slots[slot] as usize, self.slots[slot + 1] as usize);
         first + self.all[first..end].partition_point(|block| block.start <= address)
+    }
+
+    /// Takes the next piece off a range. If more follow, it starts to load what it takes to find the
+    /// piece's targets, so that the misses of the cache overlap, and passes blocks near them to `also`.
+    #[inline]
+    pub(super) fn next_piece(
+        &self,
+        range: &mut Range<usize>,
+        also: impl FnMut(usize),
+    ) -> Option<Range<usize>> {
+        let start = range.start.next_multiple_of(WORD);
+        let piece = start..range.end.min(start + PREFETCHED_BYTES);
+        range.start = piece.end;
+        if piece.end < range.end {
+            self.prefetch_targets(piece.clone(), also);
+        }
+        (!piece.is_empty()).then_some(piece)
+    }
+
+    #[inline(never)]
+    fn prefetch_targets(&self, words: Range<usize>, mut also: impl FnMut(usize)) {
+        let (mut slots, mut count) = ([0; PREFETCHED_BYTES / WORD], 0);
+        for address in words.step_by(WORD) {
+            let pointer = word(address) & ADDRESS_MASK;
+            if pointer.wrapping_sub(self.lowest) < self.span
+                && let Some(slot) = self.slot_of(pointer)
+            {
+                prefetch_item(&self.slots, slot);
+                slots[count] = slot;
+                count += 1;
+            }
+        }
+        for &slot in &slots[..count] {
+            let (first, end) = (self.slots[slot] as usize, self.slots[slot + 1] as usize);
+            for index in [first, end.saturating_sub(1)] {
+                prefetch_item(&self.all, index);
+                also(index);
+            }
+        }
     }
 
     /// The index of the block that an address points into.
@@ -145,10 +191,12 @@ impl Blocks {
         memory: &Memory,
         mut visit: impl FnMut(usize, bool),
     ) {
-        memory.visit_block(block.start..block.end(), |part| {
-            self.visit_pointers(part, |_, pointer, index| {
-                visit(index, pointer == self.all[index].start)
-            });
+        memory.visit_block(block.start..block.end(), |mut part| {
+            while let Some(piece) = self.next_piece(&mut part, |_| ()) {
+                self.visit_pointers(piece, |_, pointer, index| {
+                    visit(index, pointer == self.all[index].start)
+                });
+            }
         });
     }
 

@@ -21,6 +21,24 @@ pub(super) fn word(address: usize) -> usize {
     unsafe { std::ptr::with_exposed_provenance::<usize>(address).read_volatile() }
 }
 
+/// Starts to load the cache line at an address, which need not be mapped.
+#[inline(always)]
+pub(super) fn prefetch(address: usize) {
+    // SAFETY: A prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Starts to load an item, which need not exist.
+#[inline(always)]
+pub(super) fn prefetch_item<T>(items: &[T], index: usize) {
+    prefetch(items.as_ptr().wrapping_add(index).addr());
+}
+
 /// The byte at an address.
 pub(super) fn byte(address: usize) -> u8 {
     word(address - address % WORD).to_ne_bytes()[address % WORD]

@@ -14,7 +14,7 @@ use self::mark::Mark;
 pub(super) use self::mark::Trust;
 use super::blocks::{ADDRESS_MASK, Block, Blocks};
 use super::containers::{Container, Layouts, Usage, trailer_of_task};
-use super::memory::{Memory, WORD, word};
+use super::memory::{Memory, WORD, prefetch, prefetch_item, word};
 use super::tables::{Fillings, NodeId, Tree};
 use crate::live::BlockTable;
 use crate::scan::exchange::{Exchange, Origin};
@@ -24,6 +24,8 @@ const LARGEST_STRUCTURE: usize = 4096;
 /// Each word of a static is a root of its own, until the tree has this many nodes. Then neighbours share one.
 const MOST_SINGLE_WORDS: usize = 8192;
 const SHARED_ROOT_BYTES: usize = 4096;
+/// The contents of a block that waits are loaded this many blocks early, and its entries twice as early.
+const LOOKAHEAD: usize = 8;
 
 /// Where pointers lie.
 #[derive(Clone, Copy)]
@@ -72,15 +74,19 @@ impl<'a> Marker<'a> {
     ) -> Option<Self> {
         let count = blocks.all.len();
         let queue = || Some((MappedVec::with_capacity(count)?, 0));
+        let (nodes, mut marks) = (MappedVec::zeros(count)?, MappedVec::with_capacity(count)?);
+        nodes.use_huge_pages();
+        marks.use_huge_pages();
+        while marks.push(Mark::default()).is_some() {}
         Some(Self {
             blocks,
             memory,
             exchange,
             tree: Tree::new()?,
-            nodes: MappedVec::zeros(count)?,
+            nodes,
             table,
             layouts,
-            marks: MappedVec::filled(count, Mark::default())?,
+            marks,
             queues: [queue()?, queue()?, queue()?, queue()?, queue()?, queue()?],
             unsettled: MappedVec::with_capacity(count)?,
             postponed: MappedVec::with_capacity(count)?,
@@ -101,18 +107,21 @@ impl<'a> Marker<'a> {
     }
 
     /// Notes each pointer in a range of memory.
-    pub(super) fn follow(&mut self, range: Range<usize>, source: Source, trust: Trust) {
+    pub(super) fn follow(&mut self, mut range: Range<usize>, source: Source, trust: Trust) {
         let blocks = self.blocks;
-        blocks.visit_pointers(range, |slot, pointer, index| {
-            let is_tagged = word(slot) != pointer;
-            self.note_pointer(
-                slot,
-                pointer,
-                index,
-                source,
-                if is_tagged { Trust::Doubtful } else { trust },
-            );
-        });
+        while let Some(piece) = blocks.next_piece(&mut range, |index| self.prefetch_mark(index)) {
+            blocks.visit_pointers(piece, |slot, pointer, index| {
+                let is_tagged = word(slot) != pointer;
+                let trust = if is_tagged { Trust::Doubtful } else { trust };
+                self.note_pointer(slot, pointer, index, source, trust);
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_mark(&self, index: usize) {
+        prefetch_item(&self.marks, index);
+        prefetch_item(&self.nodes, index);
     }
 
     fn container(&self, slot: usize, index: usize) -> Option<Container> {
@@ -222,11 +231,18 @@ impl<'a> Marker<'a> {
             self.queues[..=least as usize].iter_mut().find(|(queue, next)| *next < queue.len())
         {
             let index = queue[*next] as usize;
+            let [soon, later] =
+                [LOOKAHEAD, 2 * LOOKAHEAD].map(|distance| queue.get(*next + distance).copied());
             *next += 1;
             // A long list then takes the memory of one entry.
             if *next == queue.len() {
                 queue.clear();
                 *next = 0;
+            }
+            if let (Some(soon), Some(later)) = (soon, later) {
+                prefetch(self.blocks.all[soon as usize].start);
+                prefetch_item(&self.blocks.all, later as usize);
+                self.prefetch_mark(later as usize);
             }
             if self.is_held(index) {
                 continue;
