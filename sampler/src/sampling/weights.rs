@@ -14,6 +14,11 @@ use super::source::RecordSource;
 /// Stands for a clock that was not read. A perf event then takes its whole period.
 pub(super) const UNREAD: u64 = u64::MAX;
 
+/// A tick in the kernel stands for at most this many ticks' time. By chance, that much passes there
+/// without a tick once in 400 times. More is owed when a hypervisor has stopped the processor, which the
+/// thread's clock may count, and which is no work of the stack that the next tick finds.
+const MOST_OWED_PER_TICK: u64 = 6;
+
 /// A thread's clocks when it is given a perf event or a timer.
 #[derive(Clone, Copy)]
 pub(super) struct Opening {
@@ -74,14 +79,17 @@ impl Accounts {
         let weight = match header.source {
             RecordSource::Perf => owed.min(period),
             RecordSource::SchedulerTick => {
-                let has_ticked_in_kernel = header.kernel_time > account.kernel_time;
-                account.kernel_time = account.kernel_time.max(header.kernel_time);
+                let ticked = header.kernel_time.saturating_sub(account.kernel_time);
+                account.kernel_time += ticked;
                 // The period that has begun is the next perf event's.
                 let whole_periods = owed - owed % period;
-                if !has_ticked_in_kernel || whole_periods == 0 {
+                if ticked == 0 || whole_periods == 0 {
                     return None;
                 }
-                whole_periods
+                let weight =
+                    whole_periods.min(ticked.max(period).saturating_mul(MOST_OWED_PER_TICK));
+                account.settled += whole_periods - weight;
+                weight
             }
             RecordSource::UserTimer => {
                 // The time in the kernel is no part of this stack's, and is left unplaced.
@@ -138,6 +146,13 @@ mod tests {
         let records =
             [(Perf, 1100, 0), (Perf, 1400, 0), (Tick, 1420, 0), (Tick, 1550, 4), (Perf, 1600, 0)];
         assert_eq!(weights(0, &records), [Some(100), Some(100), None, Some(300), Some(100)]);
+    }
+
+    #[test]
+    fn a_stop_of_the_processor_goes_to_no_tick() {
+        use RecordSource::SchedulerTick as Tick;
+        let records = [(Tick, 11_000, 400), (Tick, 11_400, 800), (Tick, 21_400, 10_800)];
+        assert_eq!(weights(0, &records), [Some(2400), Some(400), Some(10_000)]);
     }
 
     #[test]
