@@ -124,14 +124,23 @@ fn a_frame_that_gcc_has_realigned_has_its_callers_at_every_instruction() {
     extern "C" fn called_back() {
         first(100 * MS);
     }
+    // The test's own function may be inlined into the harness.
+    #[inline(never)]
+    fn calls_library(call: extern "C" fn(extern "C" fn())) {
+        call(called_back);
+        black_box(());
+    }
     let source = ("realigned.c", include_str!("../programs/realigned.c"));
     let plugin = Plugin::of(source, "calls_realigned", 100, &[]);
     let loaded = plugin.load(libc::RTLD_NOW);
     // SAFETY: The function has this type.
     let call = unsafe { loaded.function::<extern "C" fn(extern "C" fn())>() };
     let sampler = this_thread().start().unwrap();
-    call(called_back);
-    assert_share(&sampler.close(), "at_every_instruction", 1.0);
+    calls_library(call);
+    let profile = sampler.close();
+    for name in ["calls_library", "thread_start"] {
+        assert_share(&profile, name, 1.0);
+    }
 }
 
 #[test]
