@@ -22,11 +22,12 @@ const LEAVE_ON: [(&str, &str); 5] = [
 fn a_climb_is_written_long_before_the_timer_and_survives_a_kill() {
     let mut service = Running::start(&mut host(&["climbs_by_100_mib_a_second", "200"], &LEAVE_ON));
     let file = service.file("live.json");
-    service.wait_until(|| file.exists() && bytes_of("::takes_a_mebibyte", &file) >= 120 * MIB);
+    // The heap climbs while it is read, so its peak may lag behind the bytes allocated.
+    let peak = || Profile::load(&file).unwrap().total(Metric::PeakBytes);
+    service.wait_until(|| file.exists() && peak() >= 120 * MIB);
     service.end_with(libc::SIGKILL);
-    let profile = Profile::load(&file).unwrap();
-    assert!(profile.total(Metric::PeakBytes) >= 120 * MIB);
-    assert_has(&profile.width(200).to_string(), "profiled.rs:");
+    assert!(peak() >= 120 * MIB && bytes_of("::takes_a_mebibyte", &file) >= 119 * MIB);
+    assert_has(&Profile::load(&file).unwrap().width(200).to_string(), "profiled.rs:");
 }
 
 /// Starts a command to which a folder looks like its cgroup; `None` without the right to mount.
