@@ -68,6 +68,9 @@ pub fn move_to_common_axis(recordings: &mut [Recording]) -> Option<Timeline> {
 }
 
 fn move_to(common: &mut [Step], recording: &mut Recording, offset: Duration) {
+    for long in recording.polls.iter_mut().flat_map(|polls| &mut polls.long) {
+        long.at_ns = long.at_ns.saturating_add(offset.as_nanos() as u64);
+    }
     let peaks = recording.total_series(Metric::PeakBytes);
     let Some(Timeline { steps: own, .. }) = recording.timeline.take() else {
         let at = common.partition_point(|step| step.time.end <= offset).min(common.len() - 1);

@@ -27,6 +27,8 @@ pub enum Kind {
     Cpu,
     /// Samples on the wall clock.
     Wall,
+    /// The waits of wrapped futures, and those futures that are alive.
+    Async,
     /// Exact execution counts.
     Trace,
     /// Weights of unknown unit, read from a folded file.
@@ -43,6 +45,7 @@ impl Kind {
             Self::Live => "live",
             Self::Cpu => "cpu",
             Self::Wall => "wall",
+            Self::Async => "async",
             Self::Trace => "trace",
             Self::Folded => "folded",
             Self::Pprof => "pprof",
@@ -56,6 +59,11 @@ impl Kind {
 
     /// Whether the profile is about time.
     pub fn is_time(self) -> bool {
+        self.is_sampled() || self == Self::Async
+    }
+
+    /// Whether a sampler has made the profile.
+    pub fn is_sampled(self) -> bool {
         matches!(self, Self::Cpu | Self::Wall)
     }
 
@@ -65,6 +73,7 @@ impl Kind {
             Metric::Samples => matches!(self, Self::Cpu | Self::Wall | Self::Folded),
             Metric::Millionths => self == Self::Folded,
             Metric::Nanoseconds => self.is_time(),
+            Metric::Waits | Metric::Tasks => self == Self::Async,
             Metric::Executions => self == Self::Trace,
             Metric::Allocations | Metric::Bytes | Metric::Reallocations => self.is_memory(),
             _ => self == Self::Live,
@@ -75,7 +84,7 @@ impl Kind {
     pub fn main_metric(self) -> Metric {
         match self {
             Self::Alloc | Self::Live => Metric::Bytes,
-            Self::Cpu | Self::Wall => Metric::Nanoseconds,
+            Self::Cpu | Self::Wall | Self::Async => Metric::Nanoseconds,
             Self::Trace => Metric::Executions,
             Self::Folded | Self::Pprof => Metric::Samples,
         }

@@ -13,7 +13,24 @@ pub const PROGRAM: &str = "program";
 
 /// Keys with their values, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")
+)]
 pub struct LabelSet(Option<Arc<BTreeMap<String, String>>>);
+
+impl From<BTreeMap<String, String>> for LabelSet {
+    fn from(pairs: BTreeMap<String, String>) -> Self {
+        Self((!pairs.is_empty()).then(|| Arc::new(pairs)))
+    }
+}
+
+impl From<LabelSet> for BTreeMap<String, String> {
+    fn from(labels: LabelSet) -> Self {
+        labels.0.map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+}
 
 impl LabelSet {
     /// The value of a key.
@@ -37,7 +54,7 @@ impl<Text: Into<String>> FromIterator<(Text, Text)> for LabelSet {
     fn from_iter<I: IntoIterator<Item = (Text, Text)>>(pairs: I) -> Self {
         let pairs: BTreeMap<_, _> =
             pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self((!pairs.is_empty()).then(|| Arc::new(pairs)))
+        pairs.into()
     }
 }
 
@@ -96,6 +113,7 @@ impl Entries {
 
 /// The labels that some totals are of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct TotalsKey {
     /// All the labels that the work was under.
     pub labels: LabelSet,

@@ -14,8 +14,10 @@ mod frame_table;
 mod identity;
 mod interner;
 pub mod labels;
+pub mod latencies;
 mod metric;
 pub mod path;
+pub mod polls;
 mod presentation;
 mod recording;
 pub mod scan;
@@ -26,6 +28,7 @@ mod sum;
 mod tag;
 pub mod time_axis;
 pub mod timeline;
+mod wait_kind;
 
 /// Methods of public types that only stackspy's own crates may call.
 pub mod internals {
@@ -48,8 +51,9 @@ pub use identity::Owner;
 pub use interner::Interner;
 pub use metric::{Joining, Metric, Unit, Values};
 pub use presentation::{Limit, Presentation, View};
-pub use recording::{Recording, Sample, WaitKind};
+pub use recording::{Recording, Sample};
 pub use selection::Selection;
 pub use series::CutError;
 pub use sum::SaturatingSum;
 pub use tag::Tag;
+pub use wait_kind::WaitKind;

@@ -8,7 +8,7 @@ use std::ops::AddAssign;
 pub enum Metric {
     /// Samples taken.
     Samples,
-    /// Sampled time.
+    /// Sampled time, or the time that wrapped futures were suspended.
     Nanoseconds,
     /// Successful calls of `alloc`, `alloc_zeroed` and `realloc`.
     Allocations,
@@ -26,6 +26,10 @@ pub enum Metric {
     PeakBlocks,
     /// Bytes alive when the scope's live bytes were highest.
     PeakBytes,
+    /// Waits of wrapped futures that have ended.
+    Waits,
+    /// Wrapped futures alive at the snapshot.
+    Tasks,
     /// Blocks freed before their thread's next allocation.
     Temporary,
     /// Allocations of at most 16 bytes.
@@ -106,7 +110,7 @@ pub trait MetricInternals: Sized {
     const LIFETIMES: [(Self, u64); 6];
 
     /// The words for all metrics in saved files and on the command line, in the enum's order.
-    const NAMES: [(&str, Self); 32];
+    const NAMES: [(&str, Self); 34];
 
     /// The metric's word in files.
     fn name(self) -> &'static str;
@@ -155,7 +159,7 @@ impl MetricInternals for Metric {
         (Self::LifeOver10S, u64::MAX),
     ];
 
-    const NAMES: [(&str, Self); 32] = [
+    const NAMES: [(&str, Self); 34] = [
         ("samples", Self::Samples),
         ("nanoseconds", Self::Nanoseconds),
         ("allocations", Self::Allocations),
@@ -166,6 +170,8 @@ impl MetricInternals for Metric {
         ("live_bytes", Self::LiveBytes),
         ("peak_blocks", Self::PeakBlocks),
         ("peak_bytes", Self::PeakBytes),
+        ("waits", Self::Waits),
+        ("tasks", Self::Tasks),
         ("temporary", Self::Temporary),
         ("size_to_16", Self::SizeTo16),
         ("size_to_64", Self::SizeTo64),
@@ -228,12 +234,15 @@ impl MetricInternals for Metric {
 
     fn is_on_time_axis(&self) -> bool {
         self.is_level()
-            || matches!(self, Self::Bytes | Self::Allocations | Self::Nanoseconds | Self::Samples)
+            || matches!(
+                self,
+                Self::Bytes | Self::Allocations | Self::Nanoseconds | Self::Samples | Self::Waits
+            )
     }
 
     fn joining(self) -> Joining {
         match self {
-            Self::LiveBlocks | Self::LiveBytes => Joining::Later,
+            Self::LiveBlocks | Self::LiveBytes | Self::Tasks => Joining::Later,
             Self::PeakBlocks | Self::PeakBytes => Joining::AtPeak,
             _ => Joining::Sum,
         }
@@ -251,6 +260,8 @@ impl MetricInternals for Metric {
             Self::LiveBytes => "Bytes alive",
             Self::PeakBlocks => "Blocks at the peak",
             Self::PeakBytes => "Bytes at the peak",
+            Self::Waits => "Waits",
+            Self::Tasks => "Tasks alive",
             Self::Temporary => "Temporary",
             Self::SizeTo16 => "≤16 B",
             Self::SizeTo64 => "≤64 B",

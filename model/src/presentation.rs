@@ -70,17 +70,23 @@ pub enum View {
     Lost,
     /// The spare capacity of a scanned heap's containers, and the cost of their growth.
     Capacity,
+    /// The time that wrapped futures were suspended, by the await and the kind of wait.
+    Awaits,
+    /// The polls of futures that kept their thread for long, with what they did.
+    Polls,
+    /// The wrapped futures that are alive, by where they were wrapped and where they wait.
+    Tasks,
 }
 
 /// What stackspy's own crates need of a view. `stackspy` does not export it.
 pub trait ViewInternals: Sized {
     /// The words for all views in variables, in saved files and on the command line.
-    const NAMES: [(&str, Self); 16];
+    const NAMES: [(&str, Self); 19];
 }
 
 #[doc(hidden)]
 impl ViewInternals for View {
-    const NAMES: [(&str, Self); 16] = [
+    const NAMES: [(&str, Self); 19] = [
         ("contexts", Self::Contexts),
         ("sites", Self::Sites),
         ("histogram", Self::Histogram),
@@ -97,6 +103,9 @@ impl ViewInternals for View {
         ("holders", Self::Holders),
         ("lost", Self::Lost),
         ("capacity", Self::Capacity),
+        ("awaits", Self::Awaits),
+        ("polls", Self::Polls),
+        ("tasks", Self::Tasks),
     ];
 }
 

@@ -5,30 +5,14 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 
 use crate::facts::{Extent, Facts, Kind};
-use crate::frame_table::FrameId;
+use crate::frame_table::{FrameId, FrameTable};
 use crate::labels::{LabelSet, LabelTotals, TotalsByLabels};
+use crate::latencies::Latencies;
+use crate::polls::Polls;
 use crate::scan::Scan;
 use crate::sum::SaturatingSum;
 use crate::timeline::{History, Timeline};
-use crate::{Metric, Presentation, Selection, StackTraceEntry, Values};
-
-/// What a blocked thread waited for, as its system call tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
-pub enum WaitKind {
-    /// A lock, or whatever else another thread gives: a message, a condition, or that thread's end.
-    Lock,
-    /// A file, a socket or a pipe.
-    Io,
-    /// Some time to pass.
-    Sleep,
-    /// A child, a signal, or what is not known.
-    Other,
-}
+use crate::{Metric, Presentation, Selection, StackTraceEntry, Values, WaitKind};
 
 /// One distinct stack and what it weighs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,10 +26,12 @@ pub struct Sample {
     pub thread: Option<std::sync::Arc<str>>,
     /// The labels that the thread had entered.
     pub labels: LabelSet,
-    /// What the thread waited for, if this is the wall time of a blocked thread.
+    /// What a blocked thread waited for, or a future unless the stack tells that.
     pub wait: Option<WaitKind>,
     /// Whether this is CPU time in the kernel, as for a system call or a page fault.
     pub is_in_kernel: bool,
+    /// The age of the oldest of the futures that are alive here; 0 if it is not known.
+    pub oldest_ns: u64,
     /// What the stack weighs in each metric.
     pub values: Values,
     /// How the values divide over the recording's timeline.
@@ -75,6 +61,10 @@ pub struct Recording {
     pub label_totals: TotalsByLabels,
     /// The scans of a live heap. A sum of processes has several for one moment.
     pub scans: Vec<Scan>,
+    /// The polls of futures, if any were timed.
+    pub polls: Option<Polls>,
+    /// What the slow and the usual futures of an `async` recording waited for.
+    pub latencies: Latencies,
     /// Which frames make a context.
     pub selection: Selection,
     /// How to print the recording.
@@ -152,22 +142,73 @@ impl Recording {
             timeline: self.timeline.clone(),
             label_totals: self.label_totals.clone(),
             scans: Vec::new(),
+            polls: self.polls.clone(),
+            latencies: self.latencies.clone(),
             selection: self.selection.clone(),
             presentation: self.presentation.clone(),
         }
     }
 
+    /// The stacks that are no sample's: those of scans, long polls and latencies.
+    pub fn other_stacks_mut(&mut self) -> impl Iterator<Item = &mut Vec<FrameId>> {
+        let of_scans = self.scans.iter_mut().flat_map(|scan| &mut scan.stacks);
+        let long_polls = self.polls.iter_mut().flat_map(|polls| &mut polls.long);
+        of_scans.chain(long_polls.map(|polls| &mut polls.stack)).chain(&mut self.latencies.stacks)
+    }
+
+    /// Gives each frame of each stack a new id.
+    pub fn renumber_frames(&mut self, mut new_id: impl FnMut(FrameId) -> FrameId) {
+        for id in self.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
+            *id = new_id(*id);
+        }
+        for id in self.other_stacks_mut().flatten() {
+            *id = new_id(*id);
+        }
+    }
+
+    /// Moves the frames into `table`, which the stacks refer to from then on.
+    pub fn move_frames_to(&mut self, table: &mut FrameTable) {
+        let frames = std::mem::take(&mut self.frames);
+        let ids = Vec::from_iter(frames.iter().map(|frame| table.intern(frame)));
+        self.renumber_frames(|id| ids[id as usize]);
+    }
+
     /// Forgets the frames that no stack has.
     pub fn drop_unused_frames(&mut self) {
-        let (old, mut ids) = (std::mem::take(&mut self.frames), HashMap::new());
-        let of_scans = self.scans.iter_mut().flat_map(|scan| &mut scan.stacks);
-        for id in self.samples.iter_mut().map(|sample| &mut sample.stack).chain(of_scans).flatten()
-        {
-            *id = *ids.entry(*id).or_insert_with(|| {
-                self.frames.push(old[*id as usize].clone());
-                self.frames.len() as FrameId - 1
-            });
+        let old = std::mem::take(&mut self.frames);
+        let (mut used, mut ids) = (Vec::new(), HashMap::new());
+        self.renumber_frames(|id| {
+            *ids.entry(id).or_insert_with(|| {
+                used.push(old[id as usize].clone());
+                used.len() as FrameId - 1
+            })
+        });
+        self.frames = used;
+    }
+
+    /// Adds the scans, polls and latencies of a recording whose frames are in the same table.
+    pub fn take_other_stacks_of(&mut self, other: &mut Self) {
+        self.scans.append(&mut other.scans);
+        self.latencies.add(std::mem::take(&mut other.latencies));
+        match (&mut self.polls, other.polls.take()) {
+            (Some(polls), Some(more)) => polls.add(more),
+            (Some(_), None) => {}
+            (None, polls) => self.polls = polls,
         }
+    }
+
+    /// Adds the polls of a recording of the same run, which has nothing else.
+    pub fn add_polls_of(&mut self, mut other: Self) {
+        if !other.frames.is_empty() {
+            let mut table = FrameTable::default();
+            self.move_frames_to(&mut table);
+            other.move_frames_to(&mut table);
+            self.frames = table.into_frames();
+        }
+        self.take_other_stacks_of(&mut other);
+        other.facts.notes.retain(|note| !self.facts.notes.contains(note));
+        self.facts.notes.append(&mut other.facts.notes);
+        self.facts.naming = self.facts.naming.take().or(other.facts.naming);
     }
 
     /// The frame with this id.
@@ -200,6 +241,8 @@ impl Recording {
     pub fn label_keys(&self) -> BTreeSet<&str> {
         let sets = self.samples.iter().map(|sample| &sample.labels);
         let sets = sets.chain(self.label_totals.0.keys().map(|key| &key.labels));
+        let long_polls = self.polls.iter().flat_map(|polls| &polls.long);
+        let sets = sets.chain(long_polls.map(|polls| &polls.labels));
         sets.flat_map(|labels| labels.pairs().map(|(key, _)| key)).collect()
     }
 
@@ -209,11 +252,19 @@ impl Recording {
         for totals in steps.map(|step| &mut step.label_totals).chain([&mut self.label_totals]) {
             totals.0.retain(|key, _| passes(&key.labels));
         }
-        self.retain_samples(|sample| passes(&sample.labels));
+        self.polls.iter_mut().for_each(|polls| polls.retain(|long| passes(&long.labels)));
+        self.latencies.classes.retain(|class| passes(&class.key.labels));
+        self.retain_stacks(|sample| passes(&sample.labels));
     }
 
     /// Keeps only the stacks that pass.
     pub fn retain_samples(&mut self, passes: impl Fn(&Sample) -> bool) {
+        // These are kept by label, and by nothing else that a sample has.
+        (self.polls, self.latencies) = Default::default();
+        self.retain_stacks(passes);
+    }
+
+    fn retain_stacks(&mut self, passes: impl Fn(&Sample) -> bool) {
         self.samples.retain(passes);
         // None of what follows is kept by thread or by label.
         (self.facts.frees, self.facts.resident) = (0, None);

@@ -160,9 +160,4 @@ impl Scan {
         stacks.all(|stack| (stack as usize) < self.stacks.len())
             && self.stacks.iter().flatten().all(|&frame| (frame as usize) < frames)
     }
-
-    /// Gives each frame the id that `new_id` has for it.
-    pub fn renumber(&mut self, mut new_id: impl FnMut(FrameId) -> FrameId) {
-        self.stacks.iter_mut().flatten().for_each(|id| *id = new_id(*id));
-    }
 }

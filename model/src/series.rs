@@ -83,7 +83,7 @@ impl Recording {
         let Some((first, last)) = self.steps().first().zip(self.steps().last()) else {
             return Err(CutError::NoTimeAxis);
         };
-        let whole = first.time.start..last.time.end;
+        let (whole, steps_in_all) = (first.time.start..last.time.end, self.steps().len());
         let kept = self.steps_in(&range).ok_or(CutError::Outside(whole.clone()))?;
         let peaks = self.total_series(Metric::PeakBytes);
         let peak = kept.clone().rev().max_by_key(|&step| peaks[step]).unwrap_or(kept.start);
@@ -105,6 +105,9 @@ impl Recording {
 
         for sample in &mut self.samples {
             sample.values = join(&sample.history);
+            if kept.end < steps_in_all {
+                sample.oldest_ns = 0;
+            }
             sample.history.retain(|(step, _)| kept.contains(step));
             sample.history.iter_mut().for_each(|(step, _)| *step -= kept.start);
         }
@@ -122,8 +125,13 @@ impl Recording {
         let time = steps[0].time.start..steps[kept.len() - 1].time.end;
         self.facts.started = self.facts.started.map(|began| began + (time.start - whole.start));
         (self.facts.duration, self.facts.frees) = (time.end - time.start, 0);
+        if let Some(polls) = &mut self.polls {
+            // A poll that has not returned lies at the very end, or just beyond it.
+            let end = if kept.end < steps_in_all { time.end } else { Duration::MAX };
+            polls.retain(|long| (time.start..end).contains(&Duration::from_nanos(long.at_ns)));
+        }
         (self.facts.range, self.facts.resident) = (Some(time), None);
-        self.scans.clear();
+        (self.scans, self.latencies) = Default::default();
         self.label_totals = TotalsByLabels::default();
         steps.iter().for_each(|step| self.label_totals.add(&step.label_totals));
         self.timeline = Some(Timeline { steps, peak_at });

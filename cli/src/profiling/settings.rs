@@ -73,7 +73,7 @@ impl Settings {
         if sample_every.is_some() && !kinds.iter().any(|kind| kind.is_memory()) {
             return Err("--sample-every has no effect without --alloc or --live".into());
         }
-        if period.is_some() && !kinds.iter().any(|kind| kind.is_time()) && serve.is_none() {
+        if period.is_some() && !kinds.iter().any(|kind| kind.is_sampled()) && serve.is_none() {
             return Err("--period has no effect without --cpu or --wall".into());
         }
         environment.modes =

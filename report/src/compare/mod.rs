@@ -15,6 +15,7 @@ pub use self::suites::{Suites, compare_suites};
 use crate::text::differences::Measure;
 use crate::text::{self, Page};
 use crate::views::changes::{self, Divisors, Weights};
+use crate::views::futures::places;
 use crate::views::parts::Split;
 
 /// How many of the threads or values that have changed most get tables of their own.
@@ -26,6 +27,9 @@ pub fn compare(mut sides: [Recording; 2], is_net_change: bool, colour: bool) -> 
     let (settings, metrics) = (sides[1].presentation.clone(), metrics(&sides));
     for side in &mut sides {
         side.presentation.by_thread = None;
+        if side.facts.kind == Kind::Async && settings.chosen(&[View::Histogram]).is_none() {
+            *side = places::by_place(side, text::futures::lead_of);
+        }
         if side.facts.kind == Kind::Folded && metrics == [Metric::Millionths] {
             side.add_decimals();
         }

@@ -73,7 +73,7 @@ fn totals_of(sides: &[Recording; 2]) -> Vec<Total> {
 fn has_too_few_samples(sides: &[Recording; 2]) -> bool {
     sides
         .iter()
-        .all(|it| it.facts.kind.is_time() && it.totals().get(Metric::Samples) < LEAST_SAMPLES)
+        .all(|it| it.facts.kind.is_sampled() && it.totals().get(Metric::Samples) < LEAST_SAMPLES)
 }
 
 /// Compares two suites. The tests that have grown by more than `allowed` percent come first.

@@ -9,6 +9,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use stackspy_model::internals::{EntryInternals, MetricInternals, TagInternals};
 use stackspy_model::labels::TotalsByLabels;
+use stackspy_model::latencies::Latencies;
+use stackspy_model::polls::Polls;
 use stackspy_model::scan::Scan;
 use stackspy_model::{
     Author, Build, CodeAddress, Column, Extent, Facts, FrameData, FrameId, Interner, Kind, Metric,
@@ -72,6 +74,10 @@ struct File<Frames = Vec<Frame>, Stacks = Vec<Stack>> {
     stacks: Stacks,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     scans: Vec<Scan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    polls: Option<Polls>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latencies: Option<Latencies>,
 }
 
 /// A list whose items are made one by one as it is written. A service may have little memory for a
@@ -156,6 +162,8 @@ struct Stack {
     wait: Option<WaitKind>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     kernel: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oldest_ns: Option<NonZeroU64>,
     values: Vec<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     columns: Vec<u64>,
@@ -214,6 +222,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         labels: labels.find(&sample.labels.clone().into()).filter(|_| !sample.labels.is_empty()),
         wait: sample.wait,
         kernel: sample.is_in_kernel,
+        oldest_ns: NonZeroU64::new(sample.oldest_ns),
         values: columns.list(&sample.values),
         columns: (0..facts.columns.all.len()).map(|index| sample.values.column(index)).collect(),
         history: columns.lists(&sample.history),
@@ -267,6 +276,8 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
         frames,
         stacks,
         scans: recording.scans.clone(),
+        polls: recording.polls.clone(),
+        latencies: Some(recording.latencies.clone()).filter(|it| !it.classes.is_empty()),
     };
     serde_json::to_writer(&mut *out, &file)?;
     writeln!(out)
@@ -389,6 +400,7 @@ impl File {
                 labels,
                 wait,
                 is_in_kernel: saved.kernel,
+                oldest_ns: saved.oldest_ns.map_or(0, NonZeroU64::get),
                 values,
                 history,
             })
@@ -433,15 +445,25 @@ impl File {
         if !scans.iter().all(|scan| scan.is_sound(frames.len())) {
             return Err("it is damaged: the holders of a scan make no tree".to_owned());
         }
-        Ok(Recording {
+        let latencies = self.latencies.unwrap_or_default();
+        if !latencies.is_sound() {
+            return Err("it is damaged: a wait of its latencies has no stack".to_owned());
+        }
+        let mut recording = Recording {
             facts,
             frames,
             samples,
             timeline,
             label_totals,
             scans,
+            polls: self.polls,
+            latencies,
             selection,
             presentation,
-        })
+        };
+        if let Some(id) = recording.other_stacks_mut().flatten().map(|id| *id).max() {
+            item(&recording.frames, id as usize, "frame")?;
+        }
+        Ok(recording)
     }
 }

@@ -26,26 +26,35 @@ pub struct Merger {
     names: Vec<String>,
     frames: FrameTable,
     has_decimals: bool,
-    /// The distinct stacks, each with its position in the result.
-    stacks: HashMap<SampleKey, (usize, Values)>,
+    stacks: HashMap<SampleKey, StackSum>,
+}
+
+#[derive(Clone)]
+struct StackSum {
+    /// The stack's position in the result.
+    position: usize,
+    values: Values,
+    oldest_ns: u64,
 }
 
 impl Merger {
     /// Begins a sum with `first`, whose settings the result keeps. The result has no time axis.
     pub fn new(mut first: Recording) -> Self {
-        first.timeline = None;
-        let (frames, samples) =
-            (std::mem::take(&mut first.frames), std::mem::take(&mut first.samples));
-        let scans = std::mem::take(&mut first.scans);
-        let (names, facts) = (vec![first.facts.name.clone()], first.facts.clone());
+        let merged = Recording {
+            facts: first.facts.clone(),
+            label_totals: std::mem::take(&mut first.label_totals),
+            selection: first.selection.clone(),
+            presentation: first.presentation.clone(),
+            ..Recording::default()
+        };
         let mut merger = Self {
-            merged: first,
-            names,
+            merged,
+            names: vec![first.facts.name.clone()],
             frames: FrameTable::default(),
             has_decimals: false,
             stacks: HashMap::new(),
         };
-        merger.add_stacks(Recording { facts, frames, samples, scans, ..Recording::default() });
+        merger.add_stacks(first);
         merger
     }
 
@@ -109,7 +118,7 @@ impl Merger {
             own.all[at] = its.all[at].clone();
         }
         if factors.iter().any(|[own, _]| *own > 1) {
-            self.stacks.values_mut().for_each(|(_, values)| convert(values, 0));
+            self.stacks.values_mut().for_each(|sum| convert(&mut sum.values, 0));
         }
         other.samples.iter_mut().for_each(|sample| convert(&mut sample.values, 1));
         Ok(())
@@ -120,17 +129,16 @@ impl Merger {
             self.has_decimals |= other.totals().get(Metric::Millionths) > 0;
             other.add_decimals();
         }
-        let ids: Vec<_> = other.frames.iter().map(|frame| self.frames.intern(frame)).collect();
-        for mut scan in other.scans {
-            scan.renumber(|id| ids[id as usize]);
-            self.merged.scans.push(scan);
-        }
+        other.move_frames_to(&mut self.frames);
+        self.merged.take_other_stacks_of(&mut other);
         for sample in other.samples {
-            let Sample { mut stack, exact_frames, thread, labels, wait, is_in_kernel, .. } = sample;
-            stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
+            let Sample { stack, exact_frames, thread, labels, wait, is_in_kernel, .. } = sample;
             let key = SampleKey { stack, exact_frames, thread, labels, wait, is_in_kernel };
-            let position = self.stacks.len();
-            self.stacks.entry(key).or_insert((position, Values::default())).1 += &sample.values;
+            let new =
+                StackSum { position: self.stacks.len(), values: Values::default(), oldest_ns: 0 };
+            let sum = self.stacks.entry(key).or_insert(new);
+            sum.values += &sample.values;
+            sum.oldest_ns = sum.oldest_ns.max(sample.oldest_ns);
         }
     }
 
@@ -140,7 +148,7 @@ impl Merger {
             self.merged.facts.name = format!("{} and {} more", self.names[0], self.names.len() - 1);
         }
         let mut samples = vec![Sample::default(); self.stacks.len()];
-        for (key, (position, values)) in self.stacks {
+        for (key, StackSum { position, values, oldest_ns }) in self.stacks {
             let SampleKey { stack, exact_frames, thread, labels, wait, is_in_kernel } = key;
             let is_whole = self.merged.facts.kind == Kind::Folded && !self.has_decimals;
             let values = if is_whole { values.without(&[Metric::Millionths]) } else { values };
@@ -151,6 +159,7 @@ impl Merger {
                 labels,
                 wait,
                 is_in_kernel,
+                oldest_ns,
                 values,
                 history: Vec::new(),
             };
@@ -168,18 +177,11 @@ pub fn side_by_side(mut processes: Vec<Recording>) -> Result<Recording, String> 
     let timeline = move_to_common_axis(&mut processes);
     let ends = processes.iter().filter_map(|it| Some(it.facts.started? + it.facts.duration));
     let (end, mut frames, mut samples) = (ends.max(), FrameTable::default(), Vec::new());
-    let (mut merger, mut scans): (Option<Merger>, _) = (None, Vec::new());
+    let (mut merger, mut other_stacks) = (None::<Merger>, Recording::default());
     for mut process in processes {
-        let ids =
-            Vec::from_iter(std::mem::take(&mut process.frames).iter().map(|it| frames.intern(it)));
-        for mut sample in std::mem::take(&mut process.samples) {
-            sample.stack.iter_mut().for_each(|id| *id = ids[*id as usize]);
-            samples.push(sample);
-        }
-        for mut scan in std::mem::take(&mut process.scans) {
-            scan.renumber(|id| ids[id as usize]);
-            scans.push(scan);
-        }
+        process.move_frames_to(&mut frames);
+        samples.append(&mut process.samples);
+        other_stacks.take_other_stacks_of(&mut process);
         match &mut merger {
             Some(merger) => merger.add(process)?,
             None => merger = Some(Merger::new(process)),
@@ -193,5 +195,6 @@ pub fn side_by_side(mut processes: Vec<Recording>) -> Result<Recording, String> 
         "the peak is the sum of the processes' own peaks, which need not have come together."
             .clone_into(note);
     }
-    Ok(Recording { frames: frames.into_frames(), samples, timeline, scans, ..sum })
+    sum.take_other_stacks_of(&mut other_stacks);
+    Ok(Recording { frames: frames.into_frames(), samples, timeline, ..sum })
 }

@@ -119,7 +119,7 @@ pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()
                 .collect(),
         });
     }
-    if facts.kind.is_time() && profile.samples.iter().any(|sample| sample.values[0] > 0) {
+    if facts.kind.is_sampled() && profile.samples.iter().any(|sample| sample.values[0] > 0) {
         profile.period = count_periods(&mut profile.samples);
     }
     pprof_places::add(&mut profile, recording, locations.values(), &mut |text| strings.index(text));

@@ -16,6 +16,11 @@ pub(super) fn sample_types(kind: Kind) -> &'static [(Metric, &'static str, &'sta
         Kind::Live => &HEAP,
         Kind::Cpu => &[SAMPLES, (Metric::Nanoseconds, "cpu", "nanoseconds")],
         Kind::Wall => &[SAMPLES, (Metric::Nanoseconds, "wall", "nanoseconds")],
+        Kind::Async => &[
+            (Metric::Tasks, "tasks", "count"),
+            (Metric::Waits, "waits", "count"),
+            (Metric::Nanoseconds, "suspended", "nanoseconds"),
+        ],
         Kind::Trace => &[(Metric::Executions, "executions", "count")],
         Kind::Folded => &[SAMPLES],
         Kind::Pprof => &[],

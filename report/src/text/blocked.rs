@@ -14,6 +14,13 @@ pub(crate) fn wait_name(kind: WaitKind) -> &'static str {
         WaitKind::Io => "I/O",
         WaitKind::Sleep => "sleep",
         WaitKind::Other => "other",
+        WaitKind::Semaphore => "semaphore",
+        WaitKind::Channel => "channel",
+        WaitKind::Event => "event",
+        WaitKind::Timer => "timer",
+        WaitKind::Task => "task",
+        WaitKind::Worker => "worker",
+        WaitKind::FirstPoll => "first poll",
     }
 }
 

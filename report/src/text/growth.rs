@@ -9,7 +9,7 @@ use super::table::Detail;
 use super::{Number, Page, Row, Table, allocations, chart};
 use crate::views::growth::{self, Doubt, FEWEST_STEPS, GrowingSite, Verdict};
 
-const CHART_WIDTH: usize = 32;
+pub(super) const CHART_WIDTH: usize = 32;
 
 pub(super) fn write(page: &mut Page, recording: &Recording) {
     page.blank();

@@ -6,6 +6,7 @@ use stackspy_model::{
     Build, Extent, Facts, Kind, Metric, OwnMemory, Recording, Sampling, Ticker, Values,
 };
 
+use super::futures::summary as summary_of_futures;
 use super::{Number, Page};
 
 /// Whose work a recording holds, in words.
@@ -174,6 +175,7 @@ pub(crate) fn summary(recording: &Recording) -> Vec<String> {
             if facts.range.is_none() { &temporary } else { "" }
         ));
     }
+    lines.extend(summary_of_futures::of(recording));
     lines.extend(facts.own_memory.map(describe_own_memory));
     if let Some(Sampling { ticker, period, lost }) = facts.sampling {
         let (time, clock) = match (ticker, facts.kind) {

@@ -8,6 +8,7 @@ mod chart;
 mod coverage;
 pub(crate) mod differences;
 mod fit;
+pub(crate) mod futures;
 mod growth;
 mod heading;
 pub(crate) mod heap;
@@ -16,6 +17,7 @@ mod number;
 mod owners;
 mod page;
 mod processes;
+mod section;
 pub(crate) mod suites;
 mod table;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use std::cmp::Reverse;
 use stackspy_model::scan::Moment;
 use stackspy_model::{Extent, Kind, Metric, Recording, View};
 
+use crate::views::futures::places;
 use crate::views::parts::Split;
 use crate::views::selector::Selector;
 
@@ -39,6 +42,7 @@ pub use heap::write_lost;
 pub use labels::describe_absent_label;
 pub use number::Number;
 pub use page::Page;
+pub(crate) use section::Section;
 pub use suites::render_suite;
 pub use table::{Row, Table};
 #[cfg(feature = "html")]
@@ -58,12 +62,16 @@ pub(crate) const ESTIMATED_FRAMES: &str =
 pub fn render(recording: &Recording, colour: bool) -> String {
     let mut page = Page::new(&recording.presentation, colour);
     heading::write(&mut page, recording);
-    if recording.presentation.rows() > 0 && !recording.samples.is_empty() {
+    let has_polls = recording.polls.is_some() && shown_views(recording).contains(&View::Polls);
+    if recording.presentation.rows() > 0 && (has_polls || !recording.samples.is_empty()) {
         let selector = Selector::for_text(recording);
         if selector.shows_estimated_frames() {
             page.paragraph(ESTIMATED_FRAMES);
         }
-        owners::write(&mut page, &selector, leading_metric(recording));
+        // A wait lies in the runtime's code, whoever has caused it.
+        if recording.facts.kind != Kind::Async && main_view(recording) != View::Polls {
+            owners::write(&mut page, &selector, leading_metric(recording));
+        }
         let key = recording.presentation.by_label.as_ref();
         if key.is_none() {
             processes::write(&mut page, recording);
@@ -75,7 +83,8 @@ pub fn render(recording: &Recording, colour: bool) -> String {
             None => write_view(&mut page, &selector),
         }
         let hint = heap::hint(recording).filter(|_| main_view(recording) != View::Resident);
-        for note in recording.facts.notes.iter().chain(&hint) {
+        let on_polls = (!has_polls).then(|| futures::hint(recording)).flatten();
+        for note in recording.facts.notes.iter().chain(&hint).chain(&on_polls) {
             page.blank();
             page.paragraph(&format!("note: {note}"));
         }
@@ -84,7 +93,7 @@ pub fn render(recording: &Recording, colour: bool) -> String {
 }
 
 /// The views of which a report shows one.
-const MAIN_VIEWS: [View; 14] = [
+const MAIN_VIEWS: [View; 17] = [
     View::Contexts,
     View::Sites,
     View::Histogram,
@@ -99,6 +108,9 @@ const MAIN_VIEWS: [View; 14] = [
     View::Holders,
     View::Lost,
     View::Capacity,
+    View::Awaits,
+    View::Polls,
+    View::Tasks,
 ];
 
 /// What a view needs, if the recording lacks that.
@@ -107,12 +119,12 @@ pub fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
     let has_waits = || recording.samples.iter().any(|sample| sample.wait.is_some());
     match view {
         View::Timeline if !has_axis => {
-            Some("The timeline view needs one run of `live`, `cpu` or `wall`.")
+            Some("The timeline view needs one run of `live`, `cpu`, `wall` or `async`.")
         }
         View::Growth if kind != Kind::Live || !has_axis => {
             Some("The growth view needs one run of `live`.")
         }
-        View::Blocked if !has_waits() => {
+        View::Blocked if kind == Kind::Async || !has_waits() => {
             Some("The blocked view needs a run of `wall` in which a thread waited.")
         }
         View::Sites | View::Contexts if !kind.is_memory() => {
@@ -135,6 +147,13 @@ pub fn unmet_need(view: View, recording: &Recording) -> Option<&'static str> {
                 "The views of holders, lost blocks and capacity need a whole run of `holders`, for all labels.",
             )
         }
+        View::Awaits | View::Tasks if kind != Kind::Async => {
+            Some("The views of awaits and tasks need a run of `async`.")
+        }
+        View::Polls if recording.polls.is_none() => Some(
+            "The polls view needs polls that were timed, for all threads: on Linux, under `async`, or \
+             under `cpu` or `wall` in a program that has its symbols and runs tokio's tasks.",
+        ),
         _ => None,
     }
 }
@@ -155,9 +174,39 @@ pub fn main_view(recording: &Recording) -> View {
         _ if shows_holders_unasked(recording) => View::Holders,
         (true, Extent::Process | Extent::Test) => View::Sites,
         (true, _) => View::Contexts,
+        _ if recording.facts.kind == Kind::Async => View::Awaits,
         (false, _) => View::Histogram,
     };
     asked_views(recording).find(|&view| unmet_need(view, recording).is_none()).unwrap_or(usual)
+}
+
+/// The main view. Unless one was asked for, a recording of wrapped futures shows all three of its own.
+fn shown_views(recording: &Recording) -> Vec<View> {
+    let is_possible = |view: &View| unmet_need(*view, recording).is_none();
+    match main_view(recording) {
+        View::Awaits if !asked_views(recording).any(|view| is_possible(&view)) => {
+            futures::VIEWS.into_iter().filter(is_possible).collect()
+        }
+        view => vec![view],
+    }
+}
+
+/// The sections of a view that is laid out in such, with about `limit` rows in each table. Any other
+/// view has none.
+pub(crate) fn sections(recording: &Recording, view: View, limit: usize) -> Vec<Section> {
+    if heap::VIEWS.contains(&view) {
+        heap::sections(recording, view, limit)
+    } else if futures::VIEWS.contains(&view) {
+        futures::sections(recording, view, limit)
+    } else {
+        Vec::new()
+    }
+}
+
+fn write_sections(page: &mut Page, recording: &Recording, view: View) {
+    for section in sections(recording, view, recording.presentation.rows()) {
+        section.write(page);
+    }
 }
 
 /// The view of a comparison: sites unless another that it has was asked for, or else functions.
@@ -191,14 +240,28 @@ fn write_view(page: &mut Page, selector: &Selector) {
         page.paragraph(need);
     }
     match main_view(recording) {
+        View::Timeline if recording.facts.kind == Kind::Async => {
+            let by_place = places::by_place(recording, futures::lead_of);
+            timeline::write(page, &Selector::for_text(&by_place))
+        }
         View::Timeline => for_each_thread(selector, |part| timeline::write(page, part)),
         View::Growth => for_each_thread(selector, |part| growth::write(page, part.recording)),
         View::Blocked => for_each_thread(selector, |part| blocked::write(page, part)),
         view @ (View::Contexts | View::Sites) => allocations::write(page, recording, view),
         view @ (View::Types | View::Lifetimes) => {
-            for_each_thread(selector, |part| heap::write(page, part.recording, view))
+            for_each_thread(selector, |part| write_sections(page, part.recording, view))
         }
-        view if heap::VIEWS.contains(&view) => heap::write(page, recording, view),
+        view if heap::VIEWS.contains(&view) => write_sections(page, recording, view),
+        view if futures::VIEWS.contains(&view) => {
+            // Of the views that were not asked for, the part of a label has only those with rows.
+            let is_part = recording.presentation.by_label.is_some();
+            for shown in shown_views(recording) {
+                let all = sections(recording, shown, recording.presentation.rows());
+                let is_wanted =
+                    |it: &&Section| shown == view || !is_part || !it.table.rows.is_empty();
+                all.iter().filter(is_wanted).for_each(|section| section.write(page));
+            }
+        }
         _ => weights::write(page, selector),
     }
 }

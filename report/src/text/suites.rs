@@ -43,7 +43,7 @@ pub fn render_suite<'a>(
     let mut page = Page::new(&first.presentation, colour);
     let count = Number::counted(ranked.len() as u64, noun(first));
     let each = if first.facts.iterations.is_some() { " per iteration" } else { "" };
-    let clock = if first.facts.kind.is_time() {
+    let clock = if first.facts.kind.is_sampled() {
         format!("{} ", first.facts.kind.name())
     } else {
         String::new()

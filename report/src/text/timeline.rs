@@ -42,6 +42,7 @@ pub(super) fn write(page: &mut Page, selector: &Selector) {
         (_, Metric::LiveBytes) => "Bytes alive at the end of each step",
         (_, Metric::LiveBlocks) => "Blocks alive at the end of each step",
         (Kind::Cpu, Metric::Nanoseconds) => "CPU time",
+        (Kind::Async, Metric::Nanoseconds) => "Suspended time, when each wait ended",
         (_, Metric::Nanoseconds) => "Wall time",
         _ => metric.title(),
     };

@@ -6,6 +6,7 @@ pub(crate) mod changes;
 pub(crate) mod context;
 pub(crate) mod coverage;
 pub(crate) mod diff;
+pub(crate) mod futures;
 pub(crate) mod growth;
 pub(crate) mod holders;
 mod idiom;

@@ -302,7 +302,7 @@ impl<'a> Selector<'a> {
                 Kind::Alloc | Kind::Live if selection.context_size.is_some() => {
                     self.cut_to_context(&mut visible)
                 }
-                Kind::Cpu | Kind::Wall | Kind::Folded | Kind::Pprof => {
+                Kind::Cpu | Kind::Wall | Kind::Async | Kind::Folded | Kind::Pprof => {
                     self.cut_to_focus(&mut visible)
                 }
                 _ => {}

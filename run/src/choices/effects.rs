@@ -1,6 +1,7 @@
 //! Refuses a choice that would have no effect on a profile, or on any of its outputs.
 
 use stackspy_model::internals::ViewInternals;
+use stackspy_model::polls::Polls;
 use stackspy_model::scan::Scan;
 use stackspy_model::timeline::{Step, Timeline};
 use stackspy_model::{Build, Extent, Facts, Kind, Recording, Resident, Sample, View, WaitKind};
@@ -30,7 +31,8 @@ const WITH_PARTS: &[Output] = &[TEXT, FOLDED, SVG, PAGE, DIFFERENCE];
 
 fn outputs_with(view: View) -> &'static [Output] {
     match view {
-        View::Guest | View::Native | View::Holders | View::Lost => WITH_STACKS,
+        View::Guest | View::Native | View::Holders | View::Lost | View::Awaits => WITH_STACKS,
+        View::Polls | View::Tasks => &[TEXT, PAGE],
         View::Types | View::Lifetimes | View::Resident | View::Capacity => &[TEXT, PAGE],
         View::Sites | View::Contexts | View::Histogram => &[TEXT, PAGE, DIFFERENCE],
         View::CallTree | View::Tiers | View::Timeline | View::Growth | View::Blocked => {
@@ -189,6 +191,7 @@ fn stand_in(kind: Kind, scans_heap: bool) -> Recording {
         samples: vec![Sample { thread: Some("".into()), wait, ..Sample::default() }],
         timeline: has_axis.then(|| Timeline { steps: vec![Step::default()], peak_at: None }),
         scans: Vec::from_iter((kind == Kind::Live && scans_heap).then(Scan::default)),
+        polls: kind.is_time().then(Polls::default),
         ..Recording::default()
     }
 }

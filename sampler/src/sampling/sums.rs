@@ -234,6 +234,7 @@ impl Unnamed {
             labels: bucket.key.labels.labels(),
             wait: bucket.key.wait,
             is_in_kernel: bucket.key.is_in_kernel,
+            oldest_ns: 0,
             values: METRICS.into_iter().zip(amount.numbers()).collect(),
             history,
         }));

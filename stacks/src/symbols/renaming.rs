@@ -49,7 +49,7 @@ pub(super) fn rename(
     for sample in &mut recording.samples {
         sample.exact_frames = rename_stack(&mut sample.stack, sample.exact_frames);
     }
-    for stack in recording.scans.iter_mut().flat_map(|scan| &mut scan.stacks) {
+    for stack in recording.other_stacks_mut() {
         rename_stack(stack, None);
     }
     recording.frames = classifier.table.into_frames();

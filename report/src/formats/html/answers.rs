@@ -1,11 +1,10 @@
-//! The views of a live heap that a page shows as the text does, for the whole run.
+//! The views of a live heap or of futures that a page shows as the text does, for the whole run.
 
 use serde::Serialize;
 use stackspy_model::internals::ViewInternals;
 use stackspy_model::{Recording, StackTraceEntry, View};
 
-use crate::text::heap::{self, Section};
-use crate::text::{self, Row, escape};
+use crate::text::{self, Row, Section, escape};
 
 const MOST_ROWS: usize = 200;
 
@@ -56,13 +55,11 @@ pub(super) fn of(recording: &Recording) -> Vec<Answer> {
         columns: [table.subject].into_iter().chain(table.columns).collect(),
         closing: closing.iter().map(|paragraph| escape(paragraph)).collect(),
     };
-    let views = View::NAMES.into_iter().filter(|&(_, view)| {
-        heap::VIEWS.contains(&view) && text::unmet_need(view, recording).is_none()
+    let views =
+        View::NAMES.into_iter().filter(|&(_, view)| text::unmet_need(view, recording).is_none());
+    let answers = views.map(|(key, view)| Answer {
+        key,
+        sections: text::sections(recording, view, MOST_ROWS).into_iter().map(section).collect(),
     });
-    views
-        .map(|(key, view)| Answer {
-            key,
-            sections: heap::sections(recording, view, MOST_ROWS).into_iter().map(section).collect(),
-        })
-        .collect()
+    answers.filter(|answer| !answer.sections.is_empty()).collect()
 }

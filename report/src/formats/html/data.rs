@@ -134,7 +134,7 @@ fn first_table(recording: &Recording, is_diff: bool) -> Option<String> {
     let name = match (Split::asked_in(&recording.presentation).first(), view) {
         (Some(Split::Label(key)), _) => return Some(escape(&format!("by.label.{key}"))),
         (Some(Split::Thread), _) => "by.thread",
-        _ if text::heap::VIEWS.contains(&view) => {
+        _ if text::heap::VIEWS.contains(&view) || text::futures::VIEWS.contains(&view) => {
             View::NAMES.iter().find(|(_, named)| *named == view)?.0
         }
         _ if !recording.presentation.views.contains(&view) => return None,

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use stackspy_model::labels::{LabelSet, LabelTotals, TotalsKey};
-use stackspy_model::{Interner, Recording};
+use stackspy_model::{Interner, Kind, Recording};
 
 use super::stacks::PageStack;
 use crate::text::{self, escape};
 use crate::views::blocked::Idleness;
+use crate::views::futures::places::Places;
 use crate::views::selector::Selector;
 
 #[derive(Serialize)]
@@ -73,13 +74,20 @@ impl Facets {
     pub(super) fn new(sides: &[&Recording], stacks: &[PageStack]) -> Self {
         let selectors = Vec::from_iter(sides.iter().map(|side| Selector::for_text(side)));
         let idleness = Vec::from_iter(selectors.iter().map(Idleness::new));
+        let places = Vec::from_iter(selectors.iter().map(Places::new));
         let mut groups = Interner::<Group>::default();
         let group_of_stack = stacks.iter().map(|PageStack { sample, side, .. }| {
-            let is_idle = idleness[*side].is_idle(sample);
+            let wait = match sides[*side].facts.kind {
+                Kind::Async => {
+                    Some(text::wait_name(places[*side].kind_of(&sample.stack, sample.wait)))
+                }
+                _ if idleness[*side].is_idle(sample) => Some("idle"),
+                _ => sample.wait.map(text::wait_name),
+            };
             groups.intern(Group {
                 thread: sample.thread.as_deref(),
                 labels: &sample.labels,
-                wait: sample.wait.map(|kind| if is_idle { "idle" } else { text::wait_name(kind) }),
+                wait,
                 is_in_kernel: sample.is_in_kernel,
             })
         });

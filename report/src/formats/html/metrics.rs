@@ -45,6 +45,7 @@ impl Metrics {
             }
             Kind::Live => vec![LiveBytes, LiveBlocks, Bytes, Allocations],
             Kind::Cpu | Kind::Wall => vec![Nanoseconds, Samples],
+            Kind::Async => vec![Nanoseconds, Waits, Tasks],
             Kind::Trace | Kind::Folded | Kind::Pprof => vec![sides[0].metric()],
         };
         if facts.kind == Kind::Live {

@@ -6,7 +6,8 @@ use stackspy_model::scan::Moment;
 use stackspy_model::{Recording, SaturatingSum};
 
 use super::holders::describe_moment;
-use super::section::{Section, remark, row_of, table_of};
+use super::rows::{remark, row_of};
+use crate::text::section::{Section, table_of};
 use crate::text::{Number, Row};
 use crate::views::capacity::{self, Fit, Site};
 use crate::views::holders;

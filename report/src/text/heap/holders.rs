@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use stackspy_model::scan::{HolderKind, Moment};
 use stackspy_model::{Metric, Recording, SaturatingSum};
 
-use super::section::Section;
 use crate::text::differences::percent;
+use crate::text::section::Section;
 use crate::text::table::Detail;
 use crate::text::{Number, Page, Row, Table};
 use crate::views::holders::{self, Node, Subject, Tree};

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Metric, Recording, SaturatingSum};
 
-use super::section::{Section, remark, table_of};
+use super::rows::remark;
 use crate::Site;
 use crate::text::allocations::site_row;
+use crate::text::section::{Section, table_of};
 use crate::text::{Number, Row};
 use crate::views::context;
 

@@ -5,15 +5,14 @@ mod capacity;
 mod holders;
 mod lifetimes;
 mod resident;
-mod section;
+mod rows;
 mod types;
 
 use stackspy_model::{Recording, View};
 
 pub(crate) use self::holders::write_changes;
 pub(crate) use self::resident::hint;
-pub(crate) use self::section::Section;
-use super::Page;
+use super::{Page, Section};
 
 /// The views of this module.
 pub(crate) const VIEWS: [View; 6] =
@@ -29,12 +28,6 @@ pub(crate) fn sections(recording: &Recording, view: View, limit: usize) -> Vec<S
         View::Lifetimes => vec![lifetimes::section(recording, limit)],
         _ => resident::sections(recording, limit),
     }
-}
-
-pub(super) fn write(page: &mut Page, recording: &Recording, view: View) {
-    sections(recording, view, recording.presentation.rows())
-        .iter()
-        .for_each(|section| section.write(page));
 }
 
 /// Writes the `lost` view, for a budget's failure.

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use stackspy_model::{Metric, Recording, Resident};
 
-use super::section::{Section, table_of};
 use crate::text::allocations::site_row;
+use crate::text::section::{Section, table_of};
 use crate::text::{Number, Row};
 use crate::views::context::{self, Site};
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use stackspy_model::internals::MetricInternals;
 use stackspy_model::{Metric, Recording, SaturatingSum, StackTraceEntry, Values};
 
-use super::section::{Section, table_of};
+use crate::text::section::{Section, table_of};
 use crate::text::table::Detail;
 use crate::text::{FactsText, Number, Row, has_peak};
 use crate::views::selector::{Certainty, Selector};

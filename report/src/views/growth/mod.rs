@@ -131,7 +131,7 @@ fn samples_in(bytes: u64, blocks: u64, sample_every: u64) -> Option<f64> {
 
 /// Judges a site by the bytes that were alive at the end of each step. In a sampled heap, the last
 /// of those figures rests on so many `samples`.
-fn of(bytes: &[u64], steps: &[Step], samples: Option<f64>) -> Growth {
+pub(crate) fn of(bytes: &[u64], steps: &[Step], samples: Option<f64>) -> Growth {
     let (last, time) = (bytes.len() - 1, |step: usize| steps[step].time.end);
     let at_start = if steps[0].time.start.is_zero() { 0 } else { bytes[0] };
     let per_second =

@@ -44,7 +44,7 @@ impl Layout {
             let short = |text: &str| text[..text.floor_char_boundary(1024)].to_owned();
             columns.push(Column { name: short(name?), unit: short(unit?) });
         }
-        for kind in [Kind::Live, Kind::Alloc, Kind::Cpu, Kind::Wall, Kind::Folded] {
+        for kind in [Kind::Live, Kind::Alloc, Kind::Cpu, Kind::Wall, Kind::Async, Kind::Folded] {
             let known = sample_types(kind);
             let found = columns.iter().map(|column| (column.name.as_str(), column.unit.as_str()));
             if found.eq(known.iter().map(|&(_, name, unit)| (name, unit))) {

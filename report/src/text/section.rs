@@ -1,10 +1,8 @@
-//! What the views of a heap are laid out in.
+//! What a view is laid out in, if both the text and the page show it as it is.
 
 use stackspy_model::SaturatingSum;
 
-use crate::text::table::Detail;
-use crate::text::{Number, Page, Row, Table};
-use crate::views::types::BlockGroup;
+use super::{Number, Page, Row, Table};
 
 /// An answer, and the table that bears it out.
 #[derive(Default)]
@@ -39,10 +37,10 @@ pub(super) fn table_of<T>(
     if let Some(first) = rows.first().filter(|_| !cut.is_empty()) {
         let sum = cut.iter().map(|item| row(item).weight).saturating_sum();
         let mut numbers = vec![Number::Blank; columns.len()];
-        numbers[0] = if matches!(first.numbers[0], Number::Bytes(_)) {
-            Number::Bytes(sum)
-        } else {
-            Number::Count(sum)
+        numbers[0] = match first.numbers[0] {
+            Number::Bytes(_) => Number::Bytes(sum),
+            Number::Nanoseconds(_) => Number::Nanoseconds(sum),
+            _ => Number::Count(sum),
         };
         rows.push(Row::of_more(cut.len(), subject, numbers));
     }
@@ -51,16 +49,4 @@ pub(super) fn table_of<T>(
         columns: columns.iter().map(|&column| column.to_owned()).collect(),
         rows,
     }
-}
-
-/// A row with a type, and beneath it where its blocks were made.
-pub(super) fn row_of(group: &BlockGroup) -> Row {
-    let site = group.site.iter().map(|site| Detail::of_frame("    in ", site));
-    let details =
-        site.chain(group.caller.iter().map(|caller| Detail::of_frame("   for ", caller))).collect();
-    Row { lead: group.type_name().to_owned(), details, ..Row::default() }
-}
-
-pub(super) fn remark(text: String) -> Detail {
-    Detail { lead: format!("       {text}"), ..Detail::default() }
 }
