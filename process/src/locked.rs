@@ -1,7 +1,7 @@
 //! The guard of all stackspy's mutexes, under which nothing is recorded.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use crate::gate::{self, GateGuard};
 use crate::postponed_forks::PostponedForks;
@@ -19,6 +19,17 @@ pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
     let _own_work = gate::own_work();
     let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
     Locked { guard, postponed_forks: None, _own_work }
+}
+
+/// Like [`lock`], unless the mutex is in use.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Locked<'_, T>> {
+    let _own_work = gate::own_work();
+    let guard = match mutex.try_lock() {
+        Ok(guard) => guard,
+        Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+        Err(TryLockError::WouldBlock) => return None,
+    };
+    Some(Locked { guard, postponed_forks: None, _own_work })
 }
 
 impl<T> Deref for Locked<'_, T> {

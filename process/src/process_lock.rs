@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::fork::Generation;
+use crate::locked::try_lock;
 use crate::{Locked, gate, lock};
 
 /// A static mutex that a forked child finds unlocked and empty, whoever held it in the parent.
@@ -27,13 +28,24 @@ impl<T: Default + Send> ProcessLock<T> {
 
     /// Takes the lock, as [`lock`] does.
     pub fn lock(&'static self) -> Locked<'static, T> {
+        lock(self.mutex())
+    }
+
+    /// Takes the lock, unless it is in use.
+    pub fn try_lock(&'static self) -> Option<Locked<'static, T>> {
+        try_lock(self.mutex())
+    }
+
+    /// The mutex of this process.
+    #[inline]
+    fn mutex(&'static self) -> &'static Mutex<T> {
         loop {
             let held = self.0.load(Ordering::Acquire);
             // SAFETY: A published pointer comes from a box that is never freed.
             if let Some((generation, mutex)) = unsafe { held.as_ref() }
                 && generation.is_current()
             {
-                return lock(mutex);
+                return mutex;
             }
             let _own_work = gate::own_work();
             let fresh = Box::into_raw(Box::new((Generation::current(), Mutex::default())));

@@ -12,6 +12,8 @@ mod ranges;
 mod raw_frame;
 pub mod store;
 pub mod symbols;
+#[cfg_attr(not(feature = "tasks"), path = "tasks/untracked.rs")]
+pub mod tasks;
 pub mod unwind;
 
 pub use fingerprint::{Fingerprint, Fingerprinter, Sequence};

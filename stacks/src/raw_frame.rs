@@ -26,10 +26,18 @@ pub enum Mark {
     GuestUnknown,
     /// Generated code without frames. Reports leave it out.
     Trampoline,
+    /// A future was woken, and not yet polled.
+    Worker,
+    /// A future was wrapped, and not yet polled.
+    FirstPoll,
+    /// A future is suspended, and nothing has its waker.
+    NoWaker,
+    /// A future is being polled.
+    InPoll,
 }
 
 impl Mark {
-    const ALL: [Self; 9] = {
+    const ALL: [Self; 13] = {
         use Mark::*;
         [
             Cut,
@@ -41,6 +49,10 @@ impl Mark {
             GuestWaiting,
             GuestUnknown,
             Trampoline,
+            Worker,
+            FirstPoll,
+            NoWaker,
+            InPoll,
         ]
     };
 
@@ -51,6 +63,10 @@ impl Mark {
             Self::Overflow => "too many distinct stacks",
             Self::WaitUnknown => "waiting, stack unknown",
             Self::Trampoline => "trampoline",
+            Self::Worker => "waiting for a worker",
+            Self::FirstPoll => "before the first poll",
+            Self::NoWaker => "nothing can wake it",
+            Self::InPoll => "being polled",
             Self::NotSampled => "time not sampled",
             Self::Supplied | Self::GuestWaiting | Self::GuestUnknown => "guest stack unknown",
         }

@@ -84,17 +84,6 @@ fn read_all() -> Counts {
     all.filter(|(_, entries)| !entries.by_elapsed.is_empty()).collect()
 }
 
-fn key_of(nesting: Nesting) -> TotalsKey {
-    let (entered, outer) = (nesting.entered.labels(), nesting.outer.labels());
-    if outer.is_empty() {
-        return entered.into();
-    }
-    TotalsKey {
-        labels: outer.pairs().chain(entered.pairs()).collect(),
-        outer: outer.pairs().filter(|(key, _)| entered.get(key).is_none()).collect(),
-    }
-}
-
 /// While a log exists, entries are counted. Make and use it inside stackspy's own work.
 pub struct EntryLog {
     rate: TickRate,
@@ -137,7 +126,7 @@ impl EntryLog {
                 }
             }
             if entries.count() > 0 {
-                let key = self.keys.entry(*nesting).or_insert_with(|| key_of(*nesting));
+                let key = self.keys.entry(*nesting).or_insert_with(|| nesting.key());
                 totals.of(key.clone()).entries.add(&entries);
             }
         }

@@ -1,9 +1,12 @@
 //! Labels for work that is suspended and resumed, perhaps on another thread.
 
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::nesting::Nesting;
 use super::{LabelId, LabelState, Labels, entries};
+use crate::tasks::{self, Tracked};
 
 /// One entry of labels that is made of several active periods, such as the polls of a future. It is
 /// counted when it is dropped.
@@ -64,6 +67,12 @@ impl Resumable {
         }
     }
 
+    /// The entry's own labels, and those around its last active period.
+    #[inline]
+    fn nesting(&self) -> Nesting {
+        Nesting { entered: self.labels.own, outer: self.labels.outer(self.around) }
+    }
+
     /// Counts the entry as having ended with its last active period.
     #[inline]
     pub fn finish(&mut self) {
@@ -102,16 +111,47 @@ impl Drop for ActivePeriod {
 #[derive(Debug)]
 #[must_use = "a future does nothing unless it is polled"]
 pub struct Labelled<F> {
+    /// This field is declared first, so that it still finds the future's wakers when it is dropped.
+    task: Tracked,
     future: F,
     entry: Resumable,
 }
 
 impl Labels {
     /// Labels `future` on whichever thread polls it, and nothing between polls.
+    ///
+    /// With `STACKSPY=async`, reports tell where the future waits.
     #[inline]
+    #[track_caller]
     pub fn wrap<F: Future>(&self, future: F) -> Labelled<F> {
-        Labelled { future, entry: Resumable::new(*self) }
+        wrap_at(Location::caller(), *self, future)
     }
+}
+
+/// Wraps a future in the labels that this thread is inside, if there are any.
+///
+/// A task that is spawned so belongs to its request, and `STACKSPY=async` tells where it waits.
+///
+/// ```
+/// # use stackspy_stacks::labels as stackspy;
+/// # mod tokio { pub fn spawn(_: impl Future) {} }
+/// # async fn send_receipt() {}
+/// tokio::spawn(stackspy::wrap(send_receipt()));
+/// ```
+#[inline]
+#[track_caller]
+pub fn wrap<F: Future>(future: F) -> Labelled<F> {
+    Labels::current().wrap(future)
+}
+
+/// Like [`Labels::wrap`], for a caller that wraps on behalf of the user's line at `place`.
+#[inline]
+pub fn wrap_at<F: Future>(
+    place: &'static Location<'static>,
+    labels: Labels,
+    future: F,
+) -> Labelled<F> {
+    Labelled { task: Tracked::new(place, labels.all.id()), future, entry: Resumable::new(labels) }
 }
 
 impl<F: Future> Future for Labelled<F> {
@@ -120,12 +160,22 @@ impl<F: Future> Future for Labelled<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         // SAFETY: Nothing moves the future out of this type, which is `Unpin` only if that is.
-        let (future, entry) = unsafe {
-            let Self { future, entry } = self.get_unchecked_mut();
-            (Pin::new_unchecked(future), entry)
+        let (task, mut future, entry) = unsafe {
+            let Self { task, future, entry } = self.get_unchecked_mut();
+            (task, Pin::new_unchecked(future), entry)
         };
         let period = entry.resume();
-        let result = future.poll(context);
+        // Whoever tracks futures also counts entries, so while nothing records, one test is enough.
+        let result = if period.began != 0 && tasks::are_tracked() {
+            let (mut result, nesting) = (Poll::Pending, entry.nesting());
+            task.poll(nesting, period.began, context, &mut |context| {
+                result = future.as_mut().poll(context);
+                result.is_ready()
+            });
+            result
+        } else {
+            future.poll(context)
+        };
         entry.suspend(period);
         if result.is_ready() {
             entry.finish();

@@ -15,12 +15,12 @@ mod unseen;
 use std::fmt;
 use std::marker::PhantomData;
 
-use self::nesting::Nesting;
+pub(crate) use self::nesting::Nesting;
 use crate::guest::thread::this_thread;
 pub use active::ActiveLabels;
 pub use candidates::Weight;
 pub use entries::EntryLog;
-pub use future::{ActivePeriod, Labelled, Resumable};
+pub use future::{ActivePeriod, Labelled, Resumable, wrap, wrap_at};
 pub use sets::LabelId;
 pub use unseen::{AwaitedLabel, notes_on_unseen};
 
@@ -88,8 +88,14 @@ impl Labels {
     #[inline]
     fn of_entry(&self, around: LabelId, ticks: u64) -> Nesting {
         let entered = ActiveLabels::new(self.own, self.all.ticket()).weigh(Weight::Entry(ticks));
+        Nesting { entered, outer: self.outer(around) }
+    }
+
+    /// The labels outside an entry that began while the thread was under `around`.
+    #[inline]
+    fn outer(&self, around: LabelId) -> LabelId {
         let has_taken_over = self.own != self.all.id();
-        Nesting { entered, outer: if has_taken_over { around.and(self.all.id()) } else { around } }
+        if has_taken_over { around.and(self.all.id()) } else { around }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stackspy_model::labels::TotalsKey;
 use stackspy_process::ProcessLock;
 
 use super::LabelId;
@@ -11,9 +12,9 @@ use super::histograms::Histograms;
 
 /// Labels that were entered, and those that the work was under already.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Nesting {
-    pub(super) entered: LabelId,
-    pub(super) outer: LabelId,
+pub(crate) struct Nesting {
+    pub(crate) entered: LabelId,
+    pub(crate) outer: LabelId,
 }
 
 /// Beyond this many nestings, an entry counts as if no labels were around it.
@@ -26,6 +27,18 @@ static NESTINGS: ProcessLock<usize> = ProcessLock::new();
 static IS_FULL: AtomicBool = AtomicBool::new(false);
 
 impl Nesting {
+    /// The labels as a recording has them.
+    pub(crate) fn key(self) -> TotalsKey {
+        let (entered, outer) = (self.entered.labels(), self.outer.labels());
+        if outer.is_empty() {
+            return entered.into();
+        }
+        TotalsKey {
+            labels: outer.pairs().chain(entered.pairs()).collect(),
+            outer: outer.pairs().filter(|(key, _)| entered.get(key).is_none()).collect(),
+        }
+    }
+
     /// Where such entries are counted; `None` if nothing was entered.
     #[inline]
     pub(super) fn histograms(self) -> Option<&'static Histograms> {

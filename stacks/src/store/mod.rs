@@ -82,7 +82,7 @@ impl Stacks {
 }
 
 /// The distinct stacks of one scope or sampler.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StackStore {
     stacks: Stacks,
     /// The frames that follow a link, by their caller and themselves.

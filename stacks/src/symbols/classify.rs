@@ -20,6 +20,11 @@ pub(super) struct Named {
     /// If one of the frames is a function of ours that never calls the program's code, how many of
     /// `frames` lie inside it.
     inside_profiler: Option<usize>,
+    /// Whether this is the function of ours that polls a wrapped future. Its callers are never inlined
+    /// into it.
+    pub(super) polls_wrapped_future: bool,
+    /// Whether the innermost frame outside the library takes stackspy's locks; `None` if there is none.
+    pub(super) takes_our_locks: Option<bool>,
 }
 
 /// Where a stack begins.
@@ -89,6 +94,11 @@ impl Classifier {
             if is_profilers_own_work(&path) {
                 named.inside_profiler = Some(named.frames.len());
             }
+            named.polls_wrapped_future |= path == "stackspy_stacks::tasks::tracked::Tracked::poll";
+            if data.origin != Origin::Library {
+                let mut modules = ["stackspy_process", "stackspy_stacks::tasks"].into_iter();
+                named.takes_our_locks.get_or_insert(modules.any(|it| path::has_prefix(&path, it)));
+            }
             if data.origin == Origin::Program && self.knows_interpreter() {
                 self.apply_declarations(&mut data, &path);
             }
@@ -147,6 +157,8 @@ fn is_profilers_own_work(path: &str) -> bool {
         "stackspy_sampler",
         "stackspy_stacks::guest",
         "stackspy_stacks::symbols",
+        "stackspy_stacks::tasks::sites",
+        "stackspy_stacks::tasks::table",
     ]
     .iter()
     .any(|module| path::has_prefix(path, module))
@@ -155,7 +167,7 @@ fn is_profilers_own_work(path: &str) -> bool {
 }
 
 /// A native frame's place, relative to `folder` if it lies inside, as the compiler prints it.
-fn relative(section: SourceSection, folder: &Path) -> SourceSection {
+pub(super) fn relative(section: SourceSection, folder: &Path) -> SourceSection {
     match Path::new(section.source())
         .strip_prefix(folder)
         .ok()

@@ -14,6 +14,8 @@ use stackspy_process::preloaded::is_preloaded;
 use stackspy_process::room::{Need, Shortage};
 use stackspy_process::{ProcessLock, os, startup};
 
+#[cfg(feature = "tasks")]
+pub(crate) use super::elf::search::FunctionSearch;
 use super::elf::{ElfFile, ModuleFiles, ModuleRole, SymbolTable, demangle, hexadecimal};
 use super::known::KnownNames;
 use super::lack::Lack;
@@ -96,6 +98,14 @@ fn file_of(index: u16) -> Option<(ElfFile, PathBuf)> {
     let from_start = startup::folder().join(&path);
     let mapped = path.is_relative().then(as_mapped).flatten();
     mapped.into_iter().chain([from_start, path]).find_map(|path| Some((open(&path)?, path)))
+}
+
+#[cfg(feature = "tasks")]
+impl FunctionSearch {
+    /// Opens the file of the module with this index.
+    pub(crate) fn open(module: u16) -> Option<Self> {
+        file_of(module).map(|(file, _)| Self(file))
+    }
 }
 
 /// What naming takes besides the names: a unit's tables, and the pages of the file that are read.

@@ -1,8 +1,14 @@
 //! Turns captured stacks into named frames: once per distinct address, and only when asked.
 
+use std::panic::Location;
+use std::path::Path;
+
 use hashbrown::{HashMap, HashSet};
 use stackspy_model::internals::EntryInternals;
-use stackspy_model::{FrameId, NamingContext, Origin, Recording, StackTraceEntry, View};
+use stackspy_model::{
+    FrameData, FrameId, NamingContext, Origin, Recording, SourceSection, StackTraceEntry, View,
+    selection,
+};
 use stackspy_process::{Locked, ProcessLock, own_heap, startup};
 
 use super::Symbols;
@@ -51,7 +57,7 @@ impl<'a> Namer<'a> {
         let mut frames = self.stack(stack, StackStart::ProfilersCaller);
         if frames.len() > limit {
             frames.truncate(limit);
-            frames.extend(&self.name(RawFrame::mark(Mark::Cut)).frames);
+            frames.push(self.mark(Mark::Cut));
         }
         frames
     }
@@ -61,10 +67,47 @@ impl<'a> Namer<'a> {
         self.stack(stack, StackStart::AllocatorsCaller)
     }
 
-    /// The frames from `start` on, innermost first, with a supplied guest stack among them.
+    /// The frames inside the outermost wrapped future. Those of its executor are left out.
+    pub fn await_stack(&mut self, stack: StackId) -> Vec<FrameId> {
+        let mut frames = Vec::from_iter(self.stacks.frames(stack));
+        let outermost = frames.iter().rposition(|&raw| self.name(raw).polls_wrapped_future);
+        frames.truncate(outermost.unwrap_or(frames.len()));
+        self.name_frames(&frames, StackStart::ProfilersCaller)
+    }
+
+    /// Whether a thread that is blocked at this stack waits for stackspy.
+    pub fn waits_for_profiler(&mut self, stack: StackId) -> bool {
+        let stacks = self.stacks;
+        stacks.frames(stack).find_map(|raw| self.name(raw).takes_our_locks).unwrap_or(false)
+    }
+
+    /// The frame that stands for the line at which a future was wrapped.
+    pub fn wrap_site(&mut self, place: &Location) -> FrameId {
+        let section = SourceSection::new(place.file(), place.line()).with_column(place.column());
+        let section =
+            classify::relative(section, Path::new(&self.classifier.context.working_folder));
+        let name = "wrapped future".to_owned();
+        let data = FrameData { name, section: Some(section), ..FrameData::default() };
+        self.classifier.table.intern(&StackTraceEntry::from_data(data))
+    }
+
+    /// The frame of a note.
+    pub fn mark(&mut self, mark: Mark) -> FrameId {
+        self.classifier.table.intern(&StackTraceEntry::marker(mark.text()))
+    }
+
+    /// The plain path of a frame that has been named.
+    pub fn path(&self, frame: FrameId) -> String {
+        selection::path_of(self.classifier.table.frames()[frame as usize].data())
+    }
+
     fn stack(&mut self, stack: StackId, start: StackStart) -> Vec<FrameId> {
-        let stack: Vec<_> = self.stacks.frames(stack).collect();
-        let (supplied, mark, native) = split_supplied(&stack);
+        self.name_frames(&Vec::from_iter(self.stacks.frames(stack)), start)
+    }
+
+    /// The frames from `start` on, innermost first, with a supplied guest stack among them.
+    fn name_frames(&mut self, stack: &[RawFrame], start: StackStart) -> Vec<FrameId> {
+        let (supplied, mark, native) = split_supplied(stack);
         let (mut frames, mut from_hooks) = (Vec::with_capacity(stack.len()), Vec::new());
         for &raw in native {
             let before = frames.len();

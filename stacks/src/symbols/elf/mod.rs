@@ -10,6 +10,8 @@ mod mangling;
 mod namesake;
 mod ownership;
 mod pages;
+#[cfg(all(feature = "tasks", target_os = "linux"))]
+pub(super) mod search;
 mod sections;
 mod separate;
 mod split;
