@@ -23,4 +23,5 @@ pub use error::SamplerError;
 pub use plan::Clock;
 pub use process_run::process_profile;
 pub use sampler::CpuSampler;
+pub use sampling::PollLog;
 pub use thread_stack::ThreadStack;

@@ -54,6 +54,11 @@ impl Plan {
         self.blank.facts.extent == Extent::Process && self.delay.is_zero()
     }
 
+    /// Whether polls are timed. They have no delay, so theirs would not be the samples' time.
+    pub(crate) fn times_polls(&self) -> bool {
+        !self.is_for_one_thread() && self.delay.is_zero()
+    }
+
     pub(crate) fn is_for_one_thread(&self) -> bool {
         self.blank.facts.extent == Extent::ThisThread
     }

@@ -29,9 +29,11 @@ mod weights;
 stackspy_process::if_fast_walker!({
     mod linux;
     type Host = linux::Linux;
+    pub use linux::PollLog;
 } else {
     mod unsupported;
     type Host = unsupported::Unsupported;
+    pub use unsupported::PollLog;
 });
 
 use std::sync::{Arc, Mutex};
@@ -68,17 +70,20 @@ pub(crate) struct Sampling {
     requests: Requests,
     thread: OwnThread,
     generation: Generation,
+    /// The long polls of tokio's tasks, if the program has any and all its threads are sampled.
+    polls: Option<PollLog>,
 }
 
 impl Sampling {
     pub(crate) fn start(plan: Plan) -> Result<Self, SamplerError> {
+        let polls = plan.times_polls().then(PollLog::of_tokio_tasks).flatten();
         let collector = Arc::new(Mutex::new(Collector::new(plan, Host::clocks()?)?));
         let (requests, queue) = channel();
         let driver = Driver::<Host>::new(collector.clone(), requests.clone())?;
         let thread = OwnThread::spawn(move |thread| driver.run(thread, queue))
             .map_err(system("start its thread"))?;
         let generation = Generation::current();
-        let sampling = Self { collector, requests, thread, generation };
+        let sampling = Self { collector, requests, thread, generation, polls };
         let unanswered = || Err(system("start its thread")(std::io::ErrorKind::TimedOut.into()));
         sampling.ask(Request::Begin).unwrap_or_else(unanswered)?;
         Ok(sampling)
@@ -90,6 +95,7 @@ impl Sampling {
 
     pub(crate) fn set_collecting(&self, collecting: bool) {
         self.ask(if collecting { Request::Resume } else { Request::Pause });
+        self.polls.iter().for_each(|polls| polls.set_collecting(collecting));
     }
 
     pub(crate) fn is_collecting(&self) -> bool {
@@ -98,6 +104,7 @@ impl Sampling {
 
     pub(crate) fn clear(&self) {
         self.ask(Request::Clear);
+        self.polls.iter().for_each(PollLog::clear);
     }
 
     pub(crate) fn snapshot(&self, detail: Detail) -> Option<Recording> {
@@ -111,7 +118,9 @@ impl Sampling {
         own_work(|| {
             let unnamed =
                 answer.unwrap_or_else(|| Box::new(lock(&self.collector).snapshot(detail)));
-            Some(unnamed.named())
+            let mut recording = unnamed.named();
+            self.polls.iter().for_each(|polls| polls.add_to(&mut recording));
+            Some(recording)
         })
     }
 

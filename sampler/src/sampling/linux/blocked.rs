@@ -14,12 +14,13 @@ use crate::sampling::waits::{Found, Wait};
 
 pub(super) struct BlockedReader {
     walker: BlockedWalker,
-    wake_token: Token,
+    /// The token of the signal that has a blocked thread call its deferred runtimes, if any may be sent.
+    wake_token: Option<Token>,
 }
 
 impl BlockedReader {
     /// Make the reader on the thread that starts the sampler.
-    pub(super) fn new(stack_limit: usize, wake_token: Token) -> Self {
+    pub(super) fn new(stack_limit: usize, wake_token: Option<Token>) -> Self {
         Self { walker: BlockedWalker::new(stack_limit), wake_token }
     }
 
@@ -43,8 +44,10 @@ impl BlockedReader {
         let has_stood_still = threads::cpu_time(thread) == Some(cpu_time);
         // The signal is sent once for each safe point of the runtime, so a call that restarts is
         // not signalled again.
-        if stack.needs_wake && !procfs::blocks(thread, tick_signal()) {
-            signals::send(thread, self.wake_token);
+        if let Some(token) = self.wake_token.filter(|_| stack.needs_wake)
+            && !procfs::blocks(thread, tick_signal())
+        {
+            signals::send(thread, token);
         }
         if !has_stood_still {
             return Ok(Found::Running);

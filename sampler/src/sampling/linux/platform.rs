@@ -49,7 +49,7 @@ impl Platform for Linux {
             let held = lock(&collector);
             (held.plan.stack_limit, held.route.token(RecordSource::Wake))
         };
-        let reader = BlockedReader::new(stack_limit, wake_token);
+        let reader = BlockedReader::new(stack_limit, Some(wake_token));
         Ok(Self { collector, reader, has_own_descriptors: false })
     }
 
