@@ -15,6 +15,7 @@
 //! | see where time goes | [`CpuSampler`] |
 //! | read a service's profile while it runs | [`process`], [`SharedAllocSpy`] |
 //! | tell its routes or tenants apart | [`Labels`] |
+//! | find the slow await, the long poll or the leaked task | [`AsyncSpy`], [`wrap`] |
 //! | see what C libraries allocate | [`track_malloc!`] |
 //! | show the functions of a language that you implement | [`guest`] |
 //! | count its executions, or get coverage | [`probe`](mod@probe), [`CpuTracer`] |
@@ -31,13 +32,17 @@
 //! | `compressed-debug-info`, by default | files and lines from debug info that the linker has compressed |
 //! | `cpp-names`, by default | the names of C++ functions, which are otherwise shown mangled |
 //! | `serve` | `STACKSPY_SERVE` and the module `serve`: profiles over HTTP, with Go's `/debug/pprof` routes |
+//! | `tower` | `RequestLayer`, which labels each request of a tower service |
 //! | `tracing` | `LabelLayer`, which turns spans into labels |
 //! | `svg` | flame graphs in SVG |
 
+mod async_spy;
 #[cfg(feature = "tracing")]
 mod label_layer;
 pub mod process;
 mod repetitions;
+#[cfg(feature = "tower")]
+mod request_layer;
 #[cfg(feature = "serve")]
 pub mod serve;
 
@@ -75,10 +80,13 @@ pub mod probe {
     };
 }
 
+pub use async_spy::{AsyncSpy, AsyncSpyBuilder};
 #[cfg(feature = "tracing")]
 pub use label_layer::LabelLayer;
 pub use repetitions::Repetition;
 pub use repetitions::RepetitionRecorder;
+#[cfg(feature = "tower")]
+pub use request_layer::{RequestLayer, RequestService};
 pub use stackspy_alloc_spy::{
     AllocReport, AllocSpy, AllocSpyBuilder, Allocator, Budget, BudgetError, Entered, NotInstalled,
     ScopeHandle, SharedAllocSpy, diff, measure, measure_future, track_malloc,
@@ -90,5 +98,5 @@ pub use stackspy_report::{
     Change, Context, Coverage, Diff, FileError, Label, Profile, ProfileRow, Site, SourceCoverage,
 };
 pub use stackspy_sampler::{Clock, CpuSampler, CpuSamplerBuilder, SamplerError, ThreadStack};
-pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels};
+pub use stackspy_stacks::labels::{LabelGuard, Labelled, Labels, wrap};
 pub use stackspy_stacks::release_symbols;

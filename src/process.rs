@@ -23,3 +23,8 @@ pub fn cpu() -> Option<Profile> {
 pub fn wall() -> Option<Profile> {
     process_profile(Clock::Wall)
 }
+
+/// What `STACKSPY=async` has recorded.
+pub fn futures() -> Option<Profile> {
+    crate::async_spy::process_run::profile()
+}

@@ -79,6 +79,8 @@ pub enum Role {
     Allocations,
     /// The samplers.
     Sampler,
+    /// The profiler of wrapped futures.
+    Futures,
     /// The tracer and the compilation log.
     Probes,
     /// The server of `STACKSPY_SERVE`.
@@ -86,14 +88,21 @@ pub enum Role {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Command, Self::Allocations, Self::Sampler, Self::Probes, Self::Server];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Command,
+        Self::Allocations,
+        Self::Sampler,
+        Self::Futures,
+        Self::Probes,
+        Self::Server,
+    ];
 
     /// The instrument that records for a mode.
     pub(crate) fn serving(mode: Mode) -> Self {
         match mode {
             Mode::Alloc | Mode::Live => Self::Allocations,
             Mode::Cpu | Mode::Wall => Self::Sampler,
+            Mode::Async => Self::Futures,
             Mode::Trace | Mode::Compile => Self::Probes,
         }
     }

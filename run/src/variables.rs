@@ -24,6 +24,8 @@ pub enum Mode {
     Cpu,
     /// The sampler, on the wall clock.
     Wall,
+    /// The waits, polls and number of wrapped futures.
+    Async,
     /// The tracer.
     Trace,
     /// The compilation log.
@@ -31,12 +33,13 @@ pub enum Mode {
 }
 
 /// Each word of `STACKSPY`, with its mode and whether it scans the heap.
-const MODES: [(&str, (Mode, bool)); 7] = [
+const MODES: [(&str, (Mode, bool)); 8] = [
     ("alloc", (Mode::Alloc, false)),
     ("live", (Mode::Live, false)),
     ("holders", (Mode::Live, true)),
     ("cpu", (Mode::Cpu, false)),
     ("wall", (Mode::Wall, false)),
+    ("async", (Mode::Async, false)),
     ("trace", (Mode::Trace, false)),
     ("compile", (Mode::Compile, false)),
 ];
@@ -212,6 +215,7 @@ impl Environment {
             self.wants_time_axis() || self.presentation.views.iter().any(shows_time);
         self.has(Mode::Cpu)
             || self.has(Mode::Wall)
+            || self.has(Mode::Async)
             || (self.has(Mode::Live) && has_time_axis)
             || self.scans_heap
             || self.writes_while_running()

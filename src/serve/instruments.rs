@@ -25,6 +25,9 @@ impl Source for Instruments {
         };
         if kind != Kind::Trace {
             recordings.extend(recordings_of(Role::Sampler));
+            if kind == Kind::Async {
+                recordings.extend(recordings_of(Role::Futures));
+            }
             share_label_totals(&mut recordings);
         }
         let absent = || refusal(404, format_args!("STACKSPY does not name {}", kind.name()));

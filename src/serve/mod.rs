@@ -29,7 +29,7 @@ use self::instruments::Instruments;
 /// | Path | Answer |
 /// |---|---|
 /// | `/`, `/heap` | the page of the heap |
-/// | `/alloc`, `/cpu`, `/wall`, `/trace` | the page of that profile, if `STACKSPY` names it |
+/// | `/alloc`, `/cpu`, `/wall`, `/async`, `/trace` | the page of that profile, if `STACKSPY` names it |
 /// | `/heap.json`, `/cpu.txt` and so on | that profile, in the format of the extension |
 /// | `/debug/pprof/heap` | the heap for pprof, by bytes alive |
 /// | `/debug/pprof/allocs` | the heap for pprof, by bytes allocated |

@@ -18,13 +18,14 @@ const USUAL_SECONDS: u64 = 30;
 const MOST_SECONDS: u64 = 3600;
 const MOST_CPU_PROFILES: usize = 2;
 const PATHS: &str = "/debug/pprof/heap, /debug/pprof/allocs and /debug/pprof/profile, and /heap, \
-    /alloc, /cpu, /wall and /trace, each also with the extension of a format, such as .txt or .json";
+    /alloc, /cpu, /wall, /async and /trace, each also with the extension of a format, such as .txt or .json";
 /// The name of each profile in a path.
-const PROFILES: [(&str, Kind); 5] = [
+const PROFILES: [(&str, Kind); 6] = [
     ("heap", Kind::Live),
     ("alloc", Kind::Alloc),
     ("cpu", Kind::Cpu),
     ("wall", Kind::Wall),
+    ("async", Kind::Async),
     ("trace", Kind::Trace),
 ];
 
