@@ -70,6 +70,16 @@ pub fn start_hoarding_requests(address: SocketAddr, length: Duration) {
     tokio::spawn(repeat(address, "/import", length / 2, length));
 }
 
+/// Starts payments by eight clients, 100 subscriptions a second, and a registration every two seconds.
+pub fn start_async_requests(address: SocketAddr, _length: Duration) {
+    let second = Duration::from_secs(1);
+    for _ in 0..8 {
+        tokio::spawn(repeat(address, "/pay", Duration::ZERO, second / 10));
+    }
+    tokio::spawn(repeat(address, "/subscribe", Duration::ZERO, second / 100));
+    tokio::spawn(repeat(address, "/register", second / 2, 2 * second));
+}
+
 async fn repeat(
     address: SocketAddr,
     path: &str,

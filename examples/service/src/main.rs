@@ -1,8 +1,9 @@
-//! Runs the service under its own load. docs/services.md finds three of its faults, and
-//! docs/holders.md the two that `--hoarding` brings in their place.
+//! Runs the service under its own load. docs/services.md finds three of its faults,
+//! docs/holders.md the two that `--hoarding` brings in their place, and docs/async.md the three of
+//! `--async`.
 //!
 //! ```text
-//! STACKSPY=live STACKSPY_VIEW=growth cargo run --release -p service [SECONDS] [--healthy | --hoarding]
+//! STACKSPY=live STACKSPY_VIEW=growth cargo run --release -p service [SECONDS] [--healthy | --hoarding | --async]
 //! ```
 
 use std::error::Error;
@@ -21,10 +22,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         match (argument.as_str(), argument.parse::<u32>()) {
             ("--healthy", _) => start_faults = |_, _| {},
             ("--hoarding", _) => start_faults = load::start_hoarding_requests,
+            ("--async", _) => start_faults = load::start_async_requests,
             (_, Ok(seconds @ 1..)) => length = Duration::from_secs(seconds.into()),
             _ => {
                 return Err(format!(
-                    "expected seconds, --healthy or --hoarding, and got {argument}"
+                    "expected seconds, --healthy, --hoarding or --async, and got {argument}"
                 )
                 .into());
             }

@@ -17,7 +17,7 @@ pub(crate) async fn answer(path: &str) -> Option<String> {
         "/checkout" => Some(check_out()),
         "/ingest" => Some(ingest()),
         "/import" => Some(import()),
-        _ => None,
+        _ => Box::pin(crate::async_routes::answer(path)).await,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The views that docs/services.md and docs/holders.md use find the faults.
+//! The views that docs/services.md, docs/holders.md and docs/async.md use find the faults.
 #![cfg(target_os = "linux")]
 
 use std::process::Command;
@@ -50,5 +50,22 @@ fn the_hoards_lead_their_views() {
     assert_in_order(
         &resident,
         &["a few survivors keep", "routes::remember", "Verdict: a few survivors keep pages"],
+    );
+}
+
+#[test]
+fn the_faults_of_async_code_lead_their_views() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut service = Command::new(env!("CARGO_BIN_EXE_service"));
+    service.env_clear().env("STACKSPY", "async").env("STACKSPY_OUTPUT", "p.json");
+    assert!(service.args(["6", "--async"]).current_dir(&folder).status().unwrap().success());
+    let profile = Profile::load(folder.path().join("p.json")).unwrap().width(200);
+    let first_row = |view| profile.clone().view(view).limit(Limit::from(1)).to_string();
+
+    assert_in_order(&first_row(View::Awaits), &["lock: Mutex::lock in", "post_ledger", "slowest"]);
+    assert_in_order(&first_row(View::Polls), &["computing in", "hash_password", "route=/register"]);
+    assert_in_order(
+        &first_row(View::Tasks),
+        &["more each second", "watch_prices", "keeps growing"],
     );
 }
