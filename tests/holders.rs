@@ -43,7 +43,7 @@ fn program(flags: &[&str]) -> Program {
     static LINKED: OnceLock<Vec<String>> = OnceLock::new();
     let linked = LINKED.get_or_init(|| {
         let crates = [
-            ("tokio", "1.55.0", &["rt"][..]),
+            ("tokio", "1.55.0", &["rt-multi-thread"][..]),
             ("bytes", "1.12.2", &[]),
             ("mimalloc", "0.1.52", &[]),
         ];

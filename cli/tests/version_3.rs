@@ -1,4 +1,4 @@
-//! Scans of the heap, in a file of version 3, which must always load.
+//! Scans of the heap and waits of futures, in files of version 3, which must always load.
 
 mod support;
 
@@ -6,6 +6,8 @@ use support::{Scratch, printed, run};
 
 const HOLDERS: &str = "../version-3/holders.json";
 const CONTENTS: &str = include_str!("version-3/holders.json");
+const ASYNC: &str = "../version-3/async.json";
+const ASYNC_CONTENTS: &str = include_str!("version-3/async.json");
 
 #[test]
 fn a_scanned_heap_is_saved_again_whole() {
@@ -47,4 +49,30 @@ fn holders_that_make_no_tree_are_refused() {
         scratch.file("damaged.json", CONTENTS.replacen(r#""parent":null"#, r#""parent":999"#, 1));
     let (status, text) = run(&["show", &path]);
     assert!(status == 2 && text.contains("make no tree"), "{text}");
+}
+
+#[test]
+fn a_profile_of_futures_is_saved_again_whole() {
+    let scratch = Scratch::new();
+    printed(&["show", ASYNC, "-o", &scratch.path("copy.json")]);
+    assert!(std::fs::read_to_string(scratch.path("copy.json")).unwrap() == ASYNC_CONTENTS);
+}
+
+#[test]
+fn each_view_of_futures_prints() {
+    insta::assert_snapshot!("futures", printed(&["show", ASYNC, "--limit=3"]));
+    let by_route = ["show", ASYNC, "--limit=1", "--by-label=route", "--from=1s", "--view=awaits"];
+    insta::assert_snapshot!("awaits_of_a_route_in_a_range", printed(&by_route));
+    let timeline = printed(&["show", ASYNC, "--view=timeline", "--limit=1"]);
+    assert!(timeline.contains("Mutex::lock in async_routes::post_ledger"), "{timeline}");
+}
+
+#[test]
+fn polls_and_latencies_without_their_stacks_are_refused() {
+    let scratch = Scratch::new();
+    for (sound, damaged) in [(r#""long":[{"stack":["#, "99999,"), (r#""waits":[{"stack":"#, "99999")] {
+        let damaged = ASYNC_CONTENTS.replacen(sound, &format!("{sound}{damaged}"), 1);
+        let (status, text) = run(&["show", &scratch.file("damaged.json", damaged)]);
+        assert!(status == 2 && text.contains("it is damaged"), "{text}");
+    }
 }

@@ -67,7 +67,7 @@ impl Instrument {
             CpuTimers => command.env("STACKSPY", "cpu").env("STACKSPY_PERF_EVENTS", "0"),
             Wall => command.env("STACKSPY", "wall").env("STACKSPY_EXCLUDE", "none"),
             Everything => command
-                .env("STACKSPY", "live,cpu,wall,trace")
+                .env("STACKSPY", "live,cpu,wall,async,trace")
                 .env("STACKSPY_PERIOD", "100us")
                 .env("STACKSPY_SAMPLE_EVERY", "16")
                 .env("STACKSPY_OUTPUT", reports.join("%k.json")),

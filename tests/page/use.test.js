@@ -404,6 +404,16 @@ function poorContrasts() {
   return pairs.filter(pair => Math.max(...pair.map(luminance)) / Math.min(...pair.map(luminance)) < 4.5);
 }
 
+test("a profile of futures opens on its awaits, whose chains are the graph", () => inTab(makePage(["show", fixture("version-3/async.json")]), async tab => {
+  assert.equal(await tableShown(tab), "Awaits");
+  assert.match(await text(tab, "#answer"), /lock: Mutex::lock in async_routes::post_ledger.*The slowest 1%/);
+  assert.match(await hoverBox(tab, 1, 0.3), /wrapped future/);
+  for (const [key, pattern] of Object.entries({ polls: /computing in .*hash_password/, tasks: /watch_prices.*keeps growing/ })) {
+    await openTable(tab, key);
+    assert.match(await text(tab, "#answer"), pattern);
+  }
+}));
+
 test("a scanned heap opens on its holders, whose tree is the graph", () => inTab(makePage(["show", fixture("version-3/holders.json")]), async tab => {
   assert.equal(await tableShown(tab), "Holders");
   assert.match(await text(tab, "#answer"), /static main::CACHE 53\.0 KiB .* HashMap<u32, String>/);

@@ -7,6 +7,7 @@ pub mod support;
 mod allocators;
 mod cargo;
 mod counts;
+mod polls;
 mod processes;
 mod services;
 mod transparency;

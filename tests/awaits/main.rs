@@ -1,0 +1,11 @@
+//! `STACKSPY=async` on tokio, hyper and smol's parts. `.ci/run` runs this unoptimised and optimised.
+
+mod combinators;
+mod files;
+mod leaves;
+mod polls;
+mod report;
+mod tasks;
+
+#[global_allocator]
+static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
