@@ -3,6 +3,7 @@
 mod allocations;
 mod dependency;
 mod formats;
+mod futures;
 mod guests;
 mod median;
 mod memory;
@@ -35,6 +36,8 @@ enum Section {
     Sampler,
     /// Labels, C's heap beside heaptrack, and the example service's throughput
     Services,
+    /// The time and memory that following wrapped futures takes
+    Async,
     /// The memory of writes and scrapes, in a large program
     Memory,
     /// The example service's memory over ten minutes
@@ -76,6 +79,7 @@ fn main() {
             Section::Build => dependency::run(),
             Section::Sampler => sampler::run(timer),
             Section::Services => services::run(timer),
+            Section::Async => futures::run(timer),
             Section::Memory => memory::reports(),
             Section::Soak => memory::soak(),
             Section::Scans => scans::run(),

@@ -25,7 +25,7 @@ pub fn run(timer: Timer) {
     println!();
     labels(timer);
     sqlite(timer);
-    throughput(timer);
+    throughput(timer, &PROFILED);
 }
 
 fn labels(timer: Timer) {
@@ -57,9 +57,9 @@ fn sqlite(timer: Timer) {
 }
 
 /// Each pair of processes gives one ratio, since they differ more than their rounds do.
-fn throughput(timer: Timer) {
+pub fn throughput(timer: Timer, profiled: &[&str]) {
     const TURNS: usize = 10;
-    let programs = [worker("plain_service"), worker("spied_service").under(&PROFILED)];
+    let programs = [worker("plain_service"), worker("spied_service").under(profiled)];
     let (began, mut ratios) = (Instant::now(), Vec::new());
     while began.elapsed().as_secs_f64() < timer.seconds * 60.0 {
         let (mut workers, mut times) = (programs.each_ref().map(Worker::start), [0.0; 2]);

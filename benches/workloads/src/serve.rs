@@ -69,6 +69,9 @@ fn on_two_threads(name: &str) -> Box<dyn Fn()> {
 /// How many blocks the `pairs` work allocates and frees.
 pub const PAIRS: u64 = 1_000_000;
 
+/// How many messages two tasks pass in a round.
+pub const MESSAGES: u64 = 100_000;
+
 fn allocation_pairs() {
     for _ in 0..PAIRS {
         drop(black_box(Box::<u64>::new_uninit()));
