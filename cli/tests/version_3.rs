@@ -70,7 +70,9 @@ fn each_view_of_futures_prints() {
 #[test]
 fn polls_and_latencies_without_their_stacks_are_refused() {
     let scratch = Scratch::new();
-    for (sound, damaged) in [(r#""long":[{"stack":["#, "99999,"), (r#""waits":[{"stack":"#, "99999")] {
+    for (sound, damaged) in
+        [(r#""long":[{"stack":["#, "99999,"), (r#""waits":[{"stack":"#, "99999")]
+    {
         let damaged = ASYNC_CONTENTS.replacen(sound, &format!("{sound}{damaged}"), 1);
         let (status, text) = run(&["show", &scratch.file("damaged.json", damaged)]);
         assert!(status == 2 && text.contains("it is damaged"), "{text}");

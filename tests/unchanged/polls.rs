@@ -5,7 +5,8 @@ use crate::support::{self, assert_has, assert_lacks, build};
 
 #[test]
 fn only_the_poll_that_keeps_its_worker_is_long_in_any_build() {
-    let (scratch, tokio) = (Scratch::new(), build::dependency("tokio", "1.55.0", &["rt-multi-thread"]));
+    let (scratch, tokio) =
+        (Scratch::new(), build::dependency("tokio", "1.55.0", &["rt-multi-thread"]));
     for flags in [&["-g"][..], &["-O", "-Clto=fat", "-Csymbol-mangling-version=v0"]] {
         let program = build::rust("tasks", &[flags, &[&tokio[0], &tokio[1]]].concat());
         let outcome = support::run(scratch.stackspy("run --cpu -o p.json --").arg(&program.path));
