@@ -84,6 +84,7 @@ fn recording() -> impl Strategy<Value = Recording> {
                 .collect();
                 let first_step = weight as usize % 4;
                 recording.samples.push(Sample {
+                    oldest_ns: 0,
                     stack: stack.iter().map(|frame| frames.intern(frame)).collect(),
                     exact_frames: (weight % 7 == 0).then_some(1),
                     thread: thread.map(Arc::from),

@@ -118,7 +118,7 @@ fn other_threads_wake_clone_and_drop_while_tasks_and_logs_come_and_go() {
             on.spawn(move || {
                 for waker in receiver {
                     let wakes = rng.usize(..3);
-                    (0..wakes).for_each(|_| waker.clone().wake());
+                    vec![waker; wakes].into_iter().for_each(Waker::wake);
                     expected.fetch_add(wakes, SeqCst);
                 }
             });
