@@ -1,9 +1,9 @@
 //! Follows wrapped futures: where they wait, how long their polls take, and which are alive.
 //!
 //! A future that cannot go on clones its waker, and at that moment the native stack is its chain of
-//! awaits. So a wrapped future is polled with one of our [`wakers`], whose clones remember their
-//! [site](sites). The clone that is woken tells which await ended the wait. Each future's [`task`]
-//! turns these events into waits. The [`table`] holds the tasks and sums their waits, and a
+//! awaits. So a wrapped future is polled with a waker of ours (`wakers.rs`), whose clones remember their
+//! stack (`sites.rs`). The clone that is woken tells which await ended the wait. Each future's task
+//! (`task.rs`) turns these events into waits. A table holds the tasks and sums their waits, and a
 //! [`TaskLog`] reads it. [`polls`] lets another thread see that a poll takes long.
 //!
 //! Hazard: a waker is the host's code. It is never called under a lock of ours, and never kept longer
