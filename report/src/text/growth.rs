@@ -81,13 +81,19 @@ fn row(site: &GrowingSite, ranking: Option<Metric>, recording: &Recording) -> Ro
     let mut row =
         allocations::site_row(site.telling.as_ref().unwrap_or(&site.site), Metric::LiveBytes);
     let line = chart::lines(&site.bytes, recording.steps(), CHART_WIDTH, 1).concat();
-    let lead = format!("       {line:CHART_WIDTH$} {}", describe_verdict(site.growth.verdict));
+    let lead = format!("       {line:CHART_WIDTH$} {}", describe_site(site));
     row.details.push(Detail { lead, ..Detail::default() });
     let alone = std::slice::from_ref(site);
     Row { numbers: numbers(alone, ranking), weight: growth_rate(alone), ..row }
 }
 
-pub(crate) fn describe_verdict(verdict: Verdict) -> String {
+/// A site's verdict in words.
+pub(crate) fn describe_site(site: &GrowingSite) -> String {
+    let verdict = describe_verdict(site.growth.verdict);
+    if site.is_freed_at_end { verdict + "; freed at the end" } else { verdict }
+}
+
+pub(super) fn describe_verdict(verdict: Verdict) -> String {
     match verdict {
         Verdict::Growing { since: None } => "keeps growing".to_owned(),
         Verdict::Growing { since: Some(time) } => {

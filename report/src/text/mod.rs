@@ -49,7 +49,7 @@ pub use table::{Row, Table};
 pub(crate) use {
     blocked::wait_name,
     fit::{name_forms, whole_place},
-    growth::{describe_verdict, growth_rate, growth_summary},
+    growth::{describe_site, growth_rate, growth_summary},
     heading::{describe_extent, summary},
     labels::ranks_by_elapsed,
     number::Scale,

@@ -189,7 +189,7 @@ impl<'a> Grouper<'a> {
             let stack = *self.stacks_of(0, it.site.samples()).first()?;
             Some(GrowthRow {
                 site: sites.row_of_stack[stack] - 1,
-                verdict: text::describe_verdict(it.growth.verdict),
+                verdict: text::describe_site(it),
                 rate: text::growth_rate(std::slice::from_ref(it)),
                 gained: it.growth.gained,
                 blocks: it.blocks,

@@ -18,6 +18,8 @@ use super::context::{self, Site};
 pub(crate) const FEWEST_STEPS: usize = 5;
 /// The longest window of a floor is one part in this many of all steps.
 const PARTS_FOR_WINDOW: usize = 8;
+/// In a short run, an exit may take this many steps.
+const FEWEST_EXIT_STEPS: usize = 4;
 /// The fewest samples that show a trend in a sampled heap.
 const FEWEST_SAMPLES: f64 = 12.0;
 /// A sampled site has stopped only if a steady leak would look so with a smaller chance than this.
@@ -64,7 +66,9 @@ pub(crate) struct GrowingSite {
     pub(crate) growth: Growth,
     /// The bytes alive at the end of each step.
     pub(crate) bytes: Vec<u64>,
-    /// The blocks alive at the end.
+    /// Whether most of the site was freed in the last steps, which the verdict leaves out.
+    pub(crate) is_freed_at_end: bool,
+    /// The blocks alive at the end, or else before they were freed.
     pub(crate) blocks: u64,
     /// The two steps between which the site's latest gain lies: the later half of its growth.
     pub(crate) latest_steps: [usize; 2],
@@ -79,10 +83,9 @@ pub(crate) fn sites(recording: &Recording) -> Vec<GrowingSite> {
     let mut all = Vec::new();
     for site in context::sites(context::contexts(recording).0) {
         let bytes = site.series(recording, Metric::LiveBytes);
-        // A run's last step ends with whatever the program frees as it exits.
-        let is_freed_at_end =
-            recording.facts.range.is_none() && !bytes[bytes.len() - 2..].is_sorted();
-        let last = bytes.len() - 1 - usize::from(is_freed_at_end);
+        let is_whole_run = recording.facts.range.is_none();
+        let last = if is_whole_run { last_before_exit(&bytes) } else { bytes.len() - 1 };
+        let is_freed_at_end = bytes[bytes.len() - 1] < bytes[last] / 2;
         let blocks = site.series(recording, Metric::LiveBlocks)[last];
         let samples =
             recording.facts.sample_every.map(|every| samples_in(bytes[last], blocks, every));
@@ -95,12 +98,33 @@ pub(crate) fn sites(recording: &Recording) -> Vec<GrowingSite> {
                 _ => 0,
             };
             let latest_steps = [began.saturating_sub(1).midpoint(last), last];
-            all.push(GrowingSite { site, growth, bytes, blocks, latest_steps, telling: None });
+            let telling = None;
+            all.push(GrowingSite {
+                site,
+                growth,
+                bytes,
+                is_freed_at_end,
+                blocks,
+                latest_steps,
+                telling,
+            });
         }
     }
     all.sort_by_key(|GrowingSite { growth, .. }| Reverse((growth.rate, growth.gained)));
     add_telling_sites(&mut all, recording);
     all
+}
+
+/// The last step of a site's history before what a program frees as it exits. That lies in the last
+/// step, or in the last few if it takes time: they then end far below where they began, unlike a spike.
+fn last_before_exit(bytes: &[u64]) -> usize {
+    let end = bytes.len() - 1;
+    let exit_steps = (bytes.len() / PARTS_FOR_WINDOW).max(FEWEST_EXIT_STEPS);
+    let first = end.saturating_sub(exit_steps).max(FEWEST_STEPS - 2).min(end);
+    if bytes[end] < bytes[first] / 2 {
+        return (first..end).max_by_key(|&step| bytes[step]).unwrap_or(end);
+    }
+    end - usize::from(bytes[end] < bytes[end - 1])
 }
 
 fn add_telling_sites(sites: &mut [GrowingSite], recording: &Recording) {

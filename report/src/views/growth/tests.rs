@@ -225,3 +225,35 @@ fn a_leak_in_stacks_that_are_too_light_to_be_kept_is_no_all_clear() {
     assert!(printed.contains("1 site still growing, by 1.0 KiB a second"), "{printed}");
     assert!(printed.contains("in [lighter stacks]"), "{printed}");
 }
+
+/// The growth view of one site with this history.
+fn printed(bytes: &[u64]) -> String {
+    let mut recording = recording_of(Kind::Live, [("app::main", 1)]);
+    let time = |step| Duration::from_secs(step)..Duration::from_secs(step + 1);
+    let steps = (0..bytes.len() as u64).map(|step| Step { time: time(step), ..Step::default() });
+    recording.timeline = Some(Timeline { steps: steps.collect(), peak_at: None });
+    let alive = |&bytes: &u64| Values::from_iter([(Metric::LiveBytes, bytes)]);
+    recording.samples[0].history = bytes.iter().map(alive).enumerate().collect();
+    recording.presentation.views.push(View::Growth);
+    crate::text::render(&recording, false)
+}
+
+#[test]
+fn a_leak_that_a_slow_exit_frees_is_no_all_clear_and_a_late_spike_is_no_leak() {
+    check(0, |history| {
+        let (steps, exit_steps) = (history.steps(), history.pick(1..history.steps() / 8));
+        let (exit, freeing_steps) = (steps - exit_steps, history.pick(1..exit_steps + 1));
+        let left = |step: usize| (exit + freeing_steps - 1).saturating_sub(step);
+        history.add(|step| {
+            1024 * if step < exit { step } else { (exit - 1) * left(step) / freeing_steps }
+        });
+        let text = printed(&history.bytes);
+        text.contains("1 site still growing, by 1.0 KiB a second")
+            && text.contains("freed at the end")
+    });
+    check(0, |history| {
+        let spike = history.steps() - history.pick(3..history.steps() / 8);
+        history.add(|step| if step == spike { 1 << 30 } else { 1024 });
+        printed(&history.bytes).contains("no site is still growing; 1 up and down")
+    });
+}
