@@ -56,10 +56,10 @@ fn a_sampler_finds_the_polls_of_tasks_without_a_wrapper() {
         report.assert_has("3 of 3 took over 10 ms");
         let computing = cells(report.row("computing in awaits::polls::", ""));
         let allowed = took.mul_f64(0.95)..elapsed.mul_f64(1.05);
-        assert!(allowed.contains(&time_in(computing[1])) && computing[2] == "1", "{report}");
+        assert!(allowed.contains(&time_in(computing[0])) && computing[1] == "1", "{report}");
         report.assert_has("hash_password");
         let blocked = cells(report.row("blocked on sleep in awaits::polls::charge_card", ""));
-        assert!(time_in(blocked[0]) >= 2 * WAIT && blocked[2] == "2", "{report}");
+        assert!(time_in(blocked[2]) >= 2 * WAIT && blocked[1] == "2", "{report}");
     }
 }
 

@@ -5,9 +5,8 @@ use stackspy_model::{Recording, WaitKind};
 
 use super::names::heaviest_caller;
 use crate::text::blocked::wait_name;
-use crate::text::section::table_of;
 use crate::text::table::Detail;
-use crate::text::{Number, Row, Section};
+use crate::text::{Number, Row, Section, Table};
 use crate::views::futures::places::Places;
 use crate::views::futures::polls::{self, PollPlace, heaviest};
 use crate::views::selector::{Certainty, Selector};
@@ -36,9 +35,17 @@ pub(crate) fn hint(recording: &Recording) -> Option<String> {
     })
 }
 
+fn numbers(times: &PollTimes) -> Vec<Number> {
+    vec![
+        Number::Nanoseconds(times.longest_ns),
+        Number::Count(times.count),
+        Number::Nanoseconds(times.total_ns),
+        if times.delay_ns > 0 { Number::Nanoseconds(times.delay_ns) } else { Number::Blank },
+    ]
+}
+
 fn row(place: &PollPlace, places: &Places) -> Row {
     let times = &place.times;
-    let known = |time: u64| if time > 0 { Number::Nanoseconds(time) } else { Number::Blank };
     let mut details = Vec::from_iter(Detail::of_callees("  ", &place.callees, times.total_ns));
     details.extend(heaviest_caller(&place.callers, times.total_ns, places));
     if let Some(labels) = heaviest(&place.labels).filter(|labels| !labels.is_empty()) {
@@ -62,13 +69,8 @@ fn row(place: &PollPlace, places: &Places) -> Row {
             Some(kind) => format!("blocked on {} in ", wait_name(kind)),
         },
         frame: places.entry(heaviest(&place.lines).copied()),
-        numbers: vec![
-            Number::Nanoseconds(times.total_ns),
-            Number::Nanoseconds(times.longest_ns),
-            Number::Count(times.count),
-            known(times.delay_ns),
-        ],
-        weight: times.total_ns,
+        numbers: numbers(times),
+        weight: times.longest_ns,
         details,
         above: None,
     }
@@ -96,8 +98,13 @@ pub(super) fn section(places: &Places, limit: usize) -> Section {
             Number::Nanoseconds(delay_ns)
         ),
     };
-    let columns = ["in all", "longest", "polls", "others waited"];
-    let table = table_of("poll", &columns, &found, limit, |place| row(place, places));
+    let (shown, cut) = found.split_at(limit.min(found.len()));
+    let mut rows = Vec::from_iter(shown.iter().map(|place| row(place, places)));
+    if !cut.is_empty() {
+        rows.push(Row::of_more(cut.len(), "place", numbers(&sum_of(cut))));
+    }
+    let columns = ["longest", "polls", "in all", "others waited"].map(str::to_owned).to_vec();
+    let table = Table { subject: "poll".to_owned(), columns, rows };
     let mut closing = Vec::new();
     if all.count > 0 {
         closing.push(format!(

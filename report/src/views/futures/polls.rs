@@ -40,7 +40,7 @@ fn add<K: Ord>(sums: &mut BTreeMap<K, u64>, key: K, time: u64) {
     *sum = sum.saturating_add(time);
 }
 
-/// The places, the one that has held threads longest first.
+/// The places, the one with the longest poll first.
 pub(crate) fn of(places: &Places) -> Vec<PollPlace> {
     let (recording, selector) = (places.recording(), places.selector);
     let mut by_function = BTreeMap::<_, PollPlace>::new();
@@ -69,6 +69,6 @@ pub(crate) fn of(places: &Places) -> Vec<PollPlace> {
         place.callers.extend(caller.map(|&(_, id)| (id, times.total_ns)));
     }
     let mut all = Vec::from_iter(by_function.into_values());
-    all.sort_by_key(|place| Reverse(place.times.total_ns));
+    all.sort_by_key(|place| Reverse(place.times.longest_ns));
     all
 }
