@@ -193,6 +193,11 @@ impl DeferredStack {
         }
         if let Some(receive) = SAMPLERS.get().filter(|_| ticket != 0) {
             receive(ticket, &stack);
+            // A sample that has come meanwhile has this stack too. Left waiting, it would charge our
+            // time to the function that runs next. One more round is all, so that the runtime gets on.
+            if let late @ 1.. = thread.ticket.swap(0, Relaxed) {
+                receive(late, &stack);
+            }
         }
         if let Some(receive) = ALLOCATOR.get().filter(|_| for_allocator != 0) {
             receive(&stack[..allocators_end.min(stack.len())]);
@@ -231,5 +236,30 @@ impl Drop for DeferredStack {
 impl fmt::Debug for DeferredStack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeferredStack").field("is_wanted", &self.is_wanted()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    thread_local! {
+        static RECEIVED: RefCell<Vec<(u32, Vec<RawFrame>)>> = RefCell::default();
+    }
+
+    #[test]
+    fn a_sample_that_comes_during_a_supply_gets_its_stack_and_cannot_prolong_it_for_ever() {
+        send_supplied_stacks_to_samplers(|ticket, frames| {
+            RECEIVED.with_borrow_mut(|all| all.push((ticket, frames.to_vec())));
+            this_thread().ticket.store(ticket + 1, Relaxed);
+        });
+        let (deferred, caller) = (DeferredStack::new(), GuestFrame::new("caller", None));
+        this_thread().ticket.store(1, Relaxed);
+        deferred.supply([caller]);
+        let stack = vec![RawFrame::mark(Mark::Supplied), caller.0];
+        assert_eq!(RECEIVED.take(), [(1, stack.clone()), (2, stack)]);
+        assert!(deferred.is_wanted());
     }
 }

@@ -260,9 +260,10 @@ fn samples_name_the_line_that_ran() {
 fn a_c_function_keeps_its_time_when_it_calls_back() {
     attached(|lua| {
         let text = "local function on_match() end
-            string.gsub(string.rep('a', 600) .. '-b', 'a*b', on_match)";
-        let script = load(lua, text);
-        let profile = sample(|| script.call(()).unwrap());
+            string.gsub(..., 'a*b', on_match)";
+        let (script, subject) =
+            (load(lua, text), lua.create_string("a".repeat(600) + "-b").unwrap());
+        let profile = sample(|| script.call(&subject).unwrap());
         assert!(share(&profile, "gsub") > 0.9 && share(&profile, "on_match") < 0.05, "{profile}");
     });
 }
