@@ -139,13 +139,9 @@ fn judge_caller() -> u8 {
 /// Only an entry may call this, with an address inside itself.
 unsafe extern "C-unwind" fn poll_task(task: *mut (), entry: usize) {
     let task_type = &TYPES[(entry - first_entry()) / ENTRY_BYTES];
-    // SAFETY: The function was stored before the slot got this entry. It takes one pointer, which every
-    // version of Rust passes as C does.
-    let poll = unsafe {
-        std::mem::transmute::<usize, unsafe extern "C-unwind" fn(*mut ())>(
-            task_type.poll.load(Acquire),
-        )
-    };
+    // SAFETY: The function was stored before the slot got this entry, and is Rust's. It takes one pointer.
+    let poll =
+        unsafe { std::mem::transmute::<usize, unsafe fn(*mut ())>(task_type.poll.load(Acquire)) };
     if polls::are_timed() && task_type.kind.load(Relaxed) == UNJUDGED {
         task_type.kind.store(judge_caller(), Relaxed);
     }
