@@ -404,7 +404,7 @@ function poorContrasts() {
   return pairs.filter(pair => Math.max(...pair.map(luminance)) / Math.min(...pair.map(luminance)) < 4.5);
 }
 
-test("a profile of futures opens on its awaits, whose chains are the graph", () => inTab(makePage(["show", fixture("version-3/async.json")]), async tab => {
+test("a profile of futures opens on its chains of awaits", () => inTab(makePage(["show", fixture("version-3/async.json")]), async tab => {
   assert.equal(await tableShown(tab), "Awaits");
   assert.match(await text(tab, "#answer"), /lock: Mutex::lock in async_routes::post_ledger.*The slowest 1%/);
   assert.match(await hoverBox(tab, 1, 0.3), /wrapped future/);
