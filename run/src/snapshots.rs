@@ -65,6 +65,7 @@ pub fn report_while_running<T>(report: impl FnOnce() -> T) -> Result<T, NoRoom> 
     // Even the lock may need memory.
     Need::default().check_address_space().map_err(NoRoom)?;
     let _turn = REPORTING.lock();
+    own_heap::refill_reserve();
     room::for_reports().check().map_err(NoRoom)?;
     let result = report();
     own_heap::trim();

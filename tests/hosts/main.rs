@@ -171,6 +171,7 @@ mod limits {
         starts_as_in_docker_on_an_old_kernel.stays_sampled().reports(&[Service], "from Linux 5.9 on");
         confines_a_child.prints("0");
         runs_with_no_address_space_left.reports(&[Service], "no report for now");
+        runs_out_of_address_space_again_and_again;
         exits_with_no_descriptor_left.exits_with(3).reports(PRINTING, ANY_REPORT);
         allows_itself_no_pending_signals.reports(&[case::Instrument::CpuTimers], "got no timer");
         gives_up_its_privileges.stays_sampled().reports(&[Wall], "PR_SET_DUMPABLE");

@@ -67,6 +67,17 @@ pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
     unsafe { System.dealloc(start, layout) }
 }
 
+/// Always `None`, since no limit on the address space is known here.
+pub(crate) fn reserve(_bytes: usize) -> Option<usize> {
+    None
+}
+
+/// Does nothing.
+///
+/// # Safety
+/// The call is always sound here, and unsafe only to match the other platforms.
+pub(crate) unsafe fn unreserve(_start: usize, _bytes: usize) {}
+
 /// Opens a pipe or a device.
 pub fn open_stream(path: &std::path::Path) -> std::io::Result<impl Write> {
     std::fs::File::options().write(true).open(path)

@@ -6,6 +6,7 @@
 //! by their address: each starts in an aligned region that holds nothing else.
 
 mod regions;
+mod reserve;
 mod size_classes;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub use self::regions::{bytes_given_back, mapped_bytes, mappings, owns};
+pub use self::reserve::refill as refill_reserve;
 pub use self::size_classes::Contents;
 use self::size_classes::SizeClass;
 use crate::inline::InlineAtomic;

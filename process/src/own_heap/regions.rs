@@ -9,6 +9,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
+use super::reserve;
 use crate::inline::InlineAtomic;
 use crate::os;
 
@@ -99,7 +100,14 @@ fn next_place(bytes: usize) -> usize {
 /// Maps zeros for a layout, in whole regions. Null without memory.
 pub(super) fn map(layout: Layout) -> *mut u8 {
     let _errno = os::KeepErrno::now();
-    map_with_retries(in_regions(layout), 8)
+    let layout = in_regions(layout);
+    loop {
+        let start = map_with_retries(layout, 8);
+        // The host may take what is released before we do.
+        if !start.is_null() || !reserve::release(layout.size()) {
+            return start;
+        }
+    }
 }
 
 fn map_with_retries(layout: Layout, retries: u32) -> *mut u8 {

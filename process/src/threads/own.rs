@@ -17,7 +17,7 @@ use std::{io, ptr};
 
 use crate::os::thread_ids::{self, ThreadId, current, id_of};
 use crate::os::{self, BlockedSignals, ThreadExit};
-use crate::{Latch, ProcessLock, copies, gate, lock};
+use crate::{Latch, ProcessLock, copies, gate, lock, own_heap};
 
 const STACK_BYTES: usize = 1 << 20;
 
@@ -81,6 +81,7 @@ impl OwnThread {
         copies::offer_threads(&copies::Threads { contains: is_own, cpu_time });
         let thread = Self::start(Box::new(work))?;
         STARTER_EXIT.arm();
+        own_heap::refill_reserve();
         // The thread may take longer while a constructor holds the loader's lock.
         match thread.0.has_memory.take_within(Duration::from_secs(1)) {
             Some(false) => Err(io::ErrorKind::OutOfMemory.into()),

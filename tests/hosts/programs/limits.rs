@@ -12,6 +12,7 @@ programs! {
     puts_such_a_filter_on_all_its_threads,
     exits_with_no_address_space_left,
     runs_with_no_address_space_left,
+    runs_out_of_address_space_again_and_again,
     exits_with_a_limit_on_file_sizes,
     exits_with_no_descriptor_left,
     may_not_set_the_time_of_a_file,
@@ -95,10 +96,28 @@ fn puts_such_a_filter_on_all_its_threads() {
     works_afterwards();
 }
 
-pub fn leave_address_space(kibibytes: u64) {
+fn address_space() -> u64 {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
-    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
-    set_limit(libc::RLIMIT_AS, pages * 4096 + kibibytes * 1024);
+    sizes.split(' ').next().unwrap().parse::<u64>().unwrap() * 4096
+}
+
+pub fn leave_address_space(kibibytes: u64) {
+    set_limit(libc::RLIMIT_AS, address_space() + kibibytes * 1024);
+}
+
+/// Some reports begin with room, and then have none.
+fn runs_out_of_address_space_again_and_again() {
+    let limit_for_a_moment = |rlim_cur| {
+        let limit = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: The pointer is to a valid value.
+        ok(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) });
+        std::thread::sleep(2 * MS);
+    };
+    work(50 * MS);
+    for _ in 0..200 {
+        limit_for_a_moment(address_space());
+        limit_for_a_moment(libc::RLIM_INFINITY);
+    }
 }
 
 /// The second argument is the KiB that are left.

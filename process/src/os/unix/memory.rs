@@ -61,6 +61,21 @@ pub(crate) unsafe fn unmap_aligned(start: *mut u8, layout: Layout) {
     unsafe { unmap(start.addr(), layout.size()) }
 }
 
+/// Takes address space that cannot be used, and returns its start.
+pub(crate) fn reserve(bytes: usize) -> Option<usize> {
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // SAFETY: Without `MAP_FIXED`, a new mapping disturbs nothing.
+    let start = unsafe { libc::mmap(ptr::null_mut(), bytes, libc::PROT_NONE, kind, -1, 0) };
+    (start != libc::MAP_FAILED).then(|| start.addr())
+}
+
+/// # Safety
+/// The range must be empty, or a part of one from [`reserve`] that has not been given back.
+pub(crate) unsafe fn unreserve(start: usize, bytes: usize) {
+    // SAFETY: The caller vouches for the range.
+    unsafe { unmap(start, bytes) }
+}
+
 /// The bytes of the guard below a stack: a whole page on every system.
 #[cfg(target_os = "linux")]
 const GUARD: usize = 64 << 10;
