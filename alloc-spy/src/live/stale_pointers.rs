@@ -6,6 +6,8 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use stackspy_process::spare_stack::{StackBytes, has_stack};
+
 const WORD: usize = size_of::<usize>();
 /// A larger block is mostly fresh from the kernel, and reading it would take long.
 const LARGEST_CLEARED: usize = 256 << 10;
@@ -57,6 +59,19 @@ pub(super) unsafe fn clear_new(address: usize, size: usize) {
 pub(crate) unsafe fn clear_old(address: usize, size: usize) {
     // SAFETY: The caller vouches for the block.
     unsafe { rewrite(address, size, |_| 0) };
+}
+
+/// Clears the stack below the caller, if some heap is scanned. Otherwise the frames of ours that lead to a
+/// scan would have what the program's ended calls have left there.
+#[inline(always)]
+pub(crate) fn clear_dead_frames() {
+    #[inline(never)]
+    fn clear() {
+        std::hint::black_box(&mut [0u8; 32 << 10]);
+    }
+    if is_any_heap_scanned() && has_stack(StackBytes::HOOK) {
+        clear();
+    }
 }
 
 /// Swaps each word that may be a pointer with one that cannot be. Doing so twice changes nothing.

@@ -13,6 +13,7 @@ use stackspy_process::gate::{self, Gate};
 use stackspy_report::ProfileContents;
 use stackspy_run::delivery;
 
+use crate::live::stale_pointers::clear_dead_frames;
 use crate::scope::scans::CallersStack;
 use crate::scope::{Scope, ScopeSettings};
 use crate::spy::open_scope::OpenScope;
@@ -113,12 +114,16 @@ impl AllocSpy {
     }
 
     /// The report so far, if the scope records. The scope stays open.
+    #[inline(always)]
     pub fn snapshot(&self) -> Option<AllocReport> {
+        clear_dead_frames();
         self.active.as_ref().map(|active| active.open.report())
     }
 
     /// Ends the scope, and returns its report if it was recording.
+    #[inline(always)]
     pub fn close(mut self) -> Option<AllocReport> {
+        clear_dead_frames();
         self.active.take().map(ActiveScope::close)
     }
 }
@@ -146,6 +151,7 @@ impl ActiveScope {
 
 impl Drop for AllocSpy {
     fn drop(&mut self) {
+        clear_dead_frames();
         self.active.take().filter(ActiveScope::is_printed).map(ActiveScope::close);
     }
 }

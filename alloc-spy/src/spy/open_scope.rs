@@ -13,6 +13,7 @@ use stackspy_stacks::labels::{self, EntryLog};
 
 use crate::AllocReport;
 use crate::hook::{self, reach};
+use crate::live::stale_pointers::clear_dead_frames;
 use crate::scan::Scanner;
 use crate::scope::readings::ReadingThread;
 use crate::scope::scans::{CallersStack, Findings, NOT_SCANNED};
@@ -153,6 +154,7 @@ impl OpenScope {
 
     /// What has been recorded so far.
     pub(crate) fn report(&self) -> AllocReport {
+        clear_dead_frames();
         self.report_with(CallersStack::InUse)
     }
 
