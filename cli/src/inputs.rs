@@ -10,6 +10,7 @@ use stackspy_report::{FileError, FileErrorInternals, Loaded, Merger};
 use stackspy_stacks::symbols::SymbolFile;
 
 use crate::options::Options;
+use crate::progress;
 
 struct Symbols {
     path: PathBuf,
@@ -38,10 +39,12 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn load(&mut self, path: &Path) -> Result<Loaded, Box<dyn Error>> {
+        progress::step(format!("reading {}", path.display()));
         let mut loaded = stackspy_report::load(path)?;
         let selected = self.options.choices().select(&mut loaded.recording);
         selected.map_err(|cause| format!("cannot cut {}: {cause}", path.display()))?;
-        for Symbols { file, is_used, .. } in &mut self.symbols {
+        for Symbols { path, file, is_used } in &mut self.symbols {
+            progress::step(format!("naming frames from {}", path.display()));
             *is_used |= file.name(&mut loaded.recording);
         }
         let codes = loaded.recording.frames.iter().filter_map(|frame| frame.data().code.as_ref());

@@ -6,6 +6,7 @@ mod folders;
 mod inputs;
 mod options;
 mod output;
+mod progress;
 #[allow(dead_code, reason = "on other platforms, the options are only read")]
 mod recording_options;
 mod saved;
@@ -79,6 +80,7 @@ enum Command {
 }
 
 fn exit_code(outcome: Outcome) -> ExitCode {
+    progress::end();
     outcome.unwrap_or_else(|error| {
         warn(&error.to_string());
         ExitCode::from(2)

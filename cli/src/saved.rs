@@ -10,10 +10,10 @@ use stackspy_report::{
 };
 use stackspy_run::{Choices, Environment, Output};
 
-use crate::folders;
 use crate::inputs::{Inputs, make_comparable};
 use crate::options::Options;
 use crate::output::{Outcome, print, wants_colour, warn};
+use crate::{folders, progress};
 
 pub fn show(files: &[PathBuf], outputs: &[PathBuf], options: &Options) -> Outcome {
     let (task, mut inputs) = (Task::new(options), Inputs::new(options)?);
@@ -39,6 +39,14 @@ pub fn diff(
     let loaded = inputs.pair(old, new)?;
     inputs.finish()?;
     task.diff(loaded, fail_over, page)
+}
+
+fn begin_to_write(path: &Path) {
+    // A device or a pipe may lead to the terminal.
+    match path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        true => progress::end(),
+        false => progress::step(format!("writing {}", path.display())),
+    }
 }
 
 /// Prints a comparison, and gives the gate's exit status.
@@ -77,6 +85,7 @@ impl Task {
             (true, ..) => warn("the file has two weights on each line; writing the second"),
             (false, ..) => {}
         }
+        progress::step("making the report");
         let recording = self.choices.apply(loaded.recording, &self.environment)?;
         // A name of no format gets its message when it is saved.
         let formats = files.iter().map(|path| Format::of(path).unwrap_or(Format::Json));
@@ -86,12 +95,16 @@ impl Task {
             print(&text::render(&recording, self.colour))?;
         }
         let profile = recording.into_profile();
-        files.iter().try_for_each(|path| profile.save(path))?;
+        for path in files {
+            begin_to_write(path);
+            profile.save(path)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 
     /// Prints what changed, and gives the gate's exit status.
     fn diff(&self, loaded: Loaded, fail_over: Option<f64>, page: Option<&Path>) -> Outcome {
+        progress::step("comparing");
         let mut old = self.choices.apply(loaded.earlier.unwrap_or_default(), &self.environment)?;
         let new = self.choices.apply(loaded.recording, &self.environment)?;
         let names = format!("{} with {}", old.facts.name, new.facts.name);
@@ -100,7 +113,11 @@ impl Task {
         let outputs =
             [Output::Difference].into_iter().chain(page.map(|_| Output::Of(Format::Html)));
         self.choices.check(&[&old, &new], &Vec::from_iter(outputs))?;
-        page.iter().try_for_each(|page| save_difference(&old, &new, page))?;
+        if let Some(page) = page {
+            begin_to_write(page);
+            save_difference(&old, &new, page)?;
+            progress::step("comparing");
+        }
         let comparison = stackspy_report::compare([old, new], loaded.is_net_change, self.colour);
         judge(&comparison, fail_over)
     }
@@ -160,6 +177,7 @@ impl Task {
                 .map_err(|cause| format!("cannot compare {}: {cause}", key.0))?;
             suites.pairs.push([earlier, new]);
         }
+        progress::step("comparing");
         suites.removed.extend(old.into_values());
         judge(&compare_suites(&suites, fail_over, self.colour), fail_over)
     }

@@ -9,9 +9,11 @@ mod cargo;
 mod counts;
 mod polls;
 mod processes;
+mod progress;
 mod services;
 mod transparency;
 
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -75,5 +77,16 @@ impl Scratch {
         let profile = Profile::load(self.path(name)).unwrap();
         [Metric::Allocations, Metric::Bytes, Metric::PeakBytes, Metric::LiveBytes]
             .map(|it| profile.total(it))
+    }
+}
+
+/// A new terminal: the end that shows its output, and the end for a program.
+fn terminal() -> [OwnedFd; 2] {
+    let (mut outer, mut inner) = (0, 0);
+    let (no_name, no_modes, no_size) = (std::ptr::null_mut(), std::ptr::null(), std::ptr::null());
+    // SAFETY: Both places are valid, and the new descriptors have no other owner.
+    unsafe {
+        assert_eq!(libc::openpty(&mut outer, &mut inner, no_name, no_modes, no_size), 0);
+        [outer, inner].map(|descriptor| OwnedFd::from_raw_fd(descriptor))
     }
 }

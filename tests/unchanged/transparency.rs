@@ -1,13 +1,12 @@
 //! The program keeps its arguments, streams, terminal, signals and exit status.
 
 use std::io::{BufRead, BufReader, Read};
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use crate::Scratch;
 use crate::support::{self, assert_has, build};
+use crate::{Scratch, terminal};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -37,21 +36,7 @@ fn it_starts_with_the_signals_descriptors_and_arguments_of_the_command() {
 
 #[test]
 fn it_keeps_its_terminal() {
-    let (mut outer, mut inner) = (0, 0);
-    // SAFETY: Both places are valid, and the new descriptors have no other owner.
-    let [_outer, inner] = unsafe {
-        assert_eq!(
-            libc::openpty(
-                &mut outer,
-                &mut inner,
-                std::ptr::null_mut(),
-                std::ptr::null(),
-                std::ptr::null()
-            ),
-            0
-        );
-        [outer, inner].map(|descriptor| OwnedFd::from_raw_fd(descriptor))
-    };
+    let [_outer, inner] = terminal();
     let scratch = Scratch::new();
     support::run(scratch.stackspy("run -- test -t 0").stdin(inner)).succeeded();
 }

@@ -12,6 +12,7 @@ use stackspy_process::lock;
 
 use super::suite::{Case, Ran, Suite};
 use crate::output::{Outcome, print, warn};
+use crate::progress;
 
 /// The arguments that Cargo passes to the program, by what they are for.
 #[derive(Default)]
@@ -80,14 +81,21 @@ pub fn run(suite: &Suite, words: &[OsString]) -> Outcome {
             let ran =
                 suite.run(command, &suite.settings.kinds).map_err(|cause| cause.to_string())?;
             let verdict = if ran.status.success() { "ok" } else { "FAILED" };
-            let line = if arguments.is_quiet {
-                String::new()
-            } else {
-                format!("test {name} ... {verdict}\n")
+            let mut line = match arguments.is_quiet {
+                true => String::new(),
+                false => format!("test {name} ... {verdict}\n"),
             };
-            let shown =
-                if arguments.shows_output && ran.status.success() { &*ran.printed } else { "" };
-            print(&(line + shown)).map_err(|cause| cause.to_string())?;
+            if arguments.shows_output && ran.status.success() {
+                line += &ran.printed;
+            }
+            match line.is_empty() {
+                true => progress::step(format!(
+                    "{} of {} tests done",
+                    lock(&done).len() + 1,
+                    names.len()
+                )),
+                false => print(&line).map_err(|cause| cause.to_string())?,
+            }
             lock(&done).push((name, ran));
         }
         Ok::<(), String>(())

@@ -12,6 +12,7 @@ use super::job::Job;
 use crate::folders::profiles_in;
 use crate::output::{Outcome, print, wants_colour, warn};
 use crate::profiling::settings::Settings;
+use crate::progress;
 
 /// The rows of the table, unless a limit is asked for.
 const USUAL_ROWS: Limit = Limit::AtMost(20);
@@ -22,6 +23,7 @@ pub fn deliver(
     folder: Option<&Path>,
     status: ExitStatus,
 ) -> Outcome<()> {
+    progress::step("making the tables");
     let loaded =
         profiles_in(&job.folder)?.into_iter().map(|path| load(&path).map(|it| it.recording));
     let mut recordings = loaded.collect::<Result<Vec<_>, _>>()?;

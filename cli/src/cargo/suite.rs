@@ -18,6 +18,7 @@ use crate::profiling::executable::{Executable, Executables, Framework};
 use crate::profiling::library;
 use crate::profiling::session::{Session, Shared};
 use crate::profiling::settings::Settings;
+use crate::progress;
 use crate::recording_options::RecordingOptions;
 
 /// The settings for tests or benchmarks. It fails for an option that would have no effect on them.
@@ -188,6 +189,7 @@ impl<'a> Suite<'a> {
         cases: Vec<Case>,
         counts: impl Fn(&[&StackTraceEntry]) -> bool,
     ) -> Outcome<()> {
+        progress::step("naming frames");
         let mut modules = lock(&self.shared.modules);
         modules.learn(cases.iter().flat_map(|case| &case.recordings));
         let cases = cases.into_iter().flat_map(|Case { name, recordings }| {

@@ -6,13 +6,14 @@ use std::process::ExitStatus;
 
 use stackspy_model::Recording;
 use stackspy_process::lock;
-use stackspy_report::{FileError, FileErrorInternals};
-use stackspy_run::delivery;
+use stackspy_report::{FileError, FileErrorInternals, text};
+use stackspy_run::{delivery, stderr};
 use stackspy_stacks::symbols::SymbolFile;
 
 use super::descendants::{describe_unentered, survivors};
 use super::session::Session;
 use crate::output::{Outcome, warn};
+use crate::progress;
 
 pub struct Reports<'a> {
     session: &'a Session,
@@ -96,11 +97,16 @@ impl<'a> Reports<'a> {
         if running.is_empty() {
             self.check_exec_of(first);
         }
-        self.profiles()
-            .map_err(|cause| warn(&cause))
-            .unwrap_or_default()
-            .iter()
-            .for_each(delivery::deliver);
+        progress::step("naming frames");
+        for recording in self.profiles().map_err(|cause| warn(&cause)).unwrap_or_default() {
+            progress::step("making the report");
+            let saved = delivery::save(&recording);
+            let report =
+                (!saved.is_written).then(|| text::render(&recording, delivery::wants_colour()));
+            progress::end();
+            saved.announce_or(|| stderr::print(&(report.unwrap_or_default() + "\n")));
+        }
+        progress::end();
         let processes = lock(&self.session.processes);
         processes.gaps().iter().for_each(|gap| self.session.shared.warn_once(gap));
         let mut lost = processes.unfinished();

@@ -20,7 +20,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// The start of `text`, with an ellipsis if some is missing.
-pub(super) fn keep_start(text: &str, width: usize) -> String {
+pub fn keep_start(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

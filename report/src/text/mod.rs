@@ -35,7 +35,7 @@ use crate::views::parts::Split;
 use crate::views::selector::Selector;
 
 pub use changes::{every_site, write_diff};
-pub use fit::escape;
+pub use fit::{escape, keep_start};
 pub(crate) use heading::has_peak;
 pub use heading::{FactsText, knows};
 pub use heap::write_lost;
