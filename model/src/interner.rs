@@ -1,5 +1,6 @@
 //! Keeps each distinct value once, and numbers it. Runs in the allocator hook too.
 
+use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -39,6 +40,20 @@ impl<T> Interner<T> {
             values.push(value);
         }
         index
+    }
+
+    /// Like [`intern`](Self::intern), for a borrowed value, which is copied only if it is new.
+    #[inline]
+    pub fn intern_borrowed<B>(&mut self, value: &B) -> usize
+    where
+        T: Eq + Hash + Borrow<B>,
+        B: Eq + Hash + ToOwned<Owned = T> + ?Sized,
+    {
+        let is_same = |&index: &u32| self.values[index as usize].borrow() == value;
+        match self.indices.find(self.hasher.hash_one(value), is_same) {
+            Some(&index) => index as usize,
+            None => self.intern(value.to_owned()),
+        }
     }
 
     /// The index of a value that has been given to [`intern`](Self::intern).

@@ -1,8 +1,7 @@
-//! Reads the folded stacks of any tool. Only distinct lines take memory.
+//! Reads the folded stacks of any tool. Only distinct names and stacks take memory.
 
 use std::io::{self, BufRead};
 
-use hashbrown::HashMap;
 use stackspy_model::{Facts, FrameId, Interner, Kind, Metric, Recording, Sample, Values};
 
 use super::foreign::{BYTES_OF_FRAME, foreign_entry};
@@ -10,15 +9,8 @@ use super::limits::{DEEPEST_STACK, LONGEST_RECORD, MemoryLimit, invalid};
 use crate::formats::loaded::Loaded;
 
 const MILLION: u128 = 1_000_000;
-/// What a distinct line takes besides its text.
-const BYTES_OF_LINE: usize = 128;
-
-/// The lines that are the same up to their last number.
-struct Repeated {
-    first_line: u64,
-    count: u64,
-    millionths: u128,
-}
+/// What a distinct stack takes in a recording and its views, besides its frames.
+const BYTES_OF_STACK: usize = 640;
 
 /// The text before the last number, and that number in millionths.
 fn split_weight(line: &str) -> Option<(&str, u128)> {
@@ -53,11 +45,11 @@ fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>, number: u64) -> io::R
     }
 }
 
-fn distinct_lines(
-    mut input: impl BufRead,
-    memory: &mut MemoryLimit,
-) -> io::Result<Vec<(String, Repeated)>> {
-    let (mut distinct, mut bytes, mut number) = (HashMap::<String, Repeated>::new(), Vec::new(), 0);
+pub(super) fn read(mut input: impl BufRead, name: &str) -> io::Result<Loaded> {
+    // A name may end in a number, so only a file with two on every line is a differential one. The
+    // file is read in both ways for as long as that may be so.
+    let (mut plain, mut differential) = (Stacks::<1>::default(), Some(Stacks::<2>::default()));
+    let (mut bytes, mut number) = (Vec::new(), 0);
     while read_line(&mut input, &mut bytes, number + 1)? {
         number += 1;
         let line = String::from_utf8_lossy(&bytes);
@@ -65,83 +57,88 @@ fn distinct_lines(
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let Some((stack, millionths)) = split_weight(line) else {
+        let Some((text, weight)) = split_weight(line) else {
             return Err(invalid(format!(
                 "line {number} is no folded stack, such as `main;parse 12`, and the file is no saved profile"
             )));
         };
-        let first = Repeated { first_line: number, count: 0, millionths: 0 };
-        let repeated = distinct.entry_ref(stack).or_insert(first);
-        if repeated.count == 0 {
-            memory.take(BYTES_OF_LINE + stack.len())?;
+        plain.add(text, [weight], number)?;
+        match differential.as_mut().zip(split_weight(text)) {
+            Some((stacks, (text, old_weight))) => stacks.add(text, [old_weight, weight], number)?,
+            None => differential = None,
         }
-        repeated.count += 1;
-        repeated.millionths += millionths;
     }
-    let mut lines: Vec<_> = distinct.into_iter().collect();
-    lines.sort_unstable_by_key(|(_, repeated)| repeated.first_line);
-    Ok(lines)
-}
-
-pub(super) fn read(input: impl BufRead, name: &str) -> io::Result<Loaded> {
-    let memory = &mut MemoryLimit::default();
-    let lines = distinct_lines(input, memory)?;
-    if lines.is_empty() {
+    if plain.millionths.is_empty() {
         return Err(invalid("it is empty"));
     }
-    // A name may end in a number, so only a file with two on every line is a differential one.
-    let split: Option<Vec<_>> = lines.iter().map(|(text, _)| split_weight(text)).collect();
-    let Some(split) = split else {
-        let stacks =
-            lines.iter().map(|(stack, line)| (stack.as_str(), line.first_line, line.millionths));
-        return recording(stacks, name, memory).map(Loaded::from);
+    let Some(differential) = differential else {
+        return Ok(plain.into_recording(0, name).into());
     };
-    let both = || split.iter().zip(lines.iter().map(|(_, line)| line));
-    let old = both()
-        .map(|(&(stack, each), line)| (stack, line.first_line, each * u128::from(line.count)));
-    let new = both().map(|(&(stack, _), line)| (stack, line.first_line, line.millionths));
+    drop(plain);
     Ok(Loaded {
-        earlier: Some(recording(old, &format!("{name}, first column"), memory)?),
-        recording: recording(new, &format!("{name}, second column"), memory)?,
+        earlier: Some(differential.clone().into_recording(0, &format!("{name}, first column"))),
+        recording: differential.into_recording(1, &format!("{name}, second column")),
         is_net_change: false,
     })
 }
 
-/// Makes a recording. Each stack comes with the number of its line, and its weight in millionths.
-fn recording<'a>(
-    stacks: impl Iterator<Item = (&'a str, u64, u128)> + Clone,
-    name: &str,
-    memory: &mut MemoryLimit,
-) -> io::Result<Recording> {
-    let weights = stacks.clone().map(|(.., millionths)| millionths);
-    // Beside a total that large, decimals tell nothing.
-    let keeps_decimals = weights.clone().any(|weight| weight % MILLION != 0)
-        && u64::try_from(weights.sum::<u128>()).is_ok();
-    let (mut names, mut samples) = (Interner::default(), Vec::new());
-    for (text, line, millionths) in stacks {
-        let frames = text.rsplit(';').map(str::trim).filter(|frame| !frame.is_empty());
-        let known = names.values().len();
-        let mut stack: Vec<_> =
-            frames.take(DEEPEST_STACK + 1).map(|frame| names.intern(frame) as FrameId).collect();
-        if stack.len() > DEEPEST_STACK {
-            return Err(invalid(format!(
-                "line {line} has more frames than the limit of {DEEPEST_STACK}"
-            )));
+/// The distinct stacks of a file that has this many weights on each line.
+#[derive(Clone, Default)]
+struct Stacks<const COLUMNS: usize> {
+    names: Interner<String>,
+    stacks: Interner<Vec<FrameId>>,
+    /// The weights of each stack.
+    millionths: Vec<[u128; COLUMNS]>,
+    /// Room for the frames of one line.
+    frames: Vec<FrameId>,
+    memory: MemoryLimit,
+}
+
+impl<const COLUMNS: usize> Stacks<COLUMNS> {
+    fn add(&mut self, text: &str, millionths: [u128; COLUMNS], line: u64) -> io::Result<()> {
+        self.frames.clear();
+        for name in text.rsplit(';').map(str::trim).filter(|name| !name.is_empty()) {
+            if self.frames.len() == DEEPEST_STACK {
+                return Err(invalid(format!(
+                    "line {line} has more frames than the limit of {DEEPEST_STACK}"
+                )));
+            }
+            let known = self.names.values().len();
+            let id = self.names.intern_borrowed(name);
+            if id == known {
+                self.memory.take(BYTES_OF_FRAME + 2 * name.len())?;
+            }
+            self.frames.push(id as FrameId);
         }
-        stack.shrink_to_fit();
-        let new_names = names.values()[known..].iter().map(|name| BYTES_OF_FRAME + 2 * name.len());
-        memory.take(size_of::<Sample>() + size_of_val(&stack[..]) + new_names.sum::<usize>())?;
-        let rounded = u64::try_from((millionths + MILLION / 2) / MILLION).unwrap_or(u64::MAX);
-        let mut values = Values::from_iter([(Metric::Samples, rounded)]);
-        if keeps_decimals {
-            values.add(Metric::Millionths, millionths as u64);
+        let stack = self.stacks.intern_borrowed(&self.frames[..]);
+        if stack == self.millionths.len() {
+            self.memory.take(BYTES_OF_STACK + size_of_val(&self.frames[..]))?;
+            self.millionths.push([0; COLUMNS]);
         }
-        samples.push(Sample { stack, values, ..Sample::default() });
+        for (sum, weight) in self.millionths[stack].iter_mut().zip(millionths) {
+            *sum += weight;
+        }
+        Ok(())
     }
-    Ok(Recording {
-        facts: Facts { kind: Kind::Folded, name: name.to_owned(), ..Facts::default() },
-        frames: names.into_values().into_iter().map(foreign_entry).collect(),
-        samples,
-        ..Recording::default()
-    })
+
+    fn into_recording(self, column: usize, name: &str) -> Recording {
+        let weights = self.millionths.iter().map(|weights| weights[column]);
+        // Beside a total that large, decimals tell nothing.
+        let keeps_decimals = weights.clone().any(|weight| weight % MILLION != 0)
+            && u64::try_from(weights.clone().sum::<u128>()).is_ok();
+        let sample = |(stack, millionths): (Vec<FrameId>, u128)| {
+            let rounded = u64::try_from((millionths + MILLION / 2) / MILLION).unwrap_or(u64::MAX);
+            let mut values = Values::from_iter([(Metric::Samples, rounded)]);
+            if keeps_decimals {
+                values.add(Metric::Millionths, millionths as u64);
+            }
+            Sample { stack, values, ..Sample::default() }
+        };
+        Recording {
+            facts: Facts { kind: Kind::Folded, name: name.to_owned(), ..Facts::default() },
+            frames: self.names.values().iter().map(|name| foreign_entry(name)).collect(),
+            samples: self.stacks.into_values().into_iter().zip(weights).map(sample).collect(),
+            ..Recording::default()
+        }
+    }
 }

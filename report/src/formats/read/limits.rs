@@ -42,7 +42,7 @@ impl<R: Read> Read for Limited<R> {
 }
 
 /// Counts the memory that reading a file takes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct MemoryLimit {
     taken: usize,
 }
