@@ -23,7 +23,7 @@ pub(crate) use self::levels::{Handle, Levels, native_on_top, proto_on_top, slot_
 pub(crate) use self::proto::Proto;
 use self::traces::{Recording, Traces, on_record, on_trace};
 use crate::error::AttachError;
-use crate::hook::Mode;
+use crate::hook::{Hook, Mode};
 use crate::source::OWN_CHUNK;
 use crate::stack::{Context, Interpreted};
 use crate::try_cell::TryCell;
@@ -201,9 +201,16 @@ impl Backend {
             vm.waiting_note.set(Some(note));
         }
         self.waits_in_trace.set(trace_base != 0);
-        if !self.is_compiling.get() {
-            vm.set_hooks(Mode::Armed);
+        if self.is_compiling.get() {
+            return;
         }
+        // The signal that armed the hook may have interrupted LuaJIT's own change of its mask or its
+        // dispatch table, which then undid a part of ours. So a hook that has not fired is set anew.
+        // SAFETY: The main state lives as long as the VM.
+        if unsafe { Hook::of(self.main()) }.mode().0 == Mode::Armed {
+            vm.set_hooks(Mode::Off);
+        }
+        vm.set_hooks(Mode::Armed);
     }
 
     #[inline(always)]

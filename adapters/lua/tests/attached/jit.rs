@@ -1,9 +1,13 @@
 //! LuaJIT's compiled code is observed where it runs, and scripts keep the `jit` library.
 
+use std::time::Duration;
+
+use mlua::ffi::{LUA_MASKCOUNT, lua_gethook, lua_sethook};
 use stackspy::probe::{CompilationStage, Engine};
-use stackspy::{AllocSpy, Limit, measure};
+use stackspy::{AllocSpy, CpuSampler, Limit, measure};
 
 use crate::support::assert_has;
+use crate::support::time::{repeat_for, share};
 use crate::{attach_for_counts, attached, guests, load, whole_lua};
 
 #[test]
@@ -92,4 +96,24 @@ fn an_aborted_trace_has_its_reason() {
         &format!("{:?}", engine.compilations().log().events()),
         "a bytecode cannot be compiled",
     );
+}
+
+#[test]
+fn a_hook_whose_events_the_vm_has_overwritten_is_set_anew() {
+    attached(|lua| {
+        let text = "jit.off() local function work() for _ = 1, 1e5 do end end work()";
+        let script = load(lua, text);
+        let sampler = CpuSampler::builder().all_threads(false).start().unwrap();
+        // SAFETY: The closure runs as a C function, and keeps the hook's function.
+        unsafe {
+            lua.exec_raw::<()>((), |state| {
+                while lua_gethook(state).is_none() {}
+                lua_sethook(state, lua_gethook(state), LUA_MASKCOUNT, i32::MAX);
+            })
+        }
+        .unwrap();
+        repeat_for(Duration::from_millis(400), || script.call(()).unwrap());
+        let profile = sampler.close();
+        assert!(share(&profile, "work") > 0.5, "{profile}");
+    });
 }
