@@ -35,11 +35,19 @@ pub fn modes(timer: Timer) {
     for (name, mode) in [
         ("installed, off", "off"),
         ("exact, context 5", "context"),
+        ("exact, context 5, live heap", "context-live"),
         ("exact, whole stacks", "whole"),
         ("exact, whole stacks, live heap", "live"),
         ("sampled at 512 KiB, live heap", "sampled"),
     ] {
         slowdown(timer, name, Build::Release, &spied, mode);
+    }
+    let costs = Program::build("workers", "costs", Build::Release).pinned();
+    for (name, mode) in
+        [("first pass, context 5", "context"), ("first pass, whole, live heap", "live")]
+    {
+        let first_pass = |work: &str| costs.with(&["first-pass", work, mode]).results()[0];
+        row(name, |work| Median::of((0..9).map(|_| first_pass(work)).collect()));
     }
 }
 
@@ -157,5 +165,15 @@ pub fn threads(timer: Timer) {
     for (name, spied) in &modes {
         let cost = growth(spied, "pairs", |[a, b, c, d]| (d - c) / (b - a));
         println!("cost of an allocation in a bare loop, two threads over one, {name}: {cost}");
+    }
+    let costs = Program::build("workers", "costs", Build::Release);
+    for workload in [Workload::Toml, Workload::Regex] {
+        let plain = costs.with(&["many-threads", workload.name()]);
+        let live = plain.under(&["env", "STACKSPY=live", "STACKSPY_LIMIT=0"]);
+        let more = (live.results()[0] - plain.results()[0]) / f64::from(1 << 20);
+        println!(
+            "2,000 threads that have each run {} once, under `live`: {more:.0} MiB more",
+            workload.name()
+        );
     }
 }

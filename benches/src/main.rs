@@ -28,7 +28,7 @@ enum Section {
     Debug,
     /// Idle instructions, start-up, memory and report time
     Costs,
-    /// Two threads over one
+    /// Two threads over one, and the memory of 2,000
     Threads,
     /// Crates and build time as a dependency, beside dhat
     Build,

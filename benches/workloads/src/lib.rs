@@ -3,6 +3,7 @@
 #[cfg(feature = "deep")]
 mod deep;
 mod inputs;
+mod nested;
 pub mod serve;
 
 use std::hint::black_box;
@@ -30,12 +31,16 @@ pub enum Workload {
     /// Renders a thread of comments with recursive macros.
     #[cfg(feature = "deep")]
     Minijinja,
+    /// Parses randomly nested arrays and objects with serde_json.
+    NestedJson,
+    /// Parses a randomly nested expression with syn.
+    NestedRust,
 }
 
 impl Workload {
     /// The workloads that the capture was tuned on.
     pub const TUNED: [Self; 4] = [Self::SerdeJson, Self::Syn, Self::Regex, Self::Rhai];
-    /// The workloads that the capture was not tuned on. The last two have deep and varied stacks.
+    /// The workloads that the capture was not tuned on. The last four have deep and varied stacks.
     pub const HELD_OUT: &[Self] = &[
         Self::Toml,
         Self::Tokio,
@@ -43,6 +48,8 @@ impl Workload {
         Self::Sqlparser,
         #[cfg(feature = "deep")]
         Self::Minijinja,
+        Self::NestedJson,
+        Self::NestedRust,
     ];
 
     /// The crate's name.
@@ -58,6 +65,8 @@ impl Workload {
             Self::Sqlparser => "sqlparser",
             #[cfg(feature = "deep")]
             Self::Minijinja => "minijinja",
+            Self::NestedJson => "nested_json",
+            Self::NestedRust => "nested_rust",
         }
     }
 
@@ -104,6 +113,8 @@ impl Workload {
             Self::Sqlparser => deep::queries(),
             #[cfg(feature = "deep")]
             Self::Minijinja => deep::comments(),
+            Self::NestedJson => nested::json(),
+            Self::NestedRust => nested::rust(),
         }
     }
 }

@@ -77,9 +77,36 @@ fn heap_growth(workload: Workload, is_live: bool) {
     println!("{RESULT}{} {blocks}", resident[resident.len() - 1] - resident[0]);
 }
 
+/// The memory of a process in which each of many threads has done a workload once, and is still there.
+fn bytes_with_many_threads(workload: Workload) -> f64 {
+    const THREADS: usize = 2000;
+    let (done, all_done) = std::sync::mpsc::channel();
+    for _ in 0..THREADS {
+        let done = done.clone();
+        std::thread::spawn(move || {
+            workload.prepare()();
+            done.send(()).unwrap();
+            loop {
+                std::thread::park();
+            }
+        });
+        all_done.recv().unwrap();
+    }
+    resident_bytes()
+}
+
+/// The seconds of a scope's first round of a workload, over those of a round without a scope.
+fn first_pass(workload: Workload, context_size: Limit, is_live: bool) -> f64 {
+    let work = workload.prepare();
+    let plain = (0..5).map(|_| seconds(&work)).fold(f64::MAX, f64::min);
+    let _spy = AllocSpy::builder().context_size(context_size).live(is_live).start().unwrap();
+    seconds(&work) / plain
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let count = || arguments[2].parse::<usize>().unwrap();
+    let workload = || Workload::named(&arguments[2]).unwrap();
     let result = match arguments[1].as_str() {
         "first-measure" => seconds(|| drop(measure(|| black_box(Box::new(1))))),
         "empty-measure" => {
@@ -87,9 +114,12 @@ fn main() {
             seconds(|| (0..count()).for_each(|_| drop(measure(|| ())))) / count() as f64
         }
         "bytes-per-frame" => bytes_per_frame(arguments[2] == "shared"),
-        "heap-growth" => {
-            return heap_growth(Workload::named(&arguments[2]).unwrap(), arguments[3] == "live");
-        }
+        "heap-growth" => return heap_growth(workload(), arguments[3] == "live"),
+        "many-threads" => bytes_with_many_threads(workload()),
+        "first-pass" => match arguments[3].as_str() {
+            "context" => first_pass(workload(), Limit::AtMost(5), false),
+            _ => first_pass(workload(), Limit::All, true),
+        },
         "report" => {
             let work = Workload::Syn.prepare();
             let spy = AllocSpy::builder().start().unwrap();

@@ -11,6 +11,7 @@ fn main() {
         let builder = match mode {
             "off" => return None,
             "context" => builder,
+            "context-live" => builder.live(true),
             "whole" => builder.context_size(Limit::All),
             "live" => builder.context_size(Limit::All).live(true),
             "sampled" => builder.sample_every(512 << 10).live(true),
