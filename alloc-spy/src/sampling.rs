@@ -17,12 +17,18 @@ pub(crate) struct Weight {
 }
 
 impl Weight {
+    /// The weight of an allocation in a scope that does not sample.
+    #[inline(always)]
+    pub(crate) fn exact(size: usize) -> Self {
+        Self { count: 1, bytes: size as u64 }
+    }
+
     /// The weight of an allocation. It depends on the size alone, so a free takes off just what the
     /// allocation added.
     #[inline(always)]
     pub(crate) fn of(size: usize, sample_every: Option<u64>) -> Self {
         match sample_every {
-            None => Self { count: 1, bytes: size as u64 },
+            None => Self::exact(size),
             Some(mean) => Self::estimated(size as f64, mean as f64),
         }
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use stackspy_process::lock;
 use stackspy_process::os::KeepErrno;
 use stackspy_process::single_writer::Lease;
-use stackspy_stacks::guest::ReadStack;
 use stackspy_stacks::labels::LabelId;
 use stackspy_stacks::store::{BucketId, Buckets, NEVER_SUPPLIED, StackId, Waiting};
 use stackspy_stacks::unwind::Capturer;
@@ -121,21 +120,6 @@ impl Binding {
         Some(Weight::of(size, self.scope.sample_every))
     }
 
-    /// Counts an allocation whose stack `capturer` has just captured, or one without a stack.
-    /// The thread must have no deferred runtime, or else see
-    /// [`count_waiting`](Self::count_waiting).
-    #[inline]
-    pub(crate) fn count(
-        &mut self,
-        (stack, capturer): (Fingerprint, Option<&mut Capturer>),
-        allocation: Allocation,
-        weight: Weight,
-        heaps: &mut [HeapWriter],
-    ) {
-        let row = self.row(stack, capturer, allocation);
-        self.count_in(row, allocation, weight, heaps);
-    }
-
     #[inline(always)]
     pub(crate) fn count_in(
         &self,
@@ -153,39 +137,24 @@ impl Binding {
         }
     }
 
-    /// Counts an allocation whose deferred runtimes have told their frames at once.
-    #[inline(always)]
-    pub(crate) fn count_read(
-        &mut self,
-        (stack, capturer, read): (Fingerprint, &mut Capturer, &ReadStack),
-        allocation: Allocation,
-        weight: Weight,
-        heaps: &mut [HeapWriter],
-    ) {
-        let (key, variant) = self.row_key(stack.and(read.fingerprint()), allocation);
-        let row = self.ledger.get().find(key).unwrap_or_else(|| {
-            let (_errno, bucket_key) = (KeepErrno::now(), self.key.clone());
-            let frames = capturer.frames();
-            let intern = |all: &mut Buckets<_>| all.intern_read(frames, read.frames(), bucket_key);
-            self.add_row_of(key, variant, false, intern)
-        });
-        self.count_in(row, allocation, weight, heaps);
-    }
-
-    /// Counts an allocation until [`resolve`](Self::resolve) tells where it belongs.
-    pub(crate) fn count_waiting(
-        &mut self,
-        (stack, capturer): (Fingerprint, &mut Capturer),
-        allocation: Allocation,
-        weight: Weight,
-        heaps: &mut [HeapWriter],
-    ) {
-        let _errno = KeepErrno::now();
+    /// Makes room for one more allocation that waits for a deferred runtime.
+    pub(crate) fn make_room_to_wait(&mut self, heaps: &mut [HeapWriter]) {
         if self.waiting.is_full() || self.waiting_blocks.len() >= MOST_WAITING_BLOCKS {
             self.resolve(NEVER_SUPPLIED, heaps);
         }
-        let row = self.row(stack, Some(capturer), allocation);
-        let ledger = self.ledger.get();
+    }
+
+    /// Counts an allocation in the row of its stack, until [`resolve`](Self::resolve) tells where it
+    /// belongs.
+    #[inline(never)]
+    pub(crate) fn count_waiting(
+        &mut self,
+        (row, stack): (RowIndex, Fingerprint),
+        allocation: Allocation,
+        weight: Weight,
+        heaps: &mut [HeapWriter],
+    ) {
+        let (_errno, ledger) = (KeepErrno::now(), self.ledger.get());
         let RowTag { bucket, variant, is_waiting, .. } = ledger.tag(row);
         // Resolving empties a row, so one with counts is listed already.
         if is_waiting && ledger.row(row).count() == 0 {
@@ -216,33 +185,22 @@ impl Binding {
         self.ledger.get().find(self.row_key(stack, allocation).0)
     }
 
-    /// The row for a key, which is added if it is new.
-    #[inline(always)]
-    pub(crate) fn row(
+    /// Adds the row for a stack of these native frames, and of any that deferred runtimes have told at
+    /// once.
+    pub(crate) fn add_row(
         &mut self,
         stack: Fingerprint,
-        capturer: Option<&mut Capturer>,
         allocation: Allocation,
+        (frames, read): (&[RawFrame], Option<&[RawFrame]>),
     ) -> RowIndex {
         let (key, variant) = self.row_key(stack, allocation);
-        match self.ledger.get().find(key) {
-            Some(row) => row,
-            None => self.add_row(key, variant, capturer),
+        let mut bucket_key = self.key.clone();
+        if let Some(read) = read {
+            return self
+                .add_row_of(key, variant, false, |all| all.intern_read(frames, read, bucket_key));
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn add_row(
-        &mut self,
-        key: Fingerprint,
-        variant: Variant,
-        capturer: Option<&mut Capturer>,
-    ) -> RowIndex {
-        let _errno = KeepErrno::now();
         let (is_waiting, waiter) = (self.is_deferred, self.ledger().number);
-        let frames = capturer.map_or(&[][..], Capturer::frames);
-        let bucket_key = BucketKey { is_of_harness: harness::owns(frames), ..self.key.clone() };
+        bucket_key.is_of_harness = harness::owns(frames);
         let frames = if bucket_key.is_of_harness { &[] } else { frames };
         self.add_row_of(key, variant, is_waiting, |buckets| {
             if is_waiting {
@@ -316,8 +274,6 @@ impl Binding {
             let to = self.ledger().find(key).unwrap_or_else(|| {
                 self.add_row_of(key, variant, false, |buckets| buckets.complete(bucket, supplied))
             });
-            // A new row may have moved the others.
-            let Some(from) = self.ledger().find(waiting_key) else { return };
             self.ledger.restructure(|ledger| ledger.move_counts(from, to));
             if self.heap.is_some() {
                 moves.push((bucket, self.ledger().tag(to).bucket));

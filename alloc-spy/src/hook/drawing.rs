@@ -55,7 +55,7 @@ impl ThreadDraws {
     }
 
     /// If the allocation is drawn, captures its whole stack, and returns the row to count it in.
-    /// `context` is the row of its context, which may have moved by then.
+    /// `context` is the row of its context.
     #[cold]
     #[inline(never)]
     pub(super) fn draw(

@@ -28,7 +28,7 @@ use stackspy_stacks::unwind::Registers;
 use self::binding::Allocation;
 use self::recorder::{Frees, Recorder};
 pub(crate) use self::thread_state::with_recorder;
-use self::thread_state::{CallStep, count_known, in_hook, this_thread};
+use self::thread_state::{CallStep, count_by_memo, in_hook, record_free, this_thread};
 use crate::live;
 use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
@@ -102,7 +102,7 @@ pub(crate) fn allocated(
         return end::expect_abort();
     }
     let Some(token) = HookToken::claim_if_recording() else { return };
-    if !count_known(&token, registers, size) {
+    if !count_by_memo(&token, registers, address, size) {
         let allocation = Allocation { address, size, request };
         in_hook(token, CallStep::Last, move |recorder| {
             recorder.allocated(registers, allocation, &this_thread().skip);
@@ -114,10 +114,7 @@ pub(crate) fn allocated(
 #[inline(always)]
 pub(crate) fn freeing(address: usize, size: usize) {
     let Some(token) = HookToken::claim() else { return };
-    let counts = token.was_recording();
-    in_hook(token, CallStep::Last, move |recorder| {
-        recorder.freeing(address, size, counts, &this_thread().skip);
-    });
+    record_free(token, address, size);
 }
 
 /// Takes a block that is about to be resized out of the live heaps that know it.

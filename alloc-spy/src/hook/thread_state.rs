@@ -17,7 +17,7 @@ use stackspy_process::{ProcessLock, lifecycle};
 use stackspy_run::forked;
 use stackspy_stacks::unwind::{Registers, may_be_called_by_c_library};
 
-use super::recorder::{Frees, Recorder};
+use super::recorder::{Free, Frees, Recorder};
 use crate::scope::registry;
 
 /// Recorders of threads that have ended. Their unwind rules and shapes serve the next thread.
@@ -59,19 +59,48 @@ pub(super) fn this_thread<'a>() -> &'a ThreadState {
     unsafe { &*STATE.with(|state| state as *const ThreadState) }
 }
 
-/// Counts an allocation if its row is known from the shape of its stack, and says whether it was.
+/// Counts an allocation if the shape of its stack has a memo, and says whether it did.
 ///
 /// Only this function runs without a check of the stack: it allocates nothing, and has one small
 /// frame.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn count_known(_: &HookToken, registers: &Registers, size: usize) -> bool {
-    let state = this_thread();
-    let recorder = state.recorder.get();
-    state.epoch.get() == registry::epoch()
-        && recorder as usize != 0
-        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
-        && unsafe { &mut *recorder }.count_known(registers, size)
+pub(super) fn count_by_memo(
+    token: &HookToken,
+    registers: &Registers,
+    address: usize,
+    size: usize,
+) -> bool {
+    match this_thread().recorder_if_current(token) {
+        Some(recorder) => recorder.count_by_memo(registers, address, size),
+        None => false,
+    }
 }
+
+/// Records a free.
+#[inline(always)]
+pub(super) fn record_free(token: HookToken, address: usize, size: usize) {
+    /// Unoptimised, this is out of line, so that its frame lies on the stack that was checked.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn free_quickly(token: &HookToken, free: Free) -> bool {
+        let state = this_thread();
+        match state.recorder_if_current(token) {
+            Some(recorder) => recorder.free_quickly(free, &state.skip),
+            None => false,
+        }
+    }
+    let free = Free { address, size, is_counted: token.was_recording() };
+    if !(has_stack(StackBytes::HOOK) && free_quickly(&token, free)) {
+        in_hook(token, CallStep::Last, move |recorder| recorder.freeing(free, &this_thread().skip));
+    }
+}
+
+stackspy_process::if_malloc_can_be_tracked!({
+    /// Whether the thread writes to a live heap, right after [`count_by_memo`] has counted.
+    #[inline(always)]
+    pub(super) fn has_live_heap(token: &HookToken) -> bool {
+        this_thread().recorder_if_current(token).is_none_or(|recorder| recorder.has_live_heap())
+    }
+});
 
 /// Whether the hook is done with a call of the allocator after some work.
 #[derive(Clone, Copy)]
@@ -174,6 +203,18 @@ pub(crate) fn with_recorder<T>(change: impl FnOnce(&mut Recorder) -> T) -> Optio
 }
 
 impl ThreadState {
+    /// The recorder, if it is up to date with the shared scopes already.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]
+    fn recorder_if_current<'a>(&self, _: &'a HookToken) -> Option<&'a mut Recorder> {
+        let recorder = self.recorder.get();
+        if self.epoch.get() != registry::epoch() || recorder as usize == 0 {
+            return None;
+        }
+        // SAFETY: The pointer is this thread's own, and the token keeps the hook from re-entering.
+        Some(unsafe { &mut *recorder })
+    }
+
     /// The recorder, up to date with the shared scopes. Callers use one borrow at a time.
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the token stands for exclusive access")]

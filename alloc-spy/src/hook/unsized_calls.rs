@@ -9,8 +9,8 @@ use stackspy_stacks::unwind::Registers;
 
 use super::allocator::hidden_from_malloc;
 use super::binding::Allocation;
-use super::recorder::note_resize_of;
-use super::thread_state::{CallStep, count_known, in_hook, this_thread};
+use super::recorder::{Free, note_resize_of};
+use super::thread_state::{CallStep, count_by_memo, has_live_heap, in_hook, this_thread};
 use crate::hook::{self, Release};
 use crate::scope::ledger::AllocationKind;
 use crate::scope::registry;
@@ -46,12 +46,14 @@ fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) 
         return block;
     }
     let registers = &Registers::here();
-    if let Some(token) = HookToken::claim_if_recording()
-        && !count_known(&token, registers, size)
-    {
+    let Some(token) = HookToken::claim_if_recording() else { return block };
+    let is_counted = count_by_memo(&token, registers, block.addr(), size);
+    if !is_counted || has_live_heap(&token) {
         let allocation = Allocation { address: block.addr(), size, request };
         in_hook(token, CallStep::Last, move |recorder| {
-            recorder.allocated(registers, allocation, &this_thread().skip);
+            if !is_counted {
+                recorder.allocated(registers, allocation, &this_thread().skip);
+            }
             recorder.keep_size(allocation.address, size);
         });
     }
@@ -117,11 +119,14 @@ pub(super) fn note_free(block: Block, size: impl FnOnce() -> usize) -> usize {
         && hook::follows(block.cast(), Release::Dealloc)
         && let Some(token) = HookToken::claim()
     {
-        let counts = token.was_recording();
+        let is_counted = token.was_recording();
         let known_size = &mut known_size;
         in_hook(token, CallStep::Last, move |recorder| {
             *known_size = recorder.take_size(block.addr()).unwrap_or_else(size);
-            recorder.freeing(block.addr(), *known_size, counts, &this_thread().skip);
+            let free = Free { address: block.addr(), size: *known_size, is_counted };
+            if !recorder.free_quickly(free, &this_thread().skip) {
+                recorder.freeing(free, &this_thread().skip);
+            }
         });
     }
     known_size

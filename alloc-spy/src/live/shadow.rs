@@ -196,7 +196,36 @@ pub(super) struct ShadowMap {
     high: Cells,
 }
 
+/// The cell of one address in a [`ShadowMap`], for codes without a high part.
+pub(super) struct ShortCell<'a>(&'a AtomicU16);
+
+impl ShortCell<'_> {
+    /// Codes from this one on need the map's own methods.
+    pub(super) const END: u32 = HAS_HIGH_PART as u32;
+
+    /// The code, or at least [`END`](Self::END) if it has a high part.
+    #[inline(always)]
+    pub(super) fn get(&self) -> u32 {
+        self.0.load_inline(Acquire) as u32
+    }
+
+    /// Sets a code below [`END`](Self::END).
+    #[inline(always)]
+    pub(super) fn set(&self, code: u32) {
+        self.0.store_inline(code as u16, Release);
+    }
+}
+
 impl ShadowMap {
+    /// An address's cell; `None` if it is yet to be mapped.
+    #[inline(always)]
+    pub(super) fn short_cell(&self, address: usize) -> Option<ShortCell<'_>> {
+        match self.low.find(address) {
+            Some(cell) => Some(ShortCell(cell)),
+            None => None,
+        }
+    }
+
     /// Sets an address's code, and says whether there was memory for it.
     #[inline(always)]
     pub(super) fn set(&self, address: usize, code: u32) -> bool {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::Generation;
-use stackspy_process::inline::InlineAtomic;
+use stackspy_process::inline::{Cell, InlineAtomic};
 use stackspy_process::os::KeepErrno;
 use stackspy_process::single_writer::Lease;
 use stackspy_stacks::store::BucketId;
 
 use super::block_table::Replaced;
-use super::heap::{FIRST_BUCKET_CODE, LiveHeap, NOTED, SharedSums, WAITING};
+use super::heap::{BlockCodes, FIRST_BUCKET_CODE, LiveHeap, NOTED, SharedSums, WAITING};
 use super::lifetimes::{EXTRA_BYTES, Gap};
+use super::shadow::ShortCell;
 use super::stale_pointers;
 use super::sums::{LiveChange, LiveSums, SumsTable};
 use crate::sampling::{FRACTIONS, Weight};
@@ -26,7 +27,7 @@ const LEAST_BATCH_BYTES: i64 = 4 << 10;
 struct Batch {
     table: Lease<SumsTable>,
     /// The bytes that the shared total lacks, and how far from 0 they may get.
-    held_back: i64,
+    held_back: Cell<i64>,
     allowance: i64,
 }
 
@@ -111,9 +112,57 @@ impl HeapWriter {
         &self.heap
     }
 
+    /// Counts a new block if that takes no lock and no memory, as it mostly does in an exact heap.
+    /// Says whether it did.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn allocate_quickly(
+        &mut self,
+        address: usize,
+        size: usize,
+        bucket: BucketId,
+    ) -> bool {
+        let (heap, code) = (&*self.heap, bucket.0 + FIRST_BUCKET_CODE);
+        let measure = size as u64 + EXTRA_BYTES;
+        if measure <= self.until_noted
+            && code < ShortCell::END
+            && let BlockCodes::All(map) = &heap.blocks
+            && let Some(cell) = map.short_cell(address)
+            && self.apply_quickly(heap, &LiveChange::allocation(bucket, Weight::exact(size)))
+        {
+            cell.set(code);
+            self.until_noted -= measure;
+            return true;
+        }
+        false
+    }
+
+    /// Like [`allocate_quickly`](Self::allocate_quickly), for a block that is freed.
+    #[inline(always)]
+    pub(crate) fn free_quickly(&self, address: usize, size: usize, is_temporary: bool) -> bool {
+        let heap = &*self.heap;
+        if let BlockCodes::All(map) = &heap.blocks
+            && let Some(cell) = map.short_cell(address)
+            && let code @ FIRST_BUCKET_CODE..ShortCell::END = cell.get()
+            && let bucket = BucketId(code - FIRST_BUCKET_CODE)
+            && self
+                .apply_quickly(heap, &LiveChange::free(bucket, Weight::exact(size), is_temporary))
+        {
+            cell.set(0);
+            return true;
+        }
+        false
+    }
+
     /// Counts a new block. The program must not have got it yet, unless it has been resized.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(&mut self, block: NewBlock, bucket: BucketId, weight: Weight) {
+        if !self.allocate_quickly(block.address, block.size, bucket) {
+            self.allocate_slowly(block, bucket, weight);
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(&mut self, block: NewBlock, bucket: BucketId, weight: Weight) {
         let measure = weight.bytes.wrapping_add(EXTRA_BYTES);
         let mut code = bucket.0 + FIRST_BUCKET_CODE;
         if measure > self.until_noted {
@@ -293,36 +342,39 @@ impl HeapWriter {
         });
     }
 
+    /// Applies a change to the thread's own sums, if that needs no lock. Says whether it did.
     #[inline(always)]
-    fn apply(&mut self, change: LiveChange) {
-        if let Some(batch) = &mut self.batch {
-            if let Some(sums) = batch.table.get().get(change.bucket) {
-                sums.apply(&change, self.heap.peaks.0.load_inline(Relaxed));
-                batch.held_back += change.bytes();
-                if batch.held_back > batch.allowance || batch.held_back < -batch.allowance {
-                    batch.report(&self.heap);
-                }
-                return;
+    fn apply_quickly(&self, heap: &LiveHeap, change: &LiveChange) -> bool {
+        if let Some(batch) = &self.batch {
+            let held_back = batch.held_back.get() + change.bytes();
+            if held_back <= batch.allowance
+                && held_back >= -batch.allowance
+                && let Some(sums) = batch.table.get().get(change.bucket)
+            {
+                sums.apply(change, heap.peaks.0.load_inline(Relaxed));
+                batch.held_back.set(held_back);
+                return true;
             }
         } else if let Some(first) = &self.first
-            && self.heap.has_one_writer()
+            && heap.has_one_writer()
         {
             let LiveSums { total, table } = first.get();
             if let Some(sums) = table.get(change.bucket) {
-                sums.apply(&change, total.peaks());
-                return total.add(change.bytes());
+                sums.apply(change, total.peaks());
+                total.add(change.bytes());
+                return true;
             }
         }
-        self.apply_slowly(change);
+        false
     }
 
-    #[inline(never)]
-    fn apply_slowly(&mut self, change: LiveChange) {
+    fn apply(&mut self, change: LiveChange) {
+        if self.apply_quickly(&self.heap, &change) {
+            return;
+        }
         if self.heap.may_batch && self.locked_changes >= CHANGES_BEFORE_BATCHES {
             let _errno = KeepErrno::now();
-            let batch = self.batch.get_or_insert_with(|| Batch::new(&self.heap));
-            batch.table.restructure(|table| _ = table.get_or_insert(change.bucket));
-            self.apply(change);
+            self.batch.get_or_insert_with(|| Batch::new(&self.heap)).apply(&change, &self.heap);
         } else {
             self.apply_locked(|_| Some(change));
         }
@@ -384,14 +436,33 @@ fn publish_peaks(heap: &LiveHeap, shared: &SharedSums) {
 impl Batch {
     fn new(heap: &LiveHeap) -> Self {
         heap.shared.with(|shared| shared.batching_threads += 1);
-        Self { table: heap.batches.lease(|_| SumsTable::default()), held_back: 0, allowance: 0 }
+        Self {
+            table: heap.batches.lease(|_| SumsTable::default()),
+            held_back: Cell::new(0),
+            allowance: 0,
+        }
+    }
+
+    /// Applies a change whose bucket may be new to the thread, and reports the batch if it is full.
+    fn apply(&mut self, change: &LiveChange, heap: &LiveHeap) {
+        let peaks = heap.peaks.0.load_inline(Relaxed);
+        match self.table.get().get(change.bucket) {
+            Some(sums) => sums.apply(change, peaks),
+            None => self
+                .table
+                .restructure(|table| table.get_or_insert(change.bucket).apply(change, peaks)),
+        }
+        self.held_back.set(self.held_back.get() + change.bytes());
+        if self.held_back.get().abs() > self.allowance {
+            self.report(heap);
+        }
     }
 
     #[cold]
     #[inline(never)]
     fn report(&mut self, heap: &LiveHeap) {
         heap.shared.with(|shared| {
-            shared.sums.total.add(std::mem::take(&mut self.held_back));
+            shared.sums.total.add(self.held_back.replace(0));
             publish_peaks(heap, shared);
             let first_peak = heap.first_peak_bytes.load_inline(Relaxed) as i64;
             let peak = shared.sums.total.peak_bytes().max(first_peak);

@@ -1,7 +1,8 @@
 //! The counts of one scope on one thread at a time. Runs in the allocator hook.
 //!
-//! A ledger is a hash table by fingerprint with the counts inside, so counting touches one cache
-//! line.
+//! With whole stacks, most of the time to count goes to misses of the cache. So the rows lie in the
+//! order in which they were first needed, which keeps together those that are used together, and the
+//! hash table that finds them is small.
 
 use std::sync::Arc;
 
@@ -41,8 +42,9 @@ impl Variant {
     }
 
     /// The index in [`Metric::SIZE_CLASSES`].
-    pub(crate) fn size_class(self) -> usize {
-        usize::from(self.0 >> 1)
+    #[inline(always)]
+    pub(crate) fn size_class(self) -> u8 {
+        self.0 >> 1
     }
 
     /// The key of this variant's row.
@@ -53,12 +55,12 @@ impl Variant {
 }
 
 /// The counts of one variant of one bucket.
-#[derive(Default)]
-#[repr(C, align(32))]
+#[repr(C)]
 pub(crate) struct LedgerRow {
-    key: Fingerprint,
     count: Counter,
     bytes: Counter,
+    key: Fingerprint,
+    tag: RowTag,
 }
 
 impl LedgerRow {
@@ -87,7 +89,7 @@ pub(crate) struct RowTag {
     pub(crate) certain_draws: u16,
 }
 
-/// A row's position, until the next one is inserted.
+/// A row's position in its ledger.
 #[derive(Clone, Copy)]
 pub(crate) struct RowIndex(usize);
 
@@ -100,11 +102,15 @@ pub(crate) struct FreeCounts(pub(crate) [Counter; 2]);
 /// The most rows of a ledger. Further stacks are counted as too many.
 const MOST_ROWS: usize = 1 << 20;
 
+/// A slot has its row's position plus one in these bits, and bits of the row's key above them. There is
+/// room for the rows of the stacks that are too many.
+const POSITION_MASK: u32 = (1 << 22) - 1;
+const FREE_SLOT: u32 = 0;
+
 pub(crate) struct Ledger {
-    /// The rows: a power of two, of which at most half are in use.
-    rows: Box<[LedgerRow]>,
-    tags: Box<[RowTag]>,
-    used: usize,
+    rows: Vec<LedgerRow>,
+    /// A hash table of the rows: a power of two of slots, of which at most half are in use.
+    slots: Box<[u32]>,
     /// The counts of frees. They have a block of their own, because the hook keeps a pointer to one
     /// of them.
     pub(crate) frees: Arc<FreeCounts>,
@@ -114,20 +120,21 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(number: u32) -> Self {
-        let (rows, tags) = empty_rows(4);
-        Self { rows, tags, used: 0, frees: Arc::default(), number }
+        Self { rows: Vec::new(), slots: [FREE_SLOT; 4].into(), frees: Arc::default(), number }
     }
 
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<RowIndex> {
-        let (rows, mut at) = (&*self.rows, key.index());
+        let (slots, mut at) = (&*self.slots, key.index());
         loop {
-            at &= rows.len() - 1;
-            if rows[at].key.is(key) {
-                return Some(RowIndex(at));
-            }
-            if rows[at].key.is(Fingerprint::NONE) {
+            at &= slots.len() - 1;
+            let slot = slots[at];
+            if slot == FREE_SLOT {
                 return None;
+            }
+            let row = (slot & POSITION_MASK) as usize - 1;
+            if slot & !POSITION_MASK == key_bits(key) && self.rows.as_slice()[row].key.is(key) {
+                return Some(RowIndex(row));
             }
             at += 1;
         }
@@ -135,52 +142,53 @@ impl Ledger {
 
     #[inline(always)]
     pub(crate) fn row(&self, row: RowIndex) -> &LedgerRow {
-        &self.rows[row.0]
+        &self.rows.as_slice()[row.0]
     }
 
     /// How many rows there is room for. The rows move just when this changes.
-    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
-        self.rows.len()
+        self.rows.capacity()
     }
 
     #[inline(always)]
     pub(crate) fn tag(&self, row: RowIndex) -> RowTag {
-        self.tags[row.0]
+        self.row(row).tag
     }
 
     pub(crate) fn count_certain_draw(&mut self, row: RowIndex) {
-        self.tags[row.0].certain_draws = self.tags[row.0].certain_draws.saturating_add(1);
+        let tag = &mut self.rows[row.0].tag;
+        tag.certain_draws = tag.certain_draws.saturating_add(1);
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.used >= MOST_ROWS
+        self.rows.len() >= MOST_ROWS
     }
 
     /// Adds a row for a key that has none.
     pub(crate) fn insert(&mut self, key: Fingerprint, tag: RowTag) -> RowIndex {
-        self.used += 1;
-        if self.used * 2 > self.rows.len() {
-            let (rows, tags) = empty_rows(self.rows.len() * 2);
-            let rows = std::mem::replace(&mut self.rows, rows);
-            let tags = std::mem::replace(&mut self.tags, tags);
-            for (row, tag) in rows.into_iter().zip(tags) {
-                if row.key != Fingerprint::NONE {
-                    self.place(row, tag);
-                }
-            }
+        let row = RowIndex(self.rows.len());
+        assert!(row.0 < POSITION_MASK as usize, "a ledger has too many rows");
+        self.rows.push(LedgerRow {
+            count: Counter::default(),
+            bytes: Counter::default(),
+            key,
+            tag,
+        });
+        if self.rows.len() * 2 > self.slots.len() {
+            self.slots = vec![FREE_SLOT; self.slots.len() * 2].into();
+            (0..row.0).for_each(|earlier| self.give_slot(RowIndex(earlier)));
         }
-        self.place(LedgerRow { key, ..LedgerRow::default() }, tag)
+        self.give_slot(row);
+        row
     }
 
-    fn place(&mut self, row: LedgerRow, tag: RowTag) -> RowIndex {
-        let mask = self.rows.len() - 1;
-        let mut at = row.key.index() & mask;
-        while self.rows[at].key != Fingerprint::NONE {
+    fn give_slot(&mut self, row: RowIndex) {
+        let (key, mask) = (self.row(row).key, self.slots.len() - 1);
+        let mut at = key.index() & mask;
+        while self.slots[at] != FREE_SLOT {
             at = (at + 1) & mask;
         }
-        (self.rows[at], self.tags[at]) = (row, tag);
-        RowIndex(at)
+        self.slots[at] = key_bits(key) | (row.0 as u32 + 1);
     }
 
     /// Moves one row's counts to another. This takes `&mut self`, so that a report sees the counts
@@ -194,18 +202,20 @@ impl Ledger {
     /// The rows that have counts.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (RowTag, Weight)> {
         let weight = |row: &LedgerRow| Weight { count: row.count.get(), bytes: row.bytes.get() };
-        let rows = self.tags.iter().copied().zip(self.rows.iter().map(weight));
+        let rows = self.rows.iter().map(move |row| (row.tag, weight(row)));
         rows.filter(|(_, weight)| weight.count != 0)
     }
 }
 
-fn empty_rows(count: usize) -> (Box<[LedgerRow]>, Box<[RowTag]>) {
-    ((0..count).map(|_| LedgerRow::default()).collect(), vec![RowTag::default(); count].into())
+/// The bits of a key that its slot has. They spare a look at most rows of other keys.
+#[inline(always)]
+fn key_bits(key: Fingerprint) -> u32 {
+    key.index() as u32 & !POSITION_MASK
 }
 
 /// The index in [`Metric::SIZE_CLASSES`], by table, as a search would mispredict.
 #[inline(always)]
-fn size_class(size: usize) -> u8 {
+pub(crate) fn size_class(size: usize) -> u8 {
     static BY_BITS: [u8; 65] = {
         let (mut table, mut bits, mut class) = ([7; 65], 0, 0);
         while bits < 64 {

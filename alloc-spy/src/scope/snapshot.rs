@@ -215,7 +215,7 @@ impl Scope {
                 allocated.resize(allocated.len().max(at + 1), Allocated::default());
                 let sums = &mut allocated[at];
                 sums.all = sums.all.plus(weight);
-                sums.by_size[tag.variant.size_class()] += weight.count;
+                sums.by_size[usize::from(tag.variant.size_class())] += weight.count;
                 if tag.variant.is_resize() {
                     sums.resizes += weight.count;
                 }

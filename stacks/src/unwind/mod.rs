@@ -6,13 +6,19 @@ mod walked;
 
 pub use depth::Depth;
 
-/// A word that the hook keeps with a stack, to save itself a lookup the next time.
+use crate::store::BucketId;
+
+/// Where the hook has counted a stack, kept with that stack to save a lookup the next time.
 #[derive(Clone, Copy, Default)]
 pub struct Memo {
-    /// The word holds only while the hook's stamp is this, which must not be 0.
+    /// The other fields hold only while the hook's stamp is this, which must not be 0.
     pub stamp: u64,
-    /// The word.
-    pub value: usize,
+    /// The address of the counts.
+    pub row: usize,
+    /// The bucket of the counts.
+    pub bucket: BucketId,
+    /// The class of the sizes that the row is for, if sizes have rows of their own.
+    pub size_class: u8,
 }
 
 stackspy_process::if_fast_walker!({

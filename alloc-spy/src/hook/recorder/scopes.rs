@@ -123,12 +123,14 @@ impl Recorder {
         let mut drawing = scopes.clone().filter_map(|scope| scope.draws.as_ref());
         self.captures_first_stacks = drawing.any(ScopeDraws::wants_first_stacks);
         self.draws.stop();
+        let mut captures_contexts = false;
         let with_stacks = scopes.filter(|scope| !scope.settings.is_stackless);
         if let Some(depth) = with_stacks.map(|scope| scope.depth.clone()).reduce(Depth::deeper) {
             self.guest_frames = depth.guest_frames();
             // Supplied frames may belong anywhere in the native stack.
             let is_whole = self.is_deferred || self.captures_first_stacks || depth.is_whole();
-            if !is_whole {
+            captures_contexts = !is_whole;
+            if captures_contexts {
                 self.draws.follow(&self.bindings[self.first_active..]);
             }
             self.capturer.set_depth(if is_whole { Depth::whole() } else { depth });
@@ -136,6 +138,8 @@ impl Recorder {
         self.is_simple = !self.captures_first_stacks
             && matches!(&self.bindings[..], [Binding { scope, .. }]
                 if scope.sample_every.is_none() && !scope.settings.is_stackless);
-        self.ledger_capacity = self.bindings.first().map_or(0, |first| first.ledger().capacity());
+        self.uses_memos = self.is_simple
+            && captures_contexts
+            && self.heaps.len() == usize::from(self.bindings[0].heap.is_some());
     }
 }

@@ -30,16 +30,8 @@ const MOST_REPEATED_STEPS: usize = 128;
 enum FramesFrom {
     LastStack,
     Shapes,
-    ShapesWithGuests,
     Repeated,
     Walked,
-}
-
-impl FramesFrom {
-    #[inline(always)]
-    fn of_shape(pushed: &[PushedFrame]) -> Self {
-        if pushed.is_empty() { Self::Shapes } else { Self::ShapesWithGuests }
-    }
 }
 
 /// Captures stacks for one thread at a time.
@@ -207,7 +199,7 @@ impl Capturer {
     pub fn frames(&mut self) -> &[RawFrame] {
         guest::with_pushed(|pushed| self.list(pushed));
         match self.source {
-            FramesFrom::Shapes | FramesFrom::ShapesWithGuests => self.shapes.frames(),
+            FramesFrom::Shapes => self.shapes.frames(),
             FramesFrom::Repeated => self.repeated.frames(),
             _ => self.walked.frames(),
         }
@@ -325,7 +317,7 @@ impl Capturer {
         if let Some(start) = self.start(registers)
             && let Some(fingerprint) = self.shapes.guess(&start, pushed)
         {
-            self.source = FramesFrom::of_shape(pushed);
+            self.source = FramesFrom::Shapes;
             return fingerprint;
         }
         self.search_shapes(registers, pushed)
@@ -341,7 +333,7 @@ impl Capturer {
         while let Some(start) = self.start(registers) {
             match self.shapes.search(start, pushed, stop, (&mut self.rules, &mut self.steps)) {
                 Ok(fingerprint) => {
-                    self.source = FramesFrom::of_shape(pushed);
+                    self.source = FramesFrom::Shapes;
                     return fingerprint;
                 }
                 Err(QuickWalkError::Full) if self.grow_buffers() => {}

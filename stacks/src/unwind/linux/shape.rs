@@ -80,6 +80,11 @@ impl GuestShape {
     }
 
     #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline(always)]
     pub(super) fn fits(&self, start: &WalkStart, pushed: &[PushedFrame]) -> bool {
         let is_same = |(known, now): (&PushedFrame, &PushedFrame)| {
             known.frame == now.frame && known.anchor == now.anchor.wrapping_sub(start.base)

@@ -36,16 +36,16 @@ const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 struct KnownShape {
     memo: Memo,
     shape: Shape,
-    /// For the shape that came next the last time: where it and its checks are, and its memo,
-    /// which may be an address too. They are only prefetched.
+    /// For the shape that came next the last time: where it, its checks and its memo's row are. They
+    /// are only prefetched.
     latest_successor: [usize; 3],
     /// By a hash of the stack pointer's move: the shape that came next, and the one before that.
     successors: [ShapeId; 1 << SUCCESSOR_BITS],
     runners_up: [ShapeId; 1 << SUCCESSOR_BITS],
+    hash: u64,
     fingerprint: Fingerprint,
     guests: GuestShape,
     frames: Box<[RawFrame]>,
-    hash: u64,
 }
 
 impl KnownShape {
@@ -71,13 +71,13 @@ pub struct Recognised<'a> {
     shapes: &'a mut Shapes,
     shape: usize,
     base: usize,
-    memo: usize,
+    memo: Memo,
 }
 
 impl Recognised<'_> {
-    /// The word that was remembered for the stack.
+    /// What was remembered for the stack.
     #[inline(always)]
-    pub fn memo(&self) -> usize {
+    pub fn memo(&self) -> Memo {
         self.memo
     }
 
@@ -110,13 +110,17 @@ impl Shapes {
         if memo.stamp != stamp || !all[likely].shape.fits(start) {
             return None;
         }
-        Some(Recognised { shapes: self, shape: likely, base: start.base, memo: memo.value })
+        Some(Recognised { shapes: self, shape: likely, base: start.base, memo })
     }
 
-    /// Gives a memo to the last shape that fitted, which must have no guest frames.
+    /// Gives a memo to the last shape that fitted, unless that has guest frames, which
+    /// [`recognise`](Self::recognise) does not compare.
     #[inline(always)]
     pub(super) fn remember(&mut self, memo: Memo) {
-        self.all[self.previous].memo = memo;
+        let last = &mut self.all.as_mut_slice()[self.previous];
+        if last.guests.is_empty() {
+            last.memo = memo;
+        }
     }
 
     /// The fingerprint of the stack, if it has the likely shape or the runner-up.
@@ -221,7 +225,7 @@ fn advance(all: &mut [KnownShape], previous: usize, current: usize) {
     let known = &all[current];
     let [next, next_checks, next_memo] = known.latest_successor;
     all[previous].latest_successor =
-        [known as *const KnownShape as usize, known.shape.address(), known.memo.value];
+        [known as *const KnownShape as usize, known.shape.address(), known.memo.row];
     cpu::prefetch::<2>(next);
     cpu::prefetch::<3>(next_checks);
     cpu::prefetch::<1>(next_memo);

@@ -9,8 +9,8 @@ use crate::{Fingerprint, Fingerprinter, RawFrame, guest};
 pub enum Recognised {}
 
 impl Recognised {
-    /// The word that was remembered for the stack.
-    pub fn memo(&self) -> usize {
+    /// What was remembered for the stack.
+    pub fn memo(&self) -> Memo {
         match *self {}
     }
 

@@ -117,7 +117,7 @@ fn a_repeated_sequence_of_contexts_is_recognised_under_its_stamp_only() {
                 let recognised = capturer.recognise(registers, stamp).map(accepted_memo);
                 if recognised.is_none() {
                     machine.capture(&mut capturer, registers);
-                    capturer.remember(Memo { stamp, value: calls[0] });
+                    capturer.remember(Memo { stamp, row: calls[0], ..Memo::default() });
                 }
                 recognised
             })
@@ -171,7 +171,7 @@ fn play(actions: &[Action], size: usize) {
                 let (fingerprint, captured) = machine.capture(&mut capturer, registers);
                 assert_eq!(captured, walked);
                 assert_eq!(*stack_of.entry(fingerprint).or_insert(captured), walked);
-                capturer.remember(Memo { stamp: 1, value: memos.len() });
+                capturer.remember(Memo { stamp: 1, row: memos.len(), ..Memo::default() });
                 memos.push(walked);
             }),
         }
@@ -191,7 +191,7 @@ proptest! {
 }
 
 fn accepted_memo(stack: super::Recognised) -> usize {
-    let memo = stack.memo();
+    let memo = stack.memo().row;
     stack.accept();
     memo
 }
