@@ -110,7 +110,7 @@ impl Recorder {
         }
         self.latest_block = allocation.address;
         let stack = self.capture(registers, allocation);
-        match self.count(0, (stack, registers), allocation, Weight::exact(allocation.size)) {
+        match self.count(0, &stack, registers, allocation, Weight::exact(allocation.size)) {
             Counted::InRow(row) if self.uses_memos => self.remember(row),
             Counted::InRow(_) => {}
             Counted::AfterDraw => self.draws.follow(&self.bindings),
@@ -147,7 +147,7 @@ impl Recorder {
                 true => CapturedStack { fingerprint: Fingerprint::NONE, parts: StackParts::None },
                 false => *captured.get_or_insert_with(|| self.capture(registers, allocation)),
             };
-            if let Counted::AfterDraw = self.count(at, (stack, registers), allocation, weight) {
+            if let Counted::AfterDraw = self.count(at, &stack, registers, allocation, weight) {
                 (captured, has_drawn) = (None, true);
             }
         }
@@ -219,7 +219,8 @@ impl Recorder {
     fn count(
         &mut self,
         at: usize,
-        (stack, registers): (CapturedStack, &Registers),
+        stack: &CapturedStack,
+        registers: &Registers,
         allocation: Allocation,
         weight: Weight,
     ) -> Counted {
@@ -243,7 +244,7 @@ impl Recorder {
 
     #[cold]
     #[inline(never)]
-    fn add_row(&mut self, at: usize, stack: CapturedStack, allocation: Allocation) -> RowIndex {
+    fn add_row(&mut self, at: usize, stack: &CapturedStack, allocation: Allocation) -> RowIndex {
         let _errno = KeepErrno::now();
         let frames = match stack.parts {
             StackParts::None => (&[][..], None),

@@ -94,14 +94,14 @@ impl Recorder {
         self.stamp += 1;
     }
 
-    /// Counts a free if the thread has one live heap, and that needs no lock for it. Says whether it
-    /// did. It cannot panic.
+    /// Counts a free if the thread has one scope and one live heap, and that needs no lock. Says whether
+    /// it did. It cannot panic.
     #[inline(always)]
     pub(crate) fn free_quickly(&self, free: Free, skip: &Cell<usize>) -> bool {
-        if let [heap] = self.heaps.as_slice()
+        if let ([only], [heap]) = (self.bindings.as_slice(), self.heaps.as_slice())
             && heap.free_quickly(free.address, free.size, self.is_latest(free.address, skip))
         {
-            self.count_free(free);
+            only.ledger().frees.0[0].add(free.is_counted as u64);
             return true;
         }
         false
@@ -109,22 +109,17 @@ impl Recorder {
 
     #[inline(always)]
     pub(crate) fn freeing(&mut self, free: Free, skip: &Cell<usize>) {
-        self.count_free(free);
-        let is_temporary = self.is_latest(free.address, skip);
         // The loops are plain, since iterators are calls when unoptimised.
-        let (heaps, mut at) = (self.heaps.as_mut_slice(), 0);
-        while at < heaps.len() {
-            heaps[at].free(free.address, free.size, is_temporary);
-            at += 1;
-        }
-    }
-
-    #[inline(always)]
-    fn count_free(&self, free: Free) {
         let (bindings, mut at) = (self.bindings.as_slice(), self.first_active);
         while free.is_counted && at < bindings.len() {
             let is_nested = at + 1 < bindings.len();
             bindings[at].ledger().frees.0[is_nested as usize].add(1);
+            at += 1;
+        }
+        let is_temporary = self.is_latest(free.address, skip);
+        let (heaps, mut at) = (self.heaps.as_mut_slice(), 0);
+        while at < heaps.len() {
+            heaps[at].free(free.address, free.size, is_temporary);
             at += 1;
         }
     }

@@ -71,20 +71,19 @@ pub struct Recognised<'a> {
     shapes: &'a mut Shapes,
     shape: usize,
     base: usize,
-    memo: Memo,
 }
 
 impl Recognised<'_> {
     /// What was remembered for the stack.
     #[inline(always)]
-    pub fn memo(&self) -> Memo {
-        self.memo
+    pub fn memo(&self) -> &Memo {
+        &self.shapes.all.as_slice()[self.shape].memo
     }
 
     /// Makes the stack the last one, in the place of a capture.
     #[inline(always)]
     pub fn accept(self) {
-        let Self { shapes, shape, base, .. } = self;
+        let Self { shapes, shape, base } = self;
         advance(shapes.all.as_mut_slice(), shapes.previous, shape);
         (shapes.previous, shapes.previous_base) = (shape, base);
     }
@@ -106,11 +105,10 @@ impl Shapes {
             return None;
         }
         let likely = all[self.previous].successors[at] as usize;
-        let memo = all[likely].memo;
-        if memo.stamp != stamp || !all[likely].shape.fits(start) {
+        if all[likely].memo.stamp != stamp || !all[likely].shape.fits(start) {
             return None;
         }
-        Some(Recognised { shapes: self, shape: likely, base: start.base, memo })
+        Some(Recognised { shapes: self, shape: likely, base: start.base })
     }
 
     /// Gives a memo to the last shape that fitted, unless that has guest frames, which

@@ -10,7 +10,7 @@ pub enum Recognised {}
 
 impl Recognised {
     /// What was remembered for the stack.
-    pub fn memo(&self) -> Memo {
+    pub fn memo(&self) -> &Memo {
         match *self {}
     }
 
