@@ -10,6 +10,7 @@ mod mangling;
 mod namesake;
 mod ownership;
 mod pages;
+mod radix_sort;
 #[cfg(all(feature = "tasks", target_os = "linux"))]
 pub(super) mod search;
 mod sections;

@@ -32,17 +32,23 @@ fn first_segment(path: &str) -> &str {
     path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
 }
 
+/// The last segment of a mangled `main`.
+const MAIN: &str = "4main";
+
 impl Namesake {
     /// The crate that has the program's `main`, if it is such a one.
     pub(super) fn of(table: &SymbolTable) -> Option<Self> {
         let (_, texts) = table.file.loaded_section(".strtab")?;
+        // The texts are searched once, since that is slow when unoptimised.
+        let ends = Vec::from_iter(memchr::memmem::find_iter(texts, MAIN).map(|at| at + MAIN.len()));
         let has_main = |name: &str| {
-            let (mangled, main) = (format!("{}{name}4main", name.len()), format!("{name}::main"));
+            let (mangled, main) = (format!("{}{name}{MAIN}", name.len()), format!("{name}::main"));
             let is_main = |symbol: &str| {
                 symbol.contains(&mangled)
                     && format!("{:#}", rustc_demangle::demangle(symbol)) == main
             };
-            memchr::memmem::find(texts, mangled.as_bytes()).is_some() && table.names().any(is_main)
+            ends.iter().any(|&end| texts[..end].ends_with(mangled.as_bytes()))
+                && table.names().any(is_main)
         };
         let (name, only_in_library) = CRATES.into_iter().find(|(name, _)| has_main(name))?;
         let with_ids = table.names().filter(|symbol| symbol.starts_with("_R"));

@@ -8,6 +8,7 @@ use object::{NativeEndian, Object};
 use stackspy_model::CodeAddress;
 
 use super::file::ElfFile;
+use super::radix_sort::sort_by_high_half;
 
 /// The functions of one module, by address. In a stripped file, only the exported ones.
 pub(in crate::symbols) struct SymbolTable {
@@ -33,7 +34,7 @@ impl SymbolTable {
                 sorted.push(address << 32 | index as u64);
             }
         }
-        sorted.sort_unstable();
+        sort_by_high_half(&mut sorted);
         sorted
     }
 
