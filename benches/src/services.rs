@@ -33,7 +33,7 @@ fn labels(timer: Timer) {
     let on = off.under(&["env", "STACKSPY=alloc", "STACKSPY_LIMIT=0"]);
     let instructions = |way| worker("labels").with(&[way]).instructions_per_round() / PAIRS as f64;
     let of_loop = instructions("empty");
-    for way in ["enter", "nested", "look-up", "future"] {
+    for way in ["enter", "nested", "look-up", "future", "poll"] {
         let [on, off] =
             [&on, &off].map(|it| timer.compare([&it.with(&[way])], |[time]| time / PAIRS as f64));
         let added = instructions(way) - of_loop;

@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+#[cfg(feature = "tasks")]
 use super::nesting::Nesting;
 use super::{LabelId, LabelState, Labels, entries};
 use crate::tasks::{self, Tracked};
@@ -68,8 +69,8 @@ impl Resumable {
     }
 
     /// The entry's own labels, and those around its last active period.
-    #[inline]
-    fn nesting(&self) -> Nesting {
+    #[cfg(feature = "tasks")]
+    pub(crate) fn nesting(&self) -> Nesting {
         Nesting { entered: self.labels.own, outer: self.labels.outer(self.around) }
     }
 
@@ -160,15 +161,16 @@ impl<F: Future> Future for Labelled<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         // SAFETY: Nothing moves the future out of this type, which is `Unpin` only if that is.
-        let (task, mut future, entry) = unsafe {
+        let (task, future, entry) = unsafe {
             let Self { task, future, entry } = self.get_unchecked_mut();
             (task, Pin::new_unchecked(future), entry)
         };
         let period = entry.resume();
         // Whoever tracks futures also counts entries, so while nothing records, one test is enough.
         let result = if period.began != 0 && tasks::are_tracked() {
-            let (mut result, nesting) = (Poll::Pending, entry.nesting());
-            task.poll(nesting, period.began, context, &mut |context| {
+            // The closure borrows only these variables, so the other branch keeps its own in registers.
+            let (mut future, mut result) = (future, Poll::Pending);
+            task.poll(entry, period.began, context, &mut |context| {
                 result = future.as_mut().poll(context);
                 result.is_ready()
             });

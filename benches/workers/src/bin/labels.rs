@@ -28,6 +28,13 @@ fn main() {
             let future = pin!(black_box(&labels).wrap(async {}));
             assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_ready());
         }),
+        "poll" => {
+            let mut future = pin!(labels.wrap(std::future::pending::<()>()));
+            let mut context = Context::from_waker(Waker::noop());
+            serve_rounds(|| {
+                (0..PAIRS).for_each(|_| _ = black_box(future.as_mut()).poll(&mut context))
+            });
+        }
         way => panic!("no way {way}"),
     }
 }
