@@ -17,7 +17,6 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub use self::regions::{bytes_given_back, mapped_bytes, mappings, owns};
-pub use self::reserve::refill as refill_reserve;
 pub use self::size_classes::Contents;
 use self::size_classes::SizeClass;
 use crate::inline::InlineAtomic;
@@ -95,6 +94,13 @@ pub unsafe fn copy(old: *mut u8, old_size: usize, new: *mut u8, new_size: usize)
         unsafe { ptr::copy_nonoverlapping(old, new, old_size.min(new_size)) };
     }
     new
+}
+
+/// Sets address space aside for when the host has used up its limit, if this heap is in use.
+pub fn refill_reserve() {
+    if mapped_bytes() > 0 {
+        reserve::refill();
+    }
 }
 
 /// Gives the regions without any block in use back to the system. Call this after a report.

@@ -4,7 +4,6 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-#[cfg(feature = "tasks")]
 use super::nesting::Nesting;
 use super::{LabelId, LabelState, Labels, entries};
 use crate::tasks::{self, Tracked};
@@ -69,8 +68,8 @@ impl Resumable {
     }
 
     /// The entry's own labels, and those around its last active period.
-    #[cfg(feature = "tasks")]
-    pub(crate) fn nesting(&self) -> Nesting {
+    #[inline(never)]
+    fn nesting(&self) -> Nesting {
         Nesting { entered: self.labels.own, outer: self.labels.outer(self.around) }
     }
 
@@ -170,7 +169,7 @@ impl<F: Future> Future for Labelled<F> {
         let result = if period.began != 0 && tasks::are_tracked() {
             // The closure borrows only these variables, so the other branch keeps its own in registers.
             let (mut future, mut result) = (future, Poll::Pending);
-            task.poll(entry, period.began, context, &mut |context| {
+            task.poll(entry.nesting(), period.began, context, &mut |context| {
                 result = future.as_mut().poll(context);
                 result.is_ready()
             });

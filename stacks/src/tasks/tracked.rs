@@ -11,7 +11,7 @@ use super::thread::TrackedPoll;
 use super::wait::WrapSite;
 use super::wakers::ContextWaker;
 use super::{polls, sites, table};
-use crate::labels::{self, LabelId, Resumable};
+use crate::labels::{self, LabelId, Nesting};
 use crate::unwind::Registers;
 
 /// A wrapped future's link to its [`Task`].
@@ -39,14 +39,14 @@ impl Tracked {
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
-        entry: &Resumable,
+        nesting: Nesting,
         began: u64,
         context: &mut Context<'_>,
         poll_future: &mut dyn FnMut(&mut Context<'_>) -> bool,
     ) {
         let _timed = polls::begin(began);
         let on_thread = TrackedPoll::begin();
-        let (thread, depth, nesting) = (on_thread.thread(), on_thread.depth(), entry.nesting());
+        let (thread, depth) = (on_thread.thread(), on_thread.depth());
         let start = PollStart { at: began, thread, depth, nesting, labels: labels::current_id() };
         if !self.begin_poll(start) {
             poll_future(context);

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::task::Context;
 
-use crate::labels::{LabelId, Resumable};
+use crate::labels::{LabelId, Nesting};
 
 #[derive(Debug)]
 pub(crate) struct Tracked;
@@ -19,7 +19,7 @@ impl Tracked {
 
     pub(crate) fn poll(
         &mut self,
-        _: &Resumable,
+        _: Nesting,
         _: u64,
         context: &mut Context<'_>,
         poll_future: &mut dyn FnMut(&mut Context<'_>) -> bool,
