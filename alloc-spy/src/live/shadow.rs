@@ -219,6 +219,7 @@ impl ShortCell<'_> {
 impl ShadowMap {
     /// An address's cell; `None` if it is yet to be mapped.
     #[inline(always)]
+    #[expect(clippy::manual_map, reason = "the method is a call when unoptimised")]
     pub(super) fn short_cell(&self, address: usize) -> Option<ShortCell<'_>> {
         match self.low.find(address) {
             Some(cell) => Some(ShortCell(cell)),
