@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs the tests of other people's crates under each instrument, and fails if a result changes.
 
-Each crate gets only the allocator line. Arguments are passed to Cargo.
+Each crate gets only the allocator line, and a repair where a test fails now and then without a profiler.
+Arguments are passed to Cargo.
 """
 import json
 import os
@@ -21,12 +22,23 @@ SECONDS_FOR_RUN = 300
 
 
 @dataclass(frozen=True)
+class Repair:
+    file: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class Crate:
     name: str
     version: str
     # Which of the crate's own test programs to run; `lib` is its unit tests. Each costs a link.
     programs: tuple[str, ...]
+    repairs: tuple[Repair, ...] = ()
 
+
+# The tests of daemons read a file as soon as it exists, which can be before the daemon has written it.
+WAIT_FOR_CONTENTS = Repair("tests/common/mod.rs", "if path.exists() {", "if path.metadata().is_ok_and(|file| file.len() > 0) {")
 
 CRATES = [
     # A thread with a stack of 16 KiB, after many allocations.
@@ -36,7 +48,7 @@ CRATES = [
     # Stacks that grow by a switch in assembly.
     Crate("stacker", "0.1.25", ("simple", "smoke")),
     # Forks, daemons, and children that count their descriptors.
-    Crate("fork", "0.11.0", ("lib", "daemon_tests", "fd_tests", "fork_tests", "waitpid_tests")),
+    Crate("fork", "0.11.0", ("lib", "daemon_tests", "fd_tests", "fork_tests", "waitpid_tests"), (WAIT_FOR_CONTENTS,)),
     # Handlers, and processes that die of signals.
     Crate("signal-hook", "0.4.7", ("lib", "default", "iterator_wakeup", "shutdown")),
     # Thread pools, with stack overflows.
@@ -75,6 +87,10 @@ def copy_with_line(crate: Crate, sources: Path) -> None:
     for program in crate.programs:
         with open(folder / ("src/lib.rs" if program == "lib" else f"tests/{program}.rs"), "a") as source:
             source.write(LINE)
+    for repair in crate.repairs:
+        text = (folder / repair.file).read_text()
+        assert repair.old in text, repair
+        (folder / repair.file).write_text(text.replace(repair.old, repair.new))
     # What only the benchmarks need would take longer to build than all the rest.
     tables = re.split(r"(?m)^(?=\[)", (folder / "Cargo.toml").read_text())
     kept = [table for table in tables if not re.match(r"\[\[bench\]\]|\[profile|.*dependencies\.criterion", table)]
@@ -110,7 +126,7 @@ def run(crate: Crate, program: str, variables: dict[str, str]) -> tuple[int, lis
         status = subprocess.run(
             [program, "--test-threads=2", f"--logfile={results}"],
             cwd=FOLDER / crate.name,
-            env=os.environ | variables | outputs,
+            env=os.environ | variables | outputs | {"TMPDIR": scratch},
             stdin=subprocess.DEVNULL,
             stdout=printed,
             stderr=printed,
