@@ -88,6 +88,10 @@ impl Instrument for ProcessAllocations {
         Vec::from_iter(open_scope().map(|open| named(open.report())))
     }
 
+    fn sums(&self) -> Vec<Report> {
+        Vec::from_iter(open_scope().map(|open| open.sums().into()))
+    }
+
     /// From here on, the last report takes its memory from our own heap.
     fn stop(&self) {
         registry::arm_for_exit();

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use stackspy_model::Extent;
 use stackspy_report::{
-    Comparison, Format, Loaded, ProfileContents, Suites, compare_suites, save_difference, text,
+    Comparison, Format, Loaded, ProfileContents, Suites, compare_suites, is_stream,
+    save_difference, text,
 };
 use stackspy_run::{Choices, Environment, Output};
 
@@ -43,7 +44,7 @@ pub fn diff(
 
 fn begin_to_write(path: &Path) {
     // A device or a pipe may lead to the terminal.
-    match path.metadata().is_ok_and(|existing| !existing.is_file()) {
+    match is_stream(path) {
         true => progress::end(),
         false => progress::step(format!("writing {}", path.display())),
     }

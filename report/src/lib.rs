@@ -18,7 +18,7 @@ pub use formats::read_json;
 #[cfg(feature = "html")]
 pub use formats::save_difference;
 pub use formats::{
-    FileError, FileErrorInternals, Format, Loaded, Merger, has_sample_type, load,
+    FileError, FileErrorInternals, Format, Loaded, Merger, has_sample_type, is_stream, load,
     metric_of_sample_type, needs_feature, side_by_side, write_output, write_whole,
 };
 pub use profile::{Profile, ProfileContents};

@@ -55,7 +55,17 @@ pub fn count_write() {
 
 /// Writes the recording to every output file that suits it, or prints it if none was written.
 pub fn deliver(recording: &Recording) {
-    own_work(|| save(recording).announce_or(|| print_report(recording)));
+    deliver_after(recording, || {});
+}
+
+/// Does what [`deliver`] does, and calls `before_printing` once the files and the text are made.
+pub fn deliver_after(recording: &Recording, before_printing: impl FnOnce()) {
+    own_work(|| {
+        let saved = save(recording);
+        let report = (!saved.is_written).then(|| text::render(recording, wants_colour()));
+        before_printing();
+        saved.announce_or(|| print(&(report.unwrap_or_default() + "\n")));
+    });
 }
 
 /// Prints the recording.

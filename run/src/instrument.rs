@@ -37,6 +37,11 @@ pub trait Instrument: Sync {
         Vec::new()
     }
 
+    /// A snapshot that serves only for the totals of labels, and so may leave out the stacks.
+    fn sums(&self) -> Vec<Report> {
+        self.snapshot()
+    }
+
     /// Pauses or resumes whatever would record a report that a thread of the host's makes.
     fn set_paused(&self, _is_paused: bool) {}
 

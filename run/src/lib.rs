@@ -46,5 +46,7 @@ pub use instrument::{Instrument, Occasion, Role};
 pub use last_report::report_at_end_of_command;
 pub use registry::Registration;
 pub use report::Report;
-pub use snapshots::{NoRoom, recordings_of, report_while_running, share_label_totals};
+pub use snapshots::{
+    NoRoom, add_label_totals, recordings_of, report_while_running, share_label_totals,
+};
 pub use variables::{Environment, Mode, Signal};

@@ -26,7 +26,17 @@ pub(crate) fn of_all(occasion: Occasion, take: fn(&dyn Instrument) -> Vec<Report
 
 /// What one instrument of the run has recorded so far.
 pub fn recordings_of(role: Role) -> Vec<Recording> {
-    let reports = registry::find(role).map(Instrument::snapshot).unwrap_or_default();
+    profiles_among(registry::find(role).map(Instrument::snapshot).unwrap_or_default())
+}
+
+/// Tells the recordings of one instrument what the run's others have measured for their labels.
+pub fn add_label_totals(recordings: &mut [Recording], role: Role) {
+    let others = [Role::Allocations, Role::Sampler].into_iter().filter(|&other| other != role);
+    let sums = others.filter_map(registry::find).flat_map(Instrument::sums);
+    share_label_totals(recordings.iter_mut().chain(&mut profiles_among(sums.collect())));
+}
+
+fn profiles_among(reports: Vec<Report>) -> Vec<Recording> {
     let recording = |report| match report {
         Report::Profile(recording) => Some(*recording),
         Report::Log { .. } => None,

@@ -56,6 +56,10 @@ impl Instrument for ProcessSamplers {
         reports(Detail::Bounded)
     }
 
+    fn sums(&self) -> Vec<Report> {
+        reports(Detail::Sums)
+    }
+
     fn finish(&self) -> Vec<Report> {
         reports(Detail::Whole)
     }

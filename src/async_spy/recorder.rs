@@ -63,21 +63,14 @@ impl Drop for Recorder {
 }
 
 fn take_readings(thread: &OwnThread, tasks: &Mutex<TaskLog>, began: Instant, stop: &Latch<()>) {
-    const LONGEST_SLEEP: Duration = Duration::from_millis(500);
     // SAFETY: The thread uses only files in `/proc` that it opens itself.
     let _ = unsafe { leave_hosts_descriptors() };
     let cpu_time = || os::thread_cpu_time().unwrap_or_default();
-    let mut due = began + lock(tasks).pause_after(Duration::ZERO);
-    loop {
-        let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
-        if stop.take_within(sleep).is_some() || thread.must_end() {
-            return;
-        }
-        if Instant::now() >= due {
-            let (before, resident) = (cpu_time(), os::resident_bytes().unwrap_or(0));
-            let mut tasks = lock(tasks);
-            tasks.add_reading(began.elapsed(), resident);
-            due = Instant::now() + tasks.pause_after(cpu_time() - before);
-        }
+    let mut pause = lock(tasks).pause_after(Duration::ZERO);
+    while thread.sleep(pause, stop) {
+        let (before, resident) = (cpu_time(), os::resident_bytes().unwrap_or(0));
+        let mut tasks = lock(tasks);
+        tasks.add_reading(began.elapsed(), resident);
+        pause = tasks.pause_after(cpu_time() - before);
     }
 }

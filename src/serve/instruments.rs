@@ -5,7 +5,7 @@ use std::time::Duration;
 use stackspy_model::{Kind, Recording};
 use stackspy_report::ProfileContents;
 use stackspy_run::serve::{Response, RunningSampler, Source, refusal};
-use stackspy_run::{Role, recordings_of, share_label_totals};
+use stackspy_run::{Role, add_label_totals, recordings_of};
 
 use super::heap;
 use crate::CpuSampler;
@@ -18,17 +18,16 @@ impl Source for Instruments {
     }
 
     fn recording(&self, kind: Kind) -> Result<Recording, Response> {
-        let mut recordings = match kind {
-            Kind::Trace => recordings_of(Role::Probes),
-            Kind::Live => vec![heap::recording()?],
-            _ => recordings_of(Role::Allocations),
+        let role = match kind {
+            Kind::Trace => Role::Probes,
+            Kind::Async => Role::Futures,
+            Kind::Cpu | Kind::Wall => Role::Sampler,
+            _ => Role::Allocations,
         };
-        if kind != Kind::Trace {
-            recordings.extend(recordings_of(Role::Sampler));
-            if kind == Kind::Async {
-                recordings.extend(recordings_of(Role::Futures));
-            }
-            share_label_totals(&mut recordings);
+        let mut recordings =
+            if kind == Kind::Live { vec![heap::recording()?] } else { recordings_of(role) };
+        if role != Role::Probes {
+            add_label_totals(&mut recordings, role);
         }
         let absent = || refusal(404, format_args!("STACKSPY does not name {}", kind.name()));
         recordings.into_iter().find(|recording| recording.facts.kind == kind).ok_or_else(absent)

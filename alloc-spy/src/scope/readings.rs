@@ -1,13 +1,13 @@
 //! A live heap's time axis, and the thread that reads the heap for it.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stackspy_model::time_axis::TimeAxis;
 use stackspy_model::timeline::{History, Timeline};
 use stackspy_model::{Metric, Values};
 use stackspy_process::room::{self, Need};
-use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::threads::{LONGEST_SLEEP, OwnThread, leave_hosts_descriptors};
 use stackspy_process::{Generation, Latch, gate, lock, os};
 use stackspy_stacks::labels::EntryLog;
 
@@ -116,32 +116,27 @@ impl ReadingThread {
 }
 
 fn spawn(scope: Arc<Scope>, progress: Arc<Mutex<Progress>>, stop: Arc<Latch<()>>) -> Option<()> {
-    const LONGEST_SLEEP: Duration = Duration::from_millis(500);
     let work = move |thread: &OwnThread| {
         let _in_hook = gate::in_hook();
         // SAFETY: The thread uses only files in `/proc` that it opens itself.
         let _ = unsafe { leave_hosts_descriptors() };
-        let mut due = Instant::now() + lock(&progress).readings.axis.pause_after(Duration::ZERO);
-        loop {
-            let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
-            if stop.take_within(sleep).is_some() || !scope.is_open() || thread.must_end() {
-                lock(&progress).recent_entries = None;
-                return;
+        let cpu_time = || os::thread_cpu_time().unwrap_or_default();
+        let mut pause = lock(&progress).readings.axis.pause_after(Duration::ZERO);
+        while thread.sleep(pause, &stop) && scope.is_open() {
+            if !has_room_for_reading() {
+                pause = LONGEST_SLEEP;
+                continue;
             }
-            if Instant::now() >= due && !has_room_for_reading() {
-                due = Instant::now() + LONGEST_SLEEP;
-            } else if Instant::now() >= due {
-                let cpu_time = || os::thread_cpu_time().unwrap_or_default();
-                let (before, buckets) = (cpu_time(), scope.settled_reading());
-                let resident = os::resident_bytes().unwrap_or(0);
-                let (mut progress, at) = (lock(&progress), scope.started.1.elapsed());
-                if progress.readings.axis.ends_step(at) {
-                    progress.pass_entries_to_axis();
-                }
-                progress.readings.add(at, resident, buckets);
-                due = Instant::now() + progress.readings.axis.pause_after(cpu_time() - before);
+            let (before, buckets) = (cpu_time(), scope.settled_reading());
+            let resident = os::resident_bytes().unwrap_or(0);
+            let (mut progress, at) = (lock(&progress), scope.started.1.elapsed());
+            if progress.readings.axis.ends_step(at) {
+                progress.pass_entries_to_axis();
             }
+            progress.readings.add(at, resident, buckets);
+            pause = progress.readings.axis.pause_after(cpu_time() - before);
         }
+        lock(&progress).recent_entries = None;
     };
     OwnThread::spawn(work).ok().map(drop)
 }

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
-use stackspy_model::Extent;
+use stackspy_model::{Extent, Recording, Sample};
 use stackspy_process::{copies, gate, lock, os, own_work, prepare_thread_names};
 use stackspy_run::stderr;
 use stackspy_stacks::guest;
@@ -17,7 +17,7 @@ use crate::live::stale_pointers::clear_dead_frames;
 use crate::scan::Scanner;
 use crate::scope::readings::ReadingThread;
 use crate::scope::scans::{CallersStack, Findings, NOT_SCANNED};
-use crate::scope::{LIBRARY_UNSEEN, Scope, ScopeSettings, registry};
+use crate::scope::{LIBRARY_UNSEEN, Scope, ScopeSettings, Snapshot, StackCounts, registry};
 
 stackspy_process::if_malloc_can_be_tracked!({
     use crate::hook::malloc::cover_deep_binding;
@@ -156,6 +156,22 @@ impl OpenScope {
     pub(crate) fn report(&self) -> AllocReport {
         clear_dead_frames();
         self.report_with(CallersStack::InUse)
+    }
+
+    /// What has been recorded so far, without any frames or scans.
+    pub(crate) fn sums(&self) -> Recording {
+        own_work(|| {
+            let readings = self.reader().and_then(ReadingThread::readings);
+            let Snapshot { blank, counts, .. } =
+                self.scope().snapshot(readings, Findings::default());
+            let sample = |StackCounts { key, values, history, .. }| Sample {
+                labels: key.labels.labels(),
+                values,
+                history,
+                ..Sample::default()
+            };
+            Recording { samples: counts.into_iter().map(sample).collect(), ..blank }
+        })
     }
 
     /// Like [`report`](Self::report), with a hint for the scan.

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use stackspy_model::Recording;
-use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::threads::{LONGEST_SLEEP, OwnThread, leave_hosts_descriptors};
 use stackspy_report::ProfileContents;
 use stackspy_run::handover::{Purpose, Request};
 use stackspy_run::stderr::warn;
@@ -13,9 +13,6 @@ use stackspy_run::{Instrument, Role, environment, recordings_of, report_while_ru
 use stackspy_sampler::CpuSampler;
 
 use crate::command;
-
-/// How soon the thread notices that the host's last thread has ended.
-const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 struct Listener;
 

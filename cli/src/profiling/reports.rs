@@ -6,8 +6,8 @@ use std::process::ExitStatus;
 
 use stackspy_model::Recording;
 use stackspy_process::lock;
-use stackspy_report::{FileError, FileErrorInternals, text};
-use stackspy_run::{delivery, stderr};
+use stackspy_report::{FileError, FileErrorInternals};
+use stackspy_run::delivery;
 use stackspy_stacks::symbols::SymbolFile;
 
 use super::descendants::{describe_unentered, survivors};
@@ -100,11 +100,7 @@ impl<'a> Reports<'a> {
         progress::step("naming frames");
         for recording in self.profiles().map_err(|cause| warn(&cause)).unwrap_or_default() {
             progress::step("making the report");
-            let saved = delivery::save(&recording);
-            let report =
-                (!saved.is_written).then(|| text::render(&recording, delivery::wants_colour()));
-            progress::end();
-            saved.announce_or(|| stderr::print(&(report.unwrap_or_default() + "\n")));
+            delivery::deliver_after(&recording, progress::end);
         }
         progress::end();
         let processes = lock(&self.session.processes);

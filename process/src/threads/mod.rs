@@ -1,5 +1,9 @@
 //! Threads that are stackspy's own, and the list of the host's.
 
+mod sleep;
+
+pub use sleep::LONGEST_SLEEP;
+
 crate::if_cfg!(target_os = "linux"; {
     mod activity;
     mod descriptors;

@@ -46,7 +46,7 @@ pub use format::Format;
 pub use loaded::Loaded;
 pub use merge::{Merger, side_by_side};
 pub use sample_types::{has_sample_type, metric_of_sample_type};
-pub use whole::{write_output, write_whole};
+pub use whole::{is_stream, write_output, write_whole};
 
 impl Format {
     /// Writes a recording in this format, which must suit it.

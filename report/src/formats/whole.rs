@@ -53,7 +53,7 @@ pub fn write_output(
 }
 
 /// Whether the path is that of a device or a pipe, which is written to and never replaced.
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|existing| !existing.is_file())
 }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TrySendError};
 use stackspy_process::room::Need;
-use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::threads::{LONGEST_SLEEP, OwnThread, leave_hosts_descriptors};
 use stackspy_process::{Latch, own_heap};
 
 use super::response::{Response, refusal};
@@ -27,8 +27,6 @@ const MOST_HEAD_BYTES: usize = 16 << 10;
 const MOST_UNREAD_BYTES: u64 = 1 << 20;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
 const TIME_TO_RECEIVE: Duration = Duration::from_secs(30);
-/// How soon the server notices that the host's last thread has ended.
-const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// The first bytes of every answer.
 const START_OF_ANSWER: &str = "HTTP/1.1 ";
 

@@ -5,14 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stackspy_process::Latch;
-use stackspy_process::threads::OwnThread;
+use stackspy_process::threads::{LONGEST_SLEEP, OwnThread};
 
 use crate::report::Report;
 use crate::snapshots::NoRoom;
 use crate::stderr::warn;
-
-/// How soon a thread that waits for a blocked stderr notices that the host has ended.
-const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 pub(super) enum Output {
     Message(String),

@@ -60,8 +60,9 @@ pub(super) const METRICS: [Metric; 2] = [Metric::Samples, Metric::Nanoseconds];
 /// The most buckets of a sampler. Further pairs of a key and a stack share a row.
 const MOST_BUCKETS: usize = 1 << 20;
 
-/// What the stacks of a bounded report may take.
-const BOUNDED_REPORT_BYTES: u64 = 14 << 20;
+/// What the stacks of a bounded report may take. With their names and a page of them, that comes to
+/// less than 30 MiB.
+const BOUNDED_REPORT_BYTES: u64 = 12 << 20;
 /// What they may take however little memory is left. The report of a heap must not wait for more.
 const SMALLEST_REPORT_BYTES: u64 = 1 << 20;
 
@@ -72,6 +73,8 @@ pub(crate) enum Detail {
     Whole,
     /// As many as fit into a bounded memory, with the others [thinned out](thinning).
     Bounded,
+    /// One for each thread and label, which has the time of them all.
+    Sums,
 }
 
 pub(super) struct SampleSums {
@@ -196,13 +199,15 @@ impl SampleSums {
     /// For each bucket, the one that stands for it; `None` if the report can have them all.
     fn representatives(&self, amounts: &[Amount], detail: Detail) -> Option<Vec<u32>> {
         let whole = self.buckets.report_bytes();
-        if whole <= SMALLEST_REPORT_BYTES {
-            return None;
-        }
         // Half of what can be spared is left for names, and for other reports.
         let spare =
-            room::spare_bytes().map_or(u64::MAX, |bytes| (bytes / 2).max(SMALLEST_REPORT_BYTES));
-        let allowed = if detail == Detail::Whole { spare } else { spare.min(BOUNDED_REPORT_BYTES) };
+            || room::spare_bytes().map_or(u64::MAX, |bytes| (bytes / 2).max(SMALLEST_REPORT_BYTES));
+        let allowed = match detail {
+            Detail::Sums => 0,
+            _ if whole <= SMALLEST_REPORT_BYTES => return None,
+            Detail::Whole => spare(),
+            Detail::Bounded => spare().min(BOUNDED_REPORT_BYTES),
+        };
         if whole <= allowed {
             return None;
         }

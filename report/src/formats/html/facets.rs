@@ -74,15 +74,16 @@ impl Facets {
     pub(super) fn new(sides: &[&Recording], stacks: &[PageStack]) -> Self {
         let selectors = Vec::from_iter(sides.iter().map(|side| Selector::for_text(side)));
         let idleness = Vec::from_iter(selectors.iter().map(Idleness::new));
-        let places = Vec::from_iter(selectors.iter().map(Places::new));
+        let of_futures = |selector: &&Selector| selector.recording.facts.kind == Kind::Async;
+        let places =
+            selectors.iter().map(|selector| Some(selector).filter(of_futures).map(Places::new));
+        let places = Vec::from_iter(places);
         let mut groups = Interner::<Group>::default();
         let group_of_stack = stacks.iter().map(|PageStack { sample, side, .. }| {
-            let wait = match sides[*side].facts.kind {
-                Kind::Async => {
-                    Some(text::wait_name(places[*side].kind_of(&sample.stack, sample.wait)))
-                }
-                _ if idleness[*side].is_idle(sample) => Some("idle"),
-                _ => sample.wait.map(text::wait_name),
+            let wait = match &places[*side] {
+                Some(places) => Some(text::wait_name(places.kind_of(&sample.stack, sample.wait))),
+                None if idleness[*side].is_idle(sample) => Some("idle"),
+                None => sample.wait.map(text::wait_name),
             };
             groups.intern(Group {
                 thread: sample.thread.as_deref(),

@@ -11,6 +11,8 @@ mod tables;
 
 use std::io::{self, Write};
 
+use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 use stackspy_model::Recording;
 
 /// The modules of the page's script. Each comes after those whose values it needs at once.
@@ -58,8 +60,22 @@ pub(super) fn write(
     old: Option<&Recording>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    // Without `<`, no name can end the script element or open a comment in it.
-    let data = serde_json::to_string(&data::of(recording, old))?.replace('<', "\\u003c");
-    let style = include_str!("style.css");
-    write!(out, include_str!("page.html"), style = style, data = data, script = script())
+    write!(out, include_str!("page.html"), style = include_str!("style.css"))?;
+    // The data goes straight out, since a copy of it would take megabytes.
+    write!(out, r#"<script id="data" type="application/json">"#)?;
+    data::of(recording, old).serialize(&mut Serializer::with_formatter(&mut *out, InScript))?;
+    write!(out, "</script>\n<script type=\"module\">\n{}</script>\n</body>\n</html>\n", script())
+}
+
+/// Writes JSON without `<`, so that no name can end the script element or open a comment in it.
+struct InScript;
+
+impl Formatter for InScript {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        out.write_all(text.replace('<', "\\u003c").as_bytes())
+    }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stackspy_model::Recording;
-use stackspy_process::threads::{OwnThread, leave_hosts_descriptors};
+use stackspy_process::threads::{LONGEST_SLEEP, OwnThread, leave_hosts_descriptors};
 use stackspy_process::{Generation, Latch, ProcessLock};
 use stackspy_stacks::tasks::{polls, tokio_tasks};
 
@@ -23,7 +23,6 @@ use self::watch::{LogId, Watch};
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// After this long without a poll, the thread sleeps until the next one begins.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
-const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 struct RunningWatch {
     watch: Watch,
