@@ -4,7 +4,7 @@
 //! hook's time. These compile to the same code when optimised, and to a single move when not.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 /// Like [`std::cell::Cell`].
 #[derive(Default)]
@@ -115,7 +115,30 @@ macro_rules! inline_atomic {
 
 inline_atomic! {
     [] AtomicU16: u16, "{0:x}";
+    [] AtomicU32: u32, "{0:e}";
     [] AtomicU64: u64, "{0}";
     [] AtomicUsize: usize, "{0}";
     [T] AtomicPtr<T>: *mut T, "{0}";
+}
+
+/// Starts to load up to three cache lines, from any address on.
+#[inline(always)]
+pub fn prefetch<const LINES: usize>(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: A prefetch never faults, and changes nothing that the program can see.
+    unsafe {
+        std::arch::asm!(
+            ".irp line, 0,1,2", ".if \\line < {1}", "prefetcht0 [{0} + 64 * \\line]", ".endif", ".endr",
+            in(reg) address, const LINES, options(nostack, readonly, preserves_flags),
+        );
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: A prefetch never faults, and changes nothing that the program can see.
+    unsafe {
+        std::arch::asm!(
+            ".irp line, 0,1,2", ".if \\line < {1}", "prfm pldl1keep, [{0}, #64 * \\line]", ".endif", ".endr",
+            in(reg) address, const LINES, options(nostack, readonly, preserves_flags),
+        );
+    }
+    let _ = address;
 }

@@ -23,8 +23,8 @@ const MOST_WAITING_BLOCKS: usize = 1 << 20;
 /// A scope has this many buckets at most, and further ones count as too many stacks.
 const MOST_BUCKETS: usize = 1 << 22;
 
-/// One call of the allocator that returned a block.
-#[derive(Clone, Copy)]
+/// One call of the allocator that returned a block. It is passed by reference: a copy would read it in
+/// other widths than it was written in, and wait for all stores before.
 pub(crate) struct Allocation {
     pub(crate) address: usize,
     pub(crate) size: usize,
@@ -33,7 +33,7 @@ pub(crate) struct Allocation {
 
 impl Allocation {
     #[inline(always)]
-    fn block(self) -> NewBlock {
+    fn block(&self) -> NewBlock {
         let is_resized = matches!(self.request, AllocationKind::Resize);
         NewBlock { address: self.address, size: self.size, is_resized }
     }
@@ -45,6 +45,8 @@ impl Allocation {
 pub(crate) struct Binding {
     /// The thread's ledger, which goes back to the scope when the binding is dropped.
     ledger: ManuallyDrop<Lease<Ledger>>,
+    /// The row that was last looked up or added for a captured stack.
+    last_row: RowIndex,
     /// Stands for `key` and `is_deferred` in the keys of rows.
     key_fingerprint: Fingerprint,
     /// Like `key_fingerprint`, without the labels.
@@ -71,6 +73,7 @@ impl Binding {
     pub(crate) fn new(scope: &Arc<Scope>, thread: Option<Arc<str>>, gaps: &mut SampleGaps) -> Self {
         Self {
             ledger: ManuallyDrop::new(scope.ledgers.lease(Ledger::new)),
+            last_row: RowIndex::default(),
             key_fingerprint: Fingerprint::NONE,
             unlabelled_fingerprint: Fingerprint::NONE,
             heap: None,
@@ -124,7 +127,7 @@ impl Binding {
     pub(crate) fn count_in(
         &self,
         row: RowIndex,
-        allocation: Allocation,
+        allocation: &Allocation,
         weight: Weight,
         heaps: &mut [HeapWriter],
     ) {
@@ -150,7 +153,7 @@ impl Binding {
     pub(crate) fn count_waiting(
         &mut self,
         (row, stack): (RowIndex, Fingerprint),
-        allocation: Allocation,
+        allocation: &Allocation,
         weight: Weight,
         heaps: &mut [HeapWriter],
     ) {
@@ -172,7 +175,7 @@ impl Binding {
     }
 
     #[inline(always)]
-    fn row_key(&self, stack: Fingerprint, allocation: Allocation) -> (Fingerprint, Variant) {
+    fn row_key(&self, stack: Fingerprint, allocation: &Allocation) -> (Fingerprint, Variant) {
         let mut variant = Variant::new(allocation.request);
         if self.heap.is_some() {
             variant = variant.with_size(allocation.size);
@@ -181,8 +184,18 @@ impl Binding {
     }
 
     #[inline(always)]
-    pub(crate) fn known_row(&self, stack: Fingerprint, allocation: Allocation) -> Option<RowIndex> {
-        self.ledger.get().find(self.row_key(stack, allocation).0)
+    pub(crate) fn known_row(&mut self, stack: Fingerprint, allocation: &Allocation) -> Option<RowIndex> {
+        let found = self.ledger.get().find_after(self.last_row, self.row_key(stack, allocation).0);
+        if let Some(row) = found {
+            self.last_row = row;
+        }
+        found
+    }
+
+    /// Notes the row that has been added where [`known_row`](Self::known_row) found none.
+    pub(crate) fn follow_with(&mut self, row: RowIndex) {
+        self.ledger.get().link(self.last_row, row);
+        self.last_row = row;
     }
 
     /// Adds the row for a stack of these native frames, and of any that deferred runtimes have told at
@@ -190,7 +203,7 @@ impl Binding {
     pub(crate) fn add_row(
         &mut self,
         stack: Fingerprint,
-        allocation: Allocation,
+        allocation: &Allocation,
         (frames, read): (&[RawFrame], Option<&[RawFrame]>),
     ) -> RowIndex {
         let (key, variant) = self.row_key(stack, allocation);

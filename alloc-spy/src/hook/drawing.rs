@@ -62,7 +62,7 @@ impl ThreadDraws {
         &self,
         binding: &mut Binding,
         context: RowIndex,
-        allocation: Allocation,
+        allocation: &Allocation,
         (capturer, registers): (&mut Capturer, &Registers),
     ) -> Option<RowIndex> {
         let (draws, ledger) = (binding.scope.draws.as_ref()?, binding.ledger());

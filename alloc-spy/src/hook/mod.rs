@@ -103,7 +103,7 @@ pub(crate) fn allocated(
     }
     let Some(token) = HookToken::claim_if_recording() else { return };
     if !count_by_memo(&token, registers, address, size) {
-        let allocation = Allocation { address, size, request };
+        let allocation = &Allocation { address, size, request };
         in_hook(token, CallStep::Last, move |recorder| {
             recorder.allocated(registers, allocation, &this_thread().skip);
         });

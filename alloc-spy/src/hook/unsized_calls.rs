@@ -49,7 +49,7 @@ fn recorded(size: usize, request: AllocationKind, call: impl FnOnce() -> Block) 
     let Some(token) = HookToken::claim_if_recording() else { return block };
     let is_counted = count_by_memo(&token, registers, block.addr(), size);
     if !is_counted || has_live_heap(&token) {
-        let allocation = Allocation { address: block.addr(), size, request };
+        let allocation = &Allocation { address: block.addr(), size, request };
         in_hook(token, CallStep::Last, move |recorder| {
             if !is_counted {
                 recorder.allocated(registers, allocation, &this_thread().skip);

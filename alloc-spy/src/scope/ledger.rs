@@ -1,13 +1,16 @@
 //! The counts of one scope on one thread at a time. Runs in the allocator hook.
 //!
 //! With whole stacks, most of the time to count goes to misses of the cache. So the rows lie in the
-//! order in which they were first needed, which keeps together those that are used together, and the
-//! hash table that finds them is small.
+//! order in which they were first needed, which keeps together those that are used together. Each names
+//! the row that followed it the last time, and only another one is looked up in the hash table.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_model::Metric;
 use stackspy_model::internals::MetricInternals;
+use stackspy_process::inline::{InlineAtomic, prefetch};
 use stackspy_process::single_writer::Counter;
 use stackspy_stacks::Fingerprint;
 use stackspy_stacks::store::BucketId;
@@ -61,6 +64,8 @@ pub(crate) struct LedgerRow {
     bytes: Counter,
     key: Fingerprint,
     tag: RowTag,
+    /// The position of the row that was looked up after this one the last time.
+    successor: AtomicU32,
 }
 
 impl LedgerRow {
@@ -90,7 +95,7 @@ pub(crate) struct RowTag {
 }
 
 /// A row's position in its ledger.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct RowIndex(usize);
 
 /// Frees outside and inside nested scopes. The counts are aligned to keep those of two threads off
@@ -140,6 +145,25 @@ impl Ledger {
         }
     }
 
+    /// Like [`find`](Self::find), right after the row `previous` was counted in. It fetches the row that
+    /// is likely to be next, while the program runs on.
+    #[inline(always)]
+    pub(crate) fn find_after(&self, previous: RowIndex, key: Fingerprint) -> Option<RowIndex> {
+        let rows = self.rows.as_slice();
+        if previous.0 >= rows.len() {
+            return None;
+        }
+        let successor = &rows[previous.0].successor;
+        let mut found = successor.load_inline(Relaxed) as usize;
+        if !rows[found].key.is(key) {
+            found = self.find(key)?.0;
+            successor.store_inline(found as u32, Relaxed);
+        }
+        let next = rows[found].successor.load_inline(Relaxed) as usize;
+        prefetch::<2>(&raw const rows[next] as usize);
+        Some(RowIndex(found))
+    }
+
     #[inline(always)]
     pub(crate) fn row(&self, row: RowIndex) -> &LedgerRow {
         &self.rows.as_slice()[row.0]
@@ -164,6 +188,11 @@ impl Ledger {
         self.rows.len() >= MOST_ROWS
     }
 
+    /// Notes that one row was needed right after another.
+    pub(crate) fn link(&self, previous: RowIndex, row: RowIndex) {
+        self.row(previous).successor.store_inline(row.0 as u32, Relaxed);
+    }
+
     /// Adds a row for a key that has none.
     pub(crate) fn insert(&mut self, key: Fingerprint, tag: RowTag) -> RowIndex {
         let row = RowIndex(self.rows.len());
@@ -173,6 +202,7 @@ impl Ledger {
             bytes: Counter::default(),
             key,
             tag,
+            successor: AtomicU32::default(),
         });
         if self.rows.len() * 2 > self.slots.len() {
             self.slots = vec![FREE_SLOT; self.slots.len() * 2].into();

@@ -95,7 +95,7 @@ impl Recorder {
     pub(crate) fn allocated(
         &mut self,
         registers: &Registers,
-        allocation: Allocation,
+        allocation: &Allocation,
         skip: &Cell<usize>,
     ) {
         if self.labels.settled.0 != labels::current_id().0 {
@@ -131,7 +131,7 @@ impl Recorder {
     fn count_for_each(
         &mut self,
         registers: &Registers,
-        allocation: Allocation,
+        allocation: &Allocation,
         skip: &Cell<usize>,
     ) {
         let was_skipping = self.granted_skip != 0;
@@ -175,7 +175,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn capture(&mut self, registers: &Registers, allocation: Allocation) -> CapturedStack {
+    fn capture(&mut self, registers: &Registers, allocation: &Allocation) -> CapturedStack {
         if self.is_deferred {
             return self.capture_with_runtimes(registers, allocation);
         }
@@ -187,7 +187,7 @@ impl Recorder {
     fn capture_with_runtimes(
         &mut self,
         registers: &Registers,
-        allocation: Allocation,
+        allocation: &Allocation,
     ) -> CapturedStack {
         let _errno = KeepErrno::now();
         let occasion = match allocation.request {
@@ -221,10 +221,10 @@ impl Recorder {
         at: usize,
         stack: &CapturedStack,
         registers: &Registers,
-        allocation: Allocation,
+        allocation: &Allocation,
         weight: Weight,
     ) -> Counted {
-        let row = match self.bindings.as_slice()[at].known_row(stack.fingerprint, allocation) {
+        let row = match self.bindings.as_mut_slice()[at].known_row(stack.fingerprint, allocation) {
             Some(row) => row,
             None => self.add_row(at, stack, allocation),
         };
@@ -244,7 +244,7 @@ impl Recorder {
 
     #[cold]
     #[inline(never)]
-    fn add_row(&mut self, at: usize, stack: &CapturedStack, allocation: Allocation) -> RowIndex {
+    fn add_row(&mut self, at: usize, stack: &CapturedStack, allocation: &Allocation) -> RowIndex {
         let _errno = KeepErrno::now();
         let frames = match stack.parts {
             StackParts::None => (&[][..], None),
@@ -255,6 +255,7 @@ impl Recorder {
         };
         let capacity = self.bindings[at].ledger().capacity();
         let row = self.bindings[at].add_row(stack.fingerprint, allocation, frames);
+        self.bindings[at].follow_with(row);
         self.forget_memos_if_grown(at, capacity);
         row
     }
@@ -266,7 +267,7 @@ impl Recorder {
         &mut self,
         at: usize,
         (context, registers): (RowIndex, &Registers),
-        allocation: Allocation,
+        allocation: &Allocation,
         weight: Weight,
     ) {
         let binding = &mut self.bindings[at];

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use stackspy_process::frozen_copy::MappedVec;
+use stackspy_process::inline::prefetch;
 use stackspy_process::os::mappings::{self, Detail, Mapping, MappingKind, PageMap, PageState};
 
 pub(super) const WORD: usize = size_of::<usize>();
@@ -21,22 +22,10 @@ pub(super) fn word(address: usize) -> usize {
     unsafe { std::ptr::with_exposed_provenance::<usize>(address).read_volatile() }
 }
 
-/// Starts to load the cache line at an address, which need not be mapped.
-#[inline(always)]
-pub(super) fn prefetch(address: usize) {
-    // SAFETY: A prefetch changes nothing, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
-
 /// Starts to load an item, which need not exist.
 #[inline(always)]
 pub(super) fn prefetch_item<T>(items: &[T], index: usize) {
-    prefetch(items.as_ptr().wrapping_add(index).addr());
+    prefetch::<1>(items.as_ptr().wrapping_add(index).addr());
 }
 
 /// The byte at an address.

@@ -5,9 +5,9 @@
 //! would go to cache misses, so the likely next shape is fetched while the program runs on.
 
 use hashbrown::HashTable;
+use stackspy_process::inline::prefetch;
 use stackspy_process::os::KeepErrno;
 
-use super::cpu;
 use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, push_frame};
 use super::shape::{GuestShape, Shape};
 use crate::guest::PushedFrame;
@@ -224,9 +224,9 @@ fn advance(all: &mut [KnownShape], previous: usize, current: usize) {
     let [next, next_checks, next_memo] = known.latest_successor;
     all[previous].latest_successor =
         [known as *const KnownShape as usize, known.shape.address(), known.memo.row];
-    cpu::prefetch::<2>(next);
-    cpu::prefetch::<3>(next_checks);
-    cpu::prefetch::<1>(next_memo);
+    prefetch::<2>(next);
+    prefetch::<3>(next_checks);
+    prefetch::<1>(next_memo);
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@ mod unused_parts;
 
 use std::ops::Range;
 
+use stackspy_process::inline::prefetch;
 use stackspy_model::scan::HolderKind;
 use stackspy_process::frozen_copy::MappedVec;
 use stackspy_report::Storage;
@@ -14,7 +15,7 @@ use self::mark::Mark;
 pub(super) use self::mark::Trust;
 use super::blocks::{ADDRESS_MASK, Block, Blocks};
 use super::containers::{Container, Layouts, Usage, trailer_of_task};
-use super::memory::{Memory, WORD, prefetch, prefetch_item, word};
+use super::memory::{Memory, WORD, prefetch_item, word};
 use super::tables::{Fillings, NodeId, Tree};
 use crate::live::BlockTable;
 use crate::scan::exchange::{Exchange, Origin};
@@ -240,7 +241,7 @@ impl<'a> Marker<'a> {
                 *next = 0;
             }
             if let (Some(soon), Some(later)) = (soon, later) {
-                prefetch(self.blocks.all[soon as usize].start);
+                prefetch::<1>(self.blocks.all[soon as usize].start);
                 prefetch_item(&self.blocks.all, later as usize);
                 self.prefetch_mark(later as usize);
             }

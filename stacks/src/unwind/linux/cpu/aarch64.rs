@@ -106,18 +106,6 @@ pub(crate) unsafe fn read_word(address: usize) -> usize {
     word
 }
 
-/// Starts to load up to three cache lines, from any address on.
-#[inline(always)]
-pub(crate) fn prefetch<const LINES: usize>(address: usize) {
-    // SAFETY: A prefetch never faults, and changes nothing that the program can see.
-    unsafe {
-        asm!(
-            ".irp line, 0,1,2", ".if \\line < {1}", "prfm pldl1keep, [{0}, #64 * \\line]", ".endif", ".endr",
-            in(reg) address, const LINES, options(nostack, readonly, preserves_flags),
-        );
-    }
-}
-
 /// Compares slots with the checks from `check` on, in order, and returns the first that differs.
 /// This is assembly, so that it is as fast in a debug build.
 ///
