@@ -108,7 +108,7 @@ impl<K: Clone + Eq + Hash> Buckets<K> {
         let known = self.all().len();
         let index = self.all.intern(bucket);
         if index == known {
-            let frames = self.store.depth_of_last() as u64;
+            let frames = self.store.last_depth as u64;
             let bytes = REPORT_BYTES_OF_BUCKET + frames * REPORT_BYTES_OF_FRAME;
             self.report_bytes += bytes;
             if self.report_bytes <= self.most_report_bytes {

@@ -91,39 +91,39 @@ pub struct StackStore {
     /// A bit for each word: whether it ends a stack that has been counted against the limit.
     ends: Vec<u64>,
     count: usize,
-    /// The frames that were last looked up, outermost first. The next stack has most of them too.
-    last_path: Vec<StackId>,
+    /// The frames that were last looked up from the root, outermost first, each with its id. The next
+    /// stack has most of them too.
+    last_path: Vec<(RawFrame, StackId)>,
+    /// About how many frames the stack has that was last interned.
+    last_depth: usize,
 }
 
 impl StackStore {
     /// The id of a stack, given innermost first.
     pub fn intern(&mut self, frames: &[RawFrame]) -> StackId {
-        self.intern_inside(StackId::EMPTY, frames.iter().rev().copied())
+        let stack = self.follow_from_root(frames);
+        self.end_with(stack, [])
     }
 
     /// The id of a stack to which a deferred runtime is yet to add its frames.
     pub fn intern_waiting(&mut self, frames: &[RawFrame]) -> StackId {
-        let mark = RawFrame::mark(Mark::GuestWaiting);
-        self.intern_inside(StackId::EMPTY, frames.iter().rev().copied().chain([mark]))
+        let stack = self.follow_from_root(frames);
+        self.end_with(stack, [RawFrame::mark(Mark::GuestWaiting)])
     }
 
     /// The id of a waiting stack together with what the runtime supplied: a mark, and then its
     /// frames, innermost first.
     pub fn complete(&mut self, waiting: StackId, supplied: &[RawFrame]) -> StackId {
-        match supplied.split_first() {
-            Some((&mark, guest)) if self.stacks.is_waiting(waiting) => {
-                let frames = [mark].into_iter().chain(guest.iter().rev().copied());
-                self.intern_inside(self.stacks.caller(waiting), frames)
-            }
-            _ => waiting,
+        if supplied.is_empty() || !self.stacks.is_waiting(waiting) {
+            return waiting;
         }
+        self.end_with(Some(self.stacks.caller(waiting)), in_stored_order(supplied))
     }
 
     /// Does [`intern_waiting`](Self::intern_waiting) and [`complete`](Self::complete) in one step.
     pub fn intern_read(&mut self, frames: &[RawFrame], supplied: &[RawFrame]) -> StackId {
-        let (mark, guest) = supplied.split_at(supplied.len().min(1));
-        let all = frames.iter().rev().chain(mark).chain(guest.iter().rev());
-        self.intern_inside(StackId::EMPTY, all.copied())
+        let stack = self.follow_from_root(frames);
+        self.end_with(stack, in_stored_order(supplied))
     }
 
     /// The frames of all stacks so far.
@@ -131,43 +131,58 @@ impl StackStore {
         &self.stacks
     }
 
-    /// About how many frames the stack has that was last interned.
-    fn depth_of_last(&self) -> usize {
-        self.last_path.len()
+    fn is_full(&self) -> bool {
+        self.count >= MOST_STACKS || self.stacks.0.len() >= MOST_WORDS
     }
 
-    /// The id of the stack that has `frames`, outermost first, inside the stack `outer`.
-    fn intern_inside(&mut self, outer: StackId, frames: impl Iterator<Item = RawFrame>) -> StackId {
-        let is_full = self.count >= MOST_STACKS || self.stacks.0.len() >= MOST_WORDS;
-        let mut stack = outer;
-        for (depth, frame) in frames.enumerate() {
-            let is_next = |&&last: &&StackId| {
-                self.stacks.innermost(last) == frame && self.stacks.caller(last) == stack
+    /// The id of the innermost of these frames, which come innermost first. `None` without room.
+    fn follow_from_root(&mut self, frames: &[RawFrame]) -> Option<StackId> {
+        // The loop is plain, since iterators are calls when unoptimised.
+        let (path, mut shared, mut left) = (self.last_path.as_slice(), 0, frames.len());
+        while left > 0 && shared < path.len() && path[shared].0.word() == frames[left - 1].word() {
+            (shared, left) = (shared + 1, left - 1);
+        }
+        self.last_path.truncate(shared);
+        let mut stack = self.last_path.last().map_or(StackId::EMPTY, |&(_, id)| id);
+        for &frame in frames[..left].iter().rev() {
+            stack = self.find_or_add_callee(stack, frame)?;
+            self.last_path.push((frame, stack));
+        }
+        Some(stack)
+    }
+
+    /// The id of the stack that has the frames `inner`, outermost first, inside the stack `outer`.
+    fn end_with(
+        &mut self,
+        outer: Option<StackId>,
+        inner: impl IntoIterator<Item = RawFrame>,
+    ) -> StackId {
+        let Some(mut stack) = outer else { return StackId::OVERFLOW };
+        self.last_depth = self.last_path.len();
+        for frame in inner {
+            let Some(callee) = self.find_or_add_callee(stack, frame) else {
+                return StackId::OVERFLOW;
             };
-            if let Some(&known) = self.last_path.get(depth).filter(is_next) {
-                stack = known;
-                continue;
-            }
-            stack = match self.callee(stack, frame) {
-                Some(known) => known,
-                None if is_full => return StackId::OVERFLOW,
-                None => self.add_callee(stack, frame),
-            };
-            self.last_path.truncate(depth);
-            self.last_path.push(stack);
+            (stack, self.last_depth) = (callee, self.last_depth + 1);
         }
         let (word, bit) = (stack.0 as usize / 64, 1 << (stack.0 % 64));
         if self.ends.len() <= word {
             self.ends.resize(word + 1, 0);
         }
         if self.ends[word] & bit == 0 {
-            if is_full {
+            if self.is_full() {
                 return StackId::OVERFLOW;
             }
             self.ends[word] |= bit;
             self.count += 1;
         }
         stack
+    }
+
+    #[inline]
+    fn find_or_add_callee(&mut self, caller: StackId, frame: RawFrame) -> Option<StackId> {
+        self.callee(caller, frame)
+            .or_else(|| (!self.is_full()).then(|| self.add_callee(caller, frame)))
     }
 
     #[inline]
@@ -205,6 +220,13 @@ impl StackStore {
         }
         callee
     }
+}
+
+/// A mark and then supplied frames, innermost first, as the store has them: the mark, and then the
+/// frames outermost first.
+fn in_stored_order(supplied: &[RawFrame]) -> impl Iterator<Item = RawFrame> {
+    let (mark, guest) = supplied.split_at(supplied.len().min(1));
+    mark.iter().chain(guest.iter().rev()).copied()
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use stackspy_process::os::KeepErrno;
 use stackspy_process::thread_stack;
 
 use super::last_stack::LastStack;
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep};
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, list_steps};
 use super::registers::Registers;
-use super::shapes::{Recognised, Shapes, StopCondition};
+use super::shapes::{Recognised, Searched, Shapes, StopCondition};
 use super::walk::KnownStack;
 use super::{modules, plain_walk};
 use crate::guest::{self, PushedFrame};
@@ -169,7 +169,8 @@ impl Capturer {
                     self.too_deep_to_repeat = start.base;
                     return None;
                 }
-                found => return found.ok(),
+                Ok(Searched::Shape(fingerprint)) => return Some(fingerprint),
+                Ok(Searched::OnlyWalked(_)) | Err(QuickWalkError::Unusual) => return None,
             }
         }
     }
@@ -201,13 +202,17 @@ impl Capturer {
         match self.source {
             FramesFrom::Shapes => self.shapes.frames(),
             FramesFrom::Repeated => self.repeated.frames(),
-            _ => self.walked.frames(),
+            FramesFrom::LastStack => self.last.frames(&self.rules),
+            FramesFrom::Walked => self.walked.frames(),
         }
     }
 
+    /// Moves the frames of a whole stack to `walked`, if they need a cut or have guests among them.
     pub(super) fn list(&mut self, pushed: &[PushedFrame]) {
-        if let FramesFrom::LastStack = self.source {
-            self.last.list(&mut self.walked);
+        if let FramesFrom::LastStack = self.source
+            && (!pushed.is_empty() || self.last.frames(&self.rules).len() > MOST_FRAMES)
+        {
+            self.last.list(&self.rules, &mut self.walked);
             self.walked.merge(pushed);
             self.source = FramesFrom::Walked;
         }
@@ -271,30 +276,11 @@ impl Capturer {
             }
         }
         self.source = FramesFrom::LastStack;
-        let native = match &self.rules.generated {
-            None => self.last.fingerprint(),
-            Some(generated) => match generated.frames_of(self.last.fingerprint()) {
-                Some(known) => known,
-                None => self.fingerprint_by_frames(),
-            },
-        };
+        let native = self.last.fingerprint();
         match pushed {
             [] => native,
             _ => native.and(self.last.guest_fingerprint(pushed)),
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn fingerprint_by_frames(&mut self) -> Fingerprint {
-        let _errno = KeepErrno::now();
-        self.last.list(&mut self.walked);
-        self.walked.merge(&[]);
-        let frames = self.walked.fingerprint(Fingerprinter::of_process());
-        if let Some(generated) = &mut self.rules.generated {
-            generated.add_stack(self.last.fingerprint(), frames);
-        }
-        frames
     }
 
     /// Grows the buffers, and says whether they could grow. They start small, since there may be
@@ -332,9 +318,14 @@ impl Capturer {
         let stop = self.stop(pushed);
         while let Some(start) = self.start(registers) {
             match self.shapes.search(start, pushed, stop, (&mut self.rules, &mut self.steps)) {
-                Ok(fingerprint) => {
+                Ok(Searched::Shape(fingerprint)) => {
                     self.source = FramesFrom::Shapes;
                     return fingerprint;
+                }
+                Ok(Searched::OnlyWalked(count)) => {
+                    let _errno = KeepErrno::now();
+                    list_steps(&self.steps[..count], pushed, &mut self.walked);
+                    return self.take_walked();
                 }
                 Err(QuickWalkError::Full) if self.grow_buffers() => {}
                 Err(_) => break,
@@ -356,6 +347,11 @@ impl Capturer {
             fallback::capture(base, &mut self.walked, modules::frame);
         }
         self.walked.merge(pushed);
+        self.take_walked()
+    }
+
+    /// Makes the frames in `walked` the last capture.
+    fn take_walked(&mut self) -> Fingerprint {
         self.source = FramesFrom::Walked;
         self.walked.fingerprint(Fingerprinter::of_process())
     }

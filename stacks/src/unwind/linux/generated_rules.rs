@@ -8,18 +8,21 @@ use stackspy_process::os::KeepErrno;
 
 use super::quick_rules::QuickRule;
 use super::rules::{Code, Rule};
-use crate::Fingerprint;
+use crate::RawFrame;
 use crate::guest::generated::table::{CODE, CodePlace};
 use crate::ranges::RangeReader;
 
-const MOST_STACKS: usize = 1 << 16;
+/// A call in generated code.
+struct Call {
+    rule: QuickRule,
+    /// The guest frames at the call, innermost first.
+    frames: Box<[RawFrame]>,
+}
 
 #[derive(Default)]
 pub(super) struct GeneratedRules {
     removals: usize,
-    by_return_address: HashMap<usize, QuickRule>,
-    /// Maps the fingerprint of a stack's addresses to the fingerprint of its frames.
-    stacks: HashMap<Fingerprint, Fingerprint>,
+    by_return_address: HashMap<usize, Call>,
 }
 
 impl GeneratedRules {
@@ -37,7 +40,13 @@ impl GeneratedRules {
 
     #[inline(always)]
     pub(super) fn get(&self, return_address: usize) -> Option<QuickRule> {
-        self.by_return_address.get(&return_address).copied()
+        self.by_return_address.get(&return_address).map(|call| call.rule)
+    }
+
+    /// The frames of a call whose rule has been learnt, innermost first.
+    #[inline(always)]
+    pub(super) fn frames(&self, return_address: usize) -> &[RawFrame] {
+        self.by_return_address.get(&return_address).map_or(&[], |call| &call.frames)
     }
 
     pub(super) fn learn(&mut self, return_address: usize) -> QuickRule {
@@ -47,19 +56,8 @@ impl GeneratedRules {
         };
         let rule = Rule::of_generated(place.unwinding());
         let rule = QuickRule::new(Code { rule, is_permanent: true, ..Code::unknown(0) }, false);
-        self.by_return_address.insert(return_address, rule);
+        let rule = rule.of_generated_code();
+        self.by_return_address.insert(return_address, Call { rule, frames: place.frames().into() });
         rule
-    }
-
-    #[inline(always)]
-    pub(super) fn frames_of(&self, addresses: Fingerprint) -> Option<Fingerprint> {
-        self.stacks.get(&addresses).copied()
-    }
-
-    pub(super) fn add_stack(&mut self, addresses: Fingerprint, frames: Fingerprint) {
-        if self.stacks.len() == MOST_STACKS {
-            self.stacks.clear();
-        }
-        self.stacks.insert(addresses, frames);
     }
 }

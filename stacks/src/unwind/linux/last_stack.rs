@@ -11,12 +11,13 @@
 //! frame of variable size can move while its callee stays, so frame pointers that a rule uses are
 //! compared too. The slots are addresses, and mean nothing on another stack.
 
-use super::cpu;
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, push_frame};
+use super::listed_frames::ListedFrames;
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep};
 use super::registers::SlotCheck;
-use crate::guest::PushedFrame;
+use super::{cpu, modules};
+use crate::guest::{Position, PushedFrame};
 use crate::unwind::walked::Walked;
-use crate::{Fingerprint, Fingerprinter, Sequence};
+use crate::{Fingerprint, Fingerprinter, RawFrame, Sequence};
 
 /// What is known of the stack from the root up to one check.
 #[derive(Clone, Copy, Default)]
@@ -46,6 +47,7 @@ pub(super) struct LastStack {
     /// The innermost level that has stayed since `guests` was brought up to date.
     unchanged: usize,
     guests: Vec<GuestLevel>,
+    listed: ListedFrames,
     fingerprinter: Fingerprinter,
 }
 
@@ -60,11 +62,13 @@ impl LastStack {
         let fingerprint = fingerprinter.of(Sequence::Stack, []);
         let outside = StackLevel { fingerprint, sp: usize::MAX, fp: 0 };
         let (checks, levels) = ([end_check(); 2].into(), [outside; 2].into());
-        Self { checks, levels, last: 0, unchanged: 0, guests: Vec::new(), fingerprinter }
+        let (guests, listed) = Default::default();
+        Self { checks, levels, last: 0, unchanged: 0, guests, listed, fingerprinter }
     }
 
     pub(super) fn forget(&mut self) {
         (self.last, self.unchanged, self.checks[1]) = (0, 0, end_check());
+        self.listed.keep_at_most(0);
     }
 
     /// Makes room for this many checks, if there is less.
@@ -133,7 +137,7 @@ impl LastStack {
             };
             step = WalkStep { slot, word, sp, rule: rules.quick(word) };
         }
-        self.replace_inside(kept, steps, count)
+        self.replace_inside(kept, steps, count, rules)
     }
 
     /// Puts all of `count` steps but the first, which is our own frame, after level `kept`.
@@ -143,6 +147,7 @@ impl LastStack {
         kept: usize,
         steps: &[WalkStep],
         mut count: usize,
+        rules: &RuleFinder,
     ) -> Result<(), QuickWalkError> {
         let (checks, levels) = (&mut *self.checks, &mut *self.levels);
         if kept + 2 * count > checks.len() {
@@ -162,8 +167,10 @@ impl LastStack {
                 level.fp = level.sp - rule.size();
             }
             level.sp = sp;
-            level.fingerprint =
-                fingerprinter.extend(level.fingerprint, cpu::code_address(word) as u64);
+            level.fingerprint = match rule.is_of_generated_code() {
+                false => fingerprinter.extend(level.fingerprint, cpu::code_address(word) as u64),
+                true => extend_by_generated(fingerprinter, level.fingerprint, rules, word),
+            };
             last += 1;
             checks[last] = SlotCheck { slot, word };
             levels[last] = level;
@@ -173,6 +180,7 @@ impl LastStack {
         if kept < self.unchanged {
             self.unchanged = kept;
         }
+        self.listed.keep_at_most(kept);
         Ok(())
     }
 
@@ -206,15 +214,40 @@ impl LastStack {
         fingerprint
     }
 
-    /// Lists the native frames of the last stack.
-    pub(super) fn list(&self, walked: &mut Walked) {
+    /// The frames of the last stack, innermost first. They may be more than a stack keeps.
+    pub(super) fn frames(&mut self, rules: &RuleFinder) -> &[RawFrame] {
+        for at in self.listed.drop_changed() + 1..=self.last {
+            let word = self.checks[at].word;
+            let is_saved_fp = self.levels[at].sp == self.levels[at - 1].sp - 1;
+            match (cpu::code_address(word), rules.generated_frames(word)) {
+                (address, _) if is_saved_fp || address == 0 => self.listed.add_level(&[]),
+                (address, []) => self.listed.add_level(&[modules::frame(address - 1)]),
+                (_, generated) => self.listed.add_level(generated),
+            }
+        }
+        self.listed.frames()
+    }
+
+    /// Gives `walked` the frames of the last stack, with their positions.
+    pub(super) fn list(&mut self, rules: &RuleFinder, walked: &mut Walked) {
+        self.frames(rules);
         walked.clear();
-        for at in (1..=self.last).rev() {
-            let sp = self.levels[at].sp;
-            let is_frame = sp != self.levels[at - 1].sp - 1;
-            if is_frame && !push_frame(walked, self.checks[at].word, sp) {
+        for (level, frame) in self.listed.with_levels() {
+            if !walked.push(frame, Position::on_own_stack(self.levels[level].sp)) {
                 break;
             }
         }
     }
+}
+
+/// The fingerprint with the frames of a call in generated code, whose address may later mean another.
+#[inline(never)]
+fn extend_by_generated(
+    fingerprinter: Fingerprinter,
+    outer: Fingerprint,
+    rules: &RuleFinder,
+    word: usize,
+) -> Fingerprint {
+    let frames = rules.generated_frames(word).iter().rev();
+    frames.fold(outer, |so_far, frame| fingerprinter.extend(so_far, frame.word()))
 }

@@ -12,6 +12,7 @@ mod generated_rules;
 pub(crate) mod identities;
 pub mod interrupted;
 mod last_stack;
+mod listed_frames;
 pub mod modules;
 mod plain_walk;
 mod process_memory;

@@ -17,12 +17,13 @@ use super::{cpu, modules};
 use crate::RawFrame;
 use crate::symbols::loaded;
 
-/// How to leave a frame: its size in the low half, then two offsets and four flags.
+/// How to leave a frame: its size in the low 31 bits, then two offsets between five flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct QuickRule(u64);
 
 /// Offsets are in words, downward from the caller's stack pointer.
 const OFFSET_MASK: u64 = (1 << 14) - 1;
+const IS_GENERATED: u64 = 1 << 31;
 const RETURN_ADDRESS_SHIFT: u32 = 32;
 const SAVED_FP_SHIFT: u32 = 46;
 const IS_CALL: u64 = 1 << 60;
@@ -64,6 +65,15 @@ impl QuickRule {
         Some(Self(flags | offsets | size as u64))
     }
 
+    pub(super) fn of_generated_code(self) -> Self {
+        Self(self.0 | IS_GENERATED)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_of_generated_code(self) -> bool {
+        self.0 & IS_GENERATED != 0
+    }
+
     /// Whether the frame has a caller that this rule finds.
     #[inline(always)]
     pub(super) fn is_call(self) -> bool {
@@ -89,7 +99,7 @@ impl QuickRule {
 
     #[inline(always)]
     pub(super) fn size(self) -> usize {
-        self.0 as u32 as usize
+        (self.0 & (IS_GENERATED - 1)) as usize
     }
 
     /// How far below the caller's stack pointer the return address lies.

@@ -16,6 +16,7 @@ use super::rules::{Code, Rules};
 use super::walk::KnownStack;
 use super::{cpu, modules};
 use crate::RawFrame;
+use crate::guest::PushedFrame;
 use crate::unwind::walked::Walked;
 
 /// A frame that a walk has reached.
@@ -88,15 +89,15 @@ impl WalkStart<'_> {
     }
 }
 
-/// Adds the frame that a return address leads into. Says whether there was room.
-#[inline]
-pub(super) fn push_frame(walked: &mut Walked, word: usize, sp: usize) -> bool {
-    match cpu::code_address(word) {
-        0 => true,
-        return_address => {
-            walked.push_code(return_address - 1, modules::frame(return_address - 1), sp)
+/// Gives `walked` the frames that a walk has reached beyond our own, with the guest's among them.
+pub(super) fn list_steps(steps: &[WalkStep], pushed: &[PushedFrame], walked: &mut Walked) {
+    walked.clear();
+    for step in &steps[1..] {
+        if let Some(address) = cpu::code_address(step.word).checked_sub(1) {
+            walked.push_code(address, modules::frame(address), step.sp);
         }
     }
+    walked.merge(pushed);
 }
 
 /// One thread's access to the rules.
@@ -124,15 +125,30 @@ impl RuleFinder {
     pub(super) fn quick(&mut self, word: usize) -> QuickRule {
         match self.shared.0.get(cpu::code_address(word)) {
             Some(rule) => rule,
-            None => self.learn(cpu::code_address(word)),
+            None => self.search(cpu::code_address(word)),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, return_address: usize) -> QuickRule {
+        let of_generated = self.generated.as_ref().and_then(|rules| rules.get(return_address));
+        of_generated.unwrap_or_else(|| self.learn(return_address))
+    }
+
+    /// The guest frames at a return address into generated code, innermost first. Nothing for other
+    /// code.
+    #[inline(always)]
+    pub(super) fn generated_frames(&self, word: usize) -> &[RawFrame] {
+        match &self.generated {
+            Some(generated) => generated.frames(cpu::code_address(word)),
+            None => &[],
         }
     }
 
     #[cold]
     #[inline(never)]
     fn learn(&mut self, return_address: usize) -> QuickRule {
-        let of_generated = self.generated.as_ref().and_then(|rules| rules.get(return_address));
-        if let Some(rule) = of_generated.or_else(|| self.shared.0.search(return_address)) {
+        if let Some(rule) = self.shared.0.search(return_address) {
             return rule;
         }
         let _errno = KeepErrno::now();

@@ -4,11 +4,14 @@
 //! the same shape was followed by the same move of the stack pointer. Most of a capture's time
 //! would go to cache misses, so the likely next shape is fetched while the program runs on.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use hashbrown::HashTable;
 use stackspy_process::inline::prefetch;
 use stackspy_process::os::KeepErrno;
 
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, push_frame};
+use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, list_steps};
 use super::shape::{GuestShape, Shape};
 use crate::guest::PushedFrame;
 use crate::unwind::Memo;
@@ -29,7 +32,14 @@ const SUCCESSOR_BITS: u32 = 4;
 /// All shapes are forgotten at this many, or at this many frames. Either takes about 32 MB.
 const MOST_SHAPES: usize = 1 << ShapeId::BITS;
 const MOST_STORED_FRAMES: usize = 1 << 20;
+/// Once all threads together have this many shapes, which take about 16 MB, a thread learns only one in
+/// so many of the stacks that it lacks. So busy threads still get their shapes, and the others few.
+const FREE_SHAPES: usize = 1 << 15;
+const MISSES_FOR_SHAPE: usize = 256;
 const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The shapes of all threads.
+static SHAPES_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 /// A shape that has been learnt. Recognising a stack needs only its first two cache lines.
 #[repr(C, align(64))]
@@ -64,6 +74,21 @@ pub(super) struct Shapes {
     previous_base: usize,
     by_hash: HashTable<ShapeId>,
     stored_frames: usize,
+    /// How often a stack had no shape.
+    misses: usize,
+}
+
+impl Drop for Shapes {
+    fn drop(&mut self) {
+        SHAPES_IN_PROCESS.fetch_sub(self.all.len(), Relaxed);
+    }
+}
+
+/// What a search has come to.
+pub(super) enum Searched {
+    Shape(Fingerprint),
+    /// The stack gets no shape. Its walk took so many steps.
+    OnlyWalked(usize),
 }
 
 /// A stack that has been recognised. Unless it is accepted, the capturer is as it was before.
@@ -148,19 +173,26 @@ impl Shapes {
         pushed: &[PushedFrame],
         stop: StopCondition,
         (rules, steps): (&mut RuleFinder, &mut [WalkStep]),
-    ) -> Result<Fingerprint, QuickWalkError> {
+    ) -> Result<Searched, QuickWalkError> {
         let (count, mut hash) = walk(start, stop, rules, steps)?;
         for guest in pushed {
             hash = mix(hash, guest.frame.word() as usize);
             hash = mix(hash, guest.anchor.wrapping_sub(start.base));
         }
         hash ^= hash >> 32;
-        let found = match self.by_hash.find(hash, |&id| self.all[id as usize].fits(&start, pushed))
-        {
-            Some(&known) => known,
-            None => self.learn(start, &steps[..count], pushed, hash),
+        let known = self.by_hash.find(hash, |&id| self.all[id as usize].fits(&start, pushed));
+        let found = match known.copied() {
+            Some(known) => known,
+            None if self.may_learn() => self.learn(start, &steps[..count], pushed, hash),
+            None => return Ok(Searched::OnlyWalked(count)),
         };
-        Ok(self.accept(found, start.base))
+        Ok(Searched::Shape(self.accept(found, start.base)))
+    }
+
+    fn may_learn(&mut self) -> bool {
+        self.misses = self.misses.wrapping_add(1);
+        self.misses.is_multiple_of(MISSES_FOR_SHAPE)
+            || SHAPES_IN_PROCESS.load(Relaxed) < FREE_SHAPES
     }
 
     /// Notes that the stack at `base` has this shape.
@@ -190,10 +222,8 @@ impl Shapes {
             *self = Self::default();
         }
         let mut walked = Walked::default();
-        for step in &steps[1..] {
-            push_frame(&mut walked, step.word, step.sp);
-        }
-        walked.merge(pushed);
+        list_steps(steps, pushed, &mut walked);
+        SHAPES_IN_PROCESS.fetch_add(1, Relaxed);
         self.stored_frames += steps.len() + pushed.len();
         let id = self.all.len() as ShapeId;
         self.all.push(KnownShape {
