@@ -36,9 +36,19 @@ fn place(next: usize) -> usize {
 impl RecentFrames {
     #[inline(always)]
     pub(crate) fn get(&self, proto: Proto, next: usize) -> Option<GuestFrame> {
+        self.get_by_stamp((proto, proto.stamp()), next)
+    }
+
+    /// Like [`get`](Self::get), for a caller that has the prototype's stamp already.
+    #[inline(always)]
+    pub(crate) fn get_by_stamp(
+        &self,
+        (proto, stamp): (Proto, Stamp),
+        next: usize,
+    ) -> Option<GuestFrame> {
         let entry = &self.0[place(next)];
         let is_it = entry.proto == proto.address() && entry.next == next;
-        (is_it && entry.stamp == proto.stamp()).then_some(entry.frame)
+        (is_it && entry.stamp == stamp).then_some(entry.frame)
     }
 
     pub(crate) fn set(&mut self, proto: Proto, next: usize, frame: GuestFrame) {

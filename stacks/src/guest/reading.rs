@@ -43,11 +43,18 @@ impl Thread {
 }
 
 /// Room for the stacks of a thread's runtimes, in the form that they would be supplied in.
-pub struct ReadStack(Vec<RawFrame>);
+pub struct ReadStack {
+    frames: Vec<RawFrame>,
+    fingerprinter: Fingerprinter,
+    /// The fingerprint of no frames.
+    empty: Fingerprint,
+}
 
 impl Default for ReadStack {
     fn default() -> Self {
-        Self(Vec::with_capacity(MOST_FRAMES + 2))
+        let (frames, fingerprinter) =
+            (Vec::with_capacity(MOST_FRAMES + 2), Fingerprinter::of_process());
+        Self { frames, fingerprinter, empty: fingerprinter.of(Sequence::Read, []) }
     }
 }
 
@@ -63,32 +70,33 @@ impl ReadStack {
     /// just stored.
     #[inline(always)]
     pub(super) fn read_of(&mut self, thread: &Thread, occasion: Occasion, wanted: usize) -> bool {
-        self.0.clear();
-        self.0.push(RawFrame::mark(Mark::Supplied));
+        self.frames.clear();
+        self.frames.push(RawFrame::mark(Mark::Supplied));
         // SAFETY: A node is unlinked before it is freed.
         match unsafe { thread.runtimes.get().as_ref() } {
             Some(only) if only.next.get().is_null() => {
-                only.read((occasion, wanted), &mut self.0).is_some()
+                only.read((occasion, wanted), &mut self.frames).is_some()
             }
-            _ => thread.read_runtimes(|_| true, (occasion, wanted), &mut self.0),
+            _ => thread.read_runtimes(|_| true, (occasion, wanted), &mut self.frames),
         }
     }
 
     /// The frames that were read.
     #[inline]
     pub fn frames(&self) -> &[RawFrame] {
-        &self.0
+        &self.frames
     }
 
     /// Whether a runtime was running.
     #[inline]
     pub fn has_frames(&self) -> bool {
-        self.0.len() > 1
+        self.frames.len() > 1
     }
 
     /// The fingerprint of the frames that were read.
     #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::of_process().of(Sequence::Read, self.0[1..].iter().map(|frame| frame.word()))
+        let extend = |so_far, frame: &RawFrame| self.fingerprinter.extend(so_far, frame.word());
+        self.frames[1..].iter().fold(self.empty, extend)
     }
 }

@@ -8,7 +8,7 @@ use stackspy::guest::StackReading;
 
 use super::layout::{C_CLOSURE, CallInfo, Closure, LIGHT_C_FUNCTION, LUA_CLOSURE, State, Value};
 use super::proto::Proto;
-use crate::level::{Callee, Level, Native};
+use crate::level::{Callee, Level, Native, Stamp};
 use crate::recent::RecentFrames;
 
 /// Lets Lua itself be asked about a level.
@@ -110,13 +110,21 @@ impl Levels {
         recent: &RecentFrames,
         reading: &mut StackReading<'_>,
     ) -> bool {
+        let (mut stamped, mut stamp) = (0, Stamp::default());
         // SAFETY: The constructors vouch for the state, and so for its calls and their functions.
         unsafe {
             while let Some(caller) = (*self.call).previous.as_ref()
                 && let Some(Callee::Lua(proto, _)) =
                     callee(self.slots.function_of(&*self.call), self.next_instruction)
-                && let Some(frame) = recent.get(proto, self.next_instruction.addr())
             {
+                // A recursion has one prototype in many levels.
+                if proto.address() != stamped {
+                    (stamped, stamp) = (proto.address(), proto.stamp());
+                }
+                let Some(frame) = recent.get_by_stamp((proto, stamp), self.next_instruction.addr())
+                else {
+                    break;
+                };
                 if !reading.push(frame.with_tier(0)) {
                     return false;
                 }

@@ -7,8 +7,9 @@ use stackspy_process::os::KeepErrno;
 use stackspy_process::thread_stack;
 
 use super::last_stack::LastStack;
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, list_steps};
+use super::quick_walk::{QuickWalkError, WalkStart, WalkStep, list_steps};
 use super::registers::Registers;
+use super::rule_finder::RuleFinder;
 use super::shapes::{Recognised, Searched, Shapes, StopCondition};
 use super::walk::KnownStack;
 use super::{modules, plain_walk};
@@ -92,7 +93,7 @@ impl Capturer {
     /// `bounds` must stay mapped from each point of capture on, until the next move.
     pub(super) fn move_to(&mut self, bounds: Range<usize>) {
         self.forget_whole_stacks();
-        (self.bounds, self.rules.generated) = (bounds, None);
+        (self.bounds, self.rules.own.generated) = (bounds, None);
         (self.too_deep, self.too_deep_to_repeat) = (0, 0);
     }
 
@@ -105,7 +106,7 @@ impl Capturer {
 
     #[inline(always)]
     fn forget_stale_code(&mut self) {
-        if let Some(generated) = &mut self.rules.generated
+        if let Some(generated) = &mut self.rules.own.generated
             && generated.forget_if_stale()
         {
             self.forget_whole_stacks();
@@ -202,7 +203,7 @@ impl Capturer {
         match self.source {
             FramesFrom::Shapes => self.shapes.frames(),
             FramesFrom::Repeated => self.repeated.frames(),
-            FramesFrom::LastStack => self.last.frames(&self.rules),
+            FramesFrom::LastStack => self.last.frames(&self.rules.own),
             FramesFrom::Walked => self.walked.frames(),
         }
     }
@@ -210,9 +211,9 @@ impl Capturer {
     /// Moves the frames of a whole stack to `walked`, if they need a cut or have guests among them.
     pub(super) fn list(&mut self, pushed: &[PushedFrame]) {
         if let FramesFrom::LastStack = self.source
-            && (!pushed.is_empty() || self.last.frames(&self.rules).len() > MOST_FRAMES)
+            && (!pushed.is_empty() || self.last.frames(&self.rules.own).len() > MOST_FRAMES)
         {
-            self.last.list(&self.rules, &mut self.walked);
+            self.last.list(&self.rules.own, &mut self.walked);
             self.walked.merge(pushed);
             self.source = FramesFrom::Walked;
         }
@@ -239,7 +240,7 @@ impl Capturer {
             || (pushed.is_empty() && !self.depth.is_whole());
         // A frame that a hook has pushed belongs further out than its anchor.
         let is_from_hook = matches!(needed, [outermost, ..] if outermost.frame.is_pushed_by_hook());
-        if is_enough && !is_from_hook && self.rules.generated.is_none() {
+        if is_enough && !is_from_hook && self.rules.own.generated.is_none() {
             self.by_shape(registers, needed)
         } else {
             // An interpreter's own frames do not count, so there is no telling where to stop.
@@ -264,7 +265,9 @@ impl Capturer {
         loop {
             let start = match self.start(registers) {
                 Some(start) if start.base > self.too_deep => start,
-                _ if self.rules.generated.is_some() => return self.walk_plainly(registers, pushed),
+                _ if self.rules.own.generated.is_some() => {
+                    return self.walk_plainly(registers, pushed);
+                }
                 _ => return self.search_shapes(registers, pushed),
             };
             // SAFETY: `last` is forgotten whenever the bounds change, and `start` lies within them.
@@ -312,7 +315,7 @@ impl Capturer {
     #[inline(never)]
     fn search_shapes(&mut self, registers: &Registers, pushed: &[PushedFrame]) -> Fingerprint {
         // The shapes of generated code would outlast that code.
-        if self.rules.generated.is_some() {
+        if self.rules.own.generated.is_some() {
             return self.whole(registers, pushed);
         }
         let stop = self.stop(pushed);
@@ -340,7 +343,7 @@ impl Capturer {
         let _errno = KeepErrno::now();
         self.walked.clear();
         let (own_stack, stop) = (self.bounds.clone(), self.stop(pushed));
-        let (rules, walked) = (&mut self.rules, &mut self.walked);
+        let (rules, walked) = (&mut self.rules.own, &mut self.walked);
         // SAFETY: These are the bounds of this thread's stack.
         if !unsafe { plain_walk::walk(registers, own_stack, stop, rules, walked) } {
             let base = std::ptr::from_ref(registers).addr();

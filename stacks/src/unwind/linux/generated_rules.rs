@@ -8,13 +8,15 @@ use stackspy_process::os::KeepErrno;
 
 use super::quick_rules::QuickRule;
 use super::rules::{Code, Rule};
-use crate::RawFrame;
 use crate::guest::generated::table::{CODE, CodePlace};
 use crate::ranges::RangeReader;
+use crate::{Fingerprinter, RawFrame, Sequence};
 
 /// A call in generated code.
 struct Call {
     rule: QuickRule,
+    /// A hash of the frames, which stands for them in a stack's fingerprint.
+    identity: u64,
     /// The guest frames at the call, innermost first.
     frames: Box<[RawFrame]>,
 }
@@ -38,9 +40,10 @@ impl GeneratedRules {
         is_stale
     }
 
+    /// The rule and the identity of a call that has been learnt.
     #[inline(always)]
-    pub(super) fn get(&self, return_address: usize) -> Option<QuickRule> {
-        self.by_return_address.get(&return_address).map(|call| call.rule)
+    pub(super) fn get(&self, return_address: usize) -> Option<(QuickRule, u64)> {
+        self.by_return_address.get(&return_address).map(|call| (call.rule, call.identity))
     }
 
     /// The frames of a call whose rule has been learnt, innermost first.
@@ -49,15 +52,18 @@ impl GeneratedRules {
         self.by_return_address.get(&return_address).map_or(&[], |call| &call.frames)
     }
 
-    pub(super) fn learn(&mut self, return_address: usize) -> QuickRule {
+    /// Learns a call, and returns what [`get`](Self::get) will.
+    pub(super) fn learn(&mut self, return_address: usize) -> (QuickRule, u64) {
         let reader = RangeReader::new();
         let Some(place) = CodePlace::at(return_address - 1, &reader) else {
-            return QuickRule::UNUSUAL;
+            return (QuickRule::UNUSUAL, 0);
         };
         let rule = Rule::of_generated(place.unwinding());
         let rule = QuickRule::new(Code { rule, is_permanent: true, ..Code::unknown(0) }, false);
-        let rule = rule.of_generated_code();
-        self.by_return_address.insert(return_address, Call { rule, frames: place.frames().into() });
-        rule
+        let words = place.frames().iter().map(|frame| frame.word());
+        let identity = Fingerprinter::of_process().of(Sequence::Stack, words).index() as u64;
+        let call = Call { rule, identity, frames: place.frames().into() };
+        self.by_return_address.insert(return_address, call);
+        (rule, identity)
     }
 }

@@ -12,8 +12,9 @@
 //! compared too. The slots are addresses, and mean nothing on another stack.
 
 use super::listed_frames::ListedFrames;
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep};
+use super::quick_walk::{QuickWalkError, WalkStart, WalkStep};
 use super::registers::SlotCheck;
+use super::rule_finder::{RuleFinder, ThreadRules};
 use super::{cpu, modules};
 use crate::guest::{Position, PushedFrame};
 use crate::unwind::walked::Walked;
@@ -97,83 +98,86 @@ impl LastStack {
         let first = &raw const *self.checks as *const SlotCheck;
         // SAFETY: The caller vouches for the slots, and the check after the last one differs.
         let differing = unsafe { cpu::first_difference(first.wrapping_add(1), 0) };
-        let mut kept = (differing as usize - first as usize) / size_of::<SlotCheck>() - 1;
+        let unchanged = (differing as usize - first as usize) / size_of::<SlotCheck>();
+        match self.walk(start, unchanged, rules, steps) {
+            Ok((kept, count)) => self.replace_inside(kept, &steps[..count]),
+            Err(error) => Err(error),
+        }
+    }
 
-        let (checks, levels) = (&*self.checks, &*self.levels);
-        let mut step = start.first_step(rules);
-        let mut count = 0;
-        loop {
-            if count + 1 >= steps.len() {
-                return Err(QuickWalkError::Full);
-            }
-            steps[count] = step;
-            count += 1;
-            if !step.rule.is_call() {
-                if step.rule.is_unusual() {
-                    return Err(QuickWalkError::Unusual);
+    /// Walks until it lands on one of the outermost `unchanged` levels. Returns that level, and how
+    /// many frames lie inside it, which it puts into `steps`.
+    #[inline(always)]
+    fn walk(
+        &self,
+        start: WalkStart,
+        unchanged: usize,
+        rules: &mut RuleFinder,
+        steps: &mut [WalkStep],
+    ) -> Result<(usize, usize), QuickWalkError> {
+        let (table, rules) = rules.for_walk();
+        let (mut at, mut levels) = (start.position(table, rules), &self.levels[..unchanged]);
+        let (room, mut unused) = (steps.len(), steps);
+        while at.rule.is_call() {
+            let Some(slot) = at.leave(&start.stack) else { return Err(QuickWalkError::Unusual) };
+            while let [outer @ .., level] = levels
+                && level.sp <= at.sp
+            {
+                if level.sp == at.sp
+                    && self.checks[outer.len()].slot == slot
+                    && (level.fp == 0
+                        || matches!(start.stack.read_word(at.fp_slot), Some(fp) if fp == level.fp))
+                {
+                    return Ok((outer.len(), room - unused.len()));
                 }
-                kept = 0;
-                break;
-            }
-            let Some(sp) = start.caller_sp(steps, count, &step) else {
-                return Err(QuickWalkError::Unusual);
-            };
-            let slot = sp - step.rule.return_address_below();
-            while levels[kept].sp < sp {
-                kept -= 1;
-            }
-            if levels[kept].sp == sp && checks[kept].slot == slot {
-                if levels[kept].fp == 0 {
-                    break;
-                }
-                steps[count].sp = sp;
-                let fp = start.stack.read_word(start.fp_slot(steps, count));
-                if matches!(fp, Some(fp) if fp == levels[kept].fp) {
-                    break;
-                }
+                levels = outer;
             }
             let Some(word) = start.stack.read_word(slot) else {
                 return Err(QuickWalkError::Unusual);
             };
-            step = WalkStep { slot, word, sp, rule: rules.quick(word) };
+            let [step, rest @ ..] = unused else { return Err(QuickWalkError::Full) };
+            let (rule, identity) = rules.quick(table, word);
+            at.rule = rule;
+            step.set(slot, word, &at, identity);
+            unused = rest;
         }
-        self.replace_inside(kept, steps, count, rules)
+        if at.rule.is_unusual() {
+            Err(QuickWalkError::Unusual)
+        } else {
+            Ok((0, room - unused.len()))
+        }
     }
 
-    /// Puts all of `count` steps but the first, which is our own frame, after level `kept`.
-    #[inline(never)]
+    /// Puts the steps, which come innermost first, after level `kept`.
+    #[inline(always)]
     fn replace_inside(
         &mut self,
         kept: usize,
-        steps: &[WalkStep],
-        mut count: usize,
-        rules: &RuleFinder,
+        mut steps: &[WalkStep],
     ) -> Result<(), QuickWalkError> {
-        let (checks, levels) = (&mut *self.checks, &mut *self.levels);
-        if kept + 2 * count > checks.len() {
+        let (checks, fingerprinter) = (&mut *self.checks, self.fingerprinter);
+        if kept + 2 * steps.len() + 2 > checks.len() {
             return Err(QuickWalkError::Full);
         }
-        let (mut last, mut level, fingerprinter) = (kept, levels[kept], self.fingerprinter);
-        while count > 1 {
-            count -= 1;
-            let WalkStep { slot, word, sp, rule } = steps[count];
-            if level.fp != 0 && rule.saved_fp_below() != 0 {
+        let levels = &mut self.levels[..checks.len()];
+        let (mut last, mut level) = (kept, levels[kept]);
+        while let [inner @ .., step] = steps {
+            if level.fp != 0 && step.rule.saved_fp_below() != 0 {
                 last += 1;
-                checks[last] = SlotCheck { slot: level.sp - rule.saved_fp_below(), word: level.fp };
+                checks[last] =
+                    SlotCheck { slot: level.sp - step.rule.saved_fp_below(), word: level.fp };
                 levels[last] = StackLevel { sp: level.sp - 1, ..level };
                 level.fp = 0;
             }
-            if rule.is_from_fp() {
-                level.fp = level.sp - rule.size();
+            if step.rule.is_from_fp() {
+                level.fp = level.sp - step.rule.size();
             }
-            level.sp = sp;
-            level.fingerprint = match rule.is_of_generated_code() {
-                false => fingerprinter.extend(level.fingerprint, cpu::code_address(word) as u64),
-                true => extend_by_generated(fingerprinter, level.fingerprint, rules, word),
-            };
+            level.sp = step.sp;
+            level.fingerprint = fingerprinter.extend(level.fingerprint, step.identity);
             last += 1;
-            checks[last] = SlotCheck { slot, word };
+            checks[last] = SlotCheck { slot: step.slot, word: step.word };
             levels[last] = level;
+            steps = inner;
         }
         checks[last + 1] = end_check();
         self.last = last;
@@ -215,21 +219,21 @@ impl LastStack {
     }
 
     /// The frames of the last stack, innermost first. They may be more than a stack keeps.
-    pub(super) fn frames(&mut self, rules: &RuleFinder) -> &[RawFrame] {
+    pub(super) fn frames(&mut self, rules: &ThreadRules) -> &[RawFrame] {
         for at in self.listed.drop_changed() + 1..=self.last {
-            let word = self.checks[at].word;
+            let address = cpu::code_address(self.checks[at].word);
             let is_saved_fp = self.levels[at].sp == self.levels[at - 1].sp - 1;
-            match (cpu::code_address(word), rules.generated_frames(word)) {
-                (address, _) if is_saved_fp || address == 0 => self.listed.add_level(&[]),
-                (address, []) => self.listed.add_level(&[modules::frame(address - 1)]),
-                (_, generated) => self.listed.add_level(generated),
+            match rules.generated_frames(address) {
+                _ if is_saved_fp || address == 0 => self.listed.add_level(&[]),
+                [] => self.listed.add_level(&[modules::frame(address - 1)]),
+                generated => self.listed.add_level(generated),
             }
         }
         self.listed.frames()
     }
 
     /// Gives `walked` the frames of the last stack, with their positions.
-    pub(super) fn list(&mut self, rules: &RuleFinder, walked: &mut Walked) {
+    pub(super) fn list(&mut self, rules: &ThreadRules, walked: &mut Walked) {
         self.frames(rules);
         walked.clear();
         for (level, frame) in self.listed.with_levels() {
@@ -238,16 +242,4 @@ impl LastStack {
             }
         }
     }
-}
-
-/// The fingerprint with the frames of a call in generated code, whose address may later mean another.
-#[inline(never)]
-fn extend_by_generated(
-    fingerprinter: Fingerprinter,
-    outer: Fingerprint,
-    rules: &RuleFinder,
-    word: usize,
-) -> Fingerprint {
-    let frames = rules.generated_frames(word).iter().rev();
-    frames.fold(outer, |so_far, frame| fingerprinter.extend(so_far, frame.word()))
 }

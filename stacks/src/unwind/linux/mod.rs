@@ -19,6 +19,7 @@ mod process_memory;
 mod quick_rules;
 mod quick_walk;
 mod registers;
+mod rule_finder;
 pub(crate) mod rules;
 mod shape;
 mod shapes;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::modules;
-use super::quick_walk::RuleFinder;
 use super::registers::Registers;
+use super::rule_finder::ThreadRules;
 use super::rules::Code;
 use super::shapes::StopCondition;
 use super::walk::{self, KnownStack, WalkEnd, Walker};
@@ -22,7 +22,7 @@ pub(super) unsafe fn walk(
     registers: &Registers,
     own_stack: Range<usize>,
     stop: StopCondition,
-    rules: &mut RuleFinder,
+    rules: &mut ThreadRules,
     walked: &mut Walked,
 ) -> bool {
     let mut walker = PlainWalker {
@@ -64,7 +64,7 @@ struct PlainWalker<'a> {
     counted: usize,
     last_frame: Option<RawFrame>,
     has_met_generated_code: bool,
-    rules: &'a mut RuleFinder,
+    rules: &'a mut ThreadRules,
     walked: &'a mut Walked,
 }
 

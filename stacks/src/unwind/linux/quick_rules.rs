@@ -17,13 +17,12 @@ use super::{cpu, modules};
 use crate::RawFrame;
 use crate::symbols::loaded;
 
-/// How to leave a frame: its size in the low 31 bits, then two offsets between five flags.
+/// How to leave a frame: its size in the low half, then two offsets and four flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct QuickRule(u64);
 
 /// Offsets are in words, downward from the caller's stack pointer.
 const OFFSET_MASK: u64 = (1 << 14) - 1;
-const IS_GENERATED: u64 = 1 << 31;
 const RETURN_ADDRESS_SHIFT: u32 = 32;
 const SAVED_FP_SHIFT: u32 = 46;
 const IS_CALL: u64 = 1 << 60;
@@ -65,15 +64,6 @@ impl QuickRule {
         Some(Self(flags | offsets | size as u64))
     }
 
-    pub(super) fn of_generated_code(self) -> Self {
-        Self(self.0 | IS_GENERATED)
-    }
-
-    #[inline(always)]
-    pub(super) fn is_of_generated_code(self) -> bool {
-        self.0 & IS_GENERATED != 0
-    }
-
     /// Whether the frame has a caller that this rule finds.
     #[inline(always)]
     pub(super) fn is_call(self) -> bool {
@@ -99,7 +89,7 @@ impl QuickRule {
 
     #[inline(always)]
     pub(super) fn size(self) -> usize {
-        (self.0 & (IS_GENERATED - 1)) as usize
+        self.0 as u32 as usize
     }
 
     /// How far below the caller's stack pointer the return address lies.
@@ -138,34 +128,46 @@ pub(super) struct QuickRules {
     selection: Option<Selection>,
 }
 
-impl QuickRules {
-    pub(super) fn new(selection: Option<Selection>) -> Self {
-        // SAFETY: Zeros are valid atomics.
-        Self { slots: unsafe { Box::new_zeroed().assume_init() }, selection }
-    }
+/// The slots of [`QuickRules`], as a loop can keep them in one register.
+#[derive(Clone, Copy)]
+pub(super) struct RuleTable<'a>(&'a [Slot; SLOTS]);
 
+impl RuleTable<'_> {
     /// The rule, if it is in the first of its slots, as nearly all are.
     #[inline(always)]
-    pub(super) fn get(&self, return_address: usize) -> Option<QuickRule> {
+    pub(super) fn get(self, return_address: usize) -> Option<QuickRule> {
         self.get_at(return_address, return_address)
     }
 
-    pub(super) fn search(&self, return_address: usize) -> Option<QuickRule> {
-        if return_address == 0 {
-            return Some(QuickRule::ROOT);
-        }
-        (0..CHOICES).find_map(|at| self.get_at(return_address.wrapping_add(at), return_address))
-    }
-
     #[inline(always)]
-    fn get_at(&self, index: usize, return_address: usize) -> Option<QuickRule> {
-        let slot = &self.slots[index & (SLOTS - 1)];
+    fn get_at(self, index: usize, return_address: usize) -> Option<QuickRule> {
+        let slot = &self.0[index & (SLOTS - 1)];
         // Pairs with the store in `insert`.
         if slot.return_address.load_inline(Acquire) == return_address {
             Some(QuickRule(slot.rule.load_inline(Relaxed)))
         } else {
             None
         }
+    }
+}
+
+impl QuickRules {
+    pub(super) fn new(selection: Option<Selection>) -> Self {
+        // SAFETY: Zeros are valid atomics.
+        Self { slots: unsafe { Box::new_zeroed().assume_init() }, selection }
+    }
+
+    #[inline(always)]
+    pub(super) fn table(&self) -> RuleTable<'_> {
+        RuleTable(&self.slots)
+    }
+
+    pub(super) fn search(&self, return_address: usize) -> Option<QuickRule> {
+        if return_address == 0 {
+            return Some(QuickRule::ROOT);
+        }
+        let choice = |at| self.table().get_at(return_address.wrapping_add(at), return_address);
+        (0..CHOICES).find_map(choice)
     }
 
     /// Adds a rule. It does nothing if the address has no free slot.

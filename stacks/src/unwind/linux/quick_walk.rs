@@ -6,16 +6,11 @@
 
 use std::mem::offset_of;
 
-use hashbrown::HashMap;
-use stackspy_process::os::KeepErrno;
-
-use super::generated_rules::GeneratedRules;
-use super::quick_rules::{CountedFrames, QuickRule};
+use super::quick_rules::{QuickRule, RuleTable};
 use super::registers::Registers;
-use super::rules::{Code, Rules};
+use super::rule_finder::ThreadRules;
 use super::walk::KnownStack;
 use super::{cpu, modules};
-use crate::RawFrame;
 use crate::guest::PushedFrame;
 use crate::unwind::walked::Walked;
 
@@ -27,6 +22,46 @@ pub(super) struct WalkStep {
     pub(super) word: usize,
     pub(super) sp: usize,
     pub(super) rule: QuickRule,
+    /// What stands for the frame in a fingerprint: its address, unless its code is generated.
+    pub(super) identity: u64,
+}
+
+impl WalkStep {
+    /// Sets each field by itself, since a copy of the whole is a call when unoptimised.
+    #[inline(always)]
+    pub(super) fn set(&mut self, slot: usize, word: usize, at: &WalkPosition, identity: u64) {
+        (self.slot, self.word, self.identity) = (slot, word, identity);
+        (self.sp, self.rule) = (at.sp, at.rule);
+    }
+}
+
+/// What a walk needs to know of its frame to reach the next.
+pub(super) struct WalkPosition {
+    pub(super) sp: usize,
+    /// The slot that holds the frame's frame pointer.
+    pub(super) fp_slot: usize,
+    pub(super) rule: QuickRule,
+}
+
+impl WalkPosition {
+    /// Moves to the caller, whose rule is yet to be set, and returns the slot of the return address
+    /// into it. `None` if the frame pointer leads nowhere.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, stack: &KnownStack) -> Option<usize> {
+        let rule = self.rule;
+        if rule.is_from_fp() {
+            self.sp = match stack.read_word(self.fp_slot) {
+                // Every step moves outward, so the walk ends.
+                Some(fp) if fp >= self.sp && fp <= isize::MAX as usize => fp,
+                _ => return None,
+            };
+        }
+        self.sp += rule.size();
+        if rule.saved_fp_below() != 0 {
+            self.fp_slot = self.sp - rule.saved_fp_below();
+        }
+        Some(self.sp - rule.return_address_below())
+    }
 }
 
 /// Why a quick walk gave up.
@@ -49,30 +84,18 @@ pub(super) struct WalkStart<'a> {
 }
 
 impl WalkStart<'_> {
+    /// Our own frame.
     #[inline(always)]
-    pub(super) fn first_step(&self, rules: &mut RuleFinder) -> WalkStep {
-        let Registers { pc, sp, .. } = *self.registers;
+    pub(super) fn position(&self, table: RuleTable, rules: &mut ThreadRules) -> WalkPosition {
         // Rules are found by return address, which lies just after the code that it stands for.
-        let rule = rules.quick(pc + 1);
-        WalkStep { slot: self.base + offset_of!(Registers, pc), word: pc, sp, rule }
+        let (rule, _) = rules.quick(table, self.registers.pc + 1);
+        WalkPosition { sp: self.registers.sp, fp_slot: self.base + offset_of!(Registers, fp), rule }
     }
 
-    /// The stack pointer of the caller of `last`, which is the last of `count` steps.
+    /// The slot that stands for the return address into our own frame.
     #[inline(always)]
-    pub(super) fn caller_sp(
-        &self,
-        steps: &[WalkStep],
-        count: usize,
-        last: &WalkStep,
-    ) -> Option<usize> {
-        if !last.rule.is_from_fp() {
-            return Some(last.sp + last.rule.size());
-        }
-        match self.stack.read_word(self.fp_slot(steps, count - 1)) {
-            // Every step moves outward, so the walk ends.
-            Some(fp) if fp >= last.sp => fp.checked_add(last.rule.size()),
-            _ => None,
-        }
+    pub(super) fn pc_slot(&self) -> usize {
+        self.base + offset_of!(Registers, pc)
     }
 
     /// The slot that holds the frame pointer of step `at`, whose `sp` must be known.
@@ -98,76 +121,4 @@ pub(super) fn list_steps(steps: &[WalkStep], pushed: &[PushedFrame], walked: &mu
         }
     }
     walked.merge(pushed);
-}
-
-/// One thread's access to the rules.
-pub(super) struct RuleFinder {
-    shared: CountedFrames,
-    own: Rules,
-    is_counted: HashMap<RawFrame, bool>,
-    /// The rules of generated code, once the thread has met any.
-    pub(super) generated: Option<GeneratedRules>,
-}
-
-impl RuleFinder {
-    pub(super) fn new(shared: CountedFrames) -> Self {
-        Self { shared, own: Rules::growing(), is_counted: HashMap::new(), generated: None }
-    }
-
-    pub(super) fn count_as(&mut self, counted: &CountedFrames) {
-        if self.shared != *counted {
-            self.shared = counted.clone();
-            self.is_counted.clear();
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn quick(&mut self, word: usize) -> QuickRule {
-        match self.shared.0.get(cpu::code_address(word)) {
-            Some(rule) => rule,
-            None => self.search(cpu::code_address(word)),
-        }
-    }
-
-    #[inline(never)]
-    fn search(&mut self, return_address: usize) -> QuickRule {
-        let of_generated = self.generated.as_ref().and_then(|rules| rules.get(return_address));
-        of_generated.unwrap_or_else(|| self.learn(return_address))
-    }
-
-    /// The guest frames at a return address into generated code, innermost first. Nothing for other
-    /// code.
-    #[inline(always)]
-    pub(super) fn generated_frames(&self, word: usize) -> &[RawFrame] {
-        match &self.generated {
-            Some(generated) => generated.frames(cpu::code_address(word)),
-            None => &[],
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn learn(&mut self, return_address: usize) -> QuickRule {
-        if let Some(rule) = self.shared.0.search(return_address) {
-            return rule;
-        }
-        let _errno = KeepErrno::now();
-        let code = self.code_at(return_address - 1);
-        if let Some(generated) = self.generated.as_mut().filter(|_| code.frame.is_absolute()) {
-            return generated.learn(return_address);
-        }
-        let rule = QuickRule::new(code, self.is_counted(code.frame));
-        if code.is_permanent {
-            self.shared.0.insert(return_address, rule);
-        }
-        rule
-    }
-
-    pub(super) fn code_at(&mut self, address: usize) -> Code {
-        self.own.code_at(address)
-    }
-
-    pub(super) fn is_counted(&mut self, frame: RawFrame) -> bool {
-        *self.is_counted.entry(frame).or_insert_with(|| self.shared.0.proves_counted(frame))
-    }
 }

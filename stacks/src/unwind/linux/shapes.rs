@@ -11,7 +11,8 @@ use hashbrown::HashTable;
 use stackspy_process::inline::prefetch;
 use stackspy_process::os::KeepErrno;
 
-use super::quick_walk::{QuickWalkError, RuleFinder, WalkStart, WalkStep, list_steps};
+use super::quick_walk::{QuickWalkError, WalkStart, WalkStep, list_steps};
+use super::rule_finder::RuleFinder;
 use super::shape::{GuestShape, Shape};
 use crate::guest::PushedFrame;
 use crate::unwind::Memo;
@@ -272,33 +273,34 @@ fn walk(
     rules: &mut RuleFinder,
     steps: &mut [WalkStep],
 ) -> Result<(usize, u64), QuickWalkError> {
-    let mut step = start.first_step(rules);
-    let (mut count, mut counted, mut hash) = (0, 0, step.word as u64);
+    let (table, rules) = rules.for_walk();
+    let (mut at, mut slot, mut word) =
+        (start.position(table, rules), start.pc_slot(), start.registers.pc);
+    let (mut count, mut counted, mut hash) = (0, 0, word as u64);
     loop {
         if count == steps.len() {
             return Err(QuickWalkError::Full);
         }
-        steps[count] = step;
+        steps[count].set(slot, word, &at, 0);
         count += 1;
         // The frame after the last that is kept becomes the mark of the cut.
-        if counted >= stop.counted || (count > 1 && step.sp >= stop.sp) || count > MOST_FRAMES + 1 {
+        if counted >= stop.counted || (count > 1 && at.sp >= stop.sp) || count > MOST_FRAMES + 1 {
             break;
         }
-        if !step.rule.is_call() {
+        if !at.rule.is_call() {
             break;
         }
-        let Some(sp) = start.caller_sp(steps, count, &step) else {
+        let Some(next_slot) = at.leave(&start.stack) else { return Err(QuickWalkError::Unusual) };
+        let Some(next_word) = start.stack.read_word(next_slot) else {
             return Err(QuickWalkError::Unusual);
         };
-        let slot = sp - step.rule.return_address_below();
-        let Some(word) = start.stack.read_word(slot) else { return Err(QuickWalkError::Unusual) };
-        step = WalkStep { slot, word, sp, rule: rules.quick(word) };
-        counted += step.rule.is_counted() as usize;
-        hash = mix(hash, word ^ (sp - start.base) << 40);
+        (slot, word, at.rule) = (next_slot, next_word, rules.quick(table, next_word).0);
+        counted += at.rule.is_counted() as usize;
+        hash = mix(hash, word ^ (at.sp - start.base) << 40);
     }
     // An unusual frame may be of a library that another one will replace at the same address.
-    let is_beyond_reach = step.sp - start.registers.sp > u32::MAX as usize;
-    if step.rule.is_unusual() || is_beyond_reach {
+    let is_beyond_reach = at.sp - start.registers.sp > u32::MAX as usize;
+    if at.rule.is_unusual() || is_beyond_reach {
         Err(QuickWalkError::Unusual)
     } else {
         Ok((count, hash))
