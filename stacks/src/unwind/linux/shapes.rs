@@ -122,19 +122,25 @@ impl Shapes {
         (hash >> (u64::BITS - SUCCESSOR_BITS)) as usize
     }
 
-    /// Recognises a stack without guest frames, if it has the likely shape and that has a memo with the
-    /// stamp.
+    /// Recognises a stack without guest frames, if it has the likely shape or the runner-up, and that
+    /// has a memo with the stamp.
     #[inline(always)]
     pub(super) fn recognise(&mut self, start: &WalkStart, stamp: u64) -> Option<Recognised<'_>> {
         let (at, all) = (self.successor_index(start.base), self.all.as_mut_slice());
         if self.previous >= all.len() {
             return None;
         }
-        let likely = all[self.previous].successors[at] as usize;
-        if all[likely].memo.stamp != stamp || !all[likely].shape.fits(start) {
+        let mut shape = all[self.previous].successors[at] as usize;
+        if !all[shape].shape.fits(start) {
+            shape = all[self.previous].runners_up[at] as usize;
+            if !all[shape].shape.fits(start) {
+                return None;
+            }
+        }
+        if all[shape].memo.stamp != stamp {
             return None;
         }
-        Some(Recognised { shapes: self, shape: likely, base: start.base })
+        Some(Recognised { shapes: self, shape, base: start.base })
     }
 
     /// Gives a memo to the last shape that fitted, unless that has guest frames, which
