@@ -66,7 +66,9 @@ test("Back, Forward, reload and a shared link restore every step", () => inTab(h
     assert.deepEqual(await picture(tab), expected);
   }
   await tab.goto("about:blank");
-  await tab.goBack();
+  // A page that Firefox brings back from its cache is not loaded again, which `goBack` would wait for.
+  await tab.evaluate("setTimeout(() => history.back())");
+  await tab.waitForSelector("#rows .name");
   assert.deepEqual(await picture(tab), pictures[2]);
 }));
 
