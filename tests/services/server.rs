@@ -5,6 +5,8 @@ use std::net::{TcpListener, TcpStream};
 
 use stackspy::serve::respond;
 use stackspy::{Metric, Profile};
+use stackspy_model::Recording;
+use stackspy_report::ProfileContents;
 
 use crate::by_label::total;
 use crate::support::running::Running;
@@ -166,6 +168,19 @@ fn every_format_and_every_option_of_the_command_is_served() {
     let saved = profile(get("/heap.json").as_bytes());
     assert!(total(&saved, "route", Some("/leak"), Metric::LiveBytes) > 0);
     assert!(profile(&receive(ask(&address, "/cpu.pb.gz")).1).total(Metric::Nanoseconds) > 0);
+}
+
+#[test]
+fn a_served_profile_has_what_the_other_instrument_has_measured_for_its_labels() {
+    let service = leaking_service(&[("STACKSPY", "live,cpu"), ("STACKSPY_SERVE", "0")]);
+    let address = service.address();
+    service.wait_until(|| text(&address, "/cpu.folded?label=route%3D%2Fleak").contains("burn"));
+    let of_route = |path: &str| {
+        let served = profile(text(&address, path).as_bytes());
+        Recording::of(&served).label_totals.by_value("route")[&Some("/leak")].clone()
+    };
+    assert!(of_route("/cpu.json").bytes >= 1024);
+    assert!(of_route("/heap.json").cpu_nanoseconds > 0);
 }
 
 #[test]
