@@ -24,7 +24,9 @@ pub struct Memo {
 stackspy_process::if_fast_walker!({
     mod linux;
     pub use linux::*;
+    use linux::system;
 } else {
     mod portable;
     pub use portable::*;
+    use portable::system;
 });

@@ -1,6 +1,6 @@
 //! What the preloaded library asks about the callers of the allocator. Runs in the allocator hook.
 
-use super::{identities, modules};
+use super::{identities, modules, system};
 use crate::RawFrame;
 
 /// Whether the nearest frame outside our own module may be the C library's or the loader's, which
@@ -8,13 +8,10 @@ use crate::RawFrame;
 pub fn may_be_called_by_c_library() -> bool {
     let own = modules::locate(modules::own_address()).map(|module| module.index);
     let mut caller = None;
-    // SAFETY: The system's unwinder is thread-safe.
-    unsafe {
-        backtrace::trace_unsynchronized(|frame| {
-            caller = modules::locate((frame.ip() as usize).wrapping_sub(1)).map(|it| it.index);
-            caller == own
-        });
-    }
+    system::trace(&mut |return_address, _| {
+        caller = modules::locate(return_address.wrapping_sub(1)).map(|module| module.index);
+        caller == own
+    });
     let Some(identity) = caller.filter(|_| caller != own).and_then(identities::of) else {
         return true;
     };

@@ -23,6 +23,7 @@ mod rule_finder;
 pub(crate) mod rules;
 mod shape;
 mod shapes;
+pub(super) mod system;
 #[cfg(test)]
 mod tests;
 pub mod variables;

@@ -2,6 +2,7 @@
 //! Runs in the allocator hook.
 
 mod capturer;
+pub(super) mod system;
 
 use stackspy_model::Selection;
 
