@@ -42,6 +42,13 @@ pub fn modes(timer: Timer) {
     ] {
         slowdown(timer, name, Build::Release, &spied, mode);
     }
+    let plain = Program::build("workers", "plain", Build::Release);
+    row("1 + what callers add to context 5", |work| {
+        let [with, without] =
+            ["context", "context-without-callers"].map(|mode| spied.with(&[work, mode]));
+        let programs = [plain.with(&[work]), with, without].map(|program| program.pinned());
+        timer.compare(programs.each_ref(), |[plain, with, without]| 1.0 + (with - without) / plain)
+    });
     let costs = Program::build("workers", "costs", Build::Release).pinned();
     for (name, mode) in
         [("first pass, context 5", "context"), ("first pass, whole, live heap", "live")]

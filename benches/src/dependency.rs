@@ -1,4 +1,4 @@
-//! What it costs to depend on stackspy: crates, and the CPU time of a clean debug build.
+//! What it costs to depend on stackspy: crates, and the CPU time of a clean build.
 
 use std::path::Path;
 use std::process::Command;
@@ -21,19 +21,26 @@ pub fn run() {
         std::fs::write(project.path().join("lib.rs"), "").unwrap();
         project
     });
-    let turns = [(); 3].map(|()| projects.each_ref().map(|project| clean_build(project.path())));
     println!();
-    for (at, (name, _)) in dependencies.iter().enumerate() {
-        let seconds = Median::of(turns.iter().map(|turn| turn[at].1).collect()).value;
-        println!("{name}: {} other crates, {seconds:.1} CPU-seconds", turns[0][at].0);
+    for (profile, builds) in [("dev", 3), ("release", 1)] {
+        let turn = |_| projects.each_ref().map(|project| clean_build(project.path(), profile));
+        let turns = Vec::from_iter((0..builds).map(turn));
+        for (at, (name, _)) in dependencies.iter().enumerate() {
+            let seconds = Median::of(turns.iter().map(|turn| turn[at].1).collect()).value;
+            println!(
+                "{name}, {profile}: {} other crates, {seconds:.1} CPU-seconds",
+                turns[0][at].0
+            );
+        }
     }
 }
 
 /// The crates besides the project and its one dependency, and the seconds.
-fn clean_build(project: &Path) -> (usize, f64) {
+fn clean_build(project: &Path, profile: &str) -> (usize, f64) {
     let target = tempfile::tempdir().unwrap();
     let mut build = Command::new("time");
-    build.args(["--format=%U %S", env!("CARGO"), "build", "--target-dir"]).arg(target.path());
+    build.args(["--format=%U %S", env!("CARGO"), "build", "--profile", profile]);
+    build.arg("--target-dir").arg(target.path());
     // Cargo builds crates from a registry without incremental data, and those from a path with it.
     build.env("CARGO_INCREMENTAL", "0");
     let output = build.current_dir(project).output().expect("GNU time is needed");

@@ -35,7 +35,9 @@ pub fn reports() {
         [("15 s", "STACKSPY_PERIOD=10ms"), ("as after 5 minutes", "STACKSPY_PERIOD=500us")]
     {
         let mut before = 0;
-        for path in [Some("/debug/pprof/heap"), Some("/cpu.json"), Some("/cpu"), None] {
+        for path in
+            [Some("/debug/pprof/heap"), Some("/heap"), Some("/cpu.json"), Some("/cpu"), None]
+        {
             let folder = tempfile::tempdir().unwrap();
             let port =
                 TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();

@@ -11,6 +11,8 @@ fn main() {
         let builder = match mode {
             "off" => return None,
             "context" => builder,
+            // A size that is asked for draws no whole stacks.
+            "context-without-callers" => builder.context_size(Limit::AtMost(5)),
             "context-live" => builder.live(true),
             "whole" => builder.context_size(Limit::All),
             "live" => builder.context_size(Limit::All).live(true),
