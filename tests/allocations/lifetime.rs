@@ -194,6 +194,42 @@ fn stacks_beyond_the_cap_share_a_labelled_row_and_totals_stay_exact() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
+fn many_threads_with_many_contexts_count_exactly_in_little_memory() {
+    const THREADS: u64 = 200;
+    const CONTEXTS: u64 = 1 << 10;
+    alone(|| {
+        let spy = AllocSpy::builder().all_threads(true).context_size(8).start().unwrap();
+        let (before, all_there) =
+            (support::resident_bytes(), std::sync::Barrier::new(THREADS as usize + 1));
+        let grown = std::thread::scope(|threads| {
+            for _ in 0..THREADS {
+                threads.spawn(|| {
+                    (0..CONTEXTS).for_each(|path| descend(path, 5, &|| churn(1, 1001)));
+                    all_there.wait();
+                    all_there.wait();
+                });
+            }
+            all_there.wait();
+            let grown = support::resident_bytes() - before;
+            all_there.wait();
+            grown
+        });
+        // A shape for each context on each thread would take over 120 MiB.
+        assert!(grown < 80 << 20, "{grown}");
+        let report = spy.close().unwrap();
+        let of_churn = report
+            .contexts()
+            .iter()
+            .filter(|context| context.bytes() == context.allocations() * 1001);
+        assert_eq!(
+            Vec::from_iter(of_churn.map(|context| context.allocations())),
+            [THREADS; CONTEXTS as usize]
+        );
+    });
+}
+
+#[test]
 fn ten_thousand_short_threads_lose_no_counts_and_leave_no_memory() {
     alone(|| {
         let spy = AllocSpy::builder().all_threads(true).live(true).start().unwrap();

@@ -131,11 +131,16 @@ fn a_repeated_sequence_of_contexts_is_recognised_under_its_stamp_only() {
 
 #[derive(Clone, Copy, Debug)]
 enum Action {
-    Call { function: usize, extra: usize },
+    Call {
+        function: usize,
+        extra: usize,
+    },
     Leave(usize),
     PushGuest(usize),
     PopGuest,
     Allocate,
+    /// An allocation whose stack is known, so that nobody asks for its frames.
+    AllocateAgain,
 }
 
 fn actions(guests: u32) -> impl Strategy<Value = Vec<Action>> {
@@ -145,6 +150,7 @@ fn actions(guests: u32) -> impl Strategy<Value = Vec<Action>> {
         40 => (function, 0..4usize).prop_map(|(function, pairs)| Action::Call { function, extra: 2 * pairs }),
         20 => (1..5usize).prop_map(Action::Leave),
         20 => Just(Action::Allocate),
+        10 => Just(Action::AllocateAgain),
         1 + 2 * guests => (0..2usize).prop_map(Action::PushGuest),
         1 + guests => Just(Action::PopGuest),
     ];
@@ -161,6 +167,11 @@ fn play(actions: &[Action], size: usize) {
             Action::Leave(count) => machine.leave(count),
             Action::PushGuest(name) => machine.push_guest(name),
             Action::PopGuest => _ = machine.pushed.pop(),
+            Action::AllocateAgain => machine.allocate(|machine, registers| {
+                let fingerprint = capturer.capture_with_guests(registers, &machine.pushed);
+                let walked = machine.walk(registers, size);
+                assert_eq!(*stack_of.entry(fingerprint).or_insert_with(|| walked.clone()), walked);
+            }),
             Action::Allocate => machine.allocate(|machine, registers| {
                 let walked = machine.walk(registers, size);
                 if machine.pushed.is_empty()
