@@ -21,6 +21,7 @@ pub(crate) mod stale_pointers;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod thread_sums;
 mod writer;
 
 stackspy_process::if_fast_walker!({

@@ -4,39 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stackspy_process::Generation;
-use stackspy_process::inline::{Cell, InlineAtomic};
 use stackspy_process::os::KeepErrno;
-use stackspy_process::single_writer::Lease;
 use stackspy_stacks::store::BucketId;
 
 use super::block_table::Replaced;
-use super::heap::{BlockCodes, FIRST_BUCKET_CODE, LiveHeap, NOTED, SharedSums, WAITING};
+use super::heap::{BlockCodes, FIRST_BUCKET_CODE, LiveHeap, NOTED, WAITING};
 use super::lifetimes::{EXTRA_BYTES, Gap};
 use super::shadow::ShortCell;
 use super::stale_pointers;
-use super::sums::{LiveChange, LiveSums, SumsTable};
+use super::sums::LiveChange;
+use super::thread_sums::ThreadSums;
 use crate::sampling::{FRACTIONS, Weight};
-
-/// A thread takes the lock for this many changes before it turns to batches. So tests and small
-/// programs keep an exact peak.
-const CHANGES_BEFORE_BATCHES: u32 = 10_000;
-/// A thread may hold back its share of this fraction of the peak, or else the least batch.
-const BATCHES_IN_PEAK: i64 = 64;
-const LEAST_BATCH_BYTES: i64 = 4 << 10;
-
-struct Batch {
-    table: Lease<SumsTable>,
-    /// The bytes that the shared total lacks, and how far from 0 they may get.
-    held_back: Cell<i64>,
-    allowance: i64,
-}
 
 pub(crate) struct HeapWriter {
     heap: Arc<LiveHeap>,
-    /// The thread's own sums, if it was the first thread to write.
-    first: Option<Lease<LiveSums>>,
-    batch: Option<Batch>,
-    locked_changes: u32,
+    sums: ThreadSums,
     /// The bytes that may be allocated before a block is noted. In a heap that is scanned, every block is.
     until_noted: u64,
     /// In a heap that is scanned, the bytes that may be allocated before a block is timed.
@@ -87,9 +69,7 @@ impl HeapWriter {
         heap.note_this_thread();
         let mut writer = Self {
             heap,
-            first: None,
-            batch: None,
-            locked_changes: 0,
+            sums: ThreadSums::default(),
             until_noted: 0,
             until_timed: 0,
             gap: Gap::default(),
@@ -127,7 +107,7 @@ impl HeapWriter {
             && code < ShortCell::END
             && let BlockCodes::All(map) = &heap.blocks
             && let Some(cell) = map.short_cell(address)
-            && self.apply_quickly(heap, &LiveChange::allocation(bucket, Weight::exact(size)))
+            && self.sums.apply_quickly(heap, &LiveChange::allocation(bucket, Weight::exact(size)))
         {
             cell.set(code);
             self.until_noted -= measure;
@@ -145,6 +125,7 @@ impl HeapWriter {
             && let code @ FIRST_BUCKET_CODE..ShortCell::END = cell.get()
             && let bucket = BucketId(code - FIRST_BUCKET_CODE)
             && self
+                .sums
                 .apply_quickly(heap, &LiveChange::free(bucket, Weight::exact(size), is_temporary))
         {
             cell.set(0);
@@ -171,7 +152,7 @@ impl HeapWriter {
             self.until_noted -= measure;
         }
         if self.heap.blocks.set(block.address, code) {
-            self.apply(LiveChange::allocation(bucket, weight));
+            self.sums.apply(&self.heap, LiveChange::allocation(bucket, weight));
         } else {
             self.heap.unfollowed.fetch_add(1, Relaxed);
         }
@@ -219,7 +200,7 @@ impl HeapWriter {
     pub(crate) fn allocate_waiting(&mut self, block: NewBlock, bucket: BucketId, weight: Weight) {
         let _errno = KeepErrno::now();
         if self.enter_into_table(block, bucket) && self.heap.blocks.set(block.address, WAITING) {
-            self.apply_locked(|shared| {
+            self.sums.apply_locked(&self.heap, |shared| {
                 shared.waiting.insert(block.address, bucket);
                 Some(LiveChange::allocation(bucket, weight))
             });
@@ -269,7 +250,7 @@ impl HeapWriter {
     #[inline(always)]
     fn count_gone(&mut self, bucket: BucketId, size: usize, leaving: Leaving) -> Block {
         let weight = Weight::of(size, self.heap.sample_every);
-        self.apply(LiveChange::free(bucket, weight, leaving.is_temporary()));
+        self.sums.apply(&self.heap, LiveChange::free(bucket, weight, leaving.is_temporary()));
         Block { bucket, is_waiting: false }
     }
 
@@ -297,7 +278,7 @@ impl HeapWriter {
     fn take_out_waiting(&mut self, address: usize, size: usize, leaving: Leaving) -> Option<Block> {
         let (_errno, mut block) = (KeepErrno::now(), None);
         let weight = Weight::of(size, self.heap.sample_every);
-        self.apply_locked(|shared| {
+        self.sums.apply_locked(&self.heap, |shared| {
             let bucket = shared.waiting.remove(&address)?;
             block = Some(Block { bucket, is_waiting: true });
             Some(LiveChange::free(bucket, weight, leaving.is_temporary()))
@@ -319,7 +300,7 @@ impl HeapWriter {
     /// addresses of their blocks, and perhaps others.
     pub(crate) fn resolve(&mut self, moves: &mut [(BucketId, BucketId)], addresses: &[usize]) {
         moves.sort_unstable();
-        let Self { heap, first, .. } = self;
+        let Self { heap, sums, .. } = self;
         heap.shared.with(|shared| {
             for address in addresses {
                 if let Some(from) = shared.waiting.get(address)
@@ -333,153 +314,16 @@ impl HeapWriter {
                     heap.blocks.set(*address, code);
                 }
             }
-            moves.iter().for_each(|&(from, to)| shared.sums.transfer(from, to));
-            if let Some(first) = first {
-                first.restructure(|sums| {
-                    moves.iter().for_each(|&(from, to)| sums.transfer(from, to))
-                });
-            }
+            sums.transfer(shared, moves);
         });
-    }
-
-    /// Applies a change to the thread's own sums, if that needs no lock. Says whether it did.
-    #[inline(always)]
-    fn apply_quickly(&self, heap: &LiveHeap, change: &LiveChange) -> bool {
-        if let Some(batch) = &self.batch {
-            let held_back = batch.held_back.get() + change.bytes();
-            if held_back <= batch.allowance
-                && held_back >= -batch.allowance
-                && let Some(sums) = batch.table.get().get(change.bucket)
-            {
-                sums.apply(change, heap.peaks.0.load_inline(Relaxed));
-                batch.held_back.set(held_back);
-                return true;
-            }
-        } else if let Some(first) = &self.first
-            && heap.has_one_writer()
-        {
-            let LiveSums { total, table } = first.get();
-            if let Some(sums) = table.get(change.bucket) {
-                sums.apply(change, total.peaks());
-                total.add(change.bytes());
-                return true;
-            }
-        }
-        false
-    }
-
-    fn apply(&mut self, change: LiveChange) {
-        if self.apply_quickly(&self.heap, &change) {
-            return;
-        }
-        if self.heap.may_batch && self.locked_changes >= CHANGES_BEFORE_BATCHES {
-            let _errno = KeepErrno::now();
-            self.batch.get_or_insert_with(|| Batch::new(&self.heap)).apply(&change, &self.heap);
-        } else {
-            self.apply_locked(|_| Some(change));
-        }
-    }
-
-    /// Applies the change that `make` finds under the lock.
-    #[inline]
-    fn apply_locked(&mut self, make: impl FnOnce(&mut SharedSums) -> Option<LiveChange>) {
-        if self.first.is_none() && self.locked_changes == 0 {
-            self.join();
-        }
-        let Self { heap, first, locked_changes, .. } = self;
-        heap.shared.with(|shared| {
-            let Some(change) = make(shared) else { return };
-            match first {
-                Some(first) if heap.has_one_writer() => {
-                    first.restructure(|sums| sums.apply(&change));
-                }
-                _ => {
-                    if let Some(first) = first.as_ref().filter(|_| *locked_changes == 0) {
-                        heap.first_peak_bytes
-                            .store_inline(first.get().total.peak_bytes() as u64, Relaxed);
-                    }
-                    *locked_changes = locked_changes.saturating_add(1);
-                    shared.sums.apply(&change);
-                    publish_peaks(heap, shared);
-                }
-            }
-        });
-    }
-
-    #[cold]
-    fn join(&mut self) {
-        let _errno = KeepErrno::now();
-        if self.heap.writers.fetch_add(1, Relaxed) == 0 {
-            self.first = Some(self.heap.first.lease(|_| LiveSums::default()));
-        }
     }
 }
 
 impl Drop for HeapWriter {
     fn drop(&mut self) {
         // In a forked child, the locks may be held by threads that are not there.
-        if let Some(batch) = self.batch.take().filter(|_| self.generation.is_current()) {
-            batch.end(&self.heap);
+        if self.generation.is_current() {
+            self.sums.end(&self.heap);
         }
-    }
-}
-
-/// Publishes the number of peaks. It writes only on a change, so that the line stays in every
-/// thread's cache.
-fn publish_peaks(heap: &LiveHeap, shared: &SharedSums) {
-    let peaks = shared.sums.total.peaks();
-    if heap.peaks.0.load_inline(Relaxed) != peaks {
-        heap.peaks.0.store_inline(peaks, Relaxed);
-    }
-}
-
-impl Batch {
-    fn new(heap: &LiveHeap) -> Self {
-        heap.shared.with(|shared| shared.batching_threads += 1);
-        Self {
-            table: heap.batches.lease(|_| SumsTable::default()),
-            held_back: Cell::new(0),
-            allowance: 0,
-        }
-    }
-
-    /// Applies a change whose bucket may be new to the thread, and reports the batch if it is full.
-    fn apply(&mut self, change: &LiveChange, heap: &LiveHeap) {
-        let peaks = heap.peaks.0.load_inline(Relaxed);
-        match self.table.get().get(change.bucket) {
-            Some(sums) => sums.apply(change, peaks),
-            None => self
-                .table
-                .restructure(|table| table.get_or_insert(change.bucket).apply(change, peaks)),
-        }
-        self.held_back.set(self.held_back.get() + change.bytes());
-        if self.held_back.get().abs() > self.allowance {
-            self.report(heap);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn report(&mut self, heap: &LiveHeap) {
-        heap.shared.with(|shared| {
-            shared.sums.total.add(self.held_back.replace(0));
-            publish_peaks(heap, shared);
-            let first_peak = heap.first_peak_bytes.load_inline(Relaxed) as i64;
-            let peak = shared.sums.total.peak_bytes().max(first_peak);
-            let allowance =
-                (peak / BATCHES_IN_PEAK / shared.batching_threads).max(LEAST_BATCH_BYTES);
-            shared.allowance += allowance - self.allowance;
-            shared.highest_allowance = shared.highest_allowance.max(shared.allowance);
-            self.allowance = allowance;
-        });
-    }
-
-    fn end(mut self, heap: &LiveHeap) {
-        self.report(heap);
-        heap.shared.with(|shared| {
-            shared.batching_threads -= 1;
-            shared.allowance -= self.allowance;
-        });
-        heap.batches.give_back(self.table);
     }
 }
