@@ -79,7 +79,8 @@ pub struct Timer {
 impl Timer {
     /// Times each program in turn, again and again, and takes the median of what `combine` makes
     /// of each turn's times. Programs are restarted, since each process has its own luck with
-    /// addresses, and the order alternates.
+    /// addresses. The order changes only with a restart: a program that ran twice in a row would find
+    /// the caches warm.
     pub fn compare<const N: usize>(
         self,
         programs: [&Program; N],
@@ -87,7 +88,7 @@ impl Timer {
     ) -> Median {
         let starts = (self.seconds * 4.0).max(4.0);
         let mut results = Vec::new();
-        for _ in 0..starts as usize {
+        for start in 0..starts as usize {
             let mut workers = programs.map(Worker::start);
             let (began, before) = (Instant::now(), results.len());
             while results.len() < before + 2
@@ -95,7 +96,7 @@ impl Timer {
             {
                 let mut times = [0.0; N];
                 for turn in 0..N {
-                    let at = if results.len() % 2 == 0 { turn } else { N - 1 - turn };
+                    let at = if start % 2 == 0 { turn } else { N - 1 - turn };
                     times[at] = workers[at].round();
                 }
                 results.push(combine(times));
