@@ -23,8 +23,7 @@ const MOST_WAITING_BLOCKS: usize = 1 << 20;
 /// A scope has this many buckets at most, and further ones count as too many stacks.
 const MOST_BUCKETS: usize = 1 << 22;
 
-/// One call of the allocator that returned a block. It is passed by reference: a copy would read it in
-/// other widths than it was written in, and wait for all stores before.
+/// One call of the allocator that returned a block.
 pub(crate) struct Allocation {
     pub(crate) address: usize,
     pub(crate) size: usize,
@@ -184,7 +183,11 @@ impl Binding {
     }
 
     #[inline(always)]
-    pub(crate) fn known_row(&mut self, stack: Fingerprint, allocation: &Allocation) -> Option<RowIndex> {
+    pub(crate) fn known_row(
+        &mut self,
+        stack: Fingerprint,
+        allocation: &Allocation,
+    ) -> Option<RowIndex> {
         let found = self.ledger.get().find_after(self.last_row, self.row_key(stack, allocation).0);
         if let Some(row) = found {
             self.last_row = row;

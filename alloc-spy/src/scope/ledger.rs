@@ -2,7 +2,7 @@
 //!
 //! With whole stacks, most of the time to count goes to misses of the cache. So the rows lie in the
 //! order in which they were first needed, which keeps together those that are used together. Each names
-//! the row that followed it the last time, and only another one is looked up in the hash table.
+//! the row that followed it the last time. The hash table is asked only where that guess is wrong.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;

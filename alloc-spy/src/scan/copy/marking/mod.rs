@@ -6,9 +6,9 @@ mod unused_parts;
 
 use std::ops::Range;
 
-use stackspy_process::inline::prefetch;
 use stackspy_model::scan::HolderKind;
 use stackspy_process::frozen_copy::MappedVec;
+use stackspy_process::inline::prefetch;
 use stackspy_report::Storage;
 
 use self::mark::Mark;
