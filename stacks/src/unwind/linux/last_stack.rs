@@ -98,86 +98,80 @@ impl LastStack {
         let first = &raw const *self.checks as *const SlotCheck;
         // SAFETY: The caller vouches for the slots, and the check after the last one differs.
         let differing = unsafe { cpu::first_difference(first.wrapping_add(1), 0) };
-        let unchanged = (differing as usize - first as usize) / size_of::<SlotCheck>();
-        match self.walk(start, unchanged, rules, steps) {
-            Ok((kept, count)) => self.replace_inside(kept, &steps[..count]),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Walks until it lands on one of the outermost `unchanged` levels. Returns that level, and how
-    /// many frames lie inside it, which it puts into `steps`.
-    #[inline(always)]
-    fn walk(
-        &self,
-        start: WalkStart,
-        unchanged: usize,
-        rules: &mut RuleFinder,
-        steps: &mut [WalkStep],
-    ) -> Result<(usize, usize), QuickWalkError> {
-        let (table, rules) = rules.for_walk();
-        let (mut at, mut levels) = (start.position(table, rules), &self.levels[..unchanged]);
-        let (room, mut unused) = (steps.len(), steps);
-        while at.rule.is_call() {
-            let Some(slot) = at.leave(&start.stack) else { return Err(QuickWalkError::Unusual) };
-            while let [outer @ .., level] = levels
-                && level.sp <= at.sp
-            {
-                if level.sp == at.sp
-                    && self.checks[outer.len()].slot == slot
-                    && (level.fp == 0
-                        || matches!(start.stack.read_word(at.fp_slot), Some(fp) if fp == level.fp))
-                {
-                    return Ok((outer.len(), room - unused.len()));
+        // The innermost level that the walk may still land on, and the frames inside it.
+        let mut kept = (differing as usize - first as usize) / size_of::<SlotCheck>() - 1;
+        let mut count = 0;
+        let (checks, levels, (table, rules)) = (&*self.checks, &*self.levels, rules.for_walk());
+        let mut at = start.position(table, rules);
+        loop {
+            if !at.rule.is_call() {
+                if at.rule.is_unusual() {
+                    return Err(QuickWalkError::Unusual);
                 }
-                levels = outer;
+                kept = 0;
+                break;
+            }
+            let Some(slot) = at.leave(&start.stack) else { return Err(QuickWalkError::Unusual) };
+            let mut level = &levels[kept];
+            while level.sp < at.sp {
+                kept -= 1;
+                level = &levels[kept];
+            }
+            if level.sp == at.sp
+                && checks[kept].slot == slot
+                && (level.fp == 0
+                    || matches!(start.stack.read_word(at.fp_slot), Some(fp) if fp == level.fp))
+            {
+                break;
             }
             let Some(word) = start.stack.read_word(slot) else {
                 return Err(QuickWalkError::Unusual);
             };
-            let [step, rest @ ..] = unused else { return Err(QuickWalkError::Full) };
-            let (rule, identity) = rules.quick(table, word);
-            at.rule = rule;
-            step.set(slot, word, &at, identity);
-            unused = rest;
+            if count == steps.len() {
+                return Err(QuickWalkError::Full);
+            }
+            let step = &mut steps[count];
+            (step.rule, step.identity) = rules.quick(table, word);
+            step.slot = slot;
+            step.word = word;
+            step.sp = at.sp;
+            at.rule = step.rule;
+            count += 1;
         }
-        if at.rule.is_unusual() {
-            Err(QuickWalkError::Unusual)
-        } else {
-            Ok((0, room - unused.len()))
-        }
+        self.replace_inside(kept, steps, count)
     }
 
-    /// Puts the steps, which come innermost first, after level `kept`.
+    /// Puts the first `count` steps, which come innermost first, after level `kept`.
     #[inline(always)]
     fn replace_inside(
         &mut self,
         kept: usize,
-        mut steps: &[WalkStep],
+        steps: &[WalkStep],
+        mut count: usize,
     ) -> Result<(), QuickWalkError> {
-        let (checks, fingerprinter) = (&mut *self.checks, self.fingerprinter);
-        if kept + 2 * steps.len() + 2 > checks.len() {
+        let (checks, levels, fingerprinter) =
+            (&mut *self.checks, &mut *self.levels, self.fingerprinter);
+        if kept + 2 * count + 2 > checks.len() {
             return Err(QuickWalkError::Full);
         }
-        let levels = &mut self.levels[..checks.len()];
-        let (mut last, mut level) = (kept, levels[kept]);
-        while let [inner @ .., step] = steps {
-            if level.fp != 0 && step.rule.saved_fp_below() != 0 {
+        let (mut last, StackLevel { mut fingerprint, mut sp, mut fp }) = (kept, levels[kept]);
+        while count > 0 {
+            count -= 1;
+            let step = &steps[count];
+            if fp != 0 && step.rule.saved_fp_below() != 0 {
                 last += 1;
-                checks[last] =
-                    SlotCheck { slot: level.sp - step.rule.saved_fp_below(), word: level.fp };
-                levels[last] = StackLevel { sp: level.sp - 1, ..level };
-                level.fp = 0;
+                checks[last] = SlotCheck { slot: sp - step.rule.saved_fp_below(), word: fp };
+                levels[last] = StackLevel { fingerprint, sp: sp - 1, fp };
+                fp = 0;
             }
             if step.rule.is_from_fp() {
-                level.fp = level.sp - step.rule.size();
+                fp = sp - step.rule.size();
             }
-            level.sp = step.sp;
-            level.fingerprint = fingerprinter.extend(level.fingerprint, step.identity);
+            sp = step.sp;
+            fingerprint = fingerprinter.extend(fingerprint, step.identity);
             last += 1;
             checks[last] = SlotCheck { slot: step.slot, word: step.word };
-            levels[last] = level;
-            steps = inner;
+            levels[last] = StackLevel { fingerprint, sp, fp };
         }
         checks[last + 1] = end_check();
         self.last = last;

@@ -22,17 +22,8 @@ pub(super) struct WalkStep {
     pub(super) word: usize,
     pub(super) sp: usize,
     pub(super) rule: QuickRule,
-    /// What stands for the frame in a fingerprint: its address, unless its code is generated.
+    /// What stands for the frame in a whole stack's fingerprint: its address, unless its code is generated.
     pub(super) identity: u64,
-}
-
-impl WalkStep {
-    /// Sets each field by itself, since a copy of the whole is a call when unoptimised.
-    #[inline(always)]
-    pub(super) fn set(&mut self, slot: usize, word: usize, at: &WalkPosition, identity: u64) {
-        (self.slot, self.word, self.identity) = (slot, word, identity);
-        (self.sp, self.rule) = (at.sp, at.rule);
-    }
 }
 
 /// What a walk needs to know of its frame to reach the next.

@@ -287,7 +287,8 @@ fn walk(
         if count == steps.len() {
             return Err(QuickWalkError::Full);
         }
-        steps[count].set(slot, word, &at, 0);
+        let step = &mut steps[count];
+        (step.slot, step.word, step.sp, step.rule) = (slot, word, at.sp, at.rule);
         count += 1;
         // The frame after the last that is kept becomes the mark of the cut.
         if counted >= stop.counted || (count > 1 && at.sp >= stop.sp) || count > MOST_FRAMES + 1 {
