@@ -75,7 +75,7 @@ impl<'a> Catalog<'a> {
         let mut is_used: Vec<_> =
             sides.iter().map(|side| vec![false; side.frames.len() + 1]).collect();
         for stack in stacks {
-            let frames = stack.frames.iter().map(|&(id, _)| id).chain(stack.users_caller.0);
+            let frames = stack.frames.iter().map(|frame| frame.id()).chain(stack.users_caller.0);
             frames.for_each(|id| is_used[stack.side][id as usize] = true);
         }
         let mut catalog = Self { functions: Vec::new(), frames: Vec::new(), indices: Vec::new() };

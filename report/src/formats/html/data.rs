@@ -9,7 +9,7 @@ use super::catalog::{Catalog, Function};
 use super::facets::{Facet, Facets, Totals};
 use super::metrics::{Description, Metrics};
 use super::source::{self, Excerpt};
-use super::stacks::{self, PageStack};
+use super::stacks::{self, FoldedFrame, PageStack};
 use super::tables::{Grouper, Tables};
 use crate::formats::time::nanoseconds;
 use crate::text::{self, FactsText, Number, Scale, escape};
@@ -187,7 +187,9 @@ fn pack<'a>(
 ) -> Vec<u64> {
     let (mut packed, mut previous) = (Vec::new(), Vec::new());
     for (stack, &group) in stacks.iter().zip(&facets.group_of_stack) {
-        let item = |&(id, fold)| catalog.index(stack.side, id) as u64 * 4 + fold as u64;
+        let item = |frame: &FoldedFrame| {
+            catalog.index(stack.side, frame.id()) as u64 * 4 + frame.fold() as u64
+        };
         let items: Vec<u64> = stack.frames.iter().map(item).collect();
         let shared = items.iter().zip(&previous).take_while(|(a, b)| a == b).count();
         let callee = stack.callee.as_deref().map_or(0, |name| callees.intern(name) + 1);

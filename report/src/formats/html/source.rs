@@ -70,7 +70,8 @@ fn hot_sections<'a>(
     for PageStack { sample, frames, .. } in stacks.iter().filter(|stack| stack.side == 0) {
         let share = |&metric| sample.values.get(metric) as f64 / totals.get(metric).max(1) as f64;
         let share = metrics.iter().map(share).fold(0.0, f64::max);
-        for &(id, _) in frames.iter().filter(|(_, fold)| *fold == Fold::Shown) {
+        for id in frames.iter().filter(|frame| frame.fold() == Fold::Shown).map(|frame| frame.id())
+        {
             shares[catalog.index(0, id)] += share;
         }
     }

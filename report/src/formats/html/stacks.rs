@@ -13,6 +13,24 @@ pub(super) enum Fold {
     Library,
 }
 
+/// A frame with its fold, in the size of an id. A page has a million of them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FoldedFrame(u32);
+
+impl FoldedFrame {
+    fn new(id: FrameId, fold: Fold) -> Self {
+        Self(id * 4 + fold as u32)
+    }
+
+    pub(super) fn id(self) -> FrameId {
+        self.0 / 4
+    }
+
+    pub(super) fn fold(self) -> Fold {
+        [Fold::Shown, Fold::StartUp, Fold::Library][self.0 as usize % 4]
+    }
+}
+
 pub(super) struct PageStack<'a> {
     /// 0 for the new side of a difference, and 1 for the old.
     pub(super) side: usize,
@@ -20,7 +38,7 @@ pub(super) struct PageStack<'a> {
     pub(super) index: usize,
     pub(super) sample: &'a Sample,
     /// The frames, outermost first. The id after the recording's last stands for no frame.
-    pub(super) frames: Vec<(FrameId, Fold)>,
+    pub(super) frames: Vec<FoldedFrame>,
     /// The hidden function that the stack's time was spent in.
     pub(super) callee: Option<String>,
     /// The frame of the text report's `for` line, and how well that is known.
@@ -30,7 +48,11 @@ pub(super) struct PageStack<'a> {
 impl PageStack<'_> {
     /// The visible frames, innermost first.
     pub(super) fn visible(&self) -> impl Iterator<Item = FrameId> {
-        self.frames.iter().rev().filter(|(_, fold)| *fold != Fold::Library).map(|&(id, _)| id)
+        self.frames
+            .iter()
+            .rev()
+            .filter(|frame| frame.fold() != Fold::Library)
+            .map(|frame| frame.id())
     }
 }
 
@@ -42,7 +64,7 @@ pub(super) fn of(recording: &Recording, side: usize) -> Vec<PageStack<'_>> {
         let sample = &recording.samples[index];
         let mut frames = fold(&selector, &visible, unfolded.visible(&sample.stack));
         if visible.is_empty() {
-            frames = vec![(recording.frames.len() as FrameId, Fold::Shown)];
+            frames = vec![FoldedFrame::new(recording.frames.len() as FrameId, Fold::Shown)];
         }
         let of_guest =
             || selector.guest_caller(&visible).filter(|_| recording.facts.kind.is_memory());
@@ -55,7 +77,7 @@ pub(super) fn of(recording: &Recording, side: usize) -> Vec<PageStack<'_>> {
 }
 
 /// Marks the frames of `all` that are not in `visible`. Both lists come innermost first.
-fn fold(selector: &Selector, visible: &[FrameId], all: Vec<FrameId>) -> Vec<(FrameId, Fold)> {
+fn fold(selector: &Selector, visible: &[FrameId], all: Vec<FrameId>) -> Vec<FoldedFrame> {
     let recording = selector.recording;
     let last_shown = selector.users_outermost(visible).filter(|_| selector.excludes_library);
     let fold_at = |at: usize| match last_shown {
@@ -66,15 +88,15 @@ fn fold(selector: &Selector, visible: &[FrameId], all: Vec<FrameId>) -> Vec<(Fra
     let (mut frames, mut met) = (Vec::with_capacity(all.len()), 0);
     for id in all {
         if visible.get(met) == Some(&id) {
-            frames.push((id, fold_at(met)));
+            frames.push(FoldedFrame::new(id, fold_at(met)));
             met += 1;
         } else if met < visible.len() || !is_cut {
-            frames.push((id, Fold::Library));
+            frames.push(FoldedFrame::new(id, Fold::Library));
         }
     }
     // A stack of which nothing passes the settings is visible as it is.
     if met < visible.len() {
-        frames = visible.iter().map(|&id| (id, Fold::Shown)).collect();
+        frames = visible.iter().map(|&id| FoldedFrame::new(id, Fold::Shown)).collect();
     }
     frames.reverse();
     frames
