@@ -34,39 +34,60 @@ pub fn reports() {
     for (run, period) in
         [("15 s", "STACKSPY_PERIOD=10ms"), ("as after 5 minutes", "STACKSPY_PERIOD=500us")]
     {
-        let mut before = 0;
-        for path in
-            [Some("/debug/pprof/heap"), Some("/heap"), Some("/cpu.json"), Some("/cpu"), None]
-        {
-            let folder = tempfile::tempdir().unwrap();
-            let port =
-                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
-            let trigger = match path {
-                Some(_) => format!("STACKSPY_SERVE={port}"),
-                None => "STACKSPY_SIGNAL=USR2".to_owned(),
-            };
-            let mut service = start(&program, folder.path(), &[period, &trigger]);
-            work_for(&mut service, Duration::from_secs(15));
-            // A service that writes has done so already, when its heap grew. So writes are measured
-            // from the memory of the last service that had made no report.
-            if path.is_some() {
-                before = service.resident_kib();
-            }
-            let mut seconds = Vec::new();
-            let peak = service.peak_kib_during(|| {
-                for _ in 0..3 {
-                    let began = Instant::now();
-                    path.map_or_else(|| write(&service, folder.path()), |path| scrape(port, path));
-                    seconds.push(began.elapsed().as_secs_f64());
-                }
-            });
-            std::thread::sleep(Duration::from_millis(500));
-            let [peak, left] =
-                [peak, service.resident_kib()].map(|kib| (kib as f64 - before as f64) / 1024.0);
-            let kind = path.unwrap_or("write");
-            println!("{run}, {kind}: {peak:.1} during three, {left:.1} left; {seconds:.2?} s");
+        let measure = |path, before| three_reports(&program, period, path, before);
+        for path in ["/debug/pprof/heap", "/heap", "/cpu.json", "/cpu"] {
+            let Reports { peak_mib, left_mib, seconds, .. } = measure(Some(path), None);
+            println!(
+                "{run}, {path}: {peak_mib:.1} during three, {left_mib:.1} left; {seconds:.2?} s"
+            );
         }
+        // A service that writes has done so already, when its heap grew. So writes are measured from
+        // the memory of another service, and two processes differ by some MiB.
+        let writes = [(); 3].map(|()| measure(None, Some(measure(Some("/cpu"), None).before_kib)));
+        let [peak_mib, left_mib] =
+            [writes.each_ref().map(|it| it.peak_mib), writes.each_ref().map(|it| it.left_mib)];
+        let seconds = &writes[0].seconds;
+        println!("{run}, write: {peak_mib:.1?} during three, {left_mib:.1?} left; {seconds:.2?} s");
     }
+}
+
+/// What some reports have taken.
+struct Reports {
+    before_kib: u64,
+    peak_mib: f64,
+    left_mib: f64,
+    seconds: Vec<f64>,
+}
+
+/// Has a new service answer a path three times, or else write its files. `before_kib` stands in for its
+/// own memory before that.
+fn three_reports(
+    program: &Program,
+    period: &str,
+    path: Option<&str>,
+    before_kib: Option<u64>,
+) -> Reports {
+    let folder = tempfile::tempdir().unwrap();
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let trigger = match path {
+        Some(_) => format!("STACKSPY_SERVE={port}"),
+        None => "STACKSPY_SIGNAL=USR2".to_owned(),
+    };
+    let mut service = start(program, folder.path(), &[period, &trigger]);
+    work_for(&mut service, Duration::from_secs(15));
+    let (before_kib, mut seconds) =
+        (before_kib.unwrap_or_else(|| service.resident_kib()), Vec::new());
+    let peak = service.peak_kib_during(|| {
+        for _ in 0..3 {
+            let began = Instant::now();
+            path.map_or_else(|| write(&service, folder.path()), |path| scrape(port, path));
+            seconds.push(began.elapsed().as_secs_f64());
+        }
+    });
+    std::thread::sleep(Duration::from_millis(500));
+    let [peak_mib, left_mib] =
+        [peak, service.resident_kib()].map(|kib| (kib as f64 - before_kib as f64) / 1024.0);
+    Reports { before_kib, peak_mib, left_mib, seconds }
 }
 
 fn write(service: &Worker, folder: &Path) {
