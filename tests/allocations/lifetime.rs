@@ -2,8 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use stackspy::{AllocSpy, Limit, measure};
 
@@ -131,25 +133,40 @@ fn libraries_that_took_turns_at_one_address_are_each_unwound_and_named() {
 
 #[test]
 fn forked_children_neither_hang_nor_report_what_is_the_parents() {
+    const COUNTS_AS_WORKING: &str = "a child has had 10 ms of CPU time";
     let outcome = in_child(&[("STACKSPY", "live")], || {
         let inherited = std::cell::Cell::new(Some(AllocSpy::open("forking")));
         let load = |_| {
             black_box(measure(|| churn(20, 64)));
-            std::thread::sleep(std::time::Duration::from_micros(200));
+            std::thread::sleep(Duration::from_micros(200));
         };
         under_load(8, load, || {
-            for _ in 0..1000 {
-                support::assert_exits_cleanly(support::fork(|| {
+            for index in 0..1000 {
+                let cpu_time = support::assert_exits_cleanly(support::fork(|| {
                     churn(10, 64);
                     drop(inherited.take());
                     assert_eq!(totals(&measure(|| churn(2, 8)).1), (2, 16));
+                    // A stall of a virtual machine may add as much to any child's time.
+                    if index == 500 {
+                        support::time::burn(Duration::from_millis(10));
+                    }
                 }));
+                if cpu_time >= Duration::from_millis(10) {
+                    writeln!(std::io::stderr(), "{COUNTS_AS_WORKING}").unwrap();
+                }
             }
         });
     });
     let Some(outcome) = outcome else { return };
     let printed = outcome.succeeded().stderr;
-    assert_eq!(printed.matches("stackspy: ").count(), 2, "{printed}");
+    let (of_children, of_parent): (Vec<_>, Vec<_>) =
+        printed.split("stackspy: ").skip(1).partition(|it| it.starts_with("allocations (process "));
+    assert_eq!(of_parent.len(), 2, "{printed}");
+    let working = printed.matches(COUNTS_AS_WORKING).count();
+    assert!((1..=working).contains(&of_children.len()), "{printed}");
+    for report in of_children {
+        assert_has(report, "\n12 allocations (0 reallocations), 656 B requested, 12 frees\n");
+    }
 }
 
 #[test]

@@ -285,7 +285,10 @@ fn fork_finishes_with_gigabytes_mapped_and_children_leave_the_sampler_alone() {
         assert_share(&sampler.close(), "::first", 1.0);
     });
     let Some(outcome) = outcome else { return };
-    assert_eq!(outcome.succeeded().stderr.matches("stackspy: ").count(), 1);
+    // A child whose clock has reached 10 ms has a report too, under a title of its own.
+    let printed = outcome.succeeded().stderr;
+    let of_children = printed.matches("stackspy: sampling (process ").count();
+    assert_eq!(printed.matches("stackspy: ").count() - of_children, 1, "{printed}");
 }
 
 #[test]

@@ -186,15 +186,21 @@ pub fn fork(body: impl FnOnce()) -> libc::pid_t {
     }
 }
 
+/// Waits for a child, and returns its CPU time, rounded up.
 #[track_caller]
 #[cfg(unix)]
-pub fn assert_exits_cleanly(child: libc::pid_t) {
-    let mut status = -1;
-    // SAFETY: `status` is a valid place.
-    while unsafe { libc::waitpid(child, &mut status, 0) } != child {
+pub fn assert_exits_cleanly(child: libc::pid_t) -> Duration {
+    // SAFETY: Zeros are a valid `rusage`.
+    let (mut status, mut usage) = (-1, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: Both are valid places.
+    while unsafe { libc::wait4(child, &mut status, 0, &mut usage) } != child {
         assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
     }
     assert_eq!(status, 0);
+    let rounded_up = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64 + 1)
+    };
+    rounded_up(usage.ru_utime) + rounded_up(usage.ru_stime)
 }
 
 /// Replaces a program's bytes. A child writes them: if this process did, one that another test
