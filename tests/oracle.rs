@@ -1,6 +1,9 @@
 //! On real workloads and on awkward stacks, every capture is what `backtrace` finds: whole, and as
 //! far as a context goes.
-#![cfg(all(target_os = "linux", not(feature = "__portable")))]
+#![cfg(all(
+    any(target_os = "linux", all(windows, target_arch = "x86_64")),
+    not(feature = "__portable")
+))]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
@@ -67,6 +70,10 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
     let whole = comparison.whole.capture(registers);
     let context = comparison.context.capture(registers);
     comparison.compared += 1;
+    // `backtrace` ends at musl's first frame, which has no unwind tables. We go on to the thread's start.
+    if cfg!(target_env = "musl") && whole.len() == expected.len() + 2 {
+        expected.extend(&whole[expected.len()..]);
+    }
     if *whole != expected || context.len() < expected.len().min(5) || !expected.starts_with(context)
     {
         comparison.first_mismatch.get_or_insert([expected, whole.clone(), context.clone()]);
@@ -236,6 +243,7 @@ fn stale_slots() {
 }
 
 #[test]
+#[cfg(unix)]
 fn frames_that_alloca_has_grown() {
     #[inline(never)]
     fn link<const SCALE: usize>(path: u32) {
@@ -248,7 +256,7 @@ fn frames_that_alloca_has_grown() {
 
 /// On aarch64, the walker leaves signal frames to `backtrace` itself.
 #[test]
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 fn signal_frames() {
     extern "C" fn handler(_: libc::c_int) {
         descend(black_box(21), [plain; 3]);
@@ -279,6 +287,7 @@ fn signal_frames() {
 /// glibc gives the stack of a thread that has ended to the next one of that size, and unmaps the
 /// largest. Fibers take turns with the thread's own stack.
 #[test]
+#[cfg(unix)]
 fn reused_stacks() {
     #[inline(never)]
     fn link<const NUMBER: u8>(path: u32) {
@@ -297,4 +306,36 @@ fn reused_stacks() {
         comparison = thread.spawn(move || comparison.watch(&work)).unwrap().join().unwrap();
     }
     comparison.assert_agreed();
+}
+
+/// A fiber of Windows' has a stack of its own, which may lie where a deleted one did.
+#[test]
+#[cfg(windows)]
+fn fibers_that_come_and_go() {
+    use std::ffi::c_void;
+
+    use windows_sys::Win32::System::Threading::{
+        ConvertFiberToThread, ConvertThreadToFiber, CreateFiberEx, DeleteFiber, SwitchToFiber,
+    };
+    #[inline(never)]
+    fn link(path: u32) {
+        descend(path, [link; 3]);
+        black_box(());
+    }
+    unsafe extern "system" fn start(parent: *mut c_void) {
+        (0..50).for_each(link);
+        // SAFETY: The parent waits for this fiber.
+        unsafe { SwitchToFiber(parent) };
+    }
+    // SAFETY: Each fiber is deleted once it has switched back, and holds nothing to drop.
+    agrees(&|| unsafe {
+        let parent = ConvertThreadToFiber(std::ptr::null());
+        for mebibytes in [1, 8, 2, 1, 16, 1].repeat(3) {
+            let fiber = CreateFiberEx(0, mebibytes << 20, 0, Some(start), parent);
+            SwitchToFiber(fiber);
+            DeleteFiber(fiber);
+            link(12);
+        }
+        ConvertFiberToThread();
+    });
 }

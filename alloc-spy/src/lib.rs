@@ -40,7 +40,7 @@ stackspy_process::if_malloc_can_be_tracked!({
 pub mod process;
 mod report;
 mod sampling;
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     mod scan;
 } else {
     #[path = "scan/unsupported.rs"]

@@ -156,6 +156,8 @@ pub enum Ticker {
     CpuTimers,
     /// A monotonic timer for each thread. Only saved profiles have this.
     WallTimers,
+    /// A thread of the sampler's that suspends each of the program's in turn.
+    Suspension,
 }
 
 /// How a sampler ran.

@@ -56,12 +56,14 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 /// Increases in a forked child, and when [`Generation::end_current`] is called.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
+/// Gives up all that the other threads, which are gone, may have held.
+pub(crate) extern "C" fn forget_other_threads() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    Generation::end_current();
+}
+
 fn watch_forks() {
-    extern "C" fn count_fork() {
-        FORKS.fetch_add(1, Ordering::Relaxed);
-        Generation::end_current();
-    }
-    static HANDLERS: ForkHandlers = ForkHandlers::in_child(count_fork);
+    static HANDLERS: ForkHandlers = ForkHandlers::in_child(forget_other_threads);
     HANDLERS.install();
 }
 

@@ -31,7 +31,6 @@ pub mod room;
 pub mod single_writer;
 pub mod spare_stack;
 pub mod startup;
-#[cfg(target_os = "linux")]
 pub mod thread_stack;
 pub mod threads;
 mod unrecorded;

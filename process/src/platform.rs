@@ -23,15 +23,41 @@ macro_rules! if_supported_linux {
     };
 }
 
-/// Keeps the first items where the fast stack walker and the sampler run. The calling crate's
-/// feature `portable` switches them off, so that tests on Linux can take the path of the other
-/// platforms.
+/// Keeps the first items on Windows for x86-64, whose threads and stacks stackspy knows.
 #[macro_export]
-macro_rules! if_fast_walker {
+macro_rules! if_supported_windows {
+    ($($branches:tt)*) => {
+        $crate::if_cfg!(all(windows, target_arch = "x86_64"); $($branches)*);
+    };
+}
+
+/// Keeps the first items where all that is written for Linux runs: ELF symbols, signals and scans.
+/// The calling crate's feature `portable` switches them off, so that tests on Linux can take the path
+/// of the platforms without a port.
+#[macro_export]
+macro_rules! if_linux_port {
     ($then:tt $(else $otherwise:tt)?) => {
         $crate::if_supported_linux!({
             $crate::if_cfg!(not(feature = "portable"); $then $(else $otherwise)?);
         } $(else $otherwise)?);
+    };
+}
+
+/// Keeps the first items where the fast stack walker and the sampler run.
+#[macro_export]
+macro_rules! if_fast_walker {
+    ($then:tt $(else $otherwise:tt)?) => {
+        $crate::if_supported_windows!($then else {
+            $crate::if_linux_port!($then $(else $otherwise)?);
+        });
+    };
+}
+
+/// Keeps the first items where machine code is read for want of unwind tables: with musl on x86-64.
+#[macro_export]
+macro_rules! if_epilogues_are_read {
+    ($($branches:tt)*) => {
+        $crate::if_cfg!(all(target_env = "musl", target_arch = "x86_64"); $($branches)*);
     };
 }
 

@@ -39,7 +39,7 @@ struct SamplerSettings {
 /// ```
 /// # use stackspy_sampler as stackspy;
 /// # fn main() -> Result<(), stackspy::SamplerError> {
-/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// # if !cfg!(any(target_os = "linux", all(windows, target_arch = "x86_64"))) { return Ok(()) }
 /// use stackspy::{Clock, CpuSampler};
 ///
 /// let sampler = CpuSampler::builder().clock(Clock::Wall).all_threads(false).start()?;

@@ -13,7 +13,10 @@ pub enum SamplerError {
     #[error("the stack limit must be from 1 to 16,384 frames, not {0}")]
     StackLimit(usize),
     /// The sampler has no port to this platform.
-    #[error("the sampler runs only on Linux, on x86-64 and aarch64")]
+    #[error(
+        "the sampler runs only on Linux for x86-64 and aarch64, and on Windows for x86-64. On macOS, \
+         use `samply record` or Instruments"
+    )]
     Unsupported,
     /// Too many samplers are open at once.
     #[error("256 samplers are open already; close one first")]

@@ -8,13 +8,13 @@ mod process_run;
 mod sampler;
 mod thread_stack;
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     mod plan;
     mod sampling;
 } else {
     #[allow(dead_code, reason = "only a platform reads all of a plan")]
     mod plan;
-    #[allow(dead_code, reason = "the core is compiled here, and waits for a platform")]
+    #[allow(dead_code, reason = "a part of the core serves only Linux")]
     mod sampling;
 });
 

@@ -18,7 +18,7 @@ use crate::thread_stack::ThreadStack;
 /// ```
 /// # use stackspy_sampler as stackspy;
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// # if !cfg!(any(target_os = "linux", all(windows, target_arch = "x86_64"))) { return Ok(()) }
 /// use std::time::Duration;
 ///
 /// let sampler = stackspy::CpuSampler::builder().period(Duration::from_millis(1)).start()?;

@@ -8,7 +8,7 @@ use stackspy_process::Unrecorded;
 /// ```
 /// # use stackspy_sampler as stackspy;
 /// # fn main() -> Result<(), stackspy::SamplerError> {
-/// # if !cfg!(target_os = "linux") { return Ok(()) }
+/// # if !cfg!(any(target_os = "linux", all(windows, target_arch = "x86_64"))) { return Ok(()) }
 /// let sampler = stackspy::CpuSampler::builder().start()?;
 /// for thread in sampler.take_sample() {
 ///     println!("{} is in {:?}", thread.name(), thread.frames().and_then(<[_]>::first));

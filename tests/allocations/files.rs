@@ -87,6 +87,7 @@ fn the_processes_of_one_run_never_overwrite_each_other() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
 fn a_second_report_does_not_show_the_firsts_work_and_symbols_can_be_given_back() {
     use stackspy::{AllocSpy, Limit};
     use stackspy_workloads::Workload;

@@ -92,6 +92,7 @@ extern "C" fn called_by_plugin() {
 }
 
 #[test]
+#[cfg(not(target_feature = "crt-static"))]
 fn scopes_work_inside_the_loaders_callback_while_libraries_come_and_go() {
     unsafe extern "C" fn visit(_: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         c_int::from(totals(&measure(|| churn(2, 8)).1) != (2, 16))
@@ -116,6 +117,7 @@ fn scopes_work_inside_the_loaders_callback_while_libraries_come_and_go() {
 /// `backtrace` names only what is loaded when the report is made.
 #[test]
 #[cfg(not(feature = "__portable"))]
+#[cfg(not(target_feature = "crt-static"))]
 fn libraries_that_took_turns_at_one_address_are_each_unwound_and_named() {
     alone(|| {
         let plugins = [Plugin::new("first", 256), Plugin::new("other", 1024)];

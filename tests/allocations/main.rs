@@ -1,7 +1,7 @@
 //! Allocation scopes, budgets and the live heap, through the public API.
 #![cfg_attr(
-    windows,
-    allow(unused_imports, dead_code, reason = "the tests that need Unix use them")
+    not(all(target_os = "linux", target_env = "gnu")),
+    allow(unused_imports, dead_code, reason = "the tests that need glibc use them")
 )]
 
 #[path = "../support/by_label.rs"]
@@ -23,7 +23,7 @@ mod files;
 #[cfg(all(target_os = "linux", not(feature = "__portable")))]
 mod holders;
 mod labels;
-#[cfg(unix)]
+#[cfg(all(unix, not(target_feature = "crt-static")))]
 mod libraries;
 #[cfg(unix)]
 mod lifetime;

@@ -182,7 +182,8 @@ impl Case {
         assert_has(&expected.stdout, self.stdout);
         let repeats = self.repeats.iter().flat_map(|&(one, times)| std::iter::repeat_n(one, times));
         // The library that is preloaded is the same for each build of the host, so one run will do.
-        let is_from_outside_too = !cfg!(debug_assertions) && std::env::var_os(USER).is_none();
+        let is_from_outside_too = !cfg!(any(debug_assertions, target_feature = "crt-static"))
+            && std::env::var_os(USER).is_none();
         let with_threads = (!self.has_child_that_counts_threads).then_some(RunAsService);
         let from_outside = [Run].into_iter().chain(with_threads).filter(|_| is_from_outside_too);
         // An unoptimised scan takes long, and differs in nothing that a host could notice.

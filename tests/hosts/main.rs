@@ -7,12 +7,8 @@ pub mod support;
 
 mod case;
 
-use std::path::Path;
-use std::process::Command;
-
 use case::Instrument::{Alloc, Cpu, Everything, Holders, Live, Service, Wall};
 use case::{Case, PRINTING, SAMPLERS};
-use support::plugin::Plugin;
 
 /// Each line is a test of the program of that name.
 macro_rules! cases {
@@ -199,7 +195,12 @@ mod scans {
     }
 }
 
+#[cfg(not(target_feature = "crt-static"))]
 mod libraries {
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::support::plugin::Plugin;
     use super::*;
 
     #[test]

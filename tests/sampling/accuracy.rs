@@ -28,7 +28,7 @@ fn assert_total(profile: &Profile, inside: Duration, outside: Duration) {
 
 #[test]
 fn a_split_is_read_and_the_total_is_the_threads_time_on_either_cpu_clock() {
-    for perf_events in [true, false] {
+    for perf_events in [true, false].into_iter().take(if cfg!(windows) { 1 } else { 2 }) {
         // Enough for a thousand samples at a tick rate of 250.
         let time = if perf_events { time::time_for_a_split() } else { 4000 * MS };
         let began = thread_time();
@@ -46,6 +46,7 @@ fn a_split_is_read_and_the_total_is_the_threads_time_on_either_cpu_clock() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn perf_events_give_the_rate_asked_for_wherever_the_kernel_has_them() {
     let sampler = this_thread().perf_events(true).period(MS / 2).start().unwrap();
     first(1000 * MS);
@@ -82,6 +83,7 @@ fn two_equal_threads_get_equal_shares_and_rows_of_their_own() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn time_in_short_threads_is_placed_or_labelled() {
     alone(|| {
         let process_time = || time::clock(libc::CLOCK_PROCESS_CPUTIME_ID);
@@ -110,6 +112,7 @@ fn reads(time: Duration) {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn time_in_libc_and_in_the_kernel_shows_under_the_callers() {
     let sampler = this_thread().start().unwrap();
     for _ in 0..10 {
@@ -122,6 +125,7 @@ fn time_in_libc_and_in_the_kernel_shows_under_the_callers() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn time_in_the_kernel_is_marked_on_either_kind_of_clock() {
     for has_perf_events in [true, false] {
         let sampler = this_thread().perf_events(has_perf_events).start().unwrap();
@@ -147,6 +151,7 @@ fn time_in_the_kernel_is_marked_on_either_kind_of_clock() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn work_that_repeats_with_the_period_does_not_alias() {
     // Timers do alias with the kernel's tick, so for them the period is no multiple of that.
     let period = if has_perf_events() { 4 * MS } else { MS * 73 / 10 };
@@ -167,6 +172,7 @@ fn work_that_repeats_with_the_period_does_not_alias() {
 }
 
 /// Makes `perf_event_open` fail, as container runtimes do.
+#[cfg(target_os = "linux")]
 fn forbid_perf_events() {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
@@ -187,6 +193,7 @@ fn forbid_perf_events() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn timers_take_over_when_perf_events_are_refused() {
     alone(|| {
         forbid_perf_events();

@@ -65,6 +65,7 @@ fn waits(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
     release.recv().unwrap_err();
 }
 
+#[cfg(target_os = "linux")]
 fn mask_ticks(how: i32) {
     // SAFETY: All zeros is the empty set.
     unsafe {
@@ -88,6 +89,7 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
         std::hint::black_box(sampler.take_sample())
     }
     fn spins_deaf(ready: mpsc::Sender<()>, release: mpsc::Receiver<()>) {
+        #[cfg(target_os = "linux")]
         mask_ticks(libc::SIG_BLOCK);
         spins(ready, release);
     }
@@ -108,7 +110,7 @@ fn take_sample_shows_every_thread_and_names_one_that_does_not_answer() {
         let frames =
             |name: &str| threads.iter().find(|t| t.name().starts_with(name)).unwrap().frames();
         assert!(frames("main").is_some() && threads.iter().all(|t| t.name() != "stackspy"));
-        assert!(frames("deaf").is_none());
+        assert_eq!(frames("deaf").is_none(), cfg!(target_os = "linux"));
         for (thread, function) in [("waiter", "::waits"), ("spinner", "::spins")] {
             let frames = frames(thread).unwrap();
             assert!(frames.iter().any(|frame| frame.name().ends_with(function)), "{frames:?}");
@@ -144,6 +146,7 @@ pub fn deep(depth: usize, work: &mut dyn FnMut()) {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn with_a_stalled_collector_recorded_and_lost_add_up_to_fired() {
     use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
     static FIRED: AtomicU64 = AtomicU64::new(0);

@@ -50,6 +50,7 @@ fn a_folded_file_holds_nanoseconds() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_variable_keeps_a_sampler_to_timers_unless_its_code_says_otherwise() {
     in_child(&[("STACKSPY_PERF_EVENTS", "0")], || {
         let heading = |builder: stackspy::CpuSamplerBuilder| {

@@ -82,11 +82,11 @@ static ALLOC: Trapped = Trapped;
 fn ticks_anywhere_neither_allocate_nor_change_errno() {
     extern "C" fn nothing() {}
     alone(|| {
-        let plugin = Plugin::new("ticked", 64);
+        let plugin = (!cfg!(target_feature = "crt-static")).then(|| Plugin::new("ticked", 64));
         let sampler = this_thread().period(MS / 10).start().unwrap();
         ABORTS_IN_HANDLER.store(true, SeqCst);
         repeat_for(1500 * MS, || {
-            plugin.load_and_call(nothing);
+            plugin.iter().for_each(|plugin| plugin.load_and_call(nothing));
             let unwinds = || deep(20, &mut || std::panic::resume_unwind(Box::new(())));
             assert!(std::panic::catch_unwind(unwinds).is_err());
             // SAFETY: `errno` is this thread's own.

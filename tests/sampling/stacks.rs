@@ -6,6 +6,7 @@ use stackspy_workloads::Workload;
 
 use crate::control::deep;
 use crate::support::alone;
+#[cfg(target_os = "linux")]
 use crate::support::plugin::Plugin;
 use crate::support::time::{assert_share, has_perf_events, paths, repeat_for, share};
 use crate::{MS, first, this_thread};
@@ -36,6 +37,7 @@ fn a_limit_keeps_the_innermost_frames_and_marks_the_cut() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 fn a_library_loaded_late_is_unwound_and_named_after_it_is_gone() {
     extern "C" fn called_back() {
         first(200 * MS);
@@ -50,6 +52,7 @@ fn a_library_loaded_late_is_unwound_and_named_after_it_is_gone() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn walks_on_small_mapped_stacks_are_cut_short_and_marked() {
     alone(|| {
         let sampler = this_thread().period(MS / 10).start().unwrap();
@@ -65,6 +68,7 @@ fn walks_on_small_mapped_stacks_are_cut_short_and_marked() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn assembly_without_unwind_tables_ends_the_walk_with_a_mark() {
     #[unsafe(naked)]
     extern "C" fn bare_loop(_rounds: usize) {
@@ -89,6 +93,7 @@ fn assembly_without_unwind_tables_ends_the_walk_with_a_mark() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg(target_os = "linux")]
 fn assembly_that_stores_its_stack_pointer_as_openssls_does_has_its_callers() {
     #[unsafe(naked)]
     extern "C" fn realigns(_rounds: usize) {
@@ -120,6 +125,7 @@ fn assembly_that_stores_its_stack_pointer_as_openssls_does_has_its_callers() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 fn a_frame_that_gcc_has_realigned_has_its_callers_at_every_instruction() {
     extern "C" fn called_back() {
         first(100 * MS);
@@ -145,6 +151,7 @@ fn a_frame_that_gcc_has_realigned_has_its_callers_at_every_instruction() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg(target_os = "linux")]
 fn a_handler_on_the_alternate_stack_has_the_callers_that_it_interrupted() {
     extern "C" fn busy_handler(_: i32) {
         first(200 * MS);
@@ -179,6 +186,7 @@ fn a_handler_on_the_alternate_stack_has_the_callers_that_it_interrupted() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 fn a_function_without_a_symbol_in_a_library_that_is_gone_is_one_row() {
     extern "C" fn called_back() {
         first(50 * MS);
@@ -195,6 +203,7 @@ fn a_function_without_a_symbol_in_a_library_that_is_gone_is_one_row() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg(target_os = "linux")]
 fn a_tick_inside_another_handler_is_walked_through_the_signal_frame() {
     extern "C" fn busy_handler(_: i32) {
         first(200 * MS);
@@ -218,6 +227,7 @@ fn a_tick_inside_another_handler_is_walked_through_the_signal_frame() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_thread_gets_on_even_if_each_sample_outlasts_the_period() {
     alone(|| {
         let builder = this_thread().perf_events(true).period(MS / 10);

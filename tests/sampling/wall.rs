@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use stackspy::{Clock, CpuSampler, Metric, Profile};
 
+#[cfg(target_os = "linux")]
 use crate::support::plugin::Plugin;
 use crate::support::time::{assert_near, assert_share, placed, share, thread_time};
 use crate::support::{alone, assert_has, under_load};
@@ -18,6 +19,16 @@ fn sleeps(time: Duration) {
 }
 
 #[inline(never)]
+#[cfg(windows)]
+fn polls(time: Duration) {
+    // SAFETY: The call takes no pointer, and nothing queues a call for this thread.
+    let result =
+        unsafe { windows_sys::Win32::System::Threading::SleepEx(time.as_millis() as u32, 1) };
+    assert_eq!(result, 0);
+}
+
+#[inline(never)]
+#[cfg(target_os = "linux")]
 fn polls(time: Duration) {
     // SAFETY: There are no descriptors to read.
     assert_eq!(unsafe { libc::poll(std::ptr::null_mut(), 0, time.as_millis() as i32) }, 0);
@@ -35,6 +46,7 @@ static PROCESSORS: Mutex<()> = Mutex::new(());
 type Part = (&'static str, fn(Duration), Duration);
 
 /// The time for which `work`, which never waits, neither ran nor stood in the scheduler's queue.
+#[cfg(target_os = "linux")]
 fn stolen_during(work: impl FnOnce()) -> Duration {
     let runnable = || {
         let (ran, statistics) =
@@ -44,6 +56,13 @@ fn stolen_during(work: impl FnOnce()) -> Duration {
     let (before, began) = (runnable(), Instant::now());
     work();
     began.elapsed().saturating_sub(runnable() - before)
+}
+
+/// Zero, since on Windows the place of a thread tells whether it waits, and not its clock.
+#[cfg(windows)]
+fn stolen_during(work: impl FnOnce()) -> Duration {
+    work();
+    Duration::ZERO
 }
 
 /// Runs the parts in turn, and checks each share against the time that it really took.
@@ -104,6 +123,7 @@ fn time_in_the_schedulers_queue_goes_to_the_code_that_waits_to_run() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 fn a_wait_inside_a_library_loaded_late_has_its_whole_stack() {
     extern "C" fn called_back() {
         sleeps(300 * MS);
@@ -118,6 +138,7 @@ fn a_wait_inside_a_library_loaded_late_has_its_whole_stack() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_wait_beneath_a_frame_of_variable_size_has_its_whole_stack() {
     #[inline(never)]
     fn reserves(bytes: usize) {

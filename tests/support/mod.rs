@@ -8,7 +8,6 @@ pub mod jit;
 pub mod plugin;
 #[cfg(unix)]
 pub mod running;
-#[cfg(unix)]
 pub mod time;
 
 use std::io::{Read, Seek};

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use stackspy::{Metric, Profile};
 
+#[cfg(unix)]
 pub fn clock(id: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place.
@@ -12,6 +13,19 @@ pub fn clock(id: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+#[cfg(windows)]
+pub fn thread_time() -> Duration {
+    use windows_sys::Win32::Foundation::FILETIME;
+    use windows_sys::Win32::System::Threading::{GetCurrentThread, GetThreadTimes};
+    let [mut made, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
+    // SAFETY: The places are valid, and the handle stands for this thread.
+    unsafe { GetThreadTimes(GetCurrentThread(), &mut made, &mut ended, &mut kernel, &mut user) };
+    let units =
+        |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(100 * (units(kernel) + units(user)))
+}
+
+#[cfg(unix)]
 pub fn thread_time() -> Duration {
     clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
@@ -62,6 +76,7 @@ pub fn share(profile: &Profile, name: &str) -> f64 {
 
 /// Whether the kernel gives this process a task clock, asked without stackspy. Tests check less
 /// without one, so `.ci/run` sets `TEST_NEEDS_PERF_EVENTS`, which makes its lack a failure.
+#[cfg(target_os = "linux")]
 pub fn has_perf_events() -> bool {
     // The type, size and kind of a `perf_event_attr`, and its flags for user mode alone.
     let attributes: [u64; 8] = [64 << 32 | 1, 1, 0, 0, 0, 1 << 5 | 1 << 6, 0, 0];
@@ -76,6 +91,11 @@ pub fn has_perf_events() -> bool {
         "perf events: {cause}"
     );
     has_them
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn has_perf_events() -> bool {
+    false
 }
 
 /// The CPU time that gives a thousand samples, with perf events if there are any.

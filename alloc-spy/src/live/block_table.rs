@@ -163,7 +163,7 @@ impl BlockTable {
     }
 }
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     impl BlockTable {
         /// How many blocks there are.
         pub(crate) fn count(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! The threads that have used a heap that is scanned. They may have ended.
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     use std::ops::Range;
 
     use hashbrown::HashMap;

@@ -24,7 +24,7 @@ mod tests;
 mod thread_sums;
 mod writer;
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     pub(crate) use block_table::BlockTable;
     pub(crate) use known_threads::KnownThread;
 });

@@ -119,7 +119,7 @@ impl Scope {
         self.live.as_ref().is_some_and(|heap| heap.table.is_some())
     }
 
-    stackspy_process::if_fast_walker!({
+    stackspy_process::if_linux_port!({
         pub(crate) fn age(&self) -> std::time::Duration {
             self.started.1.elapsed()
         }

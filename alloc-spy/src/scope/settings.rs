@@ -4,7 +4,7 @@ use stackspy_model::{Extent, Presentation, Selection, View};
 use stackspy_process::preloaded::is_preloaded;
 use stackspy_run::{Mode, environment};
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     const CAN_SCAN: bool = true;
 } else {
     const CAN_SCAN: bool = false;

@@ -16,8 +16,13 @@ crate::if_supported_linux!({
         disguise::hide_handlers();
     }
 } else {
-    mod other;
-    use other as signals;
+    crate::if_supported_windows!({
+        mod console;
+        use console as signals;
+    } else {
+        mod other;
+        use other as signals;
+    });
 
     fn redirect_calls() {}
 });

@@ -16,7 +16,9 @@ mod thread_local_exit;
 pub use thread_local_exit::ThreadExit;
 
 #[cfg(windows)]
-mod exit_process;
+mod windows;
+#[cfg(windows)]
+pub use windows::*;
 
 crate::if_cfg!(target_os = "linux"; {
     mod ancestry;
@@ -94,5 +96,5 @@ pub fn at_exit(function: extern "C" fn()) {
     }
     atexit(function);
     #[cfg(windows)]
-    exit_process::run_before(function);
+    windows::exit_process::run_before(function);
 }

@@ -20,7 +20,7 @@ pub fn stderr_columns() -> Option<usize> {
     terminal_size::terminal_size_of(std::io::stderr()).map(|(width, _)| width.0.into())
 }
 
-/// Always `None`: a thread's CPU time is not known on this platform.
+/// Always `None`: a thread's CPU time is not known here, or only to 16 ms.
 pub fn thread_cpu_time() -> Option<std::time::Duration> {
     None
 }
@@ -29,6 +29,7 @@ pub fn thread_cpu_time() -> Option<std::time::Duration> {
 pub(crate) fn around_fork(_: Option<[extern "C" fn(); 2]>, _: extern "C" fn()) {}
 
 /// Does nothing: the destructors of an unloaded library do not run here.
+#[cfg(not(windows))]
 pub fn stay_loaded() {}
 
 /// Always `None`: a library's own name is not looked up on this platform.
@@ -112,8 +113,10 @@ impl ThreadSlot {
 }
 
 /// A guard that does nothing, since no call of the hook sets `errno` on this platform.
+#[cfg(not(windows))]
 pub struct KeepErrno;
 
+#[cfg(not(windows))]
 impl KeepErrno {
     /// Does nothing.
     pub fn now() -> Self {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// A value of the auxiliary vector, which the kernel gave the process at its start; 0 if absent.
-pub(crate) fn auxiliary(kind: libc::c_ulong) -> usize {
+pub fn auxiliary(kind: libc::c_ulong) -> usize {
     // SAFETY: Reads a value that the kernel gave the process at its start.
     unsafe { libc::getauxval(kind) as usize }
 }

@@ -16,6 +16,11 @@ crate::if_cfg!(target_os = "linux"; {
     pub use own::OwnThread;
     pub use crate::os::thread_ids::{ThreadId, cpu_time, current, main_thread};
 } else {
-    mod other;
-    pub use other::*;
+    crate::if_supported_windows!({
+        mod windows;
+        pub use windows::*;
+    } else {
+        mod other;
+        pub use other::*;
+    });
 });

@@ -1,4 +1,4 @@
-//! Outside Linux, stackspy starts no thread of its own.
+//! On platforms without a port, stackspy starts no thread of its own.
 
 use std::io;
 
@@ -21,7 +21,10 @@ pub enum OwnThread {}
 impl OwnThread {
     /// Always fails.
     pub fn spawn(_: impl FnOnce(&OwnThread) + Send + 'static) -> io::Result<Self> {
-        Err(io::Error::new(io::ErrorKind::Unsupported, "stackspy has threads only on Linux"))
+        Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "stackspy has threads only on Linux and Windows",
+        ))
     }
 
     /// Whether the host's last thread has ended.

@@ -133,7 +133,7 @@ fn describe_kernel(recording: &Recording, ticker: Ticker, nanoseconds: u64) -> O
     let in_kernel = Some(recording.kernel_nanoseconds()).filter(|&time| time > nanoseconds / 20)?;
     let rate = match ticker {
         Ticker::PerfEvents => ", where only the scheduler's ticks give samples",
-        Ticker::CpuTimers | Ticker::WallTimers => "",
+        Ticker::CpuTimers | Ticker::WallTimers | Ticker::Suspension => "",
     };
     Some(format!("{} of that time was in the kernel{rate}", Number::Share(in_kernel, nanoseconds)))
 }
@@ -182,6 +182,8 @@ pub(crate) fn summary(recording: &Recording) -> Vec<String> {
             (Ticker::WallTimers, _) => ("wall", "monotonic timers"),
             (Ticker::PerfEvents, Kind::Wall) => ("wall", "perf events and polling"),
             (Ticker::CpuTimers, Kind::Wall) => ("wall", "CPU timers and polling"),
+            (Ticker::Suspension, Kind::Wall) => ("wall", "suspending threads"),
+            (Ticker::Suspension, _) => ("CPU", "suspending threads"),
             (Ticker::PerfEvents, _) => ("CPU", "perf events"),
             (Ticker::CpuTimers, _) => ("CPU", "CPU timers"),
         };

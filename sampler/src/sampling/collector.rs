@@ -16,7 +16,7 @@ use super::guest_stacks::receive_guest_stack;
 use super::inbox::Inbox;
 use super::notes::Notes;
 use super::routes::Route;
-use super::samples::Samples;
+use super::samples::{Samples, SuspendedSample};
 use super::source::RecordSource;
 use super::sums::{Amount, Axis, Detail, METRICS, SampleKey, Unnamed};
 use super::thread_clocks::ThreadClocks;
@@ -229,6 +229,30 @@ impl Collector {
                 samples.charge(thread, &mut ended, self.period);
             }
         }
+    }
+
+    /// Takes in a sample with its time. One of running code counts unless it has had time before.
+    #[cfg_attr(not(windows), allow(dead_code, reason = "only Windows suspends threads"))]
+    pub(super) fn add_suspended(
+        &mut self,
+        sample: &SuspendedSample,
+        nanoseconds: u64,
+        is_new: bool,
+    ) {
+        let Collected { samples, waits, .. } = &mut self.data;
+        let (amount, weight) = if sample.wait.is_some() {
+            waits.total += nanoseconds;
+            (samples.amount_of_wait(nanoseconds, self.period), Weight::Waiting(nanoseconds))
+        } else {
+            (Amount { samples: is_new.into(), nanoseconds }, Weight::Running(nanoseconds))
+        };
+        let key = SampleKey {
+            thread: sample.thread.clone(),
+            labels: sample.labels.weigh(weight),
+            wait: sample.wait,
+            is_in_kernel: sample.is_in_kernel,
+        };
+        samples.sums.add(key, &sample.stack, amount);
     }
 
     fn charge_open_waits(&mut self) {

@@ -6,6 +6,8 @@
 //! ours, and takes [`requests`]. All but the platform compiles everywhere.
 
 mod answers;
+#[cfg(any(test, windows))]
+mod coarse_clock;
 mod collector;
 mod driver;
 mod guest_stacks;
@@ -26,14 +28,21 @@ mod tickets;
 mod waits;
 mod weights;
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     mod linux;
     type Host = linux::Linux;
     pub use linux::PollLog;
 } else {
-    mod unsupported;
-    type Host = unsupported::Unsupported;
-    pub use unsupported::PollLog;
+    mod without_polls;
+    pub use without_polls::PollLog;
+
+    stackspy_process::if_supported_windows!({
+        mod windows;
+        type Host = windows::Windows;
+    } else {
+        mod unsupported;
+        type Host = unsupported::Unsupported;
+    });
 });
 
 use std::sync::{Arc, Mutex};

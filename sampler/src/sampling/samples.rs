@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use stackspy_model::WaitKind;
 use stackspy_process::threads::{self, ThreadId};
 use stackspy_stacks::RawFrame;
-use stackspy_stacks::labels::Weight;
+use stackspy_stacks::labels::{ActiveLabels, Weight};
 
 use super::sums::{Amount, SampleKey, SampleSums};
 use super::thread_clocks::ThreadClocks;
@@ -15,6 +16,18 @@ use super::waits::OpenWait;
 
 /// The names of threads that have ended stay until there are this many.
 const MOST_LONG_NAMES: usize = 1 << 16;
+
+/// A sample of a thread that was suspended. The platform finds the time that it stands for.
+#[derive(Clone)]
+#[cfg_attr(not(windows), allow(dead_code, reason = "only Windows suspends threads"))]
+pub(super) struct SuspendedSample {
+    pub(super) thread: Arc<str>,
+    pub(super) stack: Vec<RawFrame>,
+    pub(super) labels: ActiveLabels,
+    /// What the thread waited for; `None` if it was running.
+    pub(super) wait: Option<WaitKind>,
+    pub(super) is_in_kernel: bool,
+}
 
 /// The sums, and the samples among them that wait for a guest stack.
 pub(super) struct Samples {
@@ -76,15 +89,20 @@ impl Samples {
         }
     }
 
-    /// Moves the time of a wait into the sums, where each period of it counts as a sample.
+    /// Each period of a wait counts as a sample.
+    pub(super) fn amount_of_wait(&mut self, nanoseconds: u64, period: u64) -> Amount {
+        let uncounted = self.part_of_period + nanoseconds;
+        self.part_of_period = uncounted % period;
+        Amount { samples: uncounted / period, nanoseconds }
+    }
+
+    /// Moves the time of a wait into the sums.
     pub(super) fn charge(&mut self, thread: ThreadId, open: &mut OpenWait, period: u64) {
         let nanoseconds = std::mem::take(&mut open.time);
         if nanoseconds == 0 {
             return;
         }
-        let uncounted = self.part_of_period + nanoseconds;
-        self.part_of_period = uncounted % period;
-        let amount = Amount { samples: uncounted / period, nanoseconds };
+        let amount = self.amount_of_wait(nanoseconds, period);
         let name = self.name(thread, open.wait.name, threads::main_thread());
         let labels = open.wait.labels.weigh(Weight::Waiting(nanoseconds));
         let key = SampleKey { thread: name, labels, wait: open.wait.kind, is_in_kernel: false };

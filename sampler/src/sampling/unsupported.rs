@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use stackspy_model::Recording;
 use stackspy_process::threads::ThreadId;
 use stackspy_stacks::RawFrame;
 
@@ -44,34 +43,6 @@ impl Platform for Unsupported {
     fn note_thread_start(&mut self, (): &mut (), _: ThreadId) {}
 
     fn take_all_stacks(&mut self, _: ThreadId, _: Option<Vec<RawFrame>>) -> Answers {
-        match *self {}
-    }
-}
-
-/// A log of long polls. There is no such value here.
-pub enum PollLog {}
-
-impl PollLog {
-    pub(crate) fn of_tokio_tasks() -> Option<Self> {
-        None
-    }
-
-    /// Always `None`: nothing looks at other threads on this platform.
-    pub fn start() -> Option<Self> {
-        None
-    }
-
-    /// Pauses or resumes.
-    pub fn set_collecting(&self, _: bool) {
-        match *self {}
-    }
-
-    pub(crate) fn clear(&self) {
-        match *self {}
-    }
-
-    /// Gives a recording the polls so far.
-    pub fn add_to(&self, _: &mut Recording) {
         match *self {}
     }
 }

@@ -15,7 +15,7 @@ pub(super) static LISTED: ProcessLock<HashMap<ThreadId, usize>> = ProcessLock::n
 pub(super) fn announce(address: usize, may_list: bool) {
     FOR_HANDLER.prepare();
     FOR_HANDLER.set(address, false);
-    if may_list {
+    if may_list && is_withdrawn_in_time() {
         LISTED.lock().insert(threads::current(), address);
     }
 }
@@ -27,4 +27,26 @@ pub(super) fn withdraw() {
 /// Until the result is dropped, no other thread reads this one's entries.
 pub(super) fn keep_out() -> impl Sized {
     LISTED.lock()
+}
+
+/// The GNU toolchain for Windows frees each thread-local at its thread's end, the latest to be made
+/// first. So one that is made after the state withdraws it. False if the time for that has passed.
+#[cfg(windows)]
+fn is_withdrawn_in_time() -> bool {
+    struct Listing;
+    impl Drop for Listing {
+        fn drop(&mut self) {
+            withdraw();
+        }
+    }
+    thread_local! {
+        static LISTING: Listing = const { Listing };
+    }
+    LISTING.try_with(|_| ()).is_ok()
+}
+
+/// Always true: a thread's state outlasts the hook for its end.
+#[cfg(not(windows))]
+fn is_withdrawn_in_time() -> bool {
+    true
 }

@@ -15,6 +15,9 @@ stackspy_process::if_fast_walker!({
     mod directory;
     pub(crate) mod outside;
 });
+stackspy_process::if_linux_port!({
+    pub(crate) mod interrupted;
+});
 pub(crate) mod placement;
 mod pushed;
 mod reading;

@@ -21,9 +21,9 @@ use super::known::KnownNames;
 use super::lack::Lack;
 use crate::RawFrame;
 use crate::raw_frame::Decoded;
+use crate::unwind::eh_frame;
 use crate::unwind::identities::{self, Identity};
 use crate::unwind::modules::{self, Module};
-use crate::unwind::rules;
 
 /// The index and symbols of the module that stackspy is linked into, where the Rust code is.
 static OWN: OnceBox<Option<(u16, SymbolTable)>> = OnceBox::new();
@@ -240,7 +240,7 @@ impl NamedModule {
         // The kernel's own module has no file, and the unwind tables of any other are in memory too.
         let start_in_memory = |offset: u64| {
             let module = modules::permanent(index)?;
-            let start = rules::function_start(&module, module.bias + offset as usize)?;
+            let start = eh_frame::function_start(&module, module.bias + offset as usize)?;
             Some((start - module.bias) as u64)
         };
         let unnamed = |offset| files.info.name_by_offset(start_in_memory(offset).unwrap_or(offset));

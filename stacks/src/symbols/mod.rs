@@ -13,7 +13,7 @@ mod renaming;
 pub use afterwards::SymbolFile;
 pub use naming::{Namer, release_symbols};
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     mod elf;
     mod known;
     pub(crate) mod loaded;
@@ -28,4 +28,8 @@ stackspy_process::if_fast_walker!({
     mod elf;
     mod portable;
     use portable::Symbols;
+});
+
+stackspy_process::if_supported_windows!({
+    mod windows;
 });

@@ -1,4 +1,4 @@
-//! Names through `backtrace`, for platforms that the fast walker has no port to.
+//! Names through `backtrace`, for platforms without ELF files.
 
 use stackspy_model::{FrameData, Origin, SourceSection, path};
 
@@ -20,6 +20,12 @@ impl Symbols {
 
     /// The functions at an address, inlined ones first.
     pub(super) fn at_address(&mut self, address: usize) -> Vec<FrameData> {
+        let unnamed = || FrameData { name: format!("{address:#x}"), ..FrameData::default() };
+        self.resolve(address).unwrap_or_else(|| vec![unnamed()])
+    }
+
+    /// The functions at an address, if any has a name.
+    pub(super) fn resolve(&mut self, address: usize) -> Option<Vec<FrameData>> {
         let mut frames = Vec::new();
         self.has_asked = true;
         // `resolve` expects a return address, and steps back into the call itself.
@@ -46,18 +52,8 @@ impl Symbols {
                 ..FrameData::default()
             });
         });
-        match frames.last_mut() {
-            Some(physical) => physical.inlined = Some(false),
-            None => {
-                frames.push(FrameData { name: format!("{address:#x}"), ..FrameData::default() })
-            }
-        }
-        frames
-    }
-
-    /// Names an offset in a module. No capture makes such a frame on this platform.
-    pub(super) fn in_module(&mut self, _: u16, offset: u64) -> Vec<FrameData> {
-        self.at_address(offset as usize)
+        frames.last_mut()?.inlined = Some(false);
+        Some(frames)
     }
 
     /// Says what the program's file lacked.
@@ -70,6 +66,15 @@ impl Symbols {
         backtrace::clear_symbol_cache();
     }
 }
+
+stackspy_process::if_supported_windows!({} else {
+    impl Symbols {
+        /// Names an offset in a module. No capture makes such a frame on this platform.
+        pub(super) fn in_module(&mut self, _: u16, offset: u64) -> Vec<FrameData> {
+            self.at_address(offset as usize)
+        }
+    }
+});
 
 fn is_c_source(section: &SourceSection) -> bool {
     !section.source().ends_with(".rs")

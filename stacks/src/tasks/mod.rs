@@ -25,7 +25,7 @@ mod wait;
 mod waker_state;
 mod wakers;
 
-stackspy_process::if_fast_walker!({
+stackspy_process::if_linux_port!({
     mod landmarks;
     pub mod tokio_tasks;
 } else {

@@ -2,6 +2,7 @@
 
 mod depth;
 mod fallback;
+mod system;
 mod walked;
 
 pub use depth::Depth;
@@ -22,11 +23,16 @@ pub struct Memo {
 }
 
 stackspy_process::if_fast_walker!({
-    mod linux;
-    pub use linux::*;
-    use linux::system;
+    mod fast;
+    pub use fast::*;
 } else {
     mod portable;
     pub use portable::*;
-    use portable::system;
+});
+
+stackspy_process::if_linux_port!({
+    pub use fast::linux::*;
+} else {
+    mod without_linux;
+    pub use without_linux::*;
 });

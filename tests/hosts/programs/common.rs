@@ -82,7 +82,12 @@ pub fn raise(signal: c_int) {
     ok(unsafe { libc::raise(signal) });
 }
 
-pub fn set_limit(resource: libc::__rlimit_resource_t, limit: u64) {
+#[cfg(target_env = "gnu")]
+type Resource = libc::__rlimit_resource_t;
+#[cfg(not(target_env = "gnu"))]
+type Resource = c_int;
+
+pub fn set_limit(resource: Resource, limit: u64) {
     // SAFETY: The pointer is to a valid value.
     ok(unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit, rlim_max: limit }) });
 }
@@ -107,7 +112,7 @@ pub fn in_child(body: impl FnOnce()) -> c_int {
 pub fn on_foreign_thread(stack_bytes: usize, start: extern "C" fn(*mut c_void) -> *mut c_void) {
     // SAFETY: Each value is filled before it is read.
     unsafe {
-        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        let (mut attributes, mut thread) = std::mem::zeroed();
         libc::pthread_attr_init(&mut attributes);
         assert_eq!(libc::pthread_attr_setstacksize(&mut attributes, stack_bytes), 0);
         assert_eq!(libc::pthread_create(&mut thread, &attributes, start, ptr::null_mut()), 0);

@@ -84,11 +84,11 @@ fn takes_sigurg_for_itself() {
     handle(libc::SIGURG, libc::SA_ONSTACK | libc::SA_RESTART, count);
     let_samplers_notice();
     // SAFETY: Only reads a register.
-    let target = unsafe { libc::pthread_self() };
+    let target = unsafe { libc::pthread_self() } as usize;
     let sender = std::thread::spawn(move || {
         for sent in 0..1000 {
             // SAFETY: The target outlives this thread.
-            unsafe { libc::pthread_kill(target, libc::SIGURG) };
+            unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGURG) };
             while CALLS.load(SeqCst) <= sent {
                 std::thread::sleep(MS / 20);
             }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use stackspy::Budget;
 
-use crate::common::{self, MS, handle, ok, raise, work};
+use crate::common::{self, MS, handle, raise, work};
 
 programs! {
     first_allocates_on_small_threads,
@@ -128,15 +128,29 @@ fn works_and_waits_on_stacks_that_it_unmaps() {
     }
 }
 
+/// musl has no `makecontext`.
+#[cfg(target_env = "musl")]
+fn run_on(stack: &mut [u8], coroutine: extern "C" fn()) {
+    let top = stack.as_mut_ptr_range().end.expose_provenance() & !15;
+    // SAFETY: The stack is borrowed while the coroutine runs, which keeps `r12`.
+    unsafe {
+        std::arch::asm!(
+            "mov r12, rsp", "mov rsp, {top}", "call {coroutine}", "mov rsp, r12",
+            top = in(reg) top, coroutine = in(reg) coroutine, out("r12") _, clobber_abi("C"),
+        );
+    }
+}
+
+#[cfg(not(target_env = "musl"))]
 fn run_on(stack: &mut [u8], coroutine: extern "C" fn()) {
     // SAFETY: The stack is borrowed while the coroutine runs, which returns to `caller`.
     unsafe {
         let [mut caller, mut callee]: [libc::ucontext_t; 2] = std::mem::zeroed();
-        ok(libc::getcontext(&mut callee));
+        assert_eq!(libc::getcontext(&mut callee), 0);
         (callee.uc_stack.ss_sp, callee.uc_stack.ss_size) = (stack.as_mut_ptr().cast(), stack.len());
         callee.uc_link = &raw mut caller;
         libc::makecontext(&mut callee, coroutine, 0);
-        ok(libc::swapcontext(&raw mut caller, &callee));
+        assert_eq!(libc::swapcontext(&raw mut caller, &callee), 0);
     }
 }
 

@@ -2,18 +2,10 @@
 //! Runs in the allocator hook.
 
 mod capturer;
-pub(super) mod system;
 
 use stackspy_model::Selection;
 
 pub use capturer::{Capturer, Recognised};
-
-/// Walks no interrupted thread, since there is no sampler here.
-pub mod interrupted {
-    /// Holds the place of a walker in a sampler's buffers.
-    #[derive(Default)]
-    pub struct InterruptedWalker {}
-}
 
 /// Marks the point of capture by its own address.
 pub struct Registers(#[expect(dead_code, reason = "gives the value an address")] u8);
@@ -54,17 +46,4 @@ impl CountedFrames {
     pub(crate) fn of(_: &Selection) -> Self {
         Self
     }
-}
-
-/// Does nothing: `backtrace` finds the modules by itself.
-pub fn prepare_process() {}
-
-/// Always true: this platform does not tell the modules of frames.
-pub fn may_be_called_by_c_library() -> bool {
-    true
-}
-
-/// Always `None`: this platform does not tell the modules of frames.
-pub fn offset_in_program(_: crate::RawFrame) -> Option<u64> {
-    None
 }

@@ -1,0 +1,11 @@
+//! Finds the bounds of the calling thread's own stack.
+
+crate::if_cfg!(target_os = "linux"; {
+    mod linux;
+    pub use linux::*;
+});
+
+crate::if_supported_windows!({
+    mod windows;
+    pub use windows::bounds;
+});

@@ -1,0 +1,311 @@
+//! Finds the rule of code without unwind tables, as musl's is. Runs in the signal handler and the
+//! allocator hook.
+//!
+//! Whatever a function has put on the stack, it takes off again before it returns. So the instructions
+//! from any point to a `ret` tell where the return address and the caller's frame pointer lie.
+//!
+//! Hazard: after a call that never returns comes some other function's code. So a path ends at such a
+//! function of the C library's, and is given up where a prologue seems to follow a call.
+
+use std::ops::Range;
+
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
+
+use super::abi;
+use crate::unwind::fast::rules::{Rule, Standing};
+
+/// A search reads this many instructions at most.
+const MOST_INSTRUCTIONS: usize = 2000;
+/// A search remembers this many targets of jumps, and this many paths that it has yet to follow.
+const MOST_TARGETS: usize = 256;
+const MOST_PENDING: usize = 64;
+/// `mov rax, SYS_rt_sigreturn; syscall`, to which a signal's handler returns.
+const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+
+/// A place on the stack, relative to a register as it was where the search began.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Place {
+    from_fp: bool,
+    offset: i32,
+}
+
+impl Place {
+    fn plus(self, bytes: i32) -> Self {
+        Self { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+}
+
+/// What the frame pointer's register holds.
+#[derive(Clone, Copy, Default)]
+enum FramePointer {
+    #[default]
+    AsAtStart,
+    PointsTo(Place),
+    LoadedFrom(Place),
+}
+
+/// One way through the code, as far as it has been followed.
+#[derive(Clone, Copy, Default)]
+struct Path {
+    next: usize,
+    /// `None` while the stack pointer has a value that the code alone does not tell.
+    sp: Option<Place>,
+    fp: FramePointer,
+    /// Where the path has pushed the frame pointer that it began with.
+    pushed_fp: Option<Place>,
+    follows_call: bool,
+}
+
+/// Where a path leads after one instruction.
+enum Flow {
+    Onward,
+    Jump(usize),
+    Branch(usize),
+    Return,
+    /// The thread gets no further.
+    Halt,
+    Unknown,
+}
+
+/// The code of one module, with the address of its first byte.
+pub(super) struct MachineCode<'a> {
+    bytes: &'a [u8],
+    start: usize,
+}
+
+impl MachineCode<'_> {
+    /// # Safety
+    /// The range must stay readable.
+    pub(super) unsafe fn new(range: Range<usize>) -> Self {
+        // SAFETY: The caller vouches for the range.
+        let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+        Self { bytes, start: range.start }
+    }
+
+    fn from(&self, address: usize) -> &[u8] {
+        self.bytes.get(address.wrapping_sub(self.start)..).unwrap_or_default()
+    }
+
+    /// The rule of a frame. Code that never returns is a root.
+    pub(super) fn rule(&self, address: usize, standing: Standing) -> Option<Rule> {
+        let is_in_call = standing == Standing::InCall;
+        let next = address + usize::from(is_in_call);
+        if self.from(next).starts_with(&SIGNAL_TRAMPOLINE) {
+            return Some(abi::SIGNAL_FRAME);
+        }
+        let mut path =
+            Path { next, sp: Some(Place::default()), follows_call: is_in_call, ..Path::default() };
+        if is_in_call && self.follows_final_call(next) {
+            return Some(Rule::Root);
+        }
+        let (mut targets, mut pending) =
+            (List::<usize, MOST_TARGETS>::new(), List::<Path, MOST_PENDING>::new());
+        let mut may_return = false;
+        for _ in 0..MOST_INSTRUCTIONS {
+            let goes_on = match self.step(&mut path) {
+                Flow::Onward => true,
+                Flow::Jump(target) => {
+                    path.next = target;
+                    !targets.contains(target) && targets.push(target)
+                }
+                Flow::Branch(next) => {
+                    if !targets.contains(next) {
+                        may_return |= !(targets.push(next) && pending.push(Path { next, ..path }));
+                    }
+                    true
+                }
+                Flow::Return => return path.rule_at_return(),
+                Flow::Halt => false,
+                Flow::Unknown => {
+                    may_return = true;
+                    false
+                }
+            };
+            if !goes_on {
+                match pending.pop() {
+                    Some(other) => path = other,
+                    None => return (!may_return && !targets.is_full()).then_some(Rule::Root),
+                }
+            }
+        }
+        None
+    }
+
+    /// Whether the instruction before `next` is a direct call that never returns.
+    fn follows_final_call(&self, next: usize) -> bool {
+        matches!(*self.from(next.wrapping_sub(5)), [0xe8, a, b, c, d, ..]
+            if never_returns(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]) as isize)))
+    }
+
+    fn step(&self, path: &mut Path) -> Flow {
+        let Ok(instruction) = InstDecoder::default().decode_slice(self.from(path.next)) else {
+            return Flow::Unknown;
+        };
+        path.next += instruction.len().to_const() as usize;
+        let operands = [0, 1].map(|at| instruction.operand(at));
+        let target =
+            immediate(&operands[0]).map(|bytes| path.next.wrapping_add_signed(bytes as isize));
+        let follows_call = std::mem::replace(&mut path.follows_call, false);
+        match instruction.opcode() {
+            Opcode::RETURN => Flow::Return,
+            Opcode::HLT | Opcode::UD2 | Opcode::INT => Flow::Halt,
+            Opcode::JMP => target.map_or(Flow::Unknown, Flow::Jump),
+            opcode if opcode.is_jcc() => target.map_or(Flow::Unknown, Flow::Branch),
+            Opcode::CALL if target.is_some_and(never_returns) => Flow::Halt,
+            Opcode::CALL => {
+                path.follows_call = true;
+                Flow::Onward
+            }
+            // Padding may lie between two functions.
+            Opcode::NOP => {
+                path.follows_call = follows_call;
+                Flow::Onward
+            }
+            _ => {
+                let before = path.sp;
+                path.apply(&instruction, operands);
+                let has_grown =
+                    before.zip(path.sp).is_some_and(|(before, now)| now.offset < before.offset);
+                if follows_call && has_grown { Flow::Unknown } else { Flow::Onward }
+            }
+        }
+    }
+}
+
+impl Path {
+    /// Follows what an instruction does to the stack pointer and the frame pointer.
+    fn apply(&mut self, instruction: &Instruction, [first, second]: [Operand; 2]) {
+        let is = |operand: &Operand, register| *operand == Operand::Register { reg: register };
+        let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
+        match instruction.opcode() {
+            Opcode::PUSH | Opcode::PUSHF => {
+                self.sp = self.sp.map(|sp| sp.plus(-8));
+                if is(&first, rbp)
+                    && matches!(self.fp, FramePointer::AsAtStart)
+                    && self.pushed_fp.is_none()
+                {
+                    self.pushed_fp = self.sp;
+                }
+            }
+            Opcode::POP | Opcode::POPF => self.pop(is(&first, rbp)),
+            Opcode::LEAVE => {
+                self.sp = self.place_in(rbp);
+                self.pop(true);
+            }
+            Opcode::MOV if is(&first, rbp) && is(&second, rsp) => {
+                self.fp = self.sp.map_or(self.fp, FramePointer::PointsTo);
+            }
+            Opcode::CMP | Opcode::TEST => {}
+            opcode if is(&first, rsp) => {
+                let moved = |sign: i32| Some(self.sp?.plus(immediate(&second)?.wrapping_mul(sign)));
+                self.sp = match (opcode, &second) {
+                    (Opcode::ADD, _) => moved(1),
+                    (Opcode::SUB, _) => moved(-1),
+                    (Opcode::MOV, &Operand::Register { reg }) => self.place_in(reg),
+                    (Opcode::LEA, &Operand::Disp { base, disp }) => {
+                        self.place_in(base).map(|it| it.plus(disp))
+                    }
+                    _ => None,
+                };
+            }
+            _ => {}
+        }
+    }
+
+    fn pop(&mut self, is_into_fp: bool) {
+        if let Some(sp) = self.sp.filter(|_| is_into_fp) {
+            let was_pushed = self.pushed_fp.take_if(|place| *place == sp).is_some();
+            self.fp =
+                if was_pushed { FramePointer::AsAtStart } else { FramePointer::LoadedFrom(sp) };
+        }
+        self.sp = self.sp.map(|sp| sp.plus(8));
+    }
+
+    /// The place that a register points to, if it is the stack pointer or the frame pointer.
+    fn place_in(&self, register: RegSpec) -> Option<Place> {
+        match self.fp {
+            _ if register == RegSpec::rsp() => self.sp,
+            _ if register != RegSpec::rbp() => None,
+            FramePointer::AsAtStart => Some(Place { from_fp: true, offset: 0 }),
+            FramePointer::PointsTo(place) => Some(place),
+            FramePointer::LoadedFrom(_) => None,
+        }
+    }
+
+    fn rule_at_return(&self) -> Option<Rule> {
+        let Place { from_fp, offset: size } = self.sp?.plus(8);
+        let saved_fp = match self.fp {
+            FramePointer::AsAtStart => None,
+            FramePointer::LoadedFrom(place) if place.from_fp == from_fp => {
+                Some(place.offset.checked_sub(size)?)
+            }
+            _ => return None,
+        };
+        (size >= 8).then_some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
+    }
+}
+
+fn immediate(operand: &Operand) -> Option<i32> {
+    match *operand {
+        Operand::ImmediateI8 { imm } => Some(imm.into()),
+        Operand::ImmediateI32 { imm } => Some(imm),
+        Operand::ImmediateI64 { imm } => imm.try_into().ok(),
+        _ => None,
+    }
+}
+
+fn never_returns(function: usize) -> bool {
+    unsafe extern "C" {
+        fn __assert_fail();
+        fn __stack_chk_fail();
+        fn _Exit();
+        fn longjmp();
+    }
+    let known = [
+        libc::abort as *const (),
+        libc::exit as *const (),
+        libc::_exit as *const (),
+        libc::pthread_exit as *const (),
+        __assert_fail as *const (),
+        __stack_chk_fail as *const (),
+        _Exit as *const (),
+        longjmp as *const (),
+    ];
+    known.iter().any(|known| known.addr() == function)
+}
+
+/// A list that never allocates.
+struct List<T, const ROOM: usize> {
+    items: [T; ROOM],
+    count: usize,
+}
+
+impl<T: Copy + Default, const ROOM: usize> List<T, ROOM> {
+    fn new() -> Self {
+        Self { items: [T::default(); ROOM], count: 0 }
+    }
+
+    fn is_full(&self) -> bool {
+        self.count == ROOM
+    }
+
+    /// Says whether there was room.
+    fn push(&mut self, item: T) -> bool {
+        let Some(place) = self.items.get_mut(self.count) else { return false };
+        (*place, self.count) = (item, self.count + 1);
+        true
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        self.count = self.count.checked_sub(1)?;
+        Some(self.items[self.count])
+    }
+
+    fn contains(&self, item: T) -> bool
+    where
+        T: PartialEq,
+    {
+        self.items[..self.count].contains(&item)
+    }
+}

@@ -1,0 +1,195 @@
+//! Reduces a module's function table to rules. Runs in the allocator hook, and while a thread is
+//! suspended.
+//!
+//! The table describes only prologues. A thread that has stopped in an epilogue is known by its code.
+
+use pe_unwind_info::x86_64::{
+    FunctionTableEntries, Register, RuntimeFunction, UnwindInfo, UnwindInfoFlags, UnwindOperation,
+};
+use stackspy_process::os::images::Image;
+
+use super::modules::Module;
+use crate::unwind::fast::rules::{Rule, Standing};
+
+/// The rule of a function that has no entry, and of any at its first instruction.
+const LEAF: Rule = Rule::Call { from_fp: false, size: 8, return_address: Some(-8), saved_fp: None };
+/// The most entries that continue one another. A damaged table may have a loop.
+const LONGEST_CHAIN: usize = 32;
+
+pub(crate) struct RuleReader;
+
+impl RuleReader {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    /// The module must stay mapped meanwhile.
+    pub(crate) fn rule(&mut self, module: &Module, address: usize, standing: Standing) -> Rule {
+        // SAFETY: The module is held in place by its caller's walk.
+        let tables = unsafe { FunctionTables::of(&module.image) };
+        tables.rule((address - module.image.range.start) as u32, standing)
+    }
+}
+
+/// The offset at which the function around an offset starts, if it has an entry.
+///
+/// # Safety
+/// The image must stay mapped meanwhile.
+pub(crate) unsafe fn function_start(image: &Image, offset: u32) -> Option<u32> {
+    // SAFETY: The caller vouches for the image.
+    Some(unsafe { FunctionTables::of(image) }.entries.lookup(offset)?.begin_address.get())
+}
+
+/// A place on the stack, relative to a register of the frame that is being left.
+#[derive(Clone, Copy)]
+struct Place {
+    from_fp: bool,
+    offset: i32,
+}
+
+impl Place {
+    fn plus(self, bytes: impl TryInto<i32>) -> Option<Self> {
+        Some(Self { offset: self.offset.checked_add(bytes.try_into().ok()?)?, ..self })
+    }
+}
+
+/// A module in memory. All addresses are offsets in it.
+struct FunctionTables<'a> {
+    image: &'a [u8],
+    entries: FunctionTableEntries<'a>,
+}
+
+impl<'a> FunctionTables<'a> {
+    /// # Safety
+    /// The image must stay mapped while the result is used.
+    unsafe fn of(image: &'a Image) -> Self {
+        // SAFETY: The caller vouches for the image.
+        let bytes = unsafe { image.bytes() };
+        let entries = bytes.get(image.function_table.clone()).unwrap_or_default();
+        Self { image: bytes, entries: FunctionTableEntries::parse(entries) }
+    }
+
+    fn rule(&self, address: u32, standing: Standing) -> Rule {
+        let Some(function) = self.entries.lookup(address) else {
+            // Only a function that calls nothing may lack an entry.
+            return if standing == Standing::InCall { Rule::WithoutTables } else { LEAF };
+        };
+        let code = self.image.get(address as usize..function.end_address.get() as usize);
+        let code = code.filter(|_| standing == Standing::Interrupted).unwrap_or_default();
+        // A jump changes nothing on the stack, whether it stays in the function or is a tail call.
+        let jump = match *code {
+            [0xeb, distance, ..] => 2 + i32::from(distance as i8),
+            [0xe9, a, b, c, d, ..] => i32::from_le_bytes([a, b, c, d]).wrapping_add(5),
+            _ => return rule_of_epilogue(code).unwrap_or_else(|| self.rule_of_entry(address)),
+        };
+        self.rule_of_entry(address.wrapping_add_signed(jump))
+    }
+
+    fn rule_of_entry(&self, address: u32) -> Rule {
+        match self.entries.lookup(address) {
+            Some(function) => self.undo_prologue(function, address).unwrap_or(Rule::Unknown),
+            None => LEAF,
+        }
+    }
+
+    /// Follows the operations of as much of the prologue as has run, the last one first.
+    fn undo_prologue(&self, mut function: &'a RuntimeFunction, address: u32) -> Option<Rule> {
+        let mut has_run = address.checked_sub(function.begin_address.get())?;
+        let (mut sp, mut saved_fp) = (Place { from_fp: false, offset: 0 }, None::<Place>);
+        for _ in 0..LONGEST_CHAIN {
+            let bytes = self.image.get(function.unwind_info_address.get() as usize..)?;
+            let info = UnwindInfo::parse(bytes)?;
+            let frame = frame_base(&info, has_run, sp)?;
+            let operations = info.unwind_operations().filter(|&(end, _)| u32::from(end) <= has_run);
+            for (_, operation) in operations {
+                match operation {
+                    UnwindOperation::PopNonVolatile(register) => {
+                        if register == Register::RBP {
+                            saved_fp = Some(sp);
+                        }
+                        sp = sp.plus(8)?;
+                    }
+                    UnwindOperation::UnStackAlloc(bytes) => sp = sp.plus(bytes)?,
+                    UnwindOperation::RestoreSPFromFP => sp = frame,
+                    UnwindOperation::ReadNonVolatile(Register::RBP, offset) => {
+                        let base =
+                            info.frame_register().map_or(0, |_| info.frame_register_offset());
+                        saved_fp = Some(frame.plus(info.resolve_offset(|_| base.into(), offset))?);
+                    }
+                    UnwindOperation::PopMachineFrame { error_code } => {
+                        return rule_of_machine_frame(
+                            sp.plus(8 * i32::from(error_code))?,
+                            saved_fp,
+                        );
+                    }
+                    _ => {}
+                }
+            }
+            if !info.flags().contains(UnwindInfoFlags::CHAININFO) {
+                return rule_of_call(sp, saved_fp);
+            }
+            // The codes are padded to an even number, which `UnwindInfo::trailer` overlooks.
+            let chained = 4 + 2 * usize::from(info.unwind_codes_len).next_multiple_of(2);
+            function = FunctionTableEntries::parse(bytes.get(chained..)?).next()?;
+            has_run = u32::MAX;
+        }
+        None
+    }
+}
+
+/// The place from which an entry counts its saved registers; `None` if that takes a register that
+/// walks do not keep.
+fn frame_base(info: &UnwindInfo, has_run: u32, sp: Place) -> Option<Place> {
+    let is_yet_to_be_set = info.unwind_operations().any(|(end, operation)| {
+        matches!(operation, UnwindOperation::RestoreSPFromFP) && u32::from(end) > has_run
+    });
+    match info.frame_register().filter(|_| !is_yet_to_be_set) {
+        None => Some(sp),
+        Some(Register::RBP) => {
+            Some(Place { from_fp: true, offset: -i32::from(info.frame_register_offset()) })
+        }
+        Some(_) => None,
+    }
+}
+
+fn rule_of_call(return_address: Place, saved_fp: Option<Place>) -> Option<Rule> {
+    let Place { from_fp, offset: size } = return_address.plus(8)?;
+    let saved_fp = match saved_fp {
+        Some(place) if place.from_fp != from_fp => return None,
+        Some(place) => Some(place.offset.checked_sub(size)?),
+        None => None,
+    };
+    Some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
+}
+
+/// The processor saves the stack pointer three words after the program counter.
+fn rule_of_machine_frame(pc: Place, saved_fp: Option<Place>) -> Option<Rule> {
+    if pc.from_fp || saved_fp.is_some_and(|place| place.from_fp) {
+        return None;
+    }
+    let fp = saved_fp.map(|place| place.offset);
+    Some(Rule::Signal { pc: pc.offset, sp: pc.plus(24)?.offset, fp })
+}
+
+/// The rule where only pops and a return or a tail call are left. Before that, the frame is whole.
+fn rule_of_epilogue(mut code: &[u8]) -> Option<Rule> {
+    let (mut sp, mut saved_fp) = (Place { from_fp: false, offset: 0 }, None);
+    loop {
+        code = match code {
+            // pop
+            [0x5d, rest @ ..] => {
+                saved_fp = Some(sp);
+                rest
+            }
+            [0x58..=0x5f, rest @ ..] | [0x41, 0x58..=0x5f, rest @ ..] => rest,
+            // ret; jmp [rip + …]; and any indirect jump with REX.W, by which compilers mark a tail call.
+            [0xc3, ..] | [0xf3, 0xc3, ..] | [0xff, 0x25, ..] => return rule_of_call(sp, saved_fp),
+            [0x48..=0x4f, 0xff, operand, ..] if operand & 0x38 == 0x20 => {
+                return rule_of_call(sp, saved_fp);
+            }
+            [0xe9 | 0xeb, ..] if sp.offset > 0 => return rule_of_call(sp, saved_fp),
+            _ => return None,
+        };
+        sp = sp.plus(8)?;
+    }
+}
