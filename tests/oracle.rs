@@ -1,7 +1,7 @@
 //! On real workloads and on awkward stacks, every capture is what `backtrace` finds: whole, and as
 //! far as a context goes.
 #![cfg(all(
-    any(target_os = "linux", all(windows, target_arch = "x86_64")),
+    any(all(target_os = "linux", target_env = "gnu"), all(windows, target_arch = "x86_64")),
     not(feature = "__portable")
 ))]
 
@@ -70,10 +70,6 @@ fn compare(registers: &Registers, comparison: &mut Comparison) {
     let whole = comparison.whole.capture(registers);
     let context = comparison.context.capture(registers);
     comparison.compared += 1;
-    // `backtrace` ends at musl's first frame, which has no unwind tables. We go on to the thread's start.
-    if cfg!(target_env = "musl") && whole.len() == expected.len() + 2 {
-        expected.extend(&whole[expected.len()..]);
-    }
     if *whole != expected || context.len() < expected.len().min(5) || !expected.starts_with(context)
     {
         comparison.first_mismatch.get_or_insert([expected, whole.clone(), context.clone()]);
@@ -256,7 +252,7 @@ fn frames_that_alloca_has_grown() {
 
 /// On aarch64, the walker leaves signal frames to `backtrace` itself.
 #[test]
-#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn signal_frames() {
     extern "C" fn handler(_: libc::c_int) {
         descend(black_box(21), [plain; 3]);

@@ -53,6 +53,14 @@ macro_rules! if_fast_walker {
     };
 }
 
+/// Keeps the first items where musl is linked into the program, which then has no loader.
+#[macro_export]
+macro_rules! if_static_musl {
+    ($($branches:tt)*) => {
+        $crate::if_cfg!(all(target_env = "musl", target_feature = "crt-static"); $($branches)*);
+    };
+}
+
 /// Keeps the first items where machine code is read for want of unwind tables: with musl on x86-64.
 #[macro_export]
 macro_rules! if_epilogues_are_read {

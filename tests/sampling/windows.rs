@@ -208,7 +208,7 @@ fn waits_between_work_that_is_shorter_than_a_tick_get_no_cpu_time() {
 #[test]
 fn a_blocked_read_is_a_wait_and_takes_no_cpu_time() {
     #[inline(never)]
-    fn reads(pipe: &mut impl Read) {
+    fn reads(pipe: &mut dyn Read) {
         pipe.read_exact(&mut [0]).unwrap();
     }
     let [cpu, wall] = [Clock::Cpu, Clock::Wall].map(|it| this_thread().clock(it).start().unwrap());

@@ -81,7 +81,9 @@ pub struct Allocator<A = System> {
 impl Allocator {
     /// Wraps the system allocator.
     pub const fn system() -> Self {
-        Self { inner: System, shares_inner: true }
+        // Unlike glibc, musl keeps no address space for each thread. Once the host had used up its
+        // limit, the next block of our threads would abort the program.
+        Self { inner: System, shares_inner: !cfg!(target_env = "musl") }
     }
 }
 

@@ -98,7 +98,7 @@ fn catch(signal: c_int) {
 /// Takes a signal over again that the host has put back to its default. A handler that does so is
 /// about to die of it, and may have interrupted anything.
 pub(super) fn catch_again(signal: c_int) {
-    if ENDING_SIGNALS.contains(&signal) && !may_be_in_handler() {
+    if ARE_CAUGHT.load(Relaxed) && ENDING_SIGNALS.contains(&signal) && !may_be_in_handler() {
         catch(signal);
     }
 }

@@ -4,6 +4,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::OnceLock;
 
+use super::unwind_index;
 use crate::preloaded::is_preloaded;
 use crate::{gate, os};
 
@@ -21,6 +22,8 @@ const MEMORY_CALLS: [libc::c_long; 6] = [
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
 /// The code of our module, or of the program if we are preloaded.
 static HOSTS_CODE: OnceLock<Range<usize>> = OnceLock::new();
+/// Where that module has its `.eh_frame_hdr`.
+static HOSTS_UNWIND_INDEX: OnceLock<usize> = OnceLock::new();
 
 /// Finds the C library's code and the host's. Call this outside signal handlers.
 pub(super) fn prepare() {
@@ -30,6 +33,11 @@ pub(super) fn prepare() {
     };
     os::visit_modules(&mut |module| {
         let functions = [(&C_LIBRARY, (libc::getppid as *const ()).addr()), (&HOSTS_CODE, in_host)];
+        if let Some(index) =
+            module.segments(libc::PT_GNU_EH_FRAME).next().filter(|_| module.contains(in_host))
+        {
+            HOSTS_UNWIND_INDEX.get_or_init(|| index.addresses.start);
+        }
         for (place, function) in functions {
             let mut readable = module.segments(libc::PT_LOAD).filter(|segment| segment.is_readable);
             if let Some(code) = readable.find(|segment| segment.addresses.contains(&function)) {
@@ -38,6 +46,15 @@ pub(super) fn prepare() {
         }
         ControlFlow::Continue(())
     });
+}
+
+/// Whether an address in a module that holds musl is certainly not in that, which has no unwind tables.
+fn is_apart_from_musl(pc: usize) -> bool {
+    let has_tables = |address: usize| {
+        // SAFETY: The module that holds this code stays loaded.
+        HOSTS_UNWIND_INDEX.get().is_some_and(|&index| unsafe { unwind_index::has(index, address) })
+    };
+    cfg!(target_env = "musl") && !has_tables((libc::calloc as *const ()).addr()) && has_tables(pc)
 }
 
 /// Whether any of the blocked signals has a handler. A handler that runs blocks its own signal.
@@ -57,7 +74,8 @@ pub fn may_start_threads(context: &libc::ucontext_t) -> bool {
     // SAFETY: The kernel has filled in the mask.
     let was_blocked = |signal| unsafe { libc::sigismember(&context.uc_sigmask, signal) } == 1;
     let is_apart_from_allocator = |code: &Range<usize>| {
-        code.contains(&pc) && !code.contains(&(libc::calloc as *const ()).addr())
+        let is_with_calloc = code.contains(&(libc::calloc as *const ()).addr());
+        code.contains(&pc) && (!is_with_calloc || is_apart_from_musl(pc))
     };
     HOSTS_CODE.get().is_some_and(is_apart_from_allocator)
         && !gate::is_own_work()
@@ -79,7 +97,7 @@ pub(super) fn was_in_c_library(context: &libc::ucontext_t) -> bool {
         ([0x01_u8, 0x00, 0x00, 0xd4], pc as usize, regs[8] as i64, regs[0] as i64)
     };
     let is_inside = |code: &Range<usize>| code.start <= pc && pc + system_call.len() <= code.end;
-    if !C_LIBRARY.get().is_some_and(is_inside) {
+    if !C_LIBRARY.get().is_some_and(is_inside) || is_apart_from_musl(pc) {
         return false;
     }
     // SAFETY: The bytes lie in a readable segment of a library that is never unloaded.

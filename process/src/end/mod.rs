@@ -8,6 +8,7 @@ crate::if_supported_linux!({
     mod imports;
     mod interrupted;
     mod trampolines;
+    mod unwind_index;
     use fatal_signals as signals;
     pub use interrupted::may_start_threads;
 

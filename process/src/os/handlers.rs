@@ -11,6 +11,16 @@ type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::
 /// The address of the C library's `sigaction`, once our module's calls of it are redirected; else 0.
 pub(crate) static SIGACTION: AtomicUsize = AtomicUsize::new(0);
 
+crate::if_static_musl!({
+    unsafe extern "C" {
+        /// musl's own name for the function. The public one may lead to us.
+        #[link_name = "__sigaction"]
+        fn linked_sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
+    }
+} else {
+    use libc::sigaction as linked_sigaction;
+});
+
 /// The C library's `sigaction`, which tells the truth.
 ///
 /// # Safety
@@ -24,7 +34,7 @@ pub(crate) unsafe fn sigaction(
     unsafe {
         match transmute::<usize, Option<Sigaction>>(SIGACTION.load(Acquire)) {
             Some(original) => original(signal, new, old),
-            None => libc::sigaction(signal, new, old),
+            None => linked_sigaction(signal, new, old),
         }
     }
 }

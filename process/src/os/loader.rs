@@ -90,5 +90,32 @@ pub fn visit_modules_at_start(mut visit: Visitor) {
         c_int::from(!goes_on.unwrap_or(false))
     }
     // SAFETY: The callback matches the pointer that it is given.
-    unsafe { libc::dl_iterate_phdr(Some(lend), (&raw mut visit).cast()) };
+    let has_stopped = unsafe { libc::dl_iterate_phdr(Some(lend), (&raw mut visit).cast()) } != 0;
+    if let Some(module) = unlisted_vdso().filter(|_| !has_stopped) {
+        let _ = visit(module);
+    }
 }
+
+crate::if_static_musl!({
+    /// The kernel's own module, which the C library does not list.
+    fn unlisted_vdso() -> Option<LoadedModule<'static>> {
+        #[cfg(target_pointer_width = "64")]
+        type FileHeader = libc::Elf64_Ehdr;
+        #[cfg(target_pointer_width = "32")]
+        type FileHeader = libc::Elf32_Ehdr;
+        let start = super::auxiliary(libc::AT_SYSINFO_EHDR);
+        // SAFETY: The kernel has mapped a whole file there for good, if the address is not 0.
+        let headers = unsafe {
+            let file = (start as *const FileHeader).as_ref()?;
+            let first = (start + file.e_phoff as usize) as *const ProgramHeader;
+            std::slice::from_raw_parts(first, file.e_phnum.into())
+        };
+        let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD)?;
+        let bias = start.wrapping_sub(first.p_vaddr as usize);
+        Some(LoadedModule { path: b"linux-vdso.so.1", bias, thread_locals: 0, headers })
+    }
+} else {
+    fn unlisted_vdso() -> Option<LoadedModule<'static>> {
+        None
+    }
+});

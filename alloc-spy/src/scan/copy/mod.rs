@@ -10,6 +10,7 @@ mod glibc;
 mod lost;
 mod marking;
 mod memory;
+mod musl;
 mod tables;
 
 use std::ops::Range;
@@ -130,6 +131,17 @@ fn visit_unrecorded(
         });
     };
     for mapping in memory.mappings().iter().filter(|mapping| memory::may_hold_pointers(mapping)) {
+        if cfg!(target_env = "musl") {
+            musl::visit_parts_in_use(mapping, memory, |part, is_slot| {
+                // Around a block, its slot has what earlier ones have left.
+                let next = || blocks.from(part.start).find(|block| block.end > part.start);
+                let has_block = || next().is_some_and(|block| block.start < part.end);
+                if !(is_slot && has_block()) {
+                    visit_outside_blocks(part);
+                }
+            });
+            continue;
+        }
         let is_known = |chunk: Range<usize>| {
             blocks.find(chunk.start).is_some() || glibc::is_in_free_list(chunk, memory, table)
         };

@@ -53,15 +53,36 @@ pub(super) fn prepare() {
     }
 }
 
-/// An address in a thread's control block. glibc keeps each thread's list of robust mutexes in its
-/// control block, and tells the kernel.
-fn robust_list(thread: ThreadId) -> Option<usize> {
-    let (mut head, mut bytes) = (0usize, 0usize);
-    // SAFETY: Both places are valid.
-    unsafe {
-        libc::syscall(libc::SYS_get_robust_list, libc::c_long::from(thread), &mut head, &mut bytes)
+/// glibc keeps each thread's list of robust mutexes in its control block, and tells the kernel.
+#[cfg(not(target_env = "musl"))]
+fn control_block_of(thread: ThreadId, _: &mut ProcessMemory) -> Option<usize> {
+    let robust_list = |thread: ThreadId| {
+        let (thread, mut head, mut bytes) = (libc::c_long::from(thread), 0usize, 0usize);
+        // SAFETY: Both places are valid.
+        unsafe { libc::syscall(libc::SYS_get_robust_list, thread, &mut head, &mut bytes) };
+        Some(head).filter(|&head| head != 0)
     };
-    Some(head).filter(|&head| head != 0)
+    Some(robust_list(thread)?.wrapping_sub(robust_list(0)?).wrapping_add(own_control_block()))
+}
+
+/// musl links all control blocks in a ring, and has each thread's number in the first words of its block.
+#[cfg(target_env = "musl")]
+fn control_block_of(thread: ThreadId, memory: &mut ProcessMemory) -> Option<usize> {
+    const LINK: usize = 2 * WORD;
+    const MOST_THREADS: usize = 10_000;
+    let own = own_control_block();
+    let mut number_at = |address| memory.word(address).map(|word| word as ThreadId);
+    let this = stackspy_process::threads::current();
+    let number =
+        (0..16 * WORD).step_by(WORD).find(|offset| number_at(own + offset) == Some(this))?;
+    let mut block = own;
+    for _ in 0..MOST_THREADS {
+        if memory.word(block.checked_add(number)?)? as ThreadId == thread {
+            return Some(block);
+        }
+        block = memory.word(block.checked_add(LINK)?).filter(|&next| next != own)?;
+    }
+    None
 }
 
 /// A thread's whole name. `None` if the thread has ended, `cut` is all of its name, or a filter may
@@ -71,9 +92,8 @@ pub(in crate::sampling) fn read(thread: ThreadId, cut: ThreadName) -> Option<Str
     if distance == 0 || !cut.may_be_cut() || is_filtered() {
         return None;
     }
-    let control_block =
-        robust_list(thread)?.wrapping_sub(robust_list(0)?).wrapping_add(own_control_block());
     let mut memory = ProcessMemory::open().ok()?;
+    let control_block = control_block_of(thread, &mut memory)?;
     let fields = memory.word(control_block.wrapping_add_signed(distance))?;
     // The name is a C string, with its address and its length side by side.
     (fields..fields.checked_add(HANDLE_BYTES)?).step_by(WORD).find_map(|field| {

@@ -20,6 +20,9 @@ use crate::sampling::throttle::Throttle;
 /// The longest that a request waits while the sampler's thread sleeps.
 const LONGEST_SLEEP: u64 = 4_000_000;
 
+/// A look that takes longer has waited for a processor, which is no cost of ours.
+const LONGEST_LOOK: u64 = 500_000;
+
 /// One uninterrupted run of sampling. Dropping it ends the collector's session.
 pub(crate) struct Session {
     collector: Arc<Mutex<Collector>>,
@@ -118,8 +121,15 @@ impl Session {
             let began = wall_time();
             if began >= throttle.free_at() {
                 let is_due = |it: &&mut Watched| it.is_idle == is_idle && it.next_check <= began;
-                self.watched.values_mut().filter(is_due).for_each(|it| it.check(watcher));
-                throttle.charge(began, wall_time() - began);
+                let cost_of_check = |watched: &mut Watched| {
+                    let before = wall_time();
+                    watched.check(watcher);
+                    (wall_time() - before).min(LONGEST_LOOK)
+                };
+                throttle.charge(
+                    began,
+                    self.watched.values_mut().filter(is_due).map(cost_of_check).sum(),
+                );
             }
         }
         self.watched.retain(|_, watched| !watched.has_ended);

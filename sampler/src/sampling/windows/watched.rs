@@ -101,7 +101,10 @@ impl Watched {
         let (now, has_run) = (wall_time(), times != self.times);
         match found {
             Some(found) => {
-                self.charge(watcher, now, times);
+                // What an idle thread has run since the last look belongs to its new stack.
+                let ran =
+                    if self.is_idle { times.total().saturating_sub(self.times.total()) } else { 0 };
+                self.charge(watcher, now.saturating_sub(ran).max(self.charged_until), times);
                 self.note(found, watcher, now, has_run);
             }
             None if self.thread.has_ended() => {

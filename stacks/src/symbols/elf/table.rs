@@ -10,6 +10,9 @@ use stackspy_model::CodeAddress;
 use super::file::ElfFile;
 use super::radix_sort::sort_by_high_half;
 
+/// How far a function may reach whose symbol has no size, as musl's `memcpy` has none.
+const LONGEST_UNSIZED: u64 = 256;
+
 /// The functions of one module, by address. In a stripped file, only the exported ones.
 pub(in crate::symbols) struct SymbolTable {
     pub(super) file: ElfFile,
@@ -100,7 +103,14 @@ impl SymbolTable {
         let names = aliases.filter_map(|&entry| {
             let symbol = symbols.symbols().get(entry as u32 as usize)?;
             let name = symbol.name(NativeEndian, symbols.strings()).ok()?;
-            (offset < start + symbol.st_size(NativeEndian)).then(|| str::from_utf8(name).ok())?
+            let is_unsized_assembly = symbol.st_type() == STT_FUNC
+                && self.file.has_symbols()
+                && !matches!(name, b"_init" | b"_fini");
+            let size = match symbol.st_size(NativeEndian) {
+                0 if is_unsized_assembly => LONGEST_UNSIZED,
+                size => size,
+            };
+            (offset < start + size).then(|| str::from_utf8(name).ok())?
         });
         // Of `__libc_malloc` and `malloc`, people know the shorter.
         names.min_by_key(|name| name.len())

@@ -13,6 +13,9 @@ pub mod variables;
 
 stackspy_process::if_epilogues_are_read!({
     mod epilogues;
+} else {
+    #[cfg(all(test, target_arch = "x86_64"))]
+    mod epilogues;
 });
 
 pub use caller::{may_be_called_by_c_library, offset_in_program};

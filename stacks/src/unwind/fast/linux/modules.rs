@@ -64,6 +64,13 @@ struct LinkMap {
 
 type FindObject = unsafe extern "C" fn(usize, *mut FoundObject) -> c_int;
 
+stackspy_process::if_static_musl!({
+    const CAN_LOAD: bool = false;
+} else {
+    /// Whether the program can load libraries while it runs.
+    const CAN_LOAD: bool = true;
+});
+
 /// Further modules that came with the program are taken for such as may be unloaded.
 const MOST_PERMANENT: usize = 128;
 
@@ -94,7 +101,8 @@ pub(crate) fn list_permanent() -> &'static [Module] {
                 listed.count += 1;
             }
             // The preloaded library starts before any code that could have called `dlopen`.
-            came_with_program &= is_preloaded() || (loader != 0 && !module.contains(loader));
+            came_with_program &=
+                is_preloaded() || !CAN_LOAD || (loader != 0 && !module.contains(loader));
             ControlFlow::Continue(())
         });
         listed
@@ -298,6 +306,5 @@ pub(crate) fn permanent(index: u16) -> Option<Module> {
 
 /// Whether an address that [`locate`] does not find is in no module at all.
 pub(crate) fn knows_all() -> bool {
-    let cannot_load = cfg!(all(target_env = "musl", target_feature = "crt-static"));
-    PREPARED.get().is_some_and(|prepared| cannot_load || prepared.find_object.is_some())
+    PREPARED.get().is_some_and(|prepared| !CAN_LOAD || prepared.find_object.is_some())
 }

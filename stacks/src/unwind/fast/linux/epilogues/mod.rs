@@ -7,11 +7,13 @@
 //! Hazard: after a call that never returns comes some other function's code. So a path ends at such a
 //! function of the C library's, and is given up where a prologue seems to follow a call.
 
+mod instructions;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
-use yaxpeax_arch::LengthedInstruction;
-use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
-
+use self::instructions::{Effect, Pointer, decode};
 use super::abi;
 use crate::unwind::fast::rules::{Rule, Standing};
 
@@ -139,77 +141,42 @@ impl MachineCode<'_> {
     }
 
     fn step(&self, path: &mut Path) -> Flow {
-        let Ok(instruction) = InstDecoder::default().decode_slice(self.from(path.next)) else {
-            return Flow::Unknown;
-        };
-        path.next += instruction.len().to_const() as usize;
-        let operands = [0, 1].map(|at| instruction.operand(at));
-        let target =
-            immediate(&operands[0]).map(|bytes| path.next.wrapping_add_signed(bytes as isize));
-        let follows_call = std::mem::replace(&mut path.follows_call, false);
-        match instruction.opcode() {
-            Opcode::RETURN => Flow::Return,
-            Opcode::HLT | Opcode::UD2 | Opcode::INT => Flow::Halt,
-            Opcode::JMP => target.map_or(Flow::Unknown, Flow::Jump),
-            opcode if opcode.is_jcc() => target.map_or(Flow::Unknown, Flow::Branch),
-            Opcode::CALL if target.is_some_and(never_returns) => Flow::Halt,
-            Opcode::CALL => {
-                path.follows_call = true;
-                Flow::Onward
+        let Some((length, effect)) = decode(self.from(path.next)) else { return Flow::Unknown };
+        path.next += length;
+        let (next, before, follows_call) = (path.next, path.sp, path.follows_call);
+        let target = |distance: i32| next.wrapping_add_signed(distance as isize);
+        path.follows_call =
+            matches!(effect, Effect::Call(_)) || (follows_call && effect == Effect::Padding);
+        match effect {
+            Effect::Return => return Flow::Return,
+            Effect::Halt => return Flow::Halt,
+            Effect::Call(Some(distance)) if never_returns(target(distance)) => return Flow::Halt,
+            Effect::Jump(Some(distance)) => return Flow::Jump(target(distance)),
+            Effect::Jump(None) => return Flow::Unknown,
+            Effect::Branch(distance) => return Flow::Branch(target(distance)),
+            Effect::None | Effect::Padding | Effect::Call(_) => {}
+            Effect::Push { is_fp } => path.push(is_fp),
+            Effect::Pop { is_fp } => path.pop(is_fp),
+            Effect::Leave => {
+                path.sp = path.place_in(Pointer::Frame);
+                path.pop(true);
             }
-            // Padding may lie between two functions.
-            Opcode::NOP => {
-                path.follows_call = follows_call;
-                Flow::Onward
-            }
-            _ => {
-                let before = path.sp;
-                path.apply(&instruction, operands);
-                let has_grown =
-                    before.zip(path.sp).is_some_and(|(before, now)| now.offset < before.offset);
-                if follows_call && has_grown { Flow::Unknown } else { Flow::Onward }
-            }
+            Effect::SetSp(from, bytes) => path.sp = path.place_in(from).map(|it| it.plus(bytes)),
+            Effect::ChangeSp => path.sp = None,
+            Effect::SetFp => path.fp = path.sp.map_or(path.fp, FramePointer::PointsTo),
         }
+        let has_grown = before.zip(path.sp).is_some_and(|(before, now)| {
+            now.from_fp == before.from_fp && now.offset < before.offset
+        });
+        if follows_call && has_grown { Flow::Unknown } else { Flow::Onward }
     }
 }
 
 impl Path {
-    /// Follows what an instruction does to the stack pointer and the frame pointer.
-    fn apply(&mut self, instruction: &Instruction, [first, second]: [Operand; 2]) {
-        let is = |operand: &Operand, register| *operand == Operand::Register { reg: register };
-        let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
-        match instruction.opcode() {
-            Opcode::PUSH | Opcode::PUSHF => {
-                self.sp = self.sp.map(|sp| sp.plus(-8));
-                if is(&first, rbp)
-                    && matches!(self.fp, FramePointer::AsAtStart)
-                    && self.pushed_fp.is_none()
-                {
-                    self.pushed_fp = self.sp;
-                }
-            }
-            Opcode::POP | Opcode::POPF => self.pop(is(&first, rbp)),
-            Opcode::LEAVE => {
-                self.sp = self.place_in(rbp);
-                self.pop(true);
-            }
-            Opcode::MOV if is(&first, rbp) && is(&second, rsp) => {
-                self.fp = self.sp.map_or(self.fp, FramePointer::PointsTo);
-            }
-            Opcode::CMP | Opcode::TEST => {}
-            opcode if is(&first, rsp) => {
-                let moved = |sign: i32| Some(self.sp?.plus(immediate(&second)?.wrapping_mul(sign)));
-                self.sp = match (opcode, &second) {
-                    (Opcode::ADD, _) => moved(1),
-                    (Opcode::SUB, _) => moved(-1),
-                    (Opcode::MOV, &Operand::Register { reg }) => self.place_in(reg),
-                    (Opcode::LEA, &Operand::Disp { base, disp }) => {
-                        self.place_in(base).map(|it| it.plus(disp))
-                    }
-                    _ => None,
-                };
-            }
-            _ => {}
+    fn push(&mut self, is_of_fp: bool) {
+        self.sp = self.sp.map(|sp| sp.plus(-8));
+        if is_of_fp && matches!(self.fp, FramePointer::AsAtStart) && self.pushed_fp.is_none() {
+            self.pushed_fp = self.sp;
         }
     }
 
@@ -222,11 +189,9 @@ impl Path {
         self.sp = self.sp.map(|sp| sp.plus(8));
     }
 
-    /// The place that a register points to, if it is the stack pointer or the frame pointer.
-    fn place_in(&self, register: RegSpec) -> Option<Place> {
+    fn place_in(&self, pointer: Pointer) -> Option<Place> {
         match self.fp {
-            _ if register == RegSpec::rsp() => self.sp,
-            _ if register != RegSpec::rbp() => None,
+            _ if pointer == Pointer::Stack => self.sp,
             FramePointer::AsAtStart => Some(Place { from_fp: true, offset: 0 }),
             FramePointer::PointsTo(place) => Some(place),
             FramePointer::LoadedFrom(_) => None,
@@ -243,15 +208,6 @@ impl Path {
             _ => return None,
         };
         (size >= 8).then_some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
-    }
-}
-
-fn immediate(operand: &Operand) -> Option<i32> {
-    match *operand {
-        Operand::ImmediateI8 { imm } => Some(imm.into()),
-        Operand::ImmediateI32 { imm } => Some(imm),
-        Operand::ImmediateI64 { imm } => imm.try_into().ok(),
-        _ => None,
     }
 }
 
