@@ -8,6 +8,7 @@ mod guests;
 mod median;
 mod memory;
 mod pairs;
+mod platforms;
 mod program;
 mod sampler;
 mod scans;
@@ -50,6 +51,8 @@ enum Section {
     Lua,
     /// Generated code, and wasmtime beside its own profiler
     Wasm,
+    /// Slowdowns with static musl and under Wine, beside those with glibc
+    Platforms,
     /// The command on large profiles, and the page in Chromium
     Formats,
 }
@@ -86,6 +89,7 @@ fn main() {
             Section::Guests => guests::mini(timer),
             Section::Lua => guests::lua(timer),
             Section::Wasm => guests::wasm(timer),
+            Section::Platforms => platforms::run(timer),
             Section::Formats => formats::run(),
         }
     }

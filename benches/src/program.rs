@@ -43,7 +43,11 @@ impl Program {
         cargo.arg("--target-dir").arg(&target).current_dir(root.join(folder));
         assert!(cargo.status().unwrap().success(), "cannot build {binary}");
         let path: PathBuf = target.join(if build == Build::Debug { "debug" } else { "release" });
-        Self(vec![path.join(binary).into()])
+        Self::at(path.join(binary))
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        Self(vec![path.into()])
     }
 
     pub fn path(&self) -> &str {

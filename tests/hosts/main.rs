@@ -90,7 +90,7 @@ mod waits {
 
     cases! {
         times_out_on_a_socket.reports(&[Wall], "times_out_on_a_socket");
-        makes_calls_that_never_restart.reports(&[Wall], "epoll_wait");
+        makes_calls_that_never_restart.reports(&[Wall], if cfg!(target_env = "musl") { "epoll_pwait" } else { "epoll_wait" });
         alternates_short_work_and_short_waits;
         waits_in_io_uring;
         works_beside_a_thousand_idle_threads.stays_sampled();

@@ -67,6 +67,10 @@ fn a_thread_of_musls_default_size_is_sampled() {
         }
         let profile = sampler.close();
         assert_share(&profile, "::first", 1.0);
-        assert_share(&profile, "clone", 1.0);
+        let is_in_first = |path: &Vec<String>| path.iter().any(|name| name.ends_with("::first"));
+        let whole = profile.exclude_library(false);
+        for (path, _) in paths(&whole).iter().filter(|(path, _)| is_in_first(path)) {
+            assert_eq!(path[0], "start");
+        }
     });
 }

@@ -12,8 +12,8 @@ use crate::scan::stack_pointer;
 use crate::scope::ScopeSettings;
 use crate::{AllocReport, AllocSpy, NotInstalled};
 
-/// Holds all free memory of this thread's arena in glibc, so that the closure's blocks get addresses that
-/// have never been used. To any others, there may be stale pointers.
+/// Holds all memory that the C library has free for this thread, so that the closure's blocks get addresses
+/// that have never been used. To any others, there may be stale pointers.
 #[derive(Default)]
 struct UsedMemory(Vec<(*mut u8, Layout)>);
 
@@ -26,19 +26,33 @@ impl UsedMemory {
     fn hold() -> Self {
         let (_own_work, mut held) = (gate::own_work(), Self::default());
         if cfg!(target_env = "gnu") {
-            held.take_all();
+            held.take_all_of_glibc();
+        } else if cfg!(target_env = "musl") {
+            held.take_all_of_musl();
         }
         held
     }
 
-    fn take_all(&mut self) -> Option<()> {
-        let is_fresh = |block: &*mut u8| {
-            (0..Self::LARGE / 8).step_by(8).all(|at| {
-                // SAFETY: The word lies in a block of ours. It may never have been written, so the read is
-                // volatile.
-                unsafe { block.cast::<u64>().add(at + 1).read_volatile() == 0 }
-            })
-        };
+    /// musl makes groups of small slots inside larger slots, so the large sizes come first. A size is
+    /// done once it has given as many fresh blocks in a row as a group can have.
+    fn take_all_of_musl(&mut self) -> Option<()> {
+        let smaller =
+            |&size: &usize| size.checked_sub((size / 10).max(8)).filter(|&size| size >= 8);
+        for size in std::iter::successors(Some(Self::LARGE), smaller) {
+            let (mut fresh_in_row, enough) = (0, (Self::LARGE / size).clamp(4, 32));
+            while fresh_in_row < enough {
+                let block = self.take(size)?;
+                // SAFETY: The block has this size.
+                fresh_in_row =
+                    if unsafe { is_fresh(block, size.min(256)) } { fresh_in_row + 1 } else { 0 };
+            }
+        }
+        Some(())
+    }
+
+    fn take_all_of_glibc(&mut self) -> Option<()> {
+        // SAFETY: Each block has this size.
+        let is_fresh = |&block: &*mut u8| unsafe { is_fresh(block, Self::LARGE) };
         let first_fresh =
             (0..Self::MOST_LARGE).map_while(|_| self.take(Self::LARGE)).find(is_fresh)?;
         let mut bytes = 0;
@@ -63,6 +77,19 @@ impl UsedMemory {
         self.0.push((block, layout));
         Some(block)
     }
+}
+
+/// Whether a block seems never to have been written to, by one word in eight.
+///
+/// # Safety
+/// The block must be aligned to a word, and have this many bytes.
+unsafe fn is_fresh(block: *mut u8, bytes: usize) -> bool {
+    // glibc may have left a link in the first word.
+    let first = usize::from(bytes >= 16);
+    // SAFETY: The word lies in the block. It may never have been written, so the read is volatile.
+    (first..bytes / 8)
+        .step_by(8)
+        .all(|at| unsafe { block.cast::<u64>().add(at).read_volatile() == 0 })
 }
 
 impl Drop for UsedMemory {

@@ -79,7 +79,11 @@ pub fn visit_modules_at_start(mut visit: Visitor) {
         // null or a C string. `data` is the visitor below.
         let (module, visit) = unsafe {
             let info = &*info;
-            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            // musl gives the program a name, such as `/proc/self/exe`.
+            let is_program = cfg!(target_env = "musl")
+                && info.dlpi_phdr.addr() == super::auxiliary(libc::AT_PHDR);
+            let has_name = !is_program && !info.dlpi_name.is_null();
+            let name = if has_name { CStr::from_ptr(info.dlpi_name) } else { c"" };
             let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
             let (bias, thread_locals) = (info.dlpi_addr as usize, info.dlpi_tls_data.addr());
             let module = LoadedModule { path: name.to_bytes(), bias, thread_locals, headers };

@@ -233,7 +233,7 @@ impl<'a> RecordWriter<'a> {
         let counts = (self.frames as u64) << FRAME_COUNT_SHIFT
             | header.labels.word() << SOURCE_BITS
             | header.source as u64;
-        let ids = u64::from(header.ticket) << 32 | u64::from(header.thread as u32);
+        let ids = u64::from(header.ticket) << 32 | header.thread as u64 & u64::from(u32::MAX);
         let ThreadName([first, second]) = header.name;
         let words: [u64; HEADER_WORDS] =
             [counts, ids, header.time, header.kernel_time, first, second];
