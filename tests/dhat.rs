@@ -1,4 +1,5 @@
 //! Totals, peak and bytes left are just what dhat counts on the same work.
+#![cfg(target_os = "linux")]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;

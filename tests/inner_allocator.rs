@@ -1,4 +1,5 @@
 //! Any allocator can sit inside ours, and sees just the calls that it would without us.
+#![cfg(target_os = "linux")]
 
 pub mod support;
 

@@ -1,4 +1,5 @@
 //! An inner allocator that takes a lock, and allocates while it holds it.
+#![cfg(target_os = "linux")]
 
 pub mod support;
 

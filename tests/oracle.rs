@@ -239,7 +239,7 @@ fn stale_slots() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn frames_that_alloca_has_grown() {
     #[inline(never)]
     fn link<const SCALE: usize>(path: u32) {
@@ -283,7 +283,7 @@ fn signal_frames() {
 /// glibc gives the stack of a thread that has ended to the next one of that size, and unmaps the
 /// largest. Fibers take turns with the thread's own stack.
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn reused_stacks() {
     #[inline(never)]
     fn link<const NUMBER: u8>(path: u32) {

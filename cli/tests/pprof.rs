@@ -4,7 +4,7 @@
 mod pprof;
 mod support;
 
-use pprof::{file, message, number};
+use pprof::file;
 use support::{Scratch, printed, run};
 
 const HEAP: [&str; 4] =
@@ -127,6 +127,7 @@ fn the_formats_of_gperftools_and_jemalloc_are_named() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_file_that_would_expand_to_gigabytes_is_refused_within_2_gib() {
+    use pprof::{message, number};
     let scratch = Scratch::new();
     let start = |name: &str| file(&["samples/count"], &[(name, &[1])]);
     let inlined = message(4, &[number(1, 2), message(4, &number(1, 1)).repeat(60_000)].concat());

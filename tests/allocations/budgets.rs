@@ -140,7 +140,7 @@ fn diff_matches_sites_by_function_and_call() {
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn a_failure_is_at_the_callers_line_and_shows_what_changed_since_the_last_pass() {
     let program = build::rust("budget", &["-g"]);
     let run = |arguments: &[&str]| support::run(support::command(&program.path).args(arguments));
@@ -172,7 +172,7 @@ fn a_failure_is_at_the_callers_line_and_shows_what_changed_since_the_last_pass()
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn a_baseline_is_made_on_request_and_then_enforced() {
     let project = tempfile::tempdir().unwrap();
     let remap =

@@ -142,3 +142,28 @@ fn panics_and_thread_spawns_are_labelled() {
         assert!(labels(&spawned).contains(&Some(Label::ThreadSpawn)), "{spawned}");
     });
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64", not(feature = "__portable")))]
+fn a_stack_through_code_without_tables_is_marked_or_with_musl_is_whole() {
+    #[unsafe(naked)]
+    extern "C" fn without_tables(_callback: extern "C" fn()) {
+        std::arch::naked_asm!("push rbx", "call rdi", "pop rbx", "ret");
+    }
+    extern "C" fn called_back() {
+        crate::churn(3, 8);
+    }
+    for size in [stackspy::Limit::All, 5.into()] {
+        let spy = stackspy::AllocSpy::builder().context_size(size).start().unwrap();
+        without_tables(called_back);
+        let contexts = spy.close().unwrap().contexts();
+        let names = crate::functions(contexts[0].frames());
+        let beyond = names.iter().skip_while(|&&name| name != "without_tables").nth(1);
+        assert_eq!((contexts.len(), contexts[0].allocations()), (1, 3));
+        assert_eq!(
+            beyond.unwrap().contains("callers unknown"),
+            cfg!(target_env = "gnu"),
+            "{names:?}"
+        );
+    }
+}

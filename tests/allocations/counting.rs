@@ -134,7 +134,7 @@ fn away_from_home() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn fibers_and_grown_stacks_have_exact_counts_and_real_contexts() {
     let mut fiber = corosensei::Coroutine::<(), (), ()>::new(|_, ()| away_from_home());
     let on_fiber = measure(|| fiber.resume(())).1;

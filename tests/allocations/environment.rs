@@ -1,8 +1,8 @@
 //! What the variables switch on, and where reports go.
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 use std::os::unix::fs::PermissionsExt;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 use std::os::unix::process::CommandExt;
 
 use stackspy::AllocSpy;
@@ -112,7 +112,7 @@ fn each_report_gets_files_of_its_own_and_says_where() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn colour_needs_a_terminal_and_no_no_color() {
     use std::os::fd::{FromRawFd, OwnedFd};
     if support::is_child() {
@@ -141,7 +141,7 @@ fn colour_needs_a_terminal_and_no_no_color() {
 /// Making a setuid program of another user takes root. `.ci/run` has it, and checks that.
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn a_setuid_program_ignores_the_variables() {
     // SAFETY: Takes nothing and cannot fail.
     if unsafe { libc::geteuid() } != 0 {

@@ -9,23 +9,23 @@ pub mod by_label;
 #[path = "../support/mod.rs"]
 pub mod support;
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod baselines;
 mod budgets;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod builds;
 mod callers;
 mod contexts;
 mod counting;
 mod environment;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod files;
 #[cfg(all(target_os = "linux", not(feature = "__portable")))]
 mod holders;
 mod labels;
-#[cfg(all(unix, not(target_feature = "crt-static")))]
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 mod libraries;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod lifetime;
 mod live;
 #[cfg(target_os = "linux")]
@@ -36,7 +36,7 @@ mod peak;
 mod sampled;
 #[cfg(target_os = "linux")]
 mod stack_use;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod store;
 mod threads;
 mod why;

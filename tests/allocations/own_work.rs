@@ -152,7 +152,10 @@ fn compilations_repetitions_and_guest_frames() {
 }
 
 #[test]
-#[cfg(all(target_os = "linux", not(feature = "__portable")))]
+#[cfg(all(
+    any(target_os = "linux", all(windows, target_arch = "x86_64")),
+    not(feature = "__portable")
+))]
 fn the_sampler() {
     // The sampler signals every thread, so the test runs alone.
     crate::support::alone(|| {

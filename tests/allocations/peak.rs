@@ -127,7 +127,7 @@ fn a_block_that_waits_for_its_guest_may_be_freed_by_another_thread() {
 }
 
 #[test]
-#[cfg(all(unix, target_env = "gnu"))]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn without_address_space_for_its_map_the_live_heap_says_what_it_lacks() {
     support::alone(|| {
         let spy = AllocSpy::builder().live(true).start().unwrap();

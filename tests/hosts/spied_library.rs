@@ -4,8 +4,6 @@ use std::hint::black_box;
 
 use stackspy::guest::GuestFrame;
 
-// A static target has no shared libraries, and links this into the programs, which have their own.
-#[cfg(not(target_feature = "crt-static"))]
 #[global_allocator]
 static ALLOC: stackspy::Allocator = stackspy::Allocator::system();
 

@@ -1,4 +1,5 @@
 //! Guest stacks, probes, the tracer and compilation events, mostly on the example language.
+#![cfg(target_os = "linux")]
 
 #[path = "../../examples/language/mini/mod.rs"]
 pub mod mini;

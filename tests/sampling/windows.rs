@@ -235,3 +235,16 @@ fn a_library_loaded_late_is_unwound_and_named_after_it_is_gone() {
         }
     });
 }
+
+/// Unoptimised functions are so short that many samples fall into prologues and epilogues.
+#[test]
+fn no_sample_of_a_real_workload_loses_its_callers() {
+    let work = stackspy_workloads::Workload::SerdeJson.prepare();
+    let sampler = this_thread().period(MS / 5).start().unwrap();
+    support::time::repeat_for(2000 * MS, &work);
+    let profile = sampler.close();
+    let mut broken = paths(&profile);
+    broken.retain(|(path, _)| !matches!(&*path[0], "RtlUserThreadStart" | "[time not sampled]"));
+    let lost: u64 = broken.iter().map(|(_, weight)| weight).sum();
+    assert!(u128::from(lost) * 100 < placed(&profile).as_nanos(), "{broken:?}");
+}

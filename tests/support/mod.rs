@@ -4,9 +4,9 @@
 pub mod build;
 #[cfg(target_os = "linux")]
 pub mod jit;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub mod plugin;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub mod running;
 pub mod time;
 

@@ -33,6 +33,10 @@ impl Copied {
 pub(crate) struct GuestStates(Locked<'static, HashMap<ThreadId, usize>>);
 
 impl GuestStates {
+    pub(crate) fn lock() -> Self {
+        Self(LISTED.lock())
+    }
+
     fn state_of(&self, thread: ThreadId) -> Option<*const Thread> {
         self.0.get(&thread).map(|&address| ptr::with_exposed_provenance(address))
     }
@@ -61,19 +65,8 @@ impl GuestStates {
     }
 }
 
-stackspy_process::if_supported_windows!({
+stackspy_process::if_linux_port!({
     impl GuestStates {
-        /// `None` if a thread is changing its state.
-        pub(crate) fn try_lock() -> Option<Self> {
-            LISTED.try_lock().map(Self)
-        }
-    }
-} else {
-    impl GuestStates {
-        pub(crate) fn lock() -> Self {
-            Self(LISTED.lock())
-        }
-
         /// Asks a thread's deferred runtimes for their stack. Returns the ticket of the next supply,
         /// and whether a runtime will learn of that only from its callback.
         pub(crate) fn ask_for_stack(&self, thread: ThreadId) -> Option<(u32, bool)> {

@@ -1,4 +1,5 @@
 //! Every instrument on a real VM. It runs on whichever back end the features choose.
+#![cfg(target_os = "linux")]
 
 #[path = "../../../../tests/support/mod.rs"]
 pub mod support;

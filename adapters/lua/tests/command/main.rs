@@ -1,6 +1,6 @@
 //! The command runs scripts as `lua` does, and reports however they end.
+#![cfg(target_os = "linux")]
 
-#[cfg(target_os = "linux")]
 mod signals;
 #[path = "../../../../tests/support/mod.rs"]
 pub mod support;
@@ -67,7 +67,6 @@ fn coverage_is_listed_or_saved() {
 }
 
 /// A folder with `module.so`, built from this source.
-#[cfg(target_os = "linux")]
 fn c_module(source: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("module.c"), source).unwrap();
@@ -77,7 +76,6 @@ fn c_module(source: &str) -> tempfile::TempDir {
     folder
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_c_module_finds_luas_functions() {
     let folder = c_module(

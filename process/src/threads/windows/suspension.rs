@@ -19,7 +19,8 @@ use windows_sys::Win32::System::Threading::{ResumeThread, SuspendThread};
 use super::handle::{ThreadHandle, late_functions};
 use super::host::HostThread;
 
-/// While this exists, the process does not begin to exit.
+/// While this exists, the process does not begin to exit. Its holder must take no other lock and use no
+/// thread-local: a thread that is making the key of one waits for the permit.
 pub struct SuspensionPermit {
     unlock: unsafe extern "system" fn(),
     _this_thread: PhantomData<*const ()>,

@@ -70,11 +70,9 @@ impl Platform for Windows {
     fn note_thread_start(&mut self, _: &mut Session, _: ThreadId) {}
 
     fn take_all_stacks(&mut self, _: ThreadId, _: Option<Vec<RawFrame>>) -> Answers {
-        /// A try fails while any thread starts or ends with guest frames or labels.
-        const TRIES: usize = 10;
         let (mut store, mut answers) = (StackStore::default(), Vec::new());
         for thread in HostThread::all_after(None).iter().filter(|it| it.is_running_for_host()) {
-            let found = (0..TRIES).find_map(|_| self.0.walker.walk(thread));
+            let found = self.0.walker.walk(thread);
             if found.is_some() || !thread.has_ended() {
                 let stack = found.map(|found| store.intern(&found.frames));
                 answers.push(Answer { thread: thread.id(), name: thread.name(), stack });

@@ -101,7 +101,7 @@ impl Capturer {
     #[cfg(windows)]
     #[inline(always)]
     fn has_left_stack(&self) -> bool {
-        self.bounds != thread_stack::bounds() && !cfg!(test)
+        self.bounds != thread_stack::bounds()
     }
 
     #[cold]

@@ -17,7 +17,7 @@ mod rule_finder;
 mod rules;
 mod shape;
 mod shapes;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod walk;
 

@@ -193,3 +193,74 @@ fn rule_of_epilogue(mut code: &[u8]) -> Option<Rule> {
         sp = sp.plus(8)?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `push rbp; push rsi; sub rsp, 56; lea rbp, [rsp + 32]`, then a body and an epilogue at 16.
+    const CODE: [u8; 32] = [
+        0x55, 0x56, 0x48, 0x83, 0xec, 56, 0x48, 0x8d, 0x6c, 0x24, 32, 0x90, 0xeb, 0xfd, 0xeb, 0x30,
+        0x48, 0x83, 0xc4, 56, 0x5e, 0x5d, 0x48, 0xff, 0xe0, 0x90, 0x90, 0x90, 0x90, 0x90, 0x90,
+        0x90,
+    ];
+    const PROLOGUE: [u8; 12] = [1, 11, 4, 0x25, 11, 0x03, 6, 0x62, 2, 0x60, 1, 0x50];
+    /// A part of that function with one more code, so that padding comes before the entry of the whole.
+    const CHAINED: [u8; 20] =
+        [0x21, 0, 1, 0x25, 0, 0x30, 0, 0, 0, 0, 0, 0, 32, 0, 0, 0, 128, 0, 0, 0];
+    /// Saves rbp in its caller's frame, as MSVC does, and takes 40 bytes.
+    const SAVES_ABOVE: [u8; 10] = [1, 0, 3, 0, 0, 0x54, 7, 0, 0, 0x42];
+    const MACHINE_FRAME: [u8; 8] = [1, 0, 2, 0, 0, 0x42, 0, 0x0a];
+
+    fn rule(address: u32, standing: Standing) -> Rule {
+        let mut image = [0x90; 256];
+        let parts = [
+            (0, &CODE[..]),
+            (128, &PROLOGUE),
+            (144, &CHAINED),
+            (176, &SAVES_ABOVE),
+            (192, &MACHINE_FRAME),
+        ];
+        parts.iter().for_each(|&(at, bytes)| image[at..at + bytes.len()].copy_from_slice(bytes));
+        let entries = [0u32, 32, 128, 32, 40, 144, 40, 48, 176, 48, 56, 192].map(u32::to_le_bytes);
+        let entries = FunctionTableEntries::parse(entries.as_flattened());
+        FunctionTables { image: &image, entries }.rule(address, standing)
+    }
+
+    fn call(from_fp: bool, size: i32, saved_fp: Option<i32>) -> Rule {
+        Rule::Call { from_fp, size, return_address: Some(-8), saved_fp }
+    }
+
+    #[test]
+    fn a_function_has_its_rule_at_each_instruction() {
+        let from_sp = |size| call(false, size, Some(-16));
+        let whole = call(true, 48, Some(-16));
+        let expected = [
+            (0, LEAF),
+            (1, from_sp(16)),
+            (2, from_sp(24)),
+            (6, from_sp(80)),
+            (11, whole),
+            // A jump within the function, and one to a function without an entry.
+            (12, whole),
+            (14, LEAF),
+            (16, whole),
+            (20, from_sp(24)),
+            (21, from_sp(16)),
+            (22, LEAF),
+        ];
+        for (address, expected) in expected {
+            assert_eq!(rule(address, Standing::Interrupted), expected, "at {address}");
+        }
+        // The last byte of a call may look like any instruction.
+        assert_eq!(rule(21, Standing::InCall), whole);
+    }
+
+    #[test]
+    fn the_entries_that_only_other_compilers_and_the_system_make_are_followed() {
+        assert_eq!(rule(36, Standing::InCall), call(true, 48, Some(-16)));
+        assert_eq!(rule(44, Standing::InCall), call(false, 48, Some(8)));
+        assert_eq!(rule(52, Standing::InCall), Rule::Signal { pc: 40, sp: 64, fp: None });
+        assert_eq!(rule(64, Standing::InCall), Rule::WithoutTables);
+    }
+}

@@ -45,12 +45,12 @@ impl SuspendedWalker {
         Self { rules: Rules::fixed(7000), frames, guest, limit }
     }
 
-    /// The stack of a thread; `None` if it has ended, or cannot be suspended just now.
+    /// The stack of a thread; `None` if it has ended, or is ending.
     pub fn walk(&mut self, thread: &HostThread) -> Option<SuspendedStack> {
         self.frames.clear();
         let (system_call, is_held_by_host) = {
+            let states = GuestStates::lock();
             let permit = SuspensionPermit::take()?;
-            let states = GuestStates::try_lock()?;
             let suspended = thread.suspend(&permit)?;
             let _keeps_modules = RangeReader::new();
             states.copy(thread.id(), &mut self.guest);
