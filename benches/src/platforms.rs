@@ -43,7 +43,9 @@ pub fn run(timer: Timer) {
         ("the sampler, 1 kHz", "off", "cpu"),
     ] {
         print!("{name:<34}");
-        for [plain, spied] in &platforms {
+        // Under Wine, the sampler of a program that waits for its turn would slow the other one down.
+        let measured = if variable.is_empty() { &platforms[..] } else { &platforms[..2] };
+        for [plain, spied] in measured {
             let spied = spied.under(&["env", &format!("STACKSPY={variable}"), "STACKSPY_LIMIT=1"]);
             let ratio = |work: &str| timer.ratio(&plain.with(&[work]), &spied.with(&[work, mode]));
             print!("{:>13}", Median::geometric_mean(&Workload::TUNED.map(|it| ratio(it.name()))));
