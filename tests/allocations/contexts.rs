@@ -156,7 +156,8 @@ fn a_stack_through_code_without_tables_is_marked_or_with_musl_is_whole() {
     for size in [stackspy::Limit::All, 5.into()] {
         let spy = stackspy::AllocSpy::builder().context_size(size).start().unwrap();
         without_tables(called_back);
-        let contexts = spy.close().unwrap().contexts();
+        let report = spy.close().unwrap();
+        let contexts = report.contexts();
         let names = crate::functions(contexts[0].frames());
         let beyond = names.iter().skip_while(|&&name| name != "without_tables").nth(1);
         assert_eq!((contexts.len(), contexts[0].allocations()), (1, 3));

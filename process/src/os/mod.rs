@@ -22,6 +22,7 @@ pub use windows::*;
 
 crate::if_cfg!(target_os = "linux"; {
     mod ancestry;
+    mod auxiliary;
     mod handlers;
     mod limits;
     mod loader;
@@ -31,6 +32,7 @@ crate::if_cfg!(target_os = "linux"; {
     pub(crate) mod thread_ids;
 
     pub use ancestry::run_began;
+    pub use auxiliary::auxiliary;
     pub use handlers::*;
     pub use limits::{address_space_left, cgroup_usage};
     pub use loader::{LoadedModule, LoadedSegment, visit_modules, visit_modules_at_start};

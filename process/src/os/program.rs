@@ -1,15 +1,10 @@
 //! Finds files of this process on Linux, where `/proc/self/exe` and relative paths may mislead.
 
+use super::auxiliary::auxiliary;
 use std::ffi::{CStr, OsStr};
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-
-/// A value of the auxiliary vector, which the kernel gave the process at its start; 0 if absent.
-pub fn auxiliary(kind: libc::c_ulong) -> usize {
-    // SAFETY: Reads a value that the kernel gave the process at its start.
-    unsafe { libc::getauxval(kind) as usize }
-}
 
 /// Whether the program was run as `ld.so program`. The kernel then takes the loader for the
 /// executable.

@@ -165,6 +165,16 @@ mod tests {
     }
 
     #[test]
+    fn a_call_that_has_turned_out_to_be_blocked_gets_no_later_time_in_the_kernel() {
+        let (mut shares, mut given) = (CpuShares::new(), Vec::new());
+        shares.add_in_call("blocked", MS);
+        shares.forget_calls();
+        shares.add_in_call("working", MS);
+        shares.settle((0, TICK), |sample, time| given.push((sample, time)));
+        assert_eq!(given, [("working", MS)]);
+    }
+
+    #[test]
     fn a_sample_does_not_get_the_time_of_a_long_burst_that_none_met() {
         let (mut shares, mut given) = (CpuShares::new(), 0);
         shares.settle((10_000 * MS, 0), |(), _| unreachable!());

@@ -7,8 +7,8 @@ use std::os::windows::ffi::OsStringExt;
 use std::panic::catch_unwind;
 use std::path::PathBuf;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use windows_sys::Win32::Foundation::{NTSTATUS, UNICODE_STRING};
 #[cfg(target_pointer_width = "32")]
@@ -19,11 +19,15 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     IMAGE_DIRECTORY_ENTRY, IMAGE_DIRECTORY_ENTRY_EXCEPTION, IMAGE_DIRECTORY_ENTRY_EXPORT,
     IMAGE_DIRECTORY_ENTRY_IAT, IMAGE_FILE_DLL, IMAGE_SCN_MEM_EXECUTE, IMAGE_SECTION_HEADER,
 };
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
+};
 use windows_sys::Win32::System::SystemServices::{IMAGE_DOS_HEADER, IMAGE_EXPORT_DIRECTORY};
 use windows_sys::Win32::System::WindowsProgramming::LDR_DATA_TABLE_ENTRY;
 
-use super::{KeepErrno, function, stay_loaded};
-use crate::own_work;
+use super::functions::function;
+use super::last_error::KeepErrno;
+use crate::gate;
 
 /// What a module's headers say. Its parts are given as offsets from its start.
 #[derive(Clone, Debug)]
@@ -146,6 +150,19 @@ pub(crate) fn is_in_library() -> bool {
     Image::own().is_library
 }
 
+/// Keeps the library that we are linked into from being unloaded. Call it in ordinary code, before
+/// leaving a callback or a thread behind.
+pub fn stay_loaded() {
+    static STAYS: AtomicBool = AtomicBool::new(false);
+    if !STAYS.load(Relaxed) && is_in_library() {
+        let _errno = KeepErrno::now();
+        let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+        // SAFETY: With these flags, the name is any address in the module.
+        unsafe { GetModuleHandleExW(flags, STAYS.as_ptr().cast(), &mut ptr::null_mut()) };
+    }
+    STAYS.store(true, Relaxed);
+}
+
 /// The import address table of our own module.
 pub(super) fn own_imports() -> &'static [AtomicUsize] {
     let Image { range, imports, .. } = Image::own();
@@ -215,8 +232,8 @@ pub fn watch(listener: Listener) -> bool {
 }
 
 fn tell(listener: Listener, event: impl FnOnce() -> ImageEvent + std::panic::UnwindSafe) {
-    let _errno = KeepErrno::now();
-    own_work(|| drop(catch_unwind(|| listener(event()))));
+    let (_errno, _own_work) = (KeepErrno::now(), gate::own_work());
+    drop(catch_unwind(|| listener(event())));
 }
 
 /// # Safety

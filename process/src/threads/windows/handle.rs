@@ -7,14 +7,22 @@ use std::ptr;
 use once_cell::race::OnceBox;
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE, LocalFree, NTSTATUS, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetExitCodeThread, GetProcessTimes, GetThreadId, GetThreadTimes, OpenThread,
-    THREAD_GET_CONTEXT, THREAD_QUERY_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
-    WaitForSingleObject,
+    GetCurrentProcess, GetCurrentThreadId, GetExitCodeThread, GetProcessTimes, GetThreadId,
+    GetThreadTimes, OpenThread, THREAD_GET_CONTEXT, THREAD_QUERY_INFORMATION,
+    THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 use windows_sys::core::{BOOL, HRESULT, PCWSTR, PWSTR};
 
-use super::ThreadId;
 use crate::os::function;
+
+/// The system's number for a thread.
+pub type ThreadId = u32;
+
+/// The calling thread's number.
+pub fn current() -> ThreadId {
+    // SAFETY: The call takes nothing and cannot fail.
+    unsafe { GetCurrentThreadId() }
+}
 
 const ACCESS: u32 =
     THREAD_GET_CONTEXT | THREAD_QUERY_INFORMATION | THREAD_SUSPEND_RESUME | THREAD_SYNCHRONIZE;

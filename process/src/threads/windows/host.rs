@@ -3,8 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::handle::{CpuTimes, ThreadHandle};
-use super::{ThreadId, own};
+use super::handle::{CpuTimes, ThreadHandle, ThreadId};
 
 /// The number of the thread that the process began with.
 pub fn main_thread() -> ThreadId {
@@ -35,12 +34,6 @@ impl HostThread {
             all.push(Self { id: handle.id(), handle });
         }
         all
-    }
-
-    /// Whether the thread is the host's, and has not ended.
-    pub fn is_running_for_host(&self) -> bool {
-        let has_our_name = || self.handle.name().is_some_and(|name| name == own::NAME);
-        !self.has_ended() && !own::is_own(self.id) && !has_our_name()
     }
 
     /// The thread's number.

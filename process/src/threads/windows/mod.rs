@@ -7,21 +7,10 @@ mod suspension;
 
 use std::io;
 
-use windows_sys::Win32::System::Threading::GetCurrentThreadId;
-
-pub use self::handle::{CpuTimes, process_cpu_time};
+pub use self::handle::{CpuTimes, ThreadId, current, process_cpu_time};
 pub use self::host::{HostThread, main_thread};
 pub use self::own::{OwnThread, own_cpu_time, raise_priority};
 pub use self::suspension::{Suspended, SuspensionPermit};
-
-/// The system's number for a thread.
-pub type ThreadId = u32;
-
-/// The calling thread's number.
-pub fn current() -> ThreadId {
-    // SAFETY: The call takes nothing and cannot fail.
-    unsafe { GetCurrentThreadId() }
-}
 
 /// Always fails: all threads share one table of handles.
 ///

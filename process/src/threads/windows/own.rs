@@ -17,13 +17,12 @@ use windows_sys::Win32::System::Threading::{
     STACK_SIZE_PARAM_IS_A_RESERVATION, SetThreadPriority, THREAD_PRIORITY_HIGHEST,
 };
 
-use super::handle::{CpuTimes, ThreadHandle};
+use super::handle::{CpuTimes, ThreadHandle, ThreadId, current};
 use super::host::HostThread;
-use super::{ThreadId, current};
 use crate::{ProcessLock, fork, gate, lock, os, startup, wait_until};
 
 /// The name by which the copies of stackspy know each other's threads.
-pub(super) const NAME: &str = "stackspy";
+const NAME: &str = "stackspy";
 const STACK_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -49,8 +48,16 @@ extern "system" fn on_detach(_: *mut c_void, reason: u32, _: *mut c_void) {
     }
 }
 
-pub(super) fn is_own(thread: ThreadId) -> bool {
+fn is_own(thread: ThreadId) -> bool {
     REGISTRY.lock().running.contains_key(&thread)
+}
+
+impl HostThread {
+    /// Whether the thread is the host's, and has not ended.
+    pub fn is_running_for_host(&self) -> bool {
+        let has_our_name = || self.handle.name().is_some_and(|name| name == NAME);
+        !self.has_ended() && !is_own(self.id()) && !has_our_name()
+    }
 }
 
 /// The nanoseconds that the threads of this copy of stackspy have run for.

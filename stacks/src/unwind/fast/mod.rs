@@ -13,6 +13,7 @@ mod plain_walk;
 mod quick_rules;
 mod quick_walk;
 mod registers;
+mod rule_cache;
 mod rule_finder;
 mod rules;
 mod shape;

@@ -6,7 +6,8 @@ use stackspy_process::os::KeepErrno;
 use super::cpu;
 use super::generated_rules::GeneratedRules;
 use super::quick_rules::{CountedFrames, QuickRule, RuleTable};
-use super::rules::{Code, Rules, Standing};
+use super::rule_cache::Rules;
+use super::rules::{Code, Standing};
 use crate::RawFrame;
 
 /// The rules that all threads share, and those that only one has.

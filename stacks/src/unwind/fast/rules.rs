@@ -1,16 +1,13 @@
-//! One small rule per address says how to leave a frame. This has the rules and their cache.
-//! Runs in the signal handler and the allocator hook, and while a thread is suspended.
+//! One small rule per address says how to leave a frame. Runs in the signal handler and the allocator
+//! hook.
 
-use hashbrown::HashMap;
-
-use super::modules::{self, Module};
-use super::{RuleReader, cpu};
+use super::cpu;
 use crate::RawFrame;
 use crate::guest::Unwinding;
 
 /// How to get from a frame to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(windows, expect(dead_code, reason = "only DWARF has frames that realign the stack so"))]
+#[allow(dead_code, reason = "each port makes only some of the rules")]
 pub enum Rule {
     /// The usual case. The caller's stack pointer is a register plus `size`, and the saved words
     /// lie at offsets from that.
@@ -118,47 +115,5 @@ impl Code {
     /// Code outside the known modules.
     pub(super) fn unknown(address: usize) -> Self {
         Self { frame: RawFrame::absolute(address), rule: Rule::Unknown, is_permanent: false }
-    }
-}
-
-/// A cache of rules, for one walker.
-pub struct Rules {
-    /// No instruction starts at the last byte of a call, so an address has only one [`Standing`].
-    known: HashMap<RawFrame, Rule>,
-    may_grow: bool,
-    reader: RuleReader,
-}
-
-impl Rules {
-    /// A cache that allocates as it grows.
-    pub fn growing() -> Self {
-        Self { may_grow: true, ..Self::fixed(0) }
-    }
-
-    /// A cache that never allocates again, and starts over when it is full.
-    pub fn fixed(capacity: usize) -> Self {
-        Self { known: HashMap::with_capacity(capacity), may_grow: false, reader: RuleReader::new() }
-    }
-
-    /// Looks up an address of code that is on this thread's stack, or is held in place.
-    #[inline]
-    pub fn code_at(&mut self, address: usize, standing: Standing) -> Code {
-        let Some(module) = modules::locate(address) else { return Code::unknown(address) };
-        let frame = module.frame(address);
-        let rule = match self.known.get(&frame) {
-            Some(&rule) => rule,
-            None => self.learn(&module, address, standing),
-        };
-        Code { frame, rule, is_permanent: module.is_permanent }
-    }
-
-    #[cold]
-    fn learn(&mut self, module: &Module, address: usize, standing: Standing) -> Rule {
-        let rule = self.reader.rule(module, address, standing);
-        if !self.may_grow && self.known.len() == self.known.capacity() {
-            self.known.clear();
-        }
-        self.known.insert(module.frame(address), rule);
-        rule
     }
 }

@@ -16,7 +16,8 @@ use crate::labels::ActiveLabels;
 use crate::ranges::RangeReader;
 use crate::unwind::fast::cpu;
 use crate::unwind::fast::registers::Registers;
-use crate::unwind::fast::rules::{Code, Rule, Rules, Standing};
+use crate::unwind::fast::rule_cache::Rules;
+use crate::unwind::fast::rules::{Code, Rule, Standing};
 use crate::unwind::fast::walk::{self, WalkEnd, Walker};
 use crate::{Mark, RawFrame};
 

@@ -24,7 +24,7 @@ pub(super) struct EhFrameReader(Box<UnwindContext<usize, SmallRows>>);
 
 impl EhFrameReader {
     pub(super) fn new() -> Self {
-        Self(Box::new(UnwindContext::new_in()))
+        Self(Box::default())
     }
 
     /// The rule at an address; `None` if the tables do not have its code.

@@ -10,7 +10,8 @@ use stackspy_process::thread_stack;
 use super::{abi, modules};
 pub use crate::guest::interrupted::interrupted_labels;
 use crate::guest::{Position, PushedFrameMerger, ReadStack, Unwinding, interrupted};
-use crate::unwind::fast::rules::{Code, Rule, Rules, Standing};
+use crate::unwind::fast::rule_cache::Rules;
+use crate::unwind::fast::rules::{Code, Rule, Standing};
 use crate::unwind::fast::walk::{self, KnownStack, WalkEnd, Walker};
 use crate::{Mark, RawFrame};
 
@@ -142,11 +143,9 @@ impl<Emit: FnMut(RawFrame) -> bool> Walker for InterruptedWalk<'_, Emit> {
             return known;
         }
         let mut code = self.caches.rules.code_at(address, standing);
+        let may_be_stub = code.rule == Rule::WithoutTables && address == self.pc;
         // SAFETY: The thread is running this code, which is a module's.
-        if code.rule == Rule::WithoutTables
-            && address == self.pc
-            && unsafe { abi::is_plt_stub(address) }
-        {
+        if may_be_stub && unsafe { abi::is_plt_stub(address) } {
             code.rule = Rule::of_generated(Unwinding::NoFrame);
         }
         if code.is_permanent {

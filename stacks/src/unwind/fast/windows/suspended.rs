@@ -13,7 +13,8 @@ use crate::guest::{Position, PushedFrameMerger};
 use crate::labels::ActiveLabels;
 use crate::ranges::RangeReader;
 use crate::unwind::fast::registers::Registers;
-use crate::unwind::fast::rules::{Code, Rules, Standing};
+use crate::unwind::fast::rule_cache::Rules;
+use crate::unwind::fast::rules::{Code, Standing};
 use crate::unwind::fast::walk::{self, KnownStack, WalkEnd, Walker};
 use crate::{Mark, RawFrame};
 
