@@ -55,9 +55,11 @@ fn nothing_hangs_totals_are_exact_and_memory_is_level() {
             ),
             2 => plugin.load_and_call(known_block),
             // SAFETY: Ends the child without the exit handlers, whose locks `dlopen` may have held.
-            _ => support::assert_exits_cleanly(support::fork(|| unsafe {
-                libc::_exit((measure(|| known_block()).1.bytes() != 7777).into())
-            })),
+            _ => {
+                _ = support::assert_exits_cleanly(support::fork(|| unsafe {
+                    libc::_exit((measure(|| known_block()).1.bytes() != 7777).into())
+                }))
+            }
         };
         let (mut runs, mut resident) = (0, Vec::new());
         support::under_load(4, load, || {

@@ -21,8 +21,10 @@ fn each_fault_leads_its_view() {
     assert!(service.arg("10").current_dir(&folder).status().unwrap().success());
     let load = |name| Profile::load(folder.path().join(name)).unwrap().width(200);
 
-    let growth = load("live.json").view(View::Growth).to_string();
-    assert_in_order(&growth, &["routes::log_in", "routes::build_index"]);
+    let growth = |limit| load("live.json").view(View::Growth).limit(limit).to_string();
+    assert_in_order(&growth(Limit::from(1)), &["routes::log_in", "keeps growing"]);
+    // How many sites are too thin to tell is chance, and they come before those that have stopped.
+    assert_in_order(&growth(Limit::All), &["routes::log_in", "routes::build_index"]);
     let timeline = load("live.json").view(View::Timeline).to_string();
     assert_in_order(&timeline, &["routes::export", "routes::build_index"]);
     let blocked = load("wall.json").view(View::Blocked).limit(Limit::from(2)).to_string();
