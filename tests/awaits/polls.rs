@@ -67,18 +67,29 @@ fn a_sampler_finds_the_polls_of_tasks_without_a_wrapper() {
 fn short_polls_in_a_row_and_blocking_tasks_are_not_long() {
     let _turn = one_at_a_time();
     for runtime in &runtimes() {
-        let (report, ()) = sampled(Clock::Cpu, runtime, async {
+        let (report, starts) = sampled(Clock::Cpu, runtime, async {
             let yielding = tokio::spawn(async {
+                let mut starts = vec![Instant::now()];
                 for _ in 0..1000 {
                     spin(MS / 5);
                     tokio::task::yield_now().await;
+                    starts.push(Instant::now());
                 }
+                starts
             });
             let blocking = tokio::task::spawn_blocking(hash_password);
-            yielding.await.unwrap();
+            let starts = yielding.await.unwrap();
             blocking.await.unwrap();
+            starts
         });
-        report.assert_has("none of 1,001 was seen");
+        // A poll during which the machine has stalled is truly long.
+        let stalls = starts.windows(2).filter(|pair| pair[1] - pair[0] > 9 * MS).count();
+        let has_seen = |long: usize| match long {
+            0 => report.0.contains("none of 1,001 was seen"),
+            _ => report.0.contains(&format!(" {long} of 1,001 took over")),
+        };
+        assert!((0..=stalls).any(has_seen), "{stalls} stalls:\n{report}");
+        report.assert_lacks("hash_password");
     }
 }
 

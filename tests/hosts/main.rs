@@ -20,9 +20,8 @@ macro_rules! cases {
     )*};
 }
 
-/// The instruments that learn of `exec` and `_exit`, which takes a loader.
-const SEEING_CALLS: &[case::Instrument] =
-    if cfg!(target_feature = "crt-static") { &[] } else { PRINTING };
+/// A static program has no loader, through which stackspy would learn of `exec` and `_exit`.
+const IS_STATIC: bool = cfg!(target_feature = "crt-static");
 const ANY_REPORT: &str = "stackspy: host, all threads";
 
 mod signals {
@@ -143,11 +142,13 @@ mod processes {
     cases! {
         becomes_a_daemon;
         spawns_children_that_list_what_they_inherit.has_child_that_counts_threads();
-        replaces_itself.has_child_that_counts_threads().ends_without_warning().reports(SEEING_CALLS, ANY_REPORT).repeated(Everything, 50);
+        replaces_itself.has_child_that_counts_threads().ends_without_warning()
+            .reports(if IS_STATIC { &[] } else { PRINTING }, ANY_REPORT).repeated(Everything, 50);
         goes_on_after_exec_has_failed.stays_sampled();
         passes_many_arguments_to_execl.ends_without_warning().prints("b c d e f g h");
         ends_at_once_in_a_handler
-            .ends_without_warning().exits_with(8).reports(SEEING_CALLS, "a signal handler called _exit");
+            .ends_without_warning().exits_with(8)
+            .reports(if IS_STATIC { &[] } else { &[Cpu] }, "a signal handler called _exit");
         enters_a_namespace_in_a_child.prints("unshare");
         forks_busy_workers_beside_busy_threads.prints("0 0").repeated(Everything, 10);
         samples_in_a_child_forked_from_a_worker.prints("true");
