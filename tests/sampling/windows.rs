@@ -201,7 +201,9 @@ fn waits_between_work_that_is_shorter_than_a_tick_get_no_cpu_time() {
         std::thread::sleep(3 * MS);
     }
     let profile = sampler.close();
-    assert_share(&profile, "::works", 1.0);
+    // The calls that set the timer and read the clock take some CPU time too.
+    assert!(share(&profile, "::works") > 0.7, "{profile}");
+    assert_eq!(share(&profile, "NtWaitForSingleObject"), 0.0, "{profile}");
     assert!(placed(&profile) >= 500 * MS, "{profile}");
 }
 
