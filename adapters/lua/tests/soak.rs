@@ -54,11 +54,12 @@ fn nothing_hangs_totals_are_exact_and_memory_is_level() {
                 .is_err()
             ),
             2 => plugin.load_and_call(known_block),
-            // SAFETY: Ends the child without the exit handlers, whose locks `dlopen` may have held.
             _ => {
-                _ = support::assert_exits_cleanly(support::fork(|| unsafe {
+                // SAFETY: Ends the child without the exit handlers, whose locks `dlopen` may have held.
+                let child = support::fork(|| unsafe {
                     libc::_exit((measure(|| known_block()).1.bytes() != 7777).into())
-                }))
+                });
+                support::assert_exits_cleanly(child);
             }
         };
         let (mut runs, mut resident) = (0, Vec::new());
