@@ -131,14 +131,24 @@ fn works_and_waits_on_stacks_that_it_unmaps() {
 /// musl has no `makecontext`.
 #[cfg(target_env = "musl")]
 fn run_on(stack: &mut [u8], coroutine: extern "C" fn()) {
-    let top = stack.as_mut_ptr_range().end.expose_provenance() & !15;
-    // SAFETY: The stack is borrowed while the coroutine runs, which keeps `r12`.
-    unsafe {
-        std::arch::asm!(
-            "mov r12, rsp", "mov rsp, {top}", "call {coroutine}", "mov rsp, r12",
-            top = in(reg) top, coroutine = in(reg) coroutine, out("r12") _, clobber_abi("C"),
+    /// Like `makecontext`, it tells unwinders that the new stack has no further frames.
+    #[unsafe(naked)]
+    unsafe extern "C" fn switch(_top: usize, _coroutine: extern "C" fn()) {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            ".cfi_undefined rip",
+            "push r12",
+            "mov r12, rsp",
+            "lea rsp, [rdi - 16]",
+            "call rsi",
+            "mov rsp, r12",
+            "pop r12",
+            "ret",
+            ".cfi_endproc",
         );
     }
+    // SAFETY: The stack is borrowed while the coroutine runs, and its top is aligned.
+    unsafe { switch(stack.as_mut_ptr_range().end.expose_provenance() & !15, coroutine) };
 }
 
 #[cfg(not(target_env = "musl"))]
