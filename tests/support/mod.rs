@@ -8,6 +8,8 @@ pub mod jit;
 pub mod plugin;
 #[cfg(target_os = "linux")]
 pub mod running;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod stepping;
 pub mod time;
 
 use std::io::{Read, Seek};

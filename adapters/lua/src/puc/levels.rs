@@ -62,9 +62,12 @@ impl Slots {
         }
     }
 
+    /// The slot of a call's function. Lua turns the top and the calls into offsets one by one, and
+    /// back again. A signal that comes in between gets an address outside the stack.
     #[inline(always)]
     pub(super) fn function_of(self, call: &CallInfo) -> *const Value {
-        std::ptr::with_exposed_provenance(self.start + call.function.wrapping_sub(self.origin))
+        let offset = call.function.wrapping_sub(self.origin);
+        std::ptr::with_exposed_provenance(self.start.wrapping_add(offset))
     }
 }
 

@@ -74,3 +74,19 @@ fn the_guard_and_the_vm_may_be_dropped_in_either_order() {
         }
     });
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_tick_may_come_at_any_instruction_while_a_coroutines_stack_moves() {
+    attached(|lua| {
+        // A new coroutine's stack has no room for that many results.
+        let wrap = load(lua, "return coroutine.wrap(table.unpack or unpack)");
+        let [first, second] = [(); 2].map(|()| wrap.call::<Function>(()).unwrap());
+        let empty = lua.create_table().unwrap();
+        let unpack = |function: Function| function.call::<()>((&empty, 1, 50)).unwrap();
+        // Naming the functions would take many instructions.
+        measure(|| unpack(first));
+        let profile = crate::support::stepping::sample_each_instruction(|| unpack(second));
+        assert!(profile.total(stackspy::Metric::Samples) > 1000, "{profile}");
+    });
+}
