@@ -17,10 +17,10 @@ fn names(frames: &[StackTraceEntry]) -> String {
     crate::names_in(module_path!(), frames)
 }
 
-struct Task {
+pub(crate) struct Task {
     /// This field is declared first, so that the fiber is dropped before its stack.
     _fiber: Fiber,
-    coroutine: Coroutine<(), (), ()>,
+    pub(crate) coroutine: Coroutine<(), (), ()>,
 }
 
 // SAFETY: The tests keep only values that are `Send` across a suspension.
@@ -36,7 +36,7 @@ fn register(stack: &DefaultStack) -> Fiber {
 }
 
 impl Task {
-    fn new(work: impl FnOnce(&Yielder<(), ()>) + 'static) -> Self {
+    pub(crate) fn new(work: impl FnOnce(&Yielder<(), ()>) + 'static) -> Self {
         let stack = DefaultStack::default();
         let _fiber = register(&stack);
         Self { _fiber, coroutine: Coroutine::with_stack(stack, |yielder, ()| work(yielder)) }

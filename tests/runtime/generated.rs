@@ -17,7 +17,7 @@ fn names(frames: &[stackspy::StackTraceEntry]) -> String {
     crate::names_in(module_path!(), frames)
 }
 
-fn register(function: &Function, name: &str) -> GeneratedCode {
+pub(crate) fn register(function: &Function, name: &str) -> GeneratedCode {
     let code = GeneratedCode::builder(function.code(), Unwinding::FramePointer);
     code.frames(0..function.code().len(), [GuestFrame::new(name, None)]).register()
 }

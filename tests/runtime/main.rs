@@ -9,6 +9,8 @@ pub mod support;
 mod adapters;
 mod compilations;
 mod deferred;
+#[cfg(all(target_arch = "x86_64", not(feature = "__portable")))]
+mod each_instruction;
 #[cfg(not(feature = "__portable"))]
 mod fibers;
 #[cfg(not(feature = "__portable"))]
