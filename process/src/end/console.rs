@@ -5,7 +5,6 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -15,18 +14,13 @@ use windows_sys::Win32::System::Console::{
 use windows_sys::core::BOOL;
 
 use super::last_report;
+use super::signal_timing::{DEADLINE, DUPLICATES_WITHIN, POSTPONEMENTS};
 use crate::{lifecycle, os};
 
-/// Events within this time count as one. A later one means that the user insists.
-const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
-/// The longest that the program's own exit waits for the report.
-const DEADLINE: Duration = Duration::from_secs(20);
 const NOT_TAKEN: BOOL = 0;
 const TAKEN: BOOL = 1;
 
 static FIRST_EVENT: OnceLock<Instant> = OnceLock::new();
-/// How many [`PostponedSignals`] exist.
-static POSTPONEMENTS: AtomicUsize = AtomicUsize::new(0);
 
 /// Installs our handler. A library does not, since it would come before the handlers of the program.
 pub fn catch_fatal_signals() {
@@ -47,27 +41,8 @@ pub fn is_caught(_: c_int) -> bool {
     false
 }
 
-/// Holds back the report on an event until this guard is dropped. A later event still ends the process.
-#[must_use]
-pub struct PostponedSignals(());
-
-impl PostponedSignals {
-    /// Postpones events from now on.
-    #[expect(clippy::new_without_default, reason = "it changes how the process ends")]
-    pub fn new() -> Self {
-        POSTPONEMENTS.fetch_add(1, SeqCst);
-        Self(())
-    }
-}
-
-impl Drop for PostponedSignals {
-    fn drop(&mut self) {
-        if FIRST_EVENT.get().is_some() && last_report::is_owed() {
-            last_report::make_once(|| {});
-        }
-        POSTPONEMENTS.fetch_sub(1, SeqCst);
-        die_if_signalled();
-    }
+pub(super) fn has_come() -> bool {
+    FIRST_EVENT.get().is_some()
 }
 
 /// If the event is not taken, Windows' own handler ends the process.

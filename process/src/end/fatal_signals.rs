@@ -8,9 +8,10 @@ use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::time::Duration;
 
+use super::signal_timing::{DEADLINE, DUPLICATES_WITHIN, POSTPONEMENTS};
 use super::{interrupted, last_report};
 use crate::os::{self, KeepErrno};
 use crate::{alternate_stack, gate, lifecycle};
@@ -20,18 +21,10 @@ const RETRY_AFTER: Duration = Duration::from_micros(500);
 /// How long to wait for a thread to leave the C library. Code that stays there for so long is
 /// hardly in the allocator. On a busy machine, the thread runs for only a small part of this time.
 const LONGEST_WAIT_FOR_C_LIBRARY: Duration = Duration::from_secs(2);
-/// Signals within this time count as one, since a shell and a supervisor often pass on the same
-/// signal. A later signal means that the user insists.
-const DUPLICATES_WITHIN: Duration = Duration::from_secs(1);
-/// The longest that the report may take. Service managers commonly wait 30 seconds before they
-/// kill.
-const DEADLINE: Duration = Duration::from_secs(20);
 
 static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
 /// Whether the program is one of stackspy's own commands, and no host.
 static IS_COMMAND: AtomicBool = AtomicBool::new(false);
-/// How many [`PostponedSignals`] exist.
-static POSTPONEMENTS: AtomicUsize = AtomicUsize::new(0);
 /// The microseconds at which the first signal came, above its number in the low byte; else 0.
 static FIRST: AtomicU64 = AtomicU64::new(0);
 /// The kernel's number for the timer, or -1.
@@ -51,31 +44,6 @@ pub fn catch_fatal_signals_of_command() {
     IS_COMMAND.store(true, Relaxed);
     catch_fatal_signals();
     catch(libc::SIGPIPE);
-}
-
-/// Holds back the report on a fatal signal until this guard is dropped. A later signal still ends
-/// the process. So does the deadline, except after Ctrl-C, which the user can press again.
-#[must_use]
-pub struct PostponedSignals(());
-
-impl PostponedSignals {
-    /// Postpones signals from now on.
-    #[expect(clippy::new_without_default, reason = "it changes how the process ends")]
-    pub fn new() -> Self {
-        POSTPONEMENTS.fetch_add(1, SeqCst);
-        Self(())
-    }
-}
-
-impl Drop for PostponedSignals {
-    fn drop(&mut self) {
-        // A signal that comes after the count has fallen is not postponed, so none is missed.
-        POSTPONEMENTS.fetch_sub(1, SeqCst);
-        if first_signal().is_some() && last_report::is_owed() {
-            last_report::make_once(|| {});
-        }
-        die_if_signalled();
-    }
 }
 
 /// Takes over `SIGABRT` too, since an allocation has failed. Runs in the allocator hook.
@@ -176,6 +144,10 @@ extern "C" fn on_signal(signal: c_int, info: *const libc::siginfo_t, context: *c
     if has_reported || last_report::is_done() {
         die_of(first);
     }
+}
+
+pub(super) fn has_come() -> bool {
+    first_signal().is_some()
 }
 
 fn first_signal() -> Option<c_int> {

@@ -22,7 +22,7 @@ const MEMORY_CALLS: [libc::c_long; 6] = [
 static C_LIBRARY: OnceLock<Range<usize>> = OnceLock::new();
 /// The code of our module, or of the program if we are preloaded.
 static HOSTS_CODE: OnceLock<Range<usize>> = OnceLock::new();
-/// Where that module has its `.eh_frame_hdr`.
+/// With musl, where that module has its `.eh_frame_hdr`.
 static HOSTS_UNWIND_INDEX: OnceLock<usize> = OnceLock::new();
 
 /// Finds the C library's code and the host's. Call this outside signal handlers.
@@ -33,8 +33,9 @@ pub(super) fn prepare() {
     };
     os::visit_modules(&mut |module| {
         let functions = [(&C_LIBRARY, (libc::getppid as *const ()).addr()), (&HOSTS_CODE, in_host)];
-        if let Some(index) =
-            module.segments(libc::PT_GNU_EH_FRAME).next().filter(|_| module.contains(in_host))
+        if cfg!(target_env = "musl")
+            && module.contains(in_host)
+            && let Some(index) = module.segments(libc::PT_GNU_EH_FRAME).next()
         {
             HOSTS_UNWIND_INDEX.get_or_init(|| index.addresses.start);
         }
@@ -54,7 +55,7 @@ fn is_apart_from_musl(pc: usize) -> bool {
         // SAFETY: The module that holds this code stays loaded.
         HOSTS_UNWIND_INDEX.get().is_some_and(|&index| unsafe { unwind_index::has(index, address) })
     };
-    cfg!(target_env = "musl") && !has_tables((libc::calloc as *const ()).addr()) && has_tables(pc)
+    !has_tables((libc::calloc as *const ()).addr()) && has_tables(pc)
 }
 
 /// Whether any of the blocked signals has a handler. A handler that runs blocks its own signal.

@@ -1,6 +1,8 @@
 //! Makes one last report, however the program ends: by `exit`, by a signal, by `_exit` or by `exec`.
 
 mod last_report;
+mod postponed;
+mod signal_timing;
 
 crate::if_supported_linux!({
     mod disguise;
@@ -31,11 +33,10 @@ crate::if_supported_linux!({
 use std::panic::catch_unwind;
 
 pub use self::last_report::LastReport;
+pub use self::postponed::PostponedSignals;
 pub use crate::copies::Ending;
 use crate::{copies, gate, is_forked_child, os, own_work};
-pub use signals::{
-    PostponedSignals, catch_fatal_signals, catch_fatal_signals_of_command, expect_abort, is_caught,
-};
+pub use signals::{catch_fatal_signals, catch_fatal_signals_of_command, expect_abort, is_caught};
 
 /// Has the report made at the end of this process. Only the first call counts.
 ///

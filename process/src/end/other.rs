@@ -16,15 +16,8 @@ pub fn is_caught(_: c_int) -> bool {
     false
 }
 
-/// A guard that does nothing, since no signal is caught on this platform.
-pub struct PostponedSignals;
-
-impl PostponedSignals {
-    /// Does nothing.
-    #[expect(clippy::new_without_default, reason = "as on Linux")]
-    pub fn new() -> Self {
-        Self
-    }
+pub(super) fn has_come() -> bool {
+    false
 }
 
 pub(super) fn die_if_signalled() {}
