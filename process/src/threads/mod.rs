@@ -9,6 +9,7 @@ crate::if_cfg!(target_os = "linux"; {
     mod descriptors;
     mod host;
     mod own;
+    mod registry;
 
     pub use activity::{Activity, BlockedCall, activity, read_file};
     pub use descriptors::leave_hosts_descriptors;
@@ -17,6 +18,7 @@ crate::if_cfg!(target_os = "linux"; {
     pub use crate::os::thread_ids::{ThreadId, cpu_time, current, main_thread};
 } else {
     crate::if_supported_windows!({
+        mod registry;
         mod windows;
         pub use windows::*;
     } else {

@@ -6,7 +6,6 @@
 //! the thread.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
@@ -15,20 +14,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, ptr};
 
+use super::registry::{Registry, STACK_BYTES};
 use crate::os::thread_ids::{self, ThreadId, current, id_of};
 use crate::os::{self, BlockedSignals, ThreadExit};
 use crate::{Latch, ProcessLock, copies, gate, lock, own_heap};
 
-const STACK_BYTES: usize = 1 << 20;
-
-#[derive(Default)]
-struct OwnThreads {
-    running: HashMap<ThreadId, OwnThread>,
-    /// Nanoseconds that the threads which have ended ran for.
-    past_cpu_time: u64,
-}
-
-static REGISTRY: ProcessLock<OwnThreads> = ProcessLock::new();
+static REGISTRY: ProcessLock<Registry<ThreadId, OwnThread>> = ProcessLock::new();
 static STARTER_EXIT: ThreadExit = ThreadExit::new(leave_joiners);
 
 /// Whether a thread is one of this copy of stackspy's.
@@ -38,9 +29,7 @@ extern "C" fn is_own(thread: ThreadId) -> bool {
 
 /// The nanoseconds that the threads of this copy of stackspy have run for.
 extern "C" fn cpu_time() -> u64 {
-    let registry = REGISTRY.lock();
-    let running = registry.running.keys().filter_map(|&thread| thread_ids::cpu_time(thread));
-    registry.past_cpu_time + running.sum::<u64>()
+    REGISTRY.lock().cpu_time(|&thread, _| thread_ids::cpu_time(thread).unwrap_or(0))
 }
 
 /// Whether this thread can allocate. With its first block, glibc reserves it an arena, for which
@@ -172,8 +161,7 @@ extern "C" fn run(work: *mut c_void) -> *mut c_void {
         }
     }
     let mut registry = REGISTRY.lock();
-    registry.running.remove(&current());
-    registry.past_cpu_time += os::thread_cpu_time().unwrap_or_default().as_nanos() as u64;
+    registry.remove(&current(), os::thread_cpu_time().unwrap_or_default().as_nanos() as u64);
     ptr::null_mut()
 }
 

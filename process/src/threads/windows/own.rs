@@ -4,7 +4,6 @@
 //! waits for us. A process lives for as long as any thread does, and has the code of the last. And
 //! `ExitProcess` kills our threads with whatever locks they hold, and then runs destructors.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,20 +18,13 @@ use windows_sys::Win32::System::Threading::{
 
 use super::handle::{CpuTimes, ThreadHandle, ThreadId, current};
 use super::host::HostThread;
+use crate::threads::registry::{Registry, STACK_BYTES};
 use crate::{ProcessLock, fork, gate, lock, os, startup, wait_until};
 
 /// The name by which the copies of stackspy know each other's threads.
 const NAME: &str = "stackspy";
-const STACK_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
-struct OwnThreads {
-    running: HashMap<ThreadId, OwnThread>,
-    /// Nanoseconds that the threads which have ended ran for.
-    past_cpu_time: u64,
-}
-
-static REGISTRY: ProcessLock<OwnThreads> = ProcessLock::new();
+static REGISTRY: ProcessLock<Registry<ThreadId, OwnThread>> = ProcessLock::new();
 /// How many threads are at work, for code that must not wait for the registry.
 static WORKING: AtomicUsize = AtomicUsize::new(0);
 
@@ -62,8 +54,7 @@ impl HostThread {
 
 /// The nanoseconds that the threads of this copy of stackspy have run for.
 pub fn own_cpu_time() -> u64 {
-    let registry = REGISTRY.lock();
-    registry.past_cpu_time + registry.running.values().map(OwnThread::cpu_time).sum::<u64>()
+    REGISTRY.lock().cpu_time(|_, thread| thread.cpu_time())
 }
 
 /// Has this thread run before the host's, so that it is on time and keeps none suspended for long.
@@ -155,8 +146,7 @@ unsafe extern "system" fn run(work: *mut c_void) -> u32 {
     // A panic ends the work, and not the program.
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&this)));
     let mut registry = REGISTRY.lock();
-    registry.running.remove(&current());
-    registry.past_cpu_time += this.cpu_time();
+    registry.remove(&current(), this.cpu_time());
     WORKING.fetch_sub(1, Relaxed);
     this.exit_code()
 }
