@@ -23,11 +23,15 @@ mod tests;
 mod walk;
 
 stackspy_process::if_supported_windows!({
+    mod place;
     mod windows;
     pub use windows::{modules, suspended};
     pub(crate) use windows::function_tables;
     use windows::{function_tables::RuleReader, proof};
 } else {
+    stackspy_process::if_epilogues_are_read!({
+        mod place;
+    });
     pub(super) mod linux;
     use linux::{modules, proof, rule_reader::RuleReader};
 });

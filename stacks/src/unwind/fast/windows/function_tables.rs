@@ -9,6 +9,7 @@ use pe_unwind_info::x86_64::{
 use stackspy_process::os::images::Image;
 
 use super::modules::Module;
+use crate::unwind::fast::place::{Place, rule_of_call};
 use crate::unwind::fast::rules::{Rule, Standing};
 
 /// The rule of a function that has no entry, and of any at its first instruction.
@@ -38,19 +39,6 @@ impl RuleReader {
 pub(crate) unsafe fn function_start(image: &Image, offset: u32) -> Option<u32> {
     // SAFETY: The caller vouches for the image.
     Some(unsafe { FunctionTables::of(image) }.entries.lookup(offset)?.begin_address.get())
-}
-
-/// A place on the stack, relative to a register of the frame that is being left.
-#[derive(Clone, Copy)]
-struct Place {
-    from_fp: bool,
-    offset: i32,
-}
-
-impl Place {
-    fn plus(self, bytes: impl TryInto<i32>) -> Option<Self> {
-        Some(Self { offset: self.offset.checked_add(bytes.try_into().ok()?)?, ..self })
-    }
 }
 
 /// A module in memory. All addresses are offsets in it.
@@ -95,7 +83,7 @@ impl<'a> FunctionTables<'a> {
     /// Follows the operations of as much of the prologue as has run, the last one first.
     fn undo_prologue(&self, mut function: &'a RuntimeFunction, address: u32) -> Option<Rule> {
         let mut has_run = address.checked_sub(function.begin_address.get())?;
-        let (mut sp, mut saved_fp) = (Place { from_fp: false, offset: 0 }, None::<Place>);
+        let (mut sp, mut saved_fp) = (Place::STACK_POINTER, None::<Place>);
         for _ in 0..LONGEST_CHAIN {
             let bytes = self.image.get(function.unwind_info_address.get() as usize..)?;
             let info = UnwindInfo::parse(bytes)?;
@@ -152,16 +140,6 @@ fn frame_base(info: &UnwindInfo, has_run: u32, sp: Place) -> Option<Place> {
     }
 }
 
-fn rule_of_call(return_address: Place, saved_fp: Option<Place>) -> Option<Rule> {
-    let Place { from_fp, offset: size } = return_address.plus(8)?;
-    let saved_fp = match saved_fp {
-        Some(place) if place.from_fp != from_fp => return None,
-        Some(place) => Some(place.offset.checked_sub(size)?),
-        None => None,
-    };
-    Some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
-}
-
 /// The processor saves the stack pointer three words after the program counter.
 fn rule_of_machine_frame(pc: Place, saved_fp: Option<Place>) -> Option<Rule> {
     if pc.from_fp || saved_fp.is_some_and(|place| place.from_fp) {
@@ -173,7 +151,7 @@ fn rule_of_machine_frame(pc: Place, saved_fp: Option<Place>) -> Option<Rule> {
 
 /// The rule where only pops and a return or a tail call are left. Before that, the frame is whole.
 fn rule_of_epilogue(mut code: &[u8]) -> Option<Rule> {
-    let (mut sp, mut saved_fp) = (Place { from_fp: false, offset: 0 }, None);
+    let (mut sp, mut saved_fp) = (Place::STACK_POINTER, None);
     loop {
         code = match code {
             // pop

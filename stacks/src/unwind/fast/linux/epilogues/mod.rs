@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use self::instructions::{Effect, Pointer, decode};
 use super::abi;
+use crate::unwind::fast::place::{Place, rule_of_call};
 use crate::unwind::fast::rules::{Rule, Standing};
 
 /// A search reads this many instructions at most.
@@ -24,19 +25,6 @@ const MOST_TARGETS: usize = 256;
 const MOST_PENDING: usize = 64;
 /// `mov rax, SYS_rt_sigreturn; syscall`, to which a signal's handler returns.
 const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
-
-/// A place on the stack, relative to a register as it was where the search began.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Place {
-    from_fp: bool,
-    offset: i32,
-}
-
-impl Place {
-    fn plus(self, bytes: i32) -> Self {
-        Self { offset: self.offset.wrapping_add(bytes), ..self }
-    }
-}
 
 /// What the frame pointer's register holds.
 #[derive(Clone, Copy, Default)]
@@ -96,8 +84,12 @@ impl MachineCode<'_> {
         if self.from(next).starts_with(&SIGNAL_TRAMPOLINE) {
             return Some(abi::SIGNAL_FRAME);
         }
-        let mut path =
-            Path { next, sp: Some(Place::default()), follows_call: is_in_call, ..Path::default() };
+        let mut path = Path {
+            next,
+            sp: Some(Place::STACK_POINTER),
+            follows_call: is_in_call,
+            ..Path::default()
+        };
         if is_in_call && self.follows_final_call(next) {
             return Some(Rule::Root);
         }
@@ -161,7 +153,9 @@ impl MachineCode<'_> {
                 path.sp = path.place_in(Pointer::Frame);
                 path.pop(true);
             }
-            Effect::SetSp(from, bytes) => path.sp = path.place_in(from).map(|it| it.plus(bytes)),
+            Effect::SetSp(from, bytes) => {
+                path.sp = path.place_in(from).and_then(|it| it.plus(bytes))
+            }
             Effect::ChangeSp => path.sp = None,
             Effect::SetFp => path.fp = path.sp.map_or(path.fp, FramePointer::PointsTo),
         }
@@ -174,7 +168,7 @@ impl MachineCode<'_> {
 
 impl Path {
     fn push(&mut self, is_of_fp: bool) {
-        self.sp = self.sp.map(|sp| sp.plus(-8));
+        self.sp = self.sp.and_then(|sp| sp.plus(-8));
         if is_of_fp && matches!(self.fp, FramePointer::AsAtStart) && self.pushed_fp.is_none() {
             self.pushed_fp = self.sp;
         }
@@ -186,7 +180,7 @@ impl Path {
             self.fp =
                 if was_pushed { FramePointer::AsAtStart } else { FramePointer::LoadedFrom(sp) };
         }
-        self.sp = self.sp.map(|sp| sp.plus(8));
+        self.sp = self.sp.and_then(|sp| sp.plus(8));
     }
 
     fn place_in(&self, pointer: Pointer) -> Option<Place> {
@@ -199,15 +193,11 @@ impl Path {
     }
 
     fn rule_at_return(&self) -> Option<Rule> {
-        let Place { from_fp, offset: size } = self.sp?.plus(8);
-        let saved_fp = match self.fp {
-            FramePointer::AsAtStart => None,
-            FramePointer::LoadedFrom(place) if place.from_fp == from_fp => {
-                Some(place.offset.checked_sub(size)?)
-            }
-            _ => return None,
-        };
-        (size >= 8).then_some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
+        match self.fp {
+            FramePointer::AsAtStart => rule_of_call(self.sp?, None),
+            FramePointer::LoadedFrom(place) => rule_of_call(self.sp?, Some(place)),
+            FramePointer::PointsTo(_) => None,
+        }
     }
 }
 
