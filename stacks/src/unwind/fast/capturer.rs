@@ -216,7 +216,7 @@ impl Capturer {
         match self.source {
             FramesFrom::Shapes => self.shapes.frames(),
             FramesFrom::Repeated => self.repeated.frames(),
-            FramesFrom::LastStack => self.last.frames(&self.rules.own),
+            FramesFrom::LastStack => self.last.frames(&mut self.rules.own),
             FramesFrom::Walked => self.walked.frames(),
         }
     }
@@ -224,9 +224,9 @@ impl Capturer {
     /// Moves the frames of a whole stack to `walked`, if they need a cut or have guests among them.
     pub(super) fn list(&mut self, pushed: &[PushedFrame]) {
         if let FramesFrom::LastStack = self.source
-            && (!pushed.is_empty() || self.last.frames(&self.rules.own).len() > MOST_FRAMES)
+            && (!pushed.is_empty() || self.last.frames(&mut self.rules.own).len() > MOST_FRAMES)
         {
-            self.last.list(&self.rules.own, &mut self.walked);
+            self.last.list(&mut self.rules.own, &mut self.walked);
             self.walked.merge(pushed);
             self.source = FramesFrom::Walked;
         }

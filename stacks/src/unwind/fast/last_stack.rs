@@ -45,8 +45,6 @@ pub(super) struct LastStack {
     checks: Box<[SlotCheck]>,
     levels: Box<[StackLevel]>,
     last: usize,
-    /// Whether the outermost frame has callers that cannot be found.
-    is_lost: bool,
     /// The innermost level that has stayed since `guests` was brought up to date.
     unchanged: usize,
     guests: Vec<GuestLevel>,
@@ -66,16 +64,7 @@ impl LastStack {
         let outside = StackLevel { fingerprint, sp: usize::MAX, fp: 0 };
         let (checks, levels) = ([end_check(); 2].into(), [outside; 2].into());
         let (guests, listed) = Default::default();
-        Self {
-            checks,
-            levels,
-            last: 0,
-            is_lost: false,
-            unchanged: 0,
-            guests,
-            listed,
-            fingerprinter,
-        }
+        Self { checks, levels, last: 0, unchanged: 0, guests, listed, fingerprinter }
     }
 
     pub(super) fn forget(&mut self) {
@@ -165,9 +154,6 @@ impl LastStack {
         if kept + 2 * count + 2 > checks.len() {
             return Err(QuickWalkError::Full);
         }
-        if kept == 0 && count > 0 {
-            self.is_lost = steps[count - 1].rule.is_lost();
-        }
         let (mut last, StackLevel { mut fingerprint, mut sp, mut fp }) = (kept, levels[kept]);
         while count > 0 {
             count -= 1;
@@ -227,13 +213,14 @@ impl LastStack {
     }
 
     /// The frames of the last stack, innermost first. They may be more than a stack keeps.
-    pub(super) fn frames(&mut self, rules: &ThreadRules) -> &[RawFrame] {
+    pub(super) fn frames(&mut self, rules: &mut ThreadRules) -> &[RawFrame] {
         for at in self.listed.drop_changed() + 1..=self.last {
             let address = cpu::code_address(self.checks[at].word);
             let is_saved_fp = self.levels[at].sp == self.levels[at - 1].sp - 1;
+            let lacks_callers = at == 1 && rules.is_lost(address);
             match rules.generated_frames(address) {
                 _ if is_saved_fp || address == 0 => self.listed.add_level(&[]),
-                [] if at == 1 && self.is_lost => {
+                [] if lacks_callers => {
                     self.listed
                         .add_level(&[modules::frame(address - 1), RawFrame::mark(Mark::Gap)]);
                 }
@@ -245,7 +232,7 @@ impl LastStack {
     }
 
     /// Gives `walked` the frames of the last stack, with their positions.
-    pub(super) fn list(&mut self, rules: &ThreadRules, walked: &mut Walked) {
+    pub(super) fn list(&mut self, rules: &mut ThreadRules, walked: &mut Walked) {
         self.frames(rules);
         walked.clear();
         for (level, frame) in self.listed.with_levels() {

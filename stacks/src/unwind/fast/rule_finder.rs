@@ -84,6 +84,11 @@ impl ThreadRules {
         (rule, return_address as u64)
     }
 
+    /// Whether nothing can find the callers of the frame with this return address.
+    pub(super) fn is_lost(&mut self, return_address: usize) -> bool {
+        self.search(return_address).0.is_lost()
+    }
+
     /// The guest frames at a return address into generated code, innermost first. Nothing for other
     /// code.
     #[inline(always)]
