@@ -96,10 +96,19 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub(super) fn new(plan: Plan, clocks: &'static dyn ThreadClocks) -> Result<Self, SamplerError> {
+    pub(super) fn new(
+        plan: Plan,
+        clocks: &'static dyn ThreadClocks,
+        is_inbox_used: bool,
+    ) -> Result<Self, SamplerError> {
         guest::send_supplied_stacks_to_samplers(receive_guest_stack);
-        let buffers =
-            if plan.is_for_one_thread() { 3 } else { clocks.processors().clamp(2, 16) * 2 };
+        let buffers = if !is_inbox_used {
+            0
+        } else if plan.is_for_one_thread() {
+            3
+        } else {
+            clocks.processors().clamp(2, 16) * 2
+        };
         let inbox = Inbox::new(buffers, plan.stack_limit, plan.period.as_nanos() as u64);
         let route = Route::open(inbox).ok_or(SamplerError::TooMany)?;
         // Of two signals that come at once, one is dropped. So no two samplers stay in step.

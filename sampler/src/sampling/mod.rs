@@ -12,6 +12,7 @@ mod collector;
 mod driver;
 mod guest_stacks;
 mod inbox;
+mod next_look;
 mod notes;
 mod platform;
 mod requests;
@@ -86,7 +87,8 @@ pub(crate) struct Sampling {
 impl Sampling {
     pub(crate) fn start(plan: Plan) -> Result<Self, SamplerError> {
         let polls = plan.times_polls().then(PollLog::of_tokio_tasks).flatten();
-        let collector = Arc::new(Mutex::new(Collector::new(plan, Host::clocks()?)?));
+        let collector = Collector::new(plan, Host::clocks()?, Host::FILLS_INBOX)?;
+        let collector = Arc::new(Mutex::new(collector));
         let (requests, queue) = channel();
         let driver = Driver::<Host>::new(collector.clone(), requests.clone())?;
         let thread = OwnThread::spawn(move |thread| driver.run(thread, queue))

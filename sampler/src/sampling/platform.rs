@@ -15,13 +15,16 @@ use crate::error::SamplerError;
 /// several samples.
 pub(crate) const LONGEST_INTERVAL: u64 = 125_000_000;
 
-/// Stops the host's threads for one sampler, and walks their stacks into its collector's inbox.
+/// Stops the host's threads for one sampler, and walks their stacks for its collector.
 ///
 /// Only [`new`](Self::new) runs on a thread of the host's. Times are nanoseconds of
 /// [`ThreadClocks::monotonic_time`].
 pub(crate) trait Platform: Sized + Send + 'static {
     /// All that runs while the sampler is collecting. Dropping it stops the samples.
     type Session: Send;
+
+    /// Whether threads write their own samples into the inbox. If not, it needs no buffers.
+    const FILLS_INBOX: bool;
 
     /// The clocks, or why no sampler can run here.
     fn clocks() -> Result<&'static dyn ThreadClocks, SamplerError>;

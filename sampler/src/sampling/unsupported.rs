@@ -18,6 +18,8 @@ pub(crate) enum Unsupported {}
 impl Platform for Unsupported {
     type Session = ();
 
+    const FILLS_INBOX: bool = false;
+
     fn clocks() -> Result<&'static dyn ThreadClocks, SamplerError> {
         Err(SamplerError::Unsupported)
     }

@@ -11,14 +11,11 @@ use stackspy_stacks::{Mark, RawFrame};
 
 use super::blocked::BlockedReader;
 use super::{procfs, threads};
+use crate::sampling::next_look::{interval_after, on_grid};
 use crate::sampling::run_queue::RunQueue;
 use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
 
-/// The time between looks is at most one part in this many of the wait so far.
-const PARTS_OF_WAIT: u64 = 16;
-/// The time between looks is at most this many nanoseconds, unless the period is longer.
-const LONGEST_BETWEEN_LOOKS: u64 = 125_000_000;
 const NEVER: u64 = u64::MAX;
 
 #[derive(Default)]
@@ -123,12 +120,9 @@ impl Watched {
             Found::Running | Found::Ended => None,
         };
         let waited = self.waits_since.map_or(0, |since| now - since);
-        let periods = ((waited / PARTS_OF_WAIT).min(LONGEST_BETWEEN_LOOKS) / period).max(1);
-        // Intervals lie on a common grid, so that our thread wakes once for many looks.
-        let interval = period << periods.ilog2();
         self.next_look = match look.found {
             Found::Ended => NEVER,
-            _ => (now + 1).next_multiple_of(interval),
+            _ => on_grid(now, interval_after(waited, period)),
         };
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Linux {
 impl Platform for Linux {
     type Session = Session;
 
+    const FILLS_INBOX: bool = true;
+
     fn clocks() -> Result<&'static dyn ThreadClocks, SamplerError> {
         Ok(&LinuxClocks)
     }

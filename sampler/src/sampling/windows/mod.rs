@@ -33,6 +33,8 @@ pub(crate) struct Windows(Watcher);
 impl Platform for Windows {
     type Session = Session;
 
+    const FILLS_INBOX: bool = false;
+
     fn clocks() -> Result<&'static dyn ThreadClocks, SamplerError> {
         Ok(&WindowsClocks)
     }

@@ -15,11 +15,9 @@ use super::clocks::wall_time;
 use super::system_calls::{Activity, SystemCalls};
 use crate::sampling::coarse_clock::{CpuShares, TICK};
 use crate::sampling::collector::Collector;
-use crate::sampling::platform::LONGEST_INTERVAL;
+use crate::sampling::next_look::{interval_after, on_grid};
 use crate::sampling::samples::SuspendedSample;
 
-/// The time between looks is at most one part in this many of the wait so far.
-const PARTS_OF_WAIT: u64 = 16;
 /// A system call in which the thread's clocks stand still for this long is blocked.
 const BLOCKED_AFTER: u64 = 2 * TICK;
 
@@ -82,7 +80,7 @@ impl Watched {
         if now >= self.next_look || times != self.times {
             self.look(watcher, times);
         }
-        self.next_check = self.next_look.min((now + 1).next_multiple_of(TICK.max(watcher.period)));
+        self.next_check = self.next_look.min(on_grid(now, TICK.max(watcher.period)));
     }
 
     /// Gives out the time so far. `is_caller` says that the thread has stopped to wait for us.
@@ -116,10 +114,9 @@ impl Watched {
         }
         let waiting = self.latest.as_ref().filter(|it| it.activity != Activity::InProgram);
         let waited = waiting.map_or(0, |latest| now - latest.unchanged_since);
-        let periods = ((waited / PARTS_OF_WAIT).min(LONGEST_INTERVAL) / watcher.period).max(1);
-        // Intervals lie on a common grid, so that our thread wakes once for many looks.
-        self.next_look = (now + 1).next_multiple_of(watcher.period << periods.ilog2());
-        self.is_idle = periods > 1;
+        let interval = interval_after(waited, watcher.period);
+        self.next_look = on_grid(now, interval);
+        self.is_idle = interval > watcher.period;
     }
 
     fn note(&mut self, found: SuspendedStack, watcher: &Watcher, now: u64, has_run: bool) {
