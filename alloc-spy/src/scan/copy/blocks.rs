@@ -5,7 +5,7 @@ use std::ops::Range;
 use stackspy_process::frozen_copy::MappedVec;
 use stackspy_stacks::store::BucketId;
 
-use super::memory::{Memory, WORD, prefetch_item, word};
+use super::memory::{Memory, PAGE, WORD, prefetch_item, word};
 use crate::live::BlockTable;
 
 /// Blocks that start further apart than this lie in different runs.
@@ -72,7 +72,7 @@ impl Blocks {
         table.visit(&mut |address| memory.is_touched(address), |start, bucket, size| {
             // A mapping may have been left out of the copy.
             if !readable.contains(&start) && memory.is_readable(start) {
-                readable = start..(start + 1).next_multiple_of(4096);
+                readable = start..(start + 1).next_multiple_of(PAGE);
             }
             let size_and_bucket = (size as u64) << BUCKET_BITS | u64::from(bucket.0);
             is_whole &=

@@ -9,7 +9,7 @@ use stackspy_process::os::mappings::{self, Detail, Mapping, MappingKind, PageMap
 
 pub(super) const WORD: usize = size_of::<usize>();
 /// No page is smaller.
-const PAGE: usize = 4096;
+pub(super) const PAGE: usize = 4096;
 /// In a range up to this size, reading untouched pages costs less than asking which they are.
 const LARGEST_READ_WHOLE: usize = 256 << 10;
 /// The usual `vm.max_map_count` is 65,530, and some systems raise it to this.

@@ -7,9 +7,8 @@ use std::ops::Range;
 
 use stackspy_process::os::mappings::{Mapping, MappingKind};
 
-use super::memory::{Memory, WORD, word};
+use super::memory::{Memory, PAGE, WORD, word};
 
-const PAGE: usize = 4096;
 /// The size of a group's head, and the unit of its slots.
 const UNIT: usize = 16;
 /// The units of a slot in each size class.
