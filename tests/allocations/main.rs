@@ -20,6 +20,8 @@ mod counting;
 mod environment;
 #[cfg(target_os = "linux")]
 mod files;
+#[cfg(all(target_os = "linux", target_arch = "x86_64", not(feature = "__portable")))]
+mod foreign_stacks;
 #[cfg(all(target_os = "linux", not(feature = "__portable")))]
 mod holders;
 mod labels;

@@ -16,7 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::inline::Cell;
 use crate::os::{self, KeepErrno, ThreadSlot};
 
-const PAGE: usize = 4096;
+/// No page is smaller.
+pub const PAGE: usize = 4096;
 /// The most that the first thread's stack is taken to grow. Without a limit, the heap lies
 /// terabytes below that stack, and so far beyond this size.
 const LARGEST_STACK: usize = 1 << 30;
@@ -137,7 +138,8 @@ pub fn prepare_for_handlers() {
     MAIN_END.store(end, Relaxed);
 }
 
-fn is_readable(address: usize) -> bool {
+/// Whether the page around an aligned address can be read. It changes `errno`.
+pub fn is_readable(address: usize) -> bool {
     let (operation, none) =
         (libc::c_long::from(libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG), 0usize);
     // SAFETY: Waking and moving no waiters only reads the word, and the kernel checks the address.

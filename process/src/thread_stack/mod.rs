@@ -1,4 +1,4 @@
-//! Finds the bounds of the calling thread's own stack.
+//! Finds the bounds of the calling thread's own stack, and the pages of other stacks.
 
 crate::if_cfg!(target_os = "linux"; {
     mod linux;
@@ -7,5 +7,5 @@ crate::if_cfg!(target_os = "linux"; {
 
 crate::if_supported_windows!({
     mod windows;
-    pub use windows::bounds;
+    pub use windows::*;
 });

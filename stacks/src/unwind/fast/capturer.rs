@@ -12,7 +12,7 @@ use super::registers::Registers;
 use super::rule_finder::RuleFinder;
 use super::shapes::{Recognised, Searched, Shapes, StopCondition};
 use super::walk::KnownStack;
-use super::{modules, plain_walk, proof};
+use super::{checked_walk, modules, plain_walk, proof};
 use crate::guest::{self, PushedFrame};
 use crate::unwind::walked::{MOST_FRAMES, Walked};
 use crate::unwind::{Depth, Memo, fallback};
@@ -39,8 +39,8 @@ enum FramesFrom {
 ///
 /// A whole stack is told from the thread's last one, and a context is recognised by its shape. A
 /// thread that has met generated code captures whole stacks only. A stack with a signal frame, a
-/// fiber or a library that can be unloaded is walked plainly. On a stack that is not known, the
-/// system's unwinder takes over.
+/// fiber or a library that can be unloaded is walked plainly. On a stack that is not known, each
+/// page is checked first. The system's unwinder takes over only at a frame that no rule can express.
 pub struct Capturer {
     /// The thread's own stack; empty if unknown.
     bounds: Range<usize>,
@@ -361,8 +361,13 @@ impl Capturer {
         self.walked.clear();
         let (own_stack, stop) = (self.bounds.clone(), self.stop(pushed));
         let (rules, walked) = (&mut self.rules.own, &mut self.walked);
-        // SAFETY: These are the bounds of this thread's stack.
-        if !unsafe { plain_walk::walk(registers, own_stack, stop, rules, walked) } {
+        // SAFETY: These are the bounds of this thread's stack, and the registers of a function that
+        // is under way on it.
+        let is_walked = unsafe {
+            plain_walk::walk(registers, own_stack, stop, rules, walked)
+                || checked_walk::walk(registers, rules, walked)
+        };
+        if !is_walked {
             let base = std::ptr::from_ref(registers).addr();
             fallback::capture(base, &mut self.walked, modules::frame);
         }

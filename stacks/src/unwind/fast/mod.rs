@@ -5,6 +5,7 @@
 //! modules, reads their unwind tables, and walks the threads that a sampler has stopped.
 
 mod capturer;
+mod checked_walk;
 pub(crate) mod cpu;
 mod generated_rules;
 mod last_stack;

@@ -14,7 +14,7 @@ use crate::{Mark, RawFrame};
 
 const WHOLE: StopCondition = StopCondition { counted: usize::MAX, sp: usize::MAX };
 
-/// Fills `walked`, unless the system's unwinder may do better. Says whether it did.
+/// Fills `walked`, unless a walk beyond the known stacks may do better. Says whether it did.
 ///
 /// # Safety
 /// `own_stack` must be this thread's stack, and `registers` those of a function that is under way.

@@ -46,6 +46,10 @@ impl KnownStack {
 
 /// Supplies a walk and receives its frames.
 pub(super) trait Walker {
+    /// Whether a caller's frame may lie at a lower address, as on another stack. Such a walker must
+    /// stop at some number of frames.
+    const CROSSES_STACKS: bool = false;
+
     /// The word in a stack slot, if it may be read.
     fn read(&mut self, slot: usize) -> Option<usize>;
     /// What is known of a code address.
@@ -99,6 +103,13 @@ pub(super) fn walk(start: Registers, link: Option<usize>, walker: &mut impl Walk
     }
 }
 
+/// Like [`walk`], but only the unwind tables lead from a fiber to its resumer.
+pub(super) fn walk_by_tables(start: Registers, walker: &mut impl Walker) -> WalkEnd {
+    let reader = OnceCell::new();
+    let mut registered = Registered { reader: &reader, fiber: None, sp: start.sp };
+    try_walk(start, None, walker, &mut registered).unwrap_or(WalkEnd::Lost)
+}
+
 /// The most bytes that a fiber's switch keeps at the top of its stack.
 const FIRST_FRAME_BYTES: usize = 512;
 
@@ -142,10 +153,10 @@ impl<'a> Registered<'a> {
 /// Does the work of [`walk`]. A step within one stack moves outward. A step to another stack may
 /// not, so a walker must stop at some number of frames.
 #[inline]
-fn try_walk(
+fn try_walk<W: Walker>(
     start: Registers,
     mut link: Option<usize>,
-    walker: &mut impl Walker,
+    walker: &mut W,
     registered: &mut Registered,
 ) -> Option<WalkEnd> {
     let Registers { pc: mut address, mut sp, fp } = start;
@@ -204,7 +215,8 @@ fn try_walk(
                     fp = Some(walker.read(at(offset))?);
                 }
                 let interrupted = walker.read(at(saved_sp))?;
-                if !walker.leave_alternate_stack(interrupted) && interrupted <= sp {
+                let may_lie_lower = walker.leave_alternate_stack(interrupted) || W::CROSSES_STACKS;
+ if interrupted <= sp && !may_lie_lower {
                     return None;
                 }
                 (sp, standing) = (interrupted, Standing::Interrupted);
@@ -213,7 +225,7 @@ fn try_walk(
         };
         let at = |offset: i32| caller_sp.wrapping_add_signed(offset as isize);
         let caller = match (return_address, link.take()) {
-            (Some(offset), _) if caller_sp > sp => walker.read(at(offset))?,
+            (Some(offset), _) if caller_sp > sp || W::CROSSES_STACKS => walker.read(at(offset))?,
             (None, Some(link)) => link,
             _ => return None,
         };
