@@ -8,7 +8,9 @@ use stackspy_wasmtime::{CRANELIFT_TIER, WINCH_TIER};
 use wasmtime::{Caller, Strategy};
 
 use crate::support::assert_has;
-use crate::support::time::{assert_share, burn, repeat_for, share, thread_time};
+use crate::support::time::{
+    NOT_SAMPLED, assert_share, burn, paths, repeat_for, share, thread_time,
+};
 use crate::{MS, allocate, frames_of_allocation, names, split};
 
 const COMPILERS: [(Strategy, u8); 2] =
@@ -109,4 +111,21 @@ fn a_wait_and_take_sample_show_the_same_order() {
     };
     Guest::new(&module, move |caller, depth| call_back(caller, depth, &take)).call("outer", 1);
     assert_has(&names(stacks.recv().unwrap().unwrap().frames().unwrap()), CALL_ORDER);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_tick_at_any_instruction_of_a_call_reaches_its_caller() {
+    crate::support::alone(|| {
+        let modules = COMPILERS.map(|(strategy, _)| split(strategy));
+        let mut guests = modules.each_ref().map(|(module, _)| Guest::<()>::new(module, |_, _| {}));
+        let mut call_both = || guests.iter_mut().for_each(|guest| guest.call("calls", 1));
+        call_both();
+        let profile = crate::support::stepping::sample_each_instruction(call_both);
+        assert!(profile.total(stackspy::Metric::Samples) > 1000, "{profile}");
+        for (path, _) in paths(&profile) {
+            let is_whole = path.iter().any(|name| name.ends_with("sample_each_instruction"));
+            assert!(is_whole || path == [NOT_SAMPLED], "{path:#?}");
+        }
+    });
 }
