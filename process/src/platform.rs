@@ -61,11 +61,11 @@ macro_rules! if_static_musl {
     };
 }
 
-/// Keeps the first items where machine code is read for want of unwind tables: with musl on x86-64.
+/// Keeps the first items where machine code is read for want of unwind tables: with musl.
 #[macro_export]
 macro_rules! if_epilogues_are_read {
     ($($branches:tt)*) => {
-        $crate::if_cfg!(all(target_env = "musl", target_arch = "x86_64"); $($branches)*);
+        $crate::if_cfg!(target_env = "musl"; $($branches)*);
     };
 }
 

@@ -10,6 +10,8 @@ pub(crate) mod cpu;
 mod generated_rules;
 mod last_stack;
 mod listed_frames;
+#[cfg(any(windows, target_env = "musl", test))]
+mod place;
 mod plain_walk;
 mod quick_rules;
 mod quick_walk;
@@ -24,15 +26,11 @@ mod tests;
 mod walk;
 
 stackspy_process::if_supported_windows!({
-    mod place;
     mod windows;
     pub use windows::{modules, suspended};
     pub(crate) use windows::function_tables;
     use windows::{function_tables::RuleReader, proof};
 } else {
-    stackspy_process::if_epilogues_are_read!({
-        mod place;
-    });
     pub(super) mod linux;
     use linux::{modules, proof, rule_reader::RuleReader};
 });

@@ -1,4 +1,4 @@
-//! Places on the stack of x86-64, for code that works out a rule step by step. Runs in the signal
+//! Places on the stack, for code that works out a rule step by step. Runs in the signal
 //! handler and the allocator hook.
 
 use super::rules::Rule;
@@ -19,14 +19,23 @@ impl Place {
     }
 }
 
-/// The rule of a frame whose saved words lie at these places. `None` if they count from different
-/// registers, or if the return address lies below its register.
-pub(super) fn rule_of_call(return_address: Place, saved_fp: Option<Place>) -> Option<Rule> {
-    let Place { from_fp, offset: size } = return_address.plus(8)?;
-    let saved_fp = match saved_fp {
-        Some(place) if place.from_fp != from_fp => return None,
-        Some(place) => Some(place.offset.checked_sub(size)?),
-        None => None,
+/// The rule of a frame, from its caller's stack pointer and the places of the saved words. A word without
+/// a place is in its register. `None` if the places count from different registers, or if the return
+/// address lies below its register.
+pub(super) fn rule_of_frame(
+    callers_sp: Place,
+    return_address: Option<Place>,
+    saved_fp: Option<Place>,
+) -> Option<Rule> {
+    let Place { from_fp, offset: size } = callers_sp;
+    let from_callers_sp = |place: Option<Place>| match place {
+        Some(place) if place.from_fp != from_fp => None,
+        Some(place) => place.offset.checked_sub(size).map(Some),
+        None => Some(None),
     };
-    (size >= 8).then_some(Rule::Call { from_fp, size, return_address: Some(-8), saved_fp })
+    if return_address.unwrap_or(callers_sp).offset < 0 {
+        return None;
+    }
+    let (return_address, saved_fp) = (from_callers_sp(return_address)?, from_callers_sp(saved_fp)?);
+    Some(Rule::Call { from_fp, size, return_address, saved_fp })
 }

@@ -216,7 +216,7 @@ fn try_walk<W: Walker>(
                 }
                 let interrupted = walker.read(at(saved_sp))?;
                 let may_lie_lower = walker.leave_alternate_stack(interrupted) || W::CROSSES_STACKS;
- if interrupted <= sp && !may_lie_lower {
+                if interrupted <= sp && !may_lie_lower {
                     return None;
                 }
                 (sp, standing) = (interrupted, Standing::Interrupted);

@@ -4,19 +4,14 @@ mod abi;
 pub mod blocked;
 mod caller;
 pub(crate) mod eh_frame;
+#[cfg(any(target_env = "musl", test))]
+mod epilogues;
 pub(crate) mod identities;
 pub mod interrupted;
 pub mod modules;
 mod process_memory;
 pub(super) mod rule_reader;
 pub mod variables;
-
-stackspy_process::if_epilogues_are_read!({
-    mod epilogues;
-} else {
-    #[cfg(all(test, target_arch = "x86_64"))]
-    mod epilogues;
-});
 
 pub use caller::{may_be_called_by_c_library, offset_in_program};
 pub use process_memory::ProcessMemory;

@@ -9,7 +9,7 @@ use pe_unwind_info::x86_64::{
 use stackspy_process::os::images::Image;
 
 use super::modules::Module;
-use crate::unwind::fast::place::{Place, rule_of_call};
+use crate::unwind::fast::place::{Place, rule_of_frame};
 use crate::unwind::fast::rules::{Rule, Standing};
 
 /// The rule of a function that has no entry, and of any at its first instruction.
@@ -138,6 +138,10 @@ fn frame_base(info: &UnwindInfo, has_run: u32, sp: Place) -> Option<Place> {
         }
         Some(_) => None,
     }
+}
+
+fn rule_of_call(return_address: Place, saved_fp: Option<Place>) -> Option<Rule> {
+    rule_of_frame(return_address.plus(8)?, Some(return_address), saved_fp)
 }
 
 /// The processor saves the stack pointer three words after the program counter.

@@ -7,15 +7,20 @@
 //! Hazard: after a call that never returns comes some other function's code. So a path ends at such a
 //! function of the C library's, and is given up where a prologue seems to follow a call.
 
+mod effect;
+mod frame;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod instructions;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-use self::instructions::{Effect, Pointer, decode};
+use self::effect::Effect;
+use self::frame::FrameState;
+use self::instructions::{DIRECT_CALL_BYTES, SIGNAL_TRAMPOLINE, decode};
 use super::abi;
-use crate::unwind::fast::place::{Place, rule_of_call};
 use crate::unwind::fast::rules::{Rule, Standing};
 
 /// A search reads this many instructions at most.
@@ -23,27 +28,12 @@ const MOST_INSTRUCTIONS: usize = 2000;
 /// A search remembers this many targets of jumps, and this many paths that it has yet to follow.
 const MOST_TARGETS: usize = 256;
 const MOST_PENDING: usize = 64;
-/// `mov rax, SYS_rt_sigreturn; syscall`, to which a signal's handler returns.
-const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
-
-/// What the frame pointer's register holds.
-#[derive(Clone, Copy, Default)]
-enum FramePointer {
-    #[default]
-    AsAtStart,
-    PointsTo(Place),
-    LoadedFrom(Place),
-}
 
 /// One way through the code, as far as it has been followed.
 #[derive(Clone, Copy, Default)]
 struct Path {
     next: usize,
-    /// `None` while the stack pointer has a value that the code alone does not tell.
-    sp: Option<Place>,
-    fp: FramePointer,
-    /// Where the path has pushed the frame pointer that it began with.
-    pushed_fp: Option<Place>,
+    frame: FrameState,
     follows_call: bool,
 }
 
@@ -84,17 +74,16 @@ impl MachineCode<'_> {
         if self.from(next).starts_with(&SIGNAL_TRAMPOLINE) {
             return Some(abi::SIGNAL_FRAME);
         }
-        let mut path = Path {
-            next,
-            sp: Some(Place::STACK_POINTER),
-            follows_call: is_in_call,
-            ..Path::default()
-        };
-        if is_in_call && self.follows_final_call(next) {
-            return Some(Rule::Root);
+        let mut path = Path { next, frame: FrameState::default(), follows_call: is_in_call };
+        if is_in_call {
+            if self.follows_final_call(next) {
+                return Some(Rule::Root);
+            }
+            path.frame.apply(Effect::Call(None));
         }
-        let (mut targets, mut pending) =
-            (List::<usize, MOST_TARGETS>::new(), List::<Path, MOST_PENDING>::new());
+        // The lists take 9 KiB of a handler's stack. Unoptimised, a tuple of them would take thrice that.
+        let mut targets = List::<usize, MOST_TARGETS>::new();
+        let mut pending = List::<Path, MOST_PENDING>::new();
         let mut may_return = false;
         for _ in 0..MOST_INSTRUCTIONS {
             let goes_on = match self.step(&mut path) {
@@ -109,7 +98,7 @@ impl MachineCode<'_> {
                     }
                     true
                 }
-                Flow::Return => return path.rule_at_return(),
+                Flow::Return => return path.frame.rule_at_return(),
                 Flow::Halt => false,
                 Flow::Unknown => {
                     may_return = true;
@@ -128,75 +117,31 @@ impl MachineCode<'_> {
 
     /// Whether the instruction before `next` is a direct call that never returns.
     fn follows_final_call(&self, next: usize) -> bool {
-        matches!(*self.from(next.wrapping_sub(5)), [0xe8, a, b, c, d, ..]
-            if never_returns(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]) as isize)))
+        match decode(self.from(next.wrapping_sub(DIRECT_CALL_BYTES))) {
+            Some((DIRECT_CALL_BYTES, Effect::Call(Some(distance)))) => {
+                never_returns(next.wrapping_add_signed(distance as isize))
+            }
+            _ => false,
+        }
     }
 
     fn step(&self, path: &mut Path) -> Flow {
         let Some((length, effect)) = decode(self.from(path.next)) else { return Flow::Unknown };
         path.next += length;
-        let (next, before, follows_call) = (path.next, path.sp, path.follows_call);
+        let (next, follows_call) = (path.next, path.follows_call);
         let target = |distance: i32| next.wrapping_add_signed(distance as isize);
         path.follows_call =
             matches!(effect, Effect::Call(_)) || (follows_call && effect == Effect::Padding);
+        let has_grown = path.frame.apply(effect);
         match effect {
-            Effect::Return => return Flow::Return,
-            Effect::Halt => return Flow::Halt,
-            Effect::Call(Some(distance)) if never_returns(target(distance)) => return Flow::Halt,
-            Effect::Jump(Some(distance)) => return Flow::Jump(target(distance)),
-            Effect::Jump(None) => return Flow::Unknown,
-            Effect::Branch(distance) => return Flow::Branch(target(distance)),
-            Effect::None | Effect::Padding | Effect::Call(_) => {}
-            Effect::Push { is_fp } => path.push(is_fp),
-            Effect::Pop { is_fp } => path.pop(is_fp),
-            Effect::Leave => {
-                path.sp = path.place_in(Pointer::Frame);
-                path.pop(true);
-            }
-            Effect::SetSp(from, bytes) => {
-                path.sp = path.place_in(from).and_then(|it| it.plus(bytes))
-            }
-            Effect::ChangeSp => path.sp = None,
-            Effect::SetFp => path.fp = path.sp.map_or(path.fp, FramePointer::PointsTo),
-        }
-        let has_grown = before.zip(path.sp).is_some_and(|(before, now)| {
-            now.from_fp == before.from_fp && now.offset < before.offset
-        });
-        if follows_call && has_grown { Flow::Unknown } else { Flow::Onward }
-    }
-}
-
-impl Path {
-    fn push(&mut self, is_of_fp: bool) {
-        self.sp = self.sp.and_then(|sp| sp.plus(-8));
-        if is_of_fp && matches!(self.fp, FramePointer::AsAtStart) && self.pushed_fp.is_none() {
-            self.pushed_fp = self.sp;
-        }
-    }
-
-    fn pop(&mut self, is_into_fp: bool) {
-        if let Some(sp) = self.sp.filter(|_| is_into_fp) {
-            let was_pushed = self.pushed_fp.take_if(|place| *place == sp).is_some();
-            self.fp =
-                if was_pushed { FramePointer::AsAtStart } else { FramePointer::LoadedFrom(sp) };
-        }
-        self.sp = self.sp.and_then(|sp| sp.plus(8));
-    }
-
-    fn place_in(&self, pointer: Pointer) -> Option<Place> {
-        match self.fp {
-            _ if pointer == Pointer::Stack => self.sp,
-            FramePointer::AsAtStart => Some(Place { from_fp: true, offset: 0 }),
-            FramePointer::PointsTo(place) => Some(place),
-            FramePointer::LoadedFrom(_) => None,
-        }
-    }
-
-    fn rule_at_return(&self) -> Option<Rule> {
-        match self.fp {
-            FramePointer::AsAtStart => rule_of_call(self.sp?, None),
-            FramePointer::LoadedFrom(place) => rule_of_call(self.sp?, Some(place)),
-            FramePointer::PointsTo(_) => None,
+            Effect::Return => Flow::Return,
+            Effect::Halt => Flow::Halt,
+            Effect::Call(Some(distance)) if never_returns(target(distance)) => Flow::Halt,
+            Effect::Jump(Some(distance)) => Flow::Jump(target(distance)),
+            Effect::Jump(None) => Flow::Unknown,
+            Effect::Branch(distance) => Flow::Branch(target(distance)),
+            _ if follows_call && has_grown => Flow::Unknown,
+            _ => Flow::Onward,
         }
     }
 }

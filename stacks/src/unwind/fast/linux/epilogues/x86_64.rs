@@ -1,40 +1,11 @@
 //! Decodes x86-64 as far as a search for an epilogue needs. Runs in the signal handler and the allocator
 //! hook, where a general decoder would not fit: unoptimised, one took over 50 KiB of stack.
 
-/// The two registers that rules are made of.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Pointer {
-    Stack,
-    Frame,
-}
+use super::effect::{Effect, Pointer, Saved, Transfer};
 
-/// What an instruction does to the flow of control, and to the two pointers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Effect {
-    None,
-    /// The instruction may be padding between two functions.
-    Padding,
-    Push {
-        is_fp: bool,
-    },
-    Pop {
-        is_fp: bool,
-    },
-    Leave,
-    /// The stack pointer becomes a pointer plus so many bytes.
-    SetSp(Pointer, i32),
-    /// The stack pointer gets a value that the code alone does not tell.
-    ChangeSp,
-    /// The frame pointer becomes the stack pointer.
-    SetFp,
-    /// These three have the distance from the next instruction, unless they are indirect.
-    Call(Option<i32>),
-    Jump(Option<i32>),
-    Branch(i32),
-    Return,
-    /// The thread gets no further.
-    Halt,
-}
+/// `mov rax, SYS_rt_sigreturn; syscall`, to which a signal's handler returns.
+pub(super) const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+pub(super) const DIRECT_CALL_BYTES: usize = 5;
 
 const RSP: u8 = 4;
 const RBP: u8 = 5;
@@ -191,17 +162,23 @@ fn immediate_bytes(map: OpcodeMap, opcode: u8, word: usize) -> usize {
 
 fn effect_of(opcode: u8, rex: u8, operands: Operands, immediate: i32) -> Effect {
     let Operands { reg, other, address } = operands;
-    let is_fp = opcode & 7 == RBP && rex & REX_B == 0;
+    let named = (opcode & 7 == RBP && rex & REX_B == 0).then_some(Saved::FramePointer);
+    let push = |register| Transfer {
+        is_load: false,
+        registers: [register, None],
+        offset: -8,
+        moves_sp: -8,
+    };
     let set_sp = |from: Option<(u8, i32)>| match from {
         Some((RSP, bytes)) => Effect::SetSp(Pointer::Stack, bytes),
         Some((RBP, bytes)) => Effect::SetSp(Pointer::Frame, bytes),
         _ => Effect::ChangeSp,
     };
     match (opcode, reg & 7) {
-        (0x50..=0x57, _) => Effect::Push { is_fp },
-        (0x58..=0x5f, _) => Effect::Pop { is_fp },
-        (0x68 | 0x6a | 0x9c, _) | (0xff, 6) => Effect::Push { is_fp: false },
-        (0x8f | 0x9d, _) => Effect::Pop { is_fp: false },
+        (0x50..=0x57, _) => Effect::Transfer(push(named)),
+        (0x58..=0x5f, _) => Effect::Transfer(Transfer::pop(named)),
+        (0x68 | 0x6a | 0x9c, _) | (0xff, 6) => Effect::Transfer(push(None)),
+        (0x8f | 0x9d, _) => Effect::Transfer(Transfer::pop(None)),
         (0x70..=0x7f | 0xe0..=0xe3, _) => Effect::Branch(immediate),
         (0x90, _) => Effect::Padding,
         (0xc3, _) => Effect::Return,
@@ -219,8 +196,8 @@ fn effect_of(opcode: u8, rex: u8, operands: Operands, immediate: i32) -> Effect 
         }
         (0x81 | 0x83, 4) if other == Some(RSP) => Effect::ChangeSp,
         // mov in both directions, and lea
-        (0x89, _) if (other, reg) == (Some(RBP), RSP) => Effect::SetFp,
-        (0x8b, _) if (reg, other) == (RBP, Some(RSP)) => Effect::SetFp,
+        (0x89, _) if (other, reg) == (Some(RBP), RSP) => Effect::SetFp(0),
+        (0x8b, _) if (reg, other) == (RBP, Some(RSP)) => Effect::SetFp(0),
         (0x89, _) if other == Some(RSP) => set_sp(Some((reg, 0))),
         (0x8b, _) if reg == RSP => set_sp(other.map(|register| (register, 0))),
         (0x8d, _) if reg == RSP => set_sp(address),
