@@ -21,7 +21,7 @@ fn assert_whole_stacks(mut work: impl FnMut()) {
     let profile = sample_each_instruction(&mut work);
     assert!(profile.total(Metric::Samples) > 100, "{profile}");
     for (path, _) in paths(&profile) {
-        let is_whole = path.iter().any(|name| name.ends_with("assert_whole_stacks"));
+        let is_whole = path.iter().any(|name| name.ends_with("sample_each_instruction"));
         let is_switch = |name: &String| SWITCHES.iter().any(|switch| name.starts_with(switch));
         let is_in_switch = path.iter().rev().take(2).any(is_switch);
         assert!(is_whole || is_in_switch || path == [NOT_SAMPLED], "{path:#?}");

@@ -24,7 +24,8 @@ type Tick = [u64; 16];
 static SAMPLER: OnceLock<(Handler, Vec<Tick>)> = OnceLock::new();
 static IS_STEPPING: AtomicBool = AtomicBool::new(false);
 
-/// Samples `work` at each instruction. It can be called once in a process.
+/// Samples `work` at each instruction. It can be called once in a process, and is in each whole stack.
+#[inline(never)]
 pub fn sample_each_instruction(work: impl FnOnce()) -> Profile {
     let sampler = CpuSampler::builder().all_threads(false).period(PERIOD).start().unwrap();
     SAMPLER.set((samplers_handler(), catch_ticks())).unwrap();
