@@ -1,26 +1,30 @@
 //! Tells from a source file's path whose code it holds. Windows parts a path with either slash.
 
-const SLASHES: [char; 2] = ['/', '\\'];
 /// The folders of Rust's `library` whose code reaches programs.
 const LIBRARY_CRATES: [&str; 8] =
     ["core", "alloc", "std", "test", "panic_unwind", "panic_abort", "backtrace", "stdarch"];
 
+/// Unoptimised, an array of the two would be a far slower pattern.
+fn is_slash(character: char) -> bool {
+    matches!(character, '/' | '\\')
+}
+
 /// Each folder's name, with the path from that folder on.
 fn folders(path: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-    let starts = path.match_indices(SLASHES).map(|(at, _)| at + 1);
+    let starts = path.match_indices(is_slash).map(|(at, _)| at + 1);
     [0].into_iter().chain(starts).filter_map(|start| {
-        let (name, _) = path[start..].split_once(SLASHES)?;
+        let (name, _) = path[start..].split_once(is_slash)?;
         Some((name, &path[start..]))
     })
 }
 
 /// What follows the first folder.
 fn inside(path: &str) -> &str {
-    path.split_once(SLASHES).map_or("", |(_, rest)| rest)
+    path.split_once(is_slash).map_or("", |(_, rest)| rest)
 }
 
 fn first_folder(path: &str) -> &str {
-    path.split(SLASHES).next().unwrap_or_default()
+    path.split(is_slash).next().unwrap_or_default()
 }
 
 /// `core/src/cmp.rs`, if the path is laid out like Rust's own sources, wherever those lie.
@@ -36,12 +40,12 @@ pub fn is_library(path: &str) -> bool {
     // Rustup has `/rustc/HASH` and `rustlib/src/rust`; distributions have `rustc-1.96.0`,
     // `rustc-1.96.0-src` or `rust-1.96.0`.
     let is_rusts = |inner: &str| {
-        let mut outer = path[..path.len() - inner.len()].rsplit(SLASHES).skip(2);
+        let mut outer = path[..path.len() - inner.len()].rsplit(is_slash).skip(2);
         let root = outer.next().unwrap_or("rust");
         root == "rust" || matches!(without_version(root), Some("rust" | "rustc"))
     };
     matches!(
-        path.split(SLASHES).take(3).collect::<Vec<_>>()[..],
+        path.split(is_slash).take(3).collect::<Vec<_>>()[..],
         ["", "rustc", _] | ["", "rust", "deps"]
     ) || in_library_layout(path).is_some_and(is_rusts)
         || in_dependency(path).is_some_and(|(package, _)| package == "hashbrown")
@@ -93,7 +97,7 @@ pub fn module(path: &str) -> Option<String> {
     let of_library = of_library.map(|inner| (first_folder(inner), inner));
     let (package, inner) = of_library.or_else(|| in_dependency(path))?;
     let (_, from_src) = folders(inner).find(|&(name, _)| name == "src")?;
-    let modules = inside(from_src).strip_suffix(".rs")?.split(SLASHES);
+    let modules = inside(from_src).strip_suffix(".rs")?.split(is_slash);
     let modules = modules.filter(|module| !matches!(*module, "lib" | "mod"));
     Some(modules.fold(package.replace('-', "_"), |path, module| path + "::" + module))
 }

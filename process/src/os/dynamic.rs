@@ -22,6 +22,7 @@ const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
 
 /// A function that a module exports.
 pub struct Export<'a> {
@@ -68,14 +69,17 @@ impl<'a> LoadedModule<'a> {
         // SAFETY: The indices are those of the module's relocations.
         let Some(symbol) = (unsafe { self.symbols() }) else { return Vec::new() };
         let mut slots = Vec::new();
-        for (start, bytes) in [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)] {
+        // Nearly all relocations only add the bias. The linker puts those first, and counts them.
+        let relative = self.dynamic_value(DT_RELACOUNT).unwrap_or(0);
+        let tables = [(DT_RELA, DT_RELASZ, relative), (DT_JMPREL, DT_PLTRELSZ, 0)];
+        for (start, bytes, skipped) in tables {
             let Some((start, bytes)) = self.table(start).zip(self.dynamic_value(bytes)) else {
                 continue;
             };
             // SAFETY: The loader has applied the relocations of this table.
             let relocations =
                 unsafe { std::slice::from_raw_parts(start as *const [usize; 3], bytes / 24) };
-            for &[offset, symbol_and_type, _] in relocations {
+            for &[offset, symbol_and_type, _] in relocations.iter().skip(skipped) {
                 if SLOT_RELOCATIONS.contains(&(symbol_and_type as u32)) {
                     slots.push((symbol(symbol_and_type >> 32).name, self.bias + offset));
                 }

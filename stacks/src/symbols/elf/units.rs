@@ -15,6 +15,10 @@ pub(super) fn indices_in(addresses: &[u64], code: Range) -> std::ops::Range<usiz
         return 0..0;
     }
     let start = addresses.partition_point(|&address| address < code.begin);
+    // Few of a program's functions hold any of the addresses.
+    if start == addresses.len() || addresses[start] >= code.end {
+        return start..start;
+    }
     start..start + addresses[start..].partition_point(|&address| address < code.end)
 }
 
