@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -90,6 +91,31 @@ struct Results {
     files: BTreeMap<OsString, Vec<u8>>,
 }
 
+/// The two builds of the programs.
+struct Hosts {
+    host: PathBuf,
+    malloc_host: PathBuf,
+    _copies: TempDir,
+}
+
+impl Hosts {
+    /// The files are large, so cases that overlap share their copies, and the last one removes them.
+    fn shared() -> Arc<Self> {
+        static IN_USE: Mutex<Weak<Hosts>> = Mutex::new(Weak::new());
+        let mut in_use = IN_USE.lock().unwrap();
+        let hosts = in_use.upgrade().unwrap_or_else(|| {
+            let copies = open_folder();
+            Arc::new(Self {
+                host: within_reach(env!("CARGO_BIN_EXE_host").as_ref(), &copies),
+                malloc_host: within_reach(env!("CARGO_BIN_EXE_malloc_host").as_ref(), &copies),
+                _copies: copies,
+            })
+        });
+        *in_use = Arc::downgrade(&hosts);
+        hosts
+    }
+}
+
 pub struct Case {
     program: &'static str,
     /// Shell commands to run first.
@@ -169,14 +195,11 @@ impl Case {
     }
 
     pub fn check(mut self) {
-        let copies = open_folder();
-        let mut hosts =
-            [env!("CARGO_BIN_EXE_host"), env!("CARGO_BIN_EXE_malloc_host")].map(PathBuf::from);
-        if std::env::var_os(USER).is_some() {
-            let library = self.argument.as_mut().filter(|argument| argument.is_file());
-            hosts.iter_mut().chain(library).for_each(|file| copy_into(&copies, file));
+        let (hosts, copies) = (Hosts::shared(), open_folder());
+        if let Some(library) = self.argument.as_mut().filter(|argument| argument.is_file()) {
+            *library = within_reach(library, &copies);
         }
-        let [host, malloc_host] = &hosts;
+        let Hosts { host, malloc_host, .. } = &*hosts;
         let (expected, printed) = self.run(host, None);
         assert_eq!(expected.status, self.status, "unprofiled:\n{}\n{printed}", expected.stdout);
         assert_has(&expected.stdout, self.stdout);
@@ -229,10 +252,14 @@ fn open_folder() -> TempDir {
     folder
 }
 
-/// Copies in another process, since a child forked meanwhile would keep the copy open for writing.
-fn copy_into(folder: &TempDir, file: &mut PathBuf) {
-    support::run(Command::new("cp").arg(&file).arg(folder.path())).succeeded();
-    *file = folder.path().join(file.file_name().unwrap());
+/// The file, or for another user a copy in the folder.
+fn within_reach(file: &Path, folder: &TempDir) -> PathBuf {
+    if std::env::var_os(USER).is_none() {
+        return file.into();
+    }
+    // A child that was forked during a copy by this process would keep that open for writing.
+    support::run(Command::new("cp").arg(file).arg(folder.path())).succeeded();
+    folder.path().join(file.file_name().unwrap())
 }
 
 fn files_in(folder: &TempDir) -> BTreeMap<OsString, Vec<u8>> {
