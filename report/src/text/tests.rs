@@ -43,6 +43,20 @@ fn time_goes_to_the_users_functions_with_what_they_called() {
 }
 
 #[test]
+fn a_few_heavy_ticks_do_not_say_that_a_function_works_in_the_kernel() {
+    for (ticks, is_said) in [(1, false), (4, false), (5, true)] {
+        let mut recording =
+            recording_of(Kind::Cpu, [("app::main app::hash", 50), ("app::hash", 20)]);
+        let in_kernel = &mut recording.samples[1];
+        in_kernel.is_in_kernel = true;
+        in_kernel.values =
+            [(Metric::Samples, ticks), (Metric::Nanoseconds, 20_000_000)].into_iter().collect();
+        let printed = render(&recording, false);
+        assert_eq!(printed.contains("spends 29% in the kernel"), is_said, "{printed}");
+    }
+}
+
+#[test]
 fn a_call_tree_folds_the_runtime_and_chains_unless_nothing_is_excluded() {
     let mut recording = service(Kind::Cpu);
     recording.presentation.views = vec![View::CallTree];

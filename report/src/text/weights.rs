@@ -15,6 +15,9 @@ use crate::views::selector::Selector;
 
 /// A row tells of its time in the kernel if that is more than one part in this many.
 const LEAST_PART_IN_KERNEL: u64 = 10;
+/// That also takes this many samples there. A tick can meet any function in an interrupt, and may then stand
+/// for several ticks' time.
+const LEAST_SAMPLES_IN_KERNEL: u64 = 5;
 
 pub(super) fn write(page: &mut Page, selector: &Selector) {
     let recording = selector.recording;
@@ -146,7 +149,9 @@ impl WeightColumns<'_> {
             .then(|| indent.clone() + &chains::describe(chain, width.saturating_sub(lead.len())));
         let mut details =
             Vec::from_iter(Detail::of_callees(&indent, &row.callees, row.self_weight()));
-        if row.in_kernel > row.self_weight() / LEAST_PART_IN_KERNEL {
+        if row.in_kernel > row.self_weight() / LEAST_PART_IN_KERNEL
+            && row.samples_in_kernel >= LEAST_SAMPLES_IN_KERNEL
+        {
             let share = Number::Share(row.in_kernel, row.self_weight()).within(4);
             let lead = format!(
                 "{indent}  spends {share} in the kernel, as in system calls and page faults"

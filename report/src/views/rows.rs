@@ -27,6 +27,8 @@ pub struct ProfileRow {
     pub(crate) callees: Unrecorded<BTreeMap<String, u64>>,
     /// The part of the self weight that was spent in the kernel.
     pub(crate) in_kernel: u64,
+    /// The number of samples which that rests on.
+    pub(crate) samples_in_kernel: u64,
     /// For a dependency's function, self weight by the user's nearest frame.
     pub(crate) users_callers: Unrecorded<Vec<(StackTraceEntry, u64)>>,
     /// How well those are known.
@@ -73,6 +75,7 @@ struct Sum {
     total: u64,
     own: u64,
     in_kernel: u64,
+    samples_in_kernel: u64,
     callees: BTreeMap<String, u64>,
     users_callers: BTreeMap<FrameId, u64>,
     certainty: Certainty,
@@ -93,6 +96,8 @@ impl Sum {
         add(&mut self.own);
         if sample.recorded.is_in_kernel {
             add(&mut self.in_kernel);
+            let samples = sample.recorded.values.get(Metric::Samples);
+            self.samples_in_kernel = self.samples_in_kernel.saturating_add(samples);
         }
         let users_caller = selector.users_caller(sample.recorded, &sample.visible);
         self.certainty = self.certainty.max(selector.certainty(sample.recorded, users_caller));
@@ -134,6 +139,7 @@ impl Sum {
             total: self.total,
             own: self.own,
             in_kernel: self.in_kernel,
+            samples_in_kernel: self.samples_in_kernel,
             tiers: tiers.into(),
             callees: self.callees.clone().into(),
             users_callers: users_callers.collect::<Vec<_>>().into(),
