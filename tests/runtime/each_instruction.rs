@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use corosensei::Yielder;
 use stackspy::{AllocSpy, Labels, Metric};
 
 use crate::fibers::Task;
@@ -14,6 +15,9 @@ use crate::support::time::{NOT_SAMPLED, paths};
 
 /// Code of others that replaces the registers or the stack. Its unwind tables are false meanwhile.
 const SWITCHES: [&str; 3] = ["_Unwind_R", "corosensei::arch::", "stack_init_trampoline"];
+/// The functions that a fiber's switches are inlined into. Without debug info they have no other name.
+const INLINED_SWITCHES: [&str; 4] =
+    ["::resume_fiber", "::suspend_fiber", "::resume_inner", "::coroutine_func"];
 
 /// Steps through the second run of `work`. The first one fills caches, which takes long.
 fn assert_whole_stacks(mut work: impl FnMut()) {
@@ -23,7 +27,9 @@ fn assert_whole_stacks(mut work: impl FnMut()) {
     for (path, _) in paths(&profile) {
         let is_whole = path.iter().any(|name| name.ends_with("sample_each_instruction"));
         let is_switch = |name: &String| SWITCHES.iter().any(|switch| name.starts_with(switch));
-        let is_in_switch = path.iter().rev().take(2).any(is_switch);
+        let has_switch = |name: &String| INLINED_SWITCHES.iter().any(|end| name.ends_with(end));
+        let is_in_switch =
+            path.iter().rev().take(2).any(is_switch) || path.last().is_some_and(has_switch);
         assert!(is_whole || is_in_switch || path == [NOT_SAMPLED], "{path:#?}");
     }
 }
@@ -63,12 +69,23 @@ fn while_generated_code_is_registered_and_runs() {
     });
 }
 
+/// Returns whether the task has more to do.
+#[inline(never)]
+fn resume_fiber(task: &mut Task) -> bool {
+    task.coroutine.resume(()).as_yield().is_some()
+}
+
+#[inline(never)]
+fn suspend_fiber(yielder: &Yielder<(), ()>) {
+    yielder.suspend(());
+}
+
 #[test]
 fn while_fibers_switch() {
     alone(|| {
         assert_whole_stacks(|| {
-            let mut task = Task::new(|yielder| yielder.suspend(()));
-            while task.coroutine.resume(()).as_yield().is_some() {}
+            let mut task = Task::new(suspend_fiber);
+            while resume_fiber(&mut task) {}
         });
     });
 }
