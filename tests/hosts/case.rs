@@ -9,7 +9,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -236,9 +236,13 @@ impl Case {
         }
         support::reset_ignored_signals(&mut command);
         let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
-        let mut drafts = files_in(&reports).into_keys().collect::<Vec<_>>();
-        drafts.retain(|name| Path::new(name).extension() != Some("json".as_ref()));
         let most_drafts = usize::from(self.ends_without_warning);
+        // A child that has outlived the program may still be writing a report of its own.
+        let (began, mut drafts) = (Instant::now(), drafts_in(&reports));
+        while drafts.len() > most_drafts && began.elapsed() < TIME_LIMIT {
+            std::thread::sleep(Duration::from_millis(10));
+            drafts = drafts_in(&reports);
+        }
         assert!(drafts.len() <= most_drafts, "under {instrument:?}, {drafts:?} are left");
         let files = files_in(&folder);
         (Results { status: outcome.status, stdout: outcome.stdout, files }, outcome.stderr)
@@ -260,6 +264,11 @@ fn within_reach(file: &Path, folder: &TempDir) -> PathBuf {
     // A child that was forked during a copy by this process would keep that open for writing.
     support::run(Command::new("cp").arg(file).arg(folder.path())).succeeded();
     folder.path().join(file.file_name().unwrap())
+}
+
+fn drafts_in(reports: &TempDir) -> Vec<OsString> {
+    let names = std::fs::read_dir(reports).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| Path::new(name).extension() != Some("json".as_ref())).collect()
 }
 
 fn files_in(folder: &TempDir) -> BTreeMap<OsString, Vec<u8>> {
