@@ -36,18 +36,26 @@ fn split_angled(text: &str) -> Option<(&str, &str)> {
     Some((text.get(1..close)?, text.get(close + 1..)?))
 }
 
-/// A type without references, `dyn` and generic arguments.
-fn type_head(mut ty: &str) -> &str {
+/// How many methods a type may lie in. Names come from files too, and each level takes stack.
+const MOST_NESTED: usize = 4;
+
+/// A type without references, `dyn` and generic arguments. One that a method declares is spelt
+/// `<my::Id>::method::Type`; `depth` counts such methods so far.
+fn type_head(mut ty: &str, depth: usize) -> Cow<'_, str> {
     while let Some(rest) =
         ["&", "mut ", "*const ", "*mut ", "dyn "].iter().find_map(|lead| ty.strip_prefix(lead))
     {
         ty = rest;
     }
     match ty.as_bytes().first() {
-        Some(b'[') => "slice",
-        Some(b'(') => "tuple",
-        Some(b'<') => "_",
-        _ => ty.split(['<', '(', ' ']).next().unwrap_or(ty).trim_end_matches(':'),
+        Some(b'[') => "slice".into(),
+        Some(b'(') => "tuple".into(),
+        Some(b'<') if depth == MOST_NESTED => "_".into(),
+        Some(b'<') => {
+            let without_bounds = split_outermost(ty, " ").map_or(ty, |(first, _)| first);
+            plain_at(without_bounds, depth + 1).into()
+        }
+        _ => ty.split(['<', '(', ' ']).next().unwrap_or(ty).trim_end_matches(':').into(),
     }
 }
 
@@ -55,23 +63,30 @@ fn type_head(mut ty: &str) -> &str {
 fn qualifiers(name: &str) -> Option<(&str, Option<&str>, &str)> {
     let (inside, rest) = split_angled(name).filter(|(_, rest)| rest.starts_with("::"))?;
     Some(match split_outermost(inside, " as ") {
-        Some((ty, tr)) => (type_head(ty), Some(type_head(tr)), rest),
-        None => (type_head(inside), None, rest),
+        Some((ty, tr)) => (ty, Some(tr), rest),
+        None => (inside, None, rest),
     })
 }
 
 /// The function's path without generic arguments, under the type or trait that tells its crate:
 /// `<my::Id as core::clone::Clone>::clone` is `my::Id::clone`.
 pub fn plain(name: &str) -> String {
+    plain_at(name, 0)
+}
+
+fn plain_at(name: &str, depth: usize) -> String {
     let (head, mut rest) = match qualifiers(name) {
         Some((ty, Some(tr), rest)) => {
-            let trait_tells_more = !ty.contains("::") || (is_library(ty) && !is_library(tr));
+            let (ty, tr) = (type_head(ty, depth), type_head(tr, depth));
+            let trait_tells_more = !ty.contains("::") || (is_library(&ty) && !is_library(&tr));
             (if trait_tells_more { tr } else { ty }, rest)
         }
-        Some((ty, None, rest)) => (ty, rest),
-        None => ("", name),
+        // Only the library can give a pointer methods of its own, whatever that points to.
+        Some((ty, None, rest)) if ty.starts_with('*') => ("pointer".into(), rest),
+        Some((ty, None, rest)) => (type_head(ty, depth), rest),
+        None => ("".into(), name),
     };
-    let mut path = head.to_owned();
+    let mut path = head.into_owned();
     // A name that starts with `<` and is no qualified path is not Rust's: it stays whole.
     while let Some(open) = rest.find('<').filter(|&open| open > 0) {
         let Some((inside, after)) = split_angled(&rest[open..]) else { break };
@@ -79,7 +94,7 @@ pub fn plain(name: &str) -> String {
         if let Some(header) = inside.strip_prefix("impl ") {
             let ty = split_outermost(header, " for ").map_or(header, |(_, ty)| ty);
             path.push_str("::");
-            path.push_str(last_segment(type_head(ty)));
+            path.push_str(last_segment(&type_head(ty, depth)));
         }
         rest = after;
     }
@@ -156,8 +171,8 @@ pub fn has_prefix(path: &str, prefix: &str) -> bool {
 
 const LIBRARY_CRATES: &str =
     "std core alloc test hashbrown __rustc panic_unwind compiler_builtins std_detect";
-const PRIMITIVES: &str = "str slice tuple char bool u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 \
-    isize f32 f64";
+const PRIMITIVES: &str = "str slice tuple pointer char bool u8 u16 u32 u64 u128 usize i8 i16 i32 \
+    i64 i128 isize f32 f64";
 
 fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -189,7 +204,7 @@ pub fn is_cpp_library(name: &str) -> bool {
 /// Whether a v0 name may be the library's code although its type is not the library's, as
 /// `<my::Id as ToString>::to_string` is.
 pub fn may_be_library_impl(name: &str) -> bool {
-    matches!(qualifiers(name), Some((_, Some(tr), _)) if is_library(tr))
+    matches!(qualifiers(name), Some((_, Some(tr), _)) if is_library(&type_head(tr, 0)))
 }
 
 /// The first generic argument in `push<u32, Global>` or `<Vec<u32>>::push`.
@@ -238,6 +253,40 @@ mod tests {
         ] {
             assert_eq!(plain(name), expected);
         }
+    }
+
+    #[test]
+    fn a_type_or_a_trait_inside_a_method_belongs_to_that_method() {
+        for (name, expected) in [
+            ("<<my::Id>::f::Guard as core::ops::Drop>::drop", "my::Id::f::Guard::drop"),
+            ("<&<my::Id<u8>>::f::<u8>::Guard<u8>>::new", "my::Id::f::Guard::new"),
+            ("<<my::Id as serde::De>::de::Ids as serde::Visit>::visit", "my::Id::de::Ids::visit"),
+            (
+                "<<u8 as my::Parse>::parse::Bad as core::fmt::Debug>::fmt",
+                "my::Parse::parse::Bad::fmt",
+            ),
+            ("<dyn <my::Id>::f::Show + core::marker::Send>::show", "my::Id::f::Show::show"),
+            (
+                "<u8 as <[_]>::to_vec_in::ConvertVec>::to_vec::<A>",
+                "slice::to_vec_in::ConvertVec::to_vec",
+            ),
+        ] {
+            assert_eq!(plain(name), expected);
+        }
+        assert!(may_be_library_impl("<my::Id as <[_]>::to_vec_in::ConvertVec>::to_vec"));
+    }
+
+    #[test]
+    fn a_pointers_own_methods_are_the_librarys() {
+        let names = ["<*mut my::Id>::add", "<*const _>::is_null::runtime", "<*mut fn()>::read"];
+        assert_eq!(names.map(|name| is_library(&plain(name))), [true; 3]);
+        assert_eq!(plain("<*mut my::Id as my::Free>::free"), "my::Id::free");
+    }
+
+    #[test]
+    fn a_name_of_any_depth_takes_little_stack() {
+        let name = format!("{}my::Id{}", "<".repeat(100_000), ">::f".repeat(100_000));
+        assert_eq!(plain(&name), format!("_{}", "::f".repeat(MOST_NESTED + 1)));
     }
 
     #[test]
