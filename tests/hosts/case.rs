@@ -9,7 +9,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -238,12 +238,9 @@ impl Case {
         let outcome = support::run_within(TIME_LIMIT, command.current_dir(&folder));
         let most_drafts = usize::from(self.ends_without_warning);
         // A child that has outlived the program may still be writing a report of its own.
-        let (began, mut drafts) = (Instant::now(), drafts_in(&reports));
-        while drafts.len() > most_drafts && began.elapsed() < TIME_LIMIT {
-            std::thread::sleep(Duration::from_millis(10));
-            drafts = drafts_in(&reports);
-        }
-        assert!(drafts.len() <= most_drafts, "under {instrument:?}, {drafts:?} are left");
+        let are_gone = || (drafts_in(&reports).len() <= most_drafts).then_some(());
+        let gone = support::answer_within(TIME_LIMIT, are_gone);
+        assert!(gone.is_some(), "under {instrument:?}, {:?} are left", drafts_in(&reports));
         let files = files_in(&folder);
         (Results { status: outcome.status, stdout: outcome.stdout, files }, outcome.stderr)
     }

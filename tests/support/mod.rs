@@ -101,17 +101,25 @@ fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
     status.unwrap_or_else(|| panic!("{command:?} hung"))
 }
 
-/// Waits for a child's end; `None` if it had to be killed.
-pub fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
+/// Asks until there is an answer; `None` if none has come within the limit.
+pub fn answer_within<T>(limit: Duration, mut answer: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     while began.elapsed() < limit {
-        if let Some(status) = child.try_wait().unwrap() {
-            return Some(status);
+        if let Some(answer) = answer() {
+            return Some(answer);
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    child.kill().and_then(|()| child.wait()).unwrap();
     None
+}
+
+/// Waits for a child's end; `None` if it had to be killed.
+pub fn wait_for_end(limit: Duration, child: &mut Child) -> Option<ExitStatus> {
+    let status = answer_within(limit, || child.try_wait().unwrap());
+    if status.is_none() {
+        child.kill().and_then(|()| child.wait()).unwrap();
+    }
+    status
 }
 
 pub fn is_child() -> bool {

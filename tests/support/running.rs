@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tempfile::{NamedTempFile, TempDir};
 
@@ -35,15 +35,11 @@ impl Running {
 
     /// Asks until there is an answer.
     #[track_caller]
-    pub fn wait_for<T>(&self, mut answer: impl FnMut() -> Option<T>) -> T {
-        let began = Instant::now();
-        while began.elapsed() < TIME_LIMIT {
-            if let Some(answer) = answer() {
-                return answer;
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        panic!("waited in vain. It has printed:\n{}", self.stderr());
+    pub fn wait_for<T>(&self, answer: impl FnMut() -> Option<T>) -> T {
+        let Some(answer) = super::answer_within(TIME_LIMIT, answer) else {
+            panic!("waited in vain. It has printed:\n{}", self.stderr());
+        };
+        answer
     }
 
     #[track_caller]

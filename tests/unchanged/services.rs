@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::Scratch;
 use crate::support::{self, assert_has};
@@ -12,11 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 fn wait_until(mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < PATIENCE, "it never came to that");
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    support::answer_within(PATIENCE, || holds().then_some(())).expect("it never came to that");
 }
 
 fn stop(scratch: &Scratch, child: &mut Child) {
