@@ -16,8 +16,10 @@ use crate::support::time::{NOT_SAMPLED, paths};
 /// Code of others that replaces the registers or the stack. Its unwind tables are false meanwhile.
 const SWITCHES: [&str; 3] = ["_Unwind_R", "corosensei::arch::", "stack_init_trampoline"];
 /// The functions that a fiber's switches are inlined into. Without debug info they have no other name.
-const INLINED_SWITCHES: [&str; 4] =
-    ["::resume_fiber", "::suspend_fiber", "::resume_inner", "::coroutine_func"];
+const INLINED_SWITCHES: &[&str] = match cfg!(debug_assertions) {
+    true => &[],
+    false => &["::resume_fiber", "::suspend_fiber", "::resume_inner", "::coroutine_func"],
+};
 
 /// Steps through the second run of `work`. The first one fills caches, which takes long.
 fn assert_whole_stacks(mut work: impl FnMut()) {
