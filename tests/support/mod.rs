@@ -98,7 +98,7 @@ pub fn wait(command: &mut Command) -> ExitStatus {
 
 fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
     let status = wait_for_end(limit, &mut command.spawn().unwrap());
-    status.unwrap_or_else(|| panic!("{command:?} hung"))
+    status.unwrap_or_else(|| panic!("{command:?} has not ended within {limit:?}"))
 }
 
 /// Asks until there is an answer; `None` if none has come within the limit.
