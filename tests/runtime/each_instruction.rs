@@ -18,7 +18,7 @@ const SWITCHES: [&str; 3] = ["_Unwind_R", "corosensei::arch::", "stack_init_tram
 /// The functions that a fiber's switches are inlined into. Without debug info they have no other name.
 const INLINED_SWITCHES: &[&str] = match cfg!(debug_assertions) {
     true => &[],
-    false => &["::resume_fiber", "::suspend_fiber", "::resume_inner", "::coroutine_func"],
+    false => &["::resume_fiber", "::suspend_fiber", "::coroutine_func"],
 };
 
 /// Steps through the second run of `work`. The first one fills caches, which takes long.
