@@ -82,7 +82,7 @@ fn plain_at(name: &str, depth: usize) -> String {
             (if trait_tells_more { tr } else { ty }, rest)
         }
         // Only the library can give a pointer methods of its own, whatever that points to.
-        Some((ty, None, rest)) if ty.starts_with('*') => ("pointer".into(), rest),
+        Some((ty, None, rest)) if ty.starts_with('*') => ("core::ptr".into(), rest),
         Some((ty, None, rest)) => (type_head(ty, depth), rest),
         None => ("".into(), name),
     };
@@ -171,8 +171,8 @@ pub fn has_prefix(path: &str, prefix: &str) -> bool {
 
 const LIBRARY_CRATES: &str =
     "std core alloc test hashbrown __rustc panic_unwind compiler_builtins std_detect";
-const PRIMITIVES: &str = "str slice tuple pointer char bool u8 u16 u32 u64 u128 usize i8 i16 i32 \
-    i64 i128 isize f32 f64";
+const PRIMITIVES: &str = "str slice tuple char bool u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 \
+    isize f32 f64";
 
 fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -192,6 +192,16 @@ pub fn is_library(path: &str) -> bool {
         (Some(symbol), None) => matches!(symbol, "_start" | "main" | "__rust_try"),
         (None, _) => false,
     }
+}
+
+/// As [`is_library`], for a whole name. That also tells the library's `<str>::len` from a function of
+/// a crate called `str`, as `tests/str.rs` is.
+pub fn is_library_name(name: &str) -> bool {
+    let is_in_namesake = |part: &str| {
+        is_of_primitive(part.trim_start_matches(['<', '&']).trim_start_matches("mut "))
+    };
+    let implemented = qualifiers(name).and_then(|(_, tr, _)| tr);
+    is_library(&plain(name)) && !is_in_namesake(name) && !implemented.is_some_and(is_in_namesake)
 }
 
 /// Whether a C++ name is that of its standard library or runtime.
@@ -281,6 +291,16 @@ mod tests {
         let names = ["<*mut my::Id>::add", "<*const _>::is_null::runtime", "<*mut fn()>::read"];
         assert_eq!(names.map(|name| is_library(&plain(name))), [true; 3]);
         assert_eq!(plain("<*mut my::Id as my::Free>::free"), "my::Id::free");
+    }
+
+    #[test]
+    fn a_crate_may_have_the_name_of_a_primitive() {
+        let library = ["<str>::len", "<[slice::Id]>::to_vec", "<&u8 as core::fmt::Debug>::fmt"];
+        let users = ["str::f", "<&mut slice::Id as core::fmt::Debug>::fmt", "<u8 as char::Tr>::f"];
+        assert_eq!(
+            (library.map(is_library_name), users.map(is_library_name)),
+            ([true; 3], [false; 3])
+        );
     }
 
     #[test]

@@ -32,8 +32,8 @@ fn inlined_frames_come_in_order_at_each_level_of_debug_info() {
 
 #[test]
 #[ignore = "slow: `.ci/run slow` runs it"]
-fn a_users_crate_named_alloc_or_test_is_not_excluded() {
-    for name in ["--crate-name=alloc", "--crate-name=test"] {
+fn a_users_crate_named_like_the_librarys_code_is_not_excluded() {
+    for name in ["--crate-name=alloc", "--crate-name=test", "--crate-name=slice"] {
         assert_eq!(callers(&[name, "-g"]), WITH_INLINED);
         for mangling in ["-Copt-level=3", "-Csymbol-mangling-version=v0"] {
             assert_eq!(

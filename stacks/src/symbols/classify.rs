@@ -181,7 +181,7 @@ pub(super) fn relative(section: SourceSection, folder: &Path) -> SourceSection {
 
 /// Whose code a native frame is. The source file has the last word, because names mislead.
 pub(super) fn origin_of(name: &str, section: Option<&SourceSection>, in_libc: bool) -> Origin {
-    let by_name = || path::is_library(&path::plain(name));
+    let by_name = || path::is_library_name(name);
     let is_library = in_libc
         || match section.map(SourceSection::source) {
             Some(file) if source::is_library(file) => true,

@@ -156,9 +156,9 @@ pub(super) fn may_be_own_line(name: &str, section: &SourceSection) -> bool {
     match source::module(file) {
         _ if !file.ends_with(".rs") => true,
         Some(_) if source::is_library(file) => {
-            path::is_library(&path) || path::may_be_library_impl(name)
+            path::is_library_name(name) || path::may_be_library_impl(name)
         }
         Some(module) => module.split("::").next() == path.split("::").next(),
-        None => source::in_library_layout(file).is_none() && !path::is_library(&path),
+        None => source::in_library_layout(file).is_none() && !path::is_library_name(name),
     }
 }
