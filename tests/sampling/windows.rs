@@ -125,10 +125,9 @@ fn after_ctrl_c(prepare: fn(), afterwards: fn()) -> Option<support::Outcome> {
         return None;
     }
     let mut test = support::this_test();
-    Some(support::run_within(
-        PATIENCE,
-        test.env("STACKSPY", "cpu").creation_flags(CREATE_NO_WINDOW),
-    ))
+    // Callers come after each function that has a sample of its own, and those are many by chance.
+    test.env("STACKSPY", "cpu").env("STACKSPY_LIMIT", "all");
+    Some(support::run_within(PATIENCE, test.creation_flags(CREATE_NO_WINDOW)))
 }
 
 #[test]
