@@ -52,10 +52,14 @@ fn a_reader_finds_what_stays_and_never_holds_what_is_freed() {
             (0..20_000).for_each(|round| drop(insert((round * 2 + 1) % 64)));
             is_done.store(true, Relaxed);
         });
-        for address in (0..64).cycle().take_while(|_| !is_done.load(Relaxed)) {
-            let reader = RangeReader::new();
-            let found = ranges.find(address, &reader);
-            assert!(found.map_or(address % 2 == 1, |entry| entry.value.0.load(Relaxed)));
+        while !is_done.load(Relaxed) {
+            for address in 0..64 {
+                let reader = RangeReader::new();
+                let found = ranges.find(address, &reader);
+                assert!(found.map_or(address % 2 == 1, |entry| entry.value.0.load(Relaxed)));
+            }
+            // Preempted as a reader, this thread would hold up each removal for a whole time slice.
+            std::thread::yield_now();
         }
     });
 }
