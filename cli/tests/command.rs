@@ -156,6 +156,7 @@ fn bad_input_gets_a_message_with_the_file_and_the_cause() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn the_deepest_stack_allowed_goes_to_every_format() {
     let scratch = Scratch::new();
     let deep = scratch.file("deep.folded", "f;".repeat(65_536) + " 1");

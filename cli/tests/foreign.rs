@@ -89,6 +89,7 @@ fn dots_and_slashes_part_a_prefix_and_filters_apply() {
 
 #[cfg(target_os = "linux")]
 #[test]
+#[ignore = "slow: `.ci/run slow` runs it"]
 fn a_repeated_stack_takes_no_more_memory() {
     let scratch = Scratch::new();
     let line = "f;".repeat(500) + " 1\n";
