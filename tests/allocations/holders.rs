@@ -12,6 +12,7 @@ use crate::HAS_DEBUG_INFO;
 use crate::support::{alone, assert_has, assert_lacks};
 use crate::why::profile_of;
 
+/// Call this [`alone`]: a stale pointer that another test has left could take a block from its holder.
 fn scanned<T>(work: impl FnOnce() -> T) -> Profile {
     profile_of(AllocSpy::builder().holders(true), work)
 }
@@ -201,27 +202,33 @@ fn the_holder_that_grew_is_named_and_no_content_is_saved() {
 
 #[test]
 fn a_peak_is_scanned_though_all_is_freed_by_the_end() {
-    let profile = scanned(|| drop(black_box(Vec::from_iter((0..2000).map(|_| parse(100))))));
-    let text = profile.metric(Metric::PeakBytes).view(View::Holders).to_string();
-    ["at the peak", "\na local ", "holders::parse"].iter().for_each(|part| assert_has(&text, part));
+    alone(|| {
+        let profile = scanned(|| drop(black_box(Vec::from_iter((0..2000).map(|_| parse(100))))));
+        let text = profile.metric(Metric::PeakBytes).view(View::Holders).to_string();
+        ["at the peak", "\na local ", "holders::parse"]
+            .iter()
+            .for_each(|part| assert_has(&text, part));
+    });
 }
 
 #[test]
 fn a_deep_list_is_one_row() {
-    struct Item(Option<Box<Item>>);
-    impl Drop for Item {
-        fn drop(&mut self) {
-            while let Some(mut next) = self.0.take() {
-                self.0 = next.0.take();
+    alone(|| {
+        struct Item(Option<Box<Item>>);
+        impl Drop for Item {
+            fn drop(&mut self) {
+                while let Some(mut next) = self.0.take() {
+                    self.0 = next.0.take();
+                }
             }
         }
-    }
-    let text =
-        scanned(|| (0..100_000).fold(Item(None), |rest, _| Item(Some(Box::new(rest))))).to_string();
-    assert!(
-        text.lines().any(|line| line.starts_with("  ") && line.contains(" 100,000 ")),
-        "{text}"
-    );
+        let text = scanned(|| (0..100_000).fold(Item(None), |rest, _| Item(Some(Box::new(rest)))))
+            .to_string();
+        assert!(
+            text.lines().any(|line| line.starts_with("  ") && line.contains(" 100,000 ")),
+            "{text}"
+        );
+    });
 }
 
 #[inline(never)]
@@ -234,39 +241,45 @@ fn keys(length: u64) -> Vec<u64> {
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
 fn capacity_is_told_in_elements_with_the_room_that_would_do() {
-    let text =
-        |length| scanned(|| [(); 50].map(|()| keys(length))).view(View::Capacity).to_string();
-    ["1.2 KiB of 1.6 KiB is spare", "room for 4; 100% hold 1"]
-        .iter()
-        .for_each(|part| assert_has(&text(1), part));
-    ["100 steps", "50 of 50 grew; with_capacity(13) fits"]
-        .iter()
-        .for_each(|part| assert_has(&text(13), part));
+    alone(|| {
+        let text =
+            |length| scanned(|| [(); 50].map(|()| keys(length))).view(View::Capacity).to_string();
+        ["1.2 KiB of 1.6 KiB is spare", "room for 4; 100% hold 1"]
+            .iter()
+            .for_each(|part| assert_has(&text(1), part));
+        ["100 steps", "50 of 50 grew; with_capacity(13) fits"]
+            .iter()
+            .for_each(|part| assert_has(&text(13), part));
+    });
 }
 
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
 fn the_room_and_the_length_of_one_large_container_are_not_rounded() {
-    let work = || {
-        let mut numbers = Vec::<u64>::with_capacity(1000);
-        numbers.extend(0..777);
-        numbers
-    };
-    assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 777");
+    alone(|| {
+        let work = || {
+            let mut numbers = Vec::<u64>::with_capacity(1000);
+            numbers.extend(0..777);
+            numbers
+        };
+        assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 777");
+    });
 }
 
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug info tells that a block is a container's")]
 fn a_stale_copy_of_a_container_makes_no_capacity_spare() {
-    let work = || {
-        let mut numbers = Vec::<u64>::with_capacity(1000);
-        numbers.extend(0..10);
-        // SAFETY: A `Vec` is three words, which are only copied.
-        let stale: [usize; 3] = unsafe { std::mem::transmute_copy(&numbers) };
-        numbers.extend(10..900);
-        #[repr(C)]
-        struct InOrder([usize; 3], Vec<u64>, [usize; 3]);
-        Box::new(InOrder(stale, numbers, stale))
-    };
-    assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 900");
+    alone(|| {
+        let work = || {
+            let mut numbers = Vec::<u64>::with_capacity(1000);
+            numbers.extend(0..10);
+            // SAFETY: A `Vec` is three words, which are only copied.
+            let stale: [usize; 3] = unsafe { std::mem::transmute_copy(&numbers) };
+            numbers.extend(10..900);
+            #[repr(C)]
+            struct InOrder([usize; 3], Vec<u64>, [usize; 3]);
+            Box::new(InOrder(stale, numbers, stale))
+        };
+        assert_has(&scanned(work).view(View::Capacity).to_string(), "room for 1,000; holds 900");
+    });
 }
