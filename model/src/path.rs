@@ -39,23 +39,40 @@ fn split_angled(text: &str) -> Option<(&str, &str)> {
 /// How many methods a type may lie in. Names come from files too, and each level takes stack.
 const MOST_NESTED: usize = 4;
 
+/// A path without generic arguments, and whose it is. The path alone does not tell the library's
+/// `<str>::len` from a function of a crate called `str`, as `tests/str.rs` is.
+struct Item<'a> {
+    path: Cow<'a, str>,
+    is_library: bool,
+}
+
+impl<'a> Item<'a> {
+    fn of_library(path: &'a str) -> Self {
+        Self { path: path.into(), is_library: true }
+    }
+
+    fn of_type(path: &'a str) -> Self {
+        Self { path: path.into(), is_library: listed(PRIMITIVES, path) || in_library_crate(path) }
+    }
+}
+
 /// A type without references, `dyn` and generic arguments. One that a method declares is spelt
 /// `<my::Id>::method::Type`; `depth` counts such methods so far.
-fn type_head(mut ty: &str, depth: usize) -> Cow<'_, str> {
+fn type_head(mut ty: &str, depth: usize) -> Item<'_> {
     while let Some(rest) =
         ["&", "mut ", "*const ", "*mut ", "dyn "].iter().find_map(|lead| ty.strip_prefix(lead))
     {
         ty = rest;
     }
     match ty.as_bytes().first() {
-        Some(b'[') => "slice".into(),
-        Some(b'(') => "tuple".into(),
-        Some(b'<') if depth == MOST_NESTED => "_".into(),
+        Some(b'[') => Item::of_library("slice"),
+        Some(b'(') => Item::of_library("tuple"),
+        Some(b'<') if depth == MOST_NESTED => Item::of_type("_"),
         Some(b'<') => {
             let without_bounds = split_outermost(ty, " ").map_or(ty, |(first, _)| first);
-            plain_at(without_bounds, depth + 1).into()
+            function_at(without_bounds, depth + 1)
         }
-        _ => ty.split(['<', '(', ' ']).next().unwrap_or(ty).trim_end_matches(':').into(),
+        _ => Item::of_type(ty.split(['<', '(', ' ']).next().unwrap_or(ty).trim_end_matches(':')),
     }
 }
 
@@ -71,22 +88,22 @@ fn qualifiers(name: &str) -> Option<(&str, Option<&str>, &str)> {
 /// The function's path without generic arguments, under the type or trait that tells its crate:
 /// `<my::Id as core::clone::Clone>::clone` is `my::Id::clone`.
 pub fn plain(name: &str) -> String {
-    plain_at(name, 0)
+    function_at(name, 0).path.into_owned()
 }
 
-fn plain_at(name: &str, depth: usize) -> String {
-    let (head, mut rest) = match qualifiers(name) {
+fn function_at(name: &str, depth: usize) -> Item<'static> {
+    let (owner, mut rest) = match qualifiers(name) {
         Some((ty, Some(tr), rest)) => {
             let (ty, tr) = (type_head(ty, depth), type_head(tr, depth));
-            let trait_tells_more = !ty.contains("::") || (is_library(&ty) && !is_library(&tr));
+            let trait_tells_more = !ty.path.contains("::") || (ty.is_library && !tr.is_library);
             (if trait_tells_more { tr } else { ty }, rest)
         }
         // Only the library can give a pointer methods of its own, whatever that points to.
-        Some((ty, None, rest)) if ty.starts_with('*') => ("core::ptr".into(), rest),
+        Some((ty, None, rest)) if ty.starts_with('*') => (Item::of_library("core::ptr"), rest),
         Some((ty, None, rest)) => (type_head(ty, depth), rest),
-        None => ("".into(), name),
+        None => (Item { path: "".into(), is_library: in_library_crate(name) }, name),
     };
-    let mut path = head.into_owned();
+    let mut path = owner.path.into_owned();
     // A name that starts with `<` and is no qualified path is not Rust's: it stays whole.
     while let Some(open) = rest.find('<').filter(|&open| open > 0) {
         let Some((inside, after)) = split_angled(&rest[open..]) else { break };
@@ -94,11 +111,11 @@ fn plain_at(name: &str, depth: usize) -> String {
         if let Some(header) = inside.strip_prefix("impl ") {
             let ty = split_outermost(header, " for ").map_or(header, |(_, ty)| ty);
             path.push_str("::");
-            path.push_str(last_segment(&type_head(ty, depth)));
+            path.push_str(last_segment(&type_head(ty, depth).path));
         }
         rest = after;
     }
-    path + rest
+    Item { path: (path + rest).into(), is_library: owner.is_library }
 }
 
 /// The [`plain`] path in the one spelling that all manglings and platforms share.
@@ -183,25 +200,22 @@ pub fn is_of_primitive(path: &str) -> bool {
     path.split_once("::").is_some_and(|(root, _)| listed(PRIMITIVES, root))
 }
 
-/// Whether a [`plain`] path looks like the standard library, libtest or hashbrown. Users name their
-/// test crates `alloc` and `test` too, which only a source file or the program's symbols can tell.
-pub fn is_library(path: &str) -> bool {
-    let mut segments = path.split("::");
-    match (segments.next(), segments.next()) {
-        (Some(root), Some(_)) => listed(LIBRARY_CRATES, root) || listed(PRIMITIVES, root),
-        (Some(symbol), None) => matches!(symbol, "_start" | "main" | "__rust_try"),
-        (None, _) => false,
+fn in_library_crate(path: &str) -> bool {
+    match path.split_once("::") {
+        Some((root, _)) => listed(LIBRARY_CRATES, root),
+        None => matches!(path, "_start" | "main" | "__rust_try"),
     }
 }
 
-/// As [`is_library`], for a whole name. That also tells the library's `<str>::len` from a function of
-/// a crate called `str`, as `tests/str.rs` is.
+/// Whether a [`plain`] path looks like the standard library, libtest or hashbrown. Users name their
+/// test crates `alloc` and `test` too, which only a source file or the program's symbols can tell.
+pub fn is_library(path: &str) -> bool {
+    in_library_crate(path) || is_of_primitive(path)
+}
+
+/// As [`is_library`], for a whole name, which also tells a primitive type from a crate of its name.
 pub fn is_library_name(name: &str) -> bool {
-    let is_in_namesake = |part: &str| {
-        is_of_primitive(part.trim_start_matches(['<', '&']).trim_start_matches("mut "))
-    };
-    let implemented = qualifiers(name).and_then(|(_, tr, _)| tr);
-    is_library(&plain(name)) && !is_in_namesake(name) && !implemented.is_some_and(is_in_namesake)
+    function_at(name, 0).is_library
 }
 
 /// Whether a C++ name is that of its standard library or runtime.
@@ -214,7 +228,7 @@ pub fn is_cpp_library(name: &str) -> bool {
 /// Whether a v0 name may be the library's code although its type is not the library's, as
 /// `<my::Id as ToString>::to_string` is.
 pub fn may_be_library_impl(name: &str) -> bool {
-    matches!(qualifiers(name), Some((_, Some(tr), _)) if is_library(&type_head(tr, 0)))
+    matches!(qualifiers(name), Some((_, Some(tr), _)) if type_head(tr, 0).is_library)
 }
 
 /// The first generic argument in `push<u32, Global>` or `<Vec<u32>>::push`.
@@ -295,12 +309,27 @@ mod tests {
 
     #[test]
     fn a_crate_may_have_the_name_of_a_primitive() {
-        let library = ["<str>::len", "<[slice::Id]>::to_vec", "<&u8 as core::fmt::Debug>::fmt"];
-        let users = ["str::f", "<&mut slice::Id as core::fmt::Debug>::fmt", "<u8 as char::Tr>::f"];
-        assert_eq!(
-            (library.map(is_library_name), users.map(is_library_name)),
-            ([true; 3], [false; 3])
-        );
+        for name in [
+            "<str>::len",
+            "<[slice::Id]>::to_vec",
+            "<&u8 as core::fmt::Debug>::fmt",
+            "<*mut slice::Id>::add",
+            "<u8 as <[_]>::to_vec_in::ConvertVec>::to_vec",
+        ] {
+            assert!(is_library_name(name), "{name}");
+        }
+        for name in [
+            "str::f",
+            "<&mut slice::Id as core::fmt::Debug>::fmt",
+            "<u8 as char::Tr>::f",
+            "<dyn slice::Tr>::f",
+            "<*const slice::Id as core::fmt::Debug>::fmt",
+            "<<slice::Id>::f::Guard>::new",
+        ] {
+            assert!(!is_library_name(name), "{name}");
+        }
+        assert_eq!(plain("<alloc::vec::Vec<u8> as slice::Tr>::f"), "slice::Tr::f");
+        assert!(!may_be_library_impl("<my::Id as slice::Tr>::f"));
     }
 
     #[test]

@@ -15,7 +15,7 @@ pub(super) fn foreign_frame(
     let file = section.as_ref().map(SourceSection::source);
     let is_library = match file {
         Some(file) => source::is_library(file),
-        None => name.contains("::") && path::is_library(&path::plain(name)),
+        None => name.contains("::") && path::is_library_name(name),
     };
     FrameData {
         name: name.to_owned(),
@@ -28,4 +28,16 @@ pub(super) fn foreign_frame(
 
 pub(super) fn foreign_entry(name: &str) -> StackTraceEntry {
     StackTraceEntry::from_data(foreign_frame(name, None, false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crate_with_the_name_of_a_primitive_is_the_programs() {
+        let origins =
+            ["<str>::len", "str::parse"].map(|name| foreign_frame(name, None, false).origin);
+        assert_eq!(origins, [Origin::Library, Origin::Program]);
+    }
 }

@@ -152,13 +152,13 @@ impl Ownership {
 /// was inlined there, and code without a line gets the first file of its unit. Either may belong to
 /// another function.
 pub(super) fn may_be_own_line(name: &str, section: &SourceSection) -> bool {
-    let (file, path) = (section.source(), path::plain(name));
+    let file = section.source();
     match source::module(file) {
         _ if !file.ends_with(".rs") => true,
         Some(_) if source::is_library(file) => {
             path::is_library_name(name) || path::may_be_library_impl(name)
         }
-        Some(module) => module.split("::").next() == path.split("::").next(),
+        Some(module) => module.split("::").next() == path::plain(name).split("::").next(),
         None => source::in_library_layout(file).is_none() && !path::is_library_name(name),
     }
 }
