@@ -31,6 +31,7 @@ mod signals {
         resets_every_signal.stays_sampled();
         ignores_every_signal.stays_sampled();
         takes_sigurg_for_itself.stays_sampled();
+        gets_each_of_many_resizes.stays_sampled();
         calls_the_handler_that_it_replaced.stays_sampled();
         calls_that_handler_with_one_argument.stays_sampled();
         puts_the_old_handler_back.stays_sampled();

@@ -160,19 +160,31 @@ fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
     extern "C" fn count(_: c_int) {
         CALLS.fetch_add(1, SeqCst);
     }
+    /// `SIGWINCH` goes to the process, as a terminal's does, since ticks would merge with a thread's.
+    fn send(signal: c_int) {
+        let before = CALLS.load(SeqCst);
+        // SAFETY: The handler only counts.
+        unsafe {
+            match signal {
+                libc::SIGWINCH => libc::kill(libc::getpid(), signal),
+                _ => libc::raise(signal),
+            }
+        };
+        support::answer_within(10_000 * MS, || (CALLS.load(SeqCst) > before).then_some(()))
+            .unwrap();
+    }
     alone(|| {
         let signals = [libc::SIGURG, libc::SIGWINCH, libc::SIGTRAP, libc::SIGPROF];
-        // SAFETY: The handler only counts.
-        let raise_all = || signals.map(|signal| unsafe { libc::raise(signal) });
+        let send_all = || signals.map(send);
         // SAFETY: The handler only counts.
         let _ = signals.map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
         let sampler = this_thread().start().unwrap();
         for _ in 0..10 {
             first(20 * MS);
-            raise_all();
+            send_all();
         }
         let profile = sampler.close();
-        raise_all();
+        send_all();
         assert_eq!(CALLS.load(SeqCst), 44);
         assert_share(&profile, "::first", 1.0);
     });

@@ -14,6 +14,7 @@ programs! {
     resets_every_signal,
     ignores_every_signal,
     takes_sigurg_for_itself,
+    gets_each_of_many_resizes,
     calls_the_handler_that_it_replaced,
     calls_that_handler_with_one_argument,
     puts_the_old_handler_back,
@@ -57,10 +58,32 @@ fn take_sigurg() {
     let_samplers_notice();
 }
 
-fn raise_while_working(signal: c_int) {
+/// Sends `SIGWINCH` to the process, as a terminal does. Sent to one thread, it would merge with a
+/// tick that is pending there.
+fn resize() {
+    // SAFETY: The calls take no pointer.
+    ok(unsafe { libc::kill(libc::getpid(), libc::SIGWINCH) });
+}
+
+/// Has another thread send many signals, each when the one before has arrived.
+fn send_from_another_thread(send: impl Fn() + Send + 'static) {
+    let sender = std::thread::spawn(move || {
+        for sent in 0..1000 {
+            send();
+            while CALLS.load(SeqCst) <= sent {
+                std::thread::sleep(MS / 20);
+            }
+        }
+    });
+    while !sender.is_finished() {
+        work(MS);
+    }
+}
+
+fn send_while_working(send: fn()) {
     for _ in 0..10 {
         work(10 * MS);
-        raise(signal);
+        send();
     }
     common::work_afterwards();
     println!("{} calls", CALLS.load(SeqCst));
@@ -85,19 +108,18 @@ fn takes_sigurg_for_itself() {
     let_samplers_notice();
     // SAFETY: Only reads a register.
     let target = unsafe { libc::pthread_self() } as usize;
-    let sender = std::thread::spawn(move || {
-        for sent in 0..1000 {
-            // SAFETY: The target outlives this thread.
-            unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGURG) };
-            while CALLS.load(SeqCst) <= sent {
-                std::thread::sleep(MS / 20);
-            }
-        }
+    send_from_another_thread(move || {
+        // SAFETY: The target outlives the sender.
+        unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGURG) };
     });
-    while !sender.is_finished() {
-        work(MS);
-    }
-    raise_while_working(libc::SIGURG);
+    send_while_working(|| raise(libc::SIGURG));
+}
+
+fn gets_each_of_many_resizes() {
+    handle(libc::SIGWINCH, libc::SA_RESTART, count);
+    take_sigurg();
+    send_from_another_thread(resize);
+    send_while_working(resize);
 }
 
 /// Chains its handler to the old one, as signal-hook does, and with it tokio.
@@ -113,7 +135,7 @@ fn calls_the_handler_that_it_replaced() {
     take_sigurg();
     OLD_HANDLER.store(handle(libc::SIGWINCH, libc::SA_RESTART, chain).sa_sigaction, SeqCst);
     let_samplers_notice();
-    raise_while_working(libc::SIGWINCH);
+    send_while_working(resize);
 }
 
 fn calls_that_handler_with_one_argument() {
@@ -130,23 +152,23 @@ fn calls_that_handler_with_one_argument() {
     OLD_HANDLER
         .store(unsafe { libc::signal(libc::SIGWINCH, chain as PlainHandler as usize) }, SeqCst);
     let_samplers_notice();
-    raise_while_working(libc::SIGWINCH);
+    send_while_working(resize);
 }
 
 fn puts_the_old_handler_back() {
     take_sigurg();
     let old = handle(libc::SIGWINCH, 0, count);
     let_samplers_notice();
-    raise(libc::SIGWINCH);
+    resize();
     // SAFETY: The old handler was installed before.
     unsafe { libc::signal(libc::SIGWINCH, old.sa_sigaction) };
-    raise_while_working(libc::SIGWINCH);
+    send_while_working(resize);
 }
 
 fn handles_a_signal_once() {
     handle(libc::SIGWINCH, libc::SA_RESETHAND, count);
     take_sigurg();
-    raise_while_working(libc::SIGWINCH);
+    send_while_working(resize);
 }
 
 fn gets_urgent_data_from_a_socket() {
@@ -177,7 +199,7 @@ fn installs_ever_new_handlers() {
         std::thread::sleep(250 * MS);
     }
     let_samplers_notice();
-    raise_while_working(libc::SIGWINCH);
+    send_while_working(resize);
 }
 
 fn reports_its_own_crash() {

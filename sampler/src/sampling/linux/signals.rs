@@ -5,6 +5,10 @@
 //! tick can kill the program, even after it has reset its handlers or called `exec`. Our handlers
 //! stay for good.
 //!
+//! The kernel keeps a thread's pending signals apart from the process's, and ticks go to threads.
+//! So only a `SIGWINCH` that the host sends to one thread can still be dropped. A real-time signal
+//! would drop none, but kills where it has no handler.
+//!
 //! Hazard: a handler of the host's may call the one that it replaced, which is ours, while ours
 //! calls the host's. So each action of the host's gets an entry point of its own, which leads to
 //! that action alone, and no chain can loop.
