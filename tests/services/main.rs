@@ -36,14 +36,22 @@ fn leak(bytes: usize) {
 }
 
 /// Starts a child of the calling test that leaks 1 KiB at a time, and computes, until it is ended.
+/// Returns once the child has done both, since its instruments start long before that.
 fn leaking_service(variables: &[(&str, &str)]) -> Running {
+    let mut has_worked = false;
     while support::is_child() {
-        let _entered = stackspy::Labels::new().with("route", "/leak").enter();
+        let entered = stackspy::Labels::new().with("route", "/leak").enter();
         leak(1024);
         support::time::burn(MS);
         std::thread::sleep(MS);
+        drop(entered);
+        if !std::mem::replace(&mut has_worked, true) {
+            std::fs::write("has-worked", "").unwrap();
+        }
     }
-    Running::start(support::this_test().envs(variables.iter().copied()))
+    let service = Running::start(support::this_test().envs(variables.iter().copied()));
+    service.wait_until(|| service.file("has-worked").exists());
+    service
 }
 
 /// A command for one of the programs in `tests/hosts/programs`.

@@ -31,6 +31,16 @@ fn ask(address: &str, path: &str) -> TcpStream {
     send(address, &format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n"))
 }
 
+/// How many of these connections have been turned away so far.
+fn count_refused(streams: &[TcpStream]) -> usize {
+    let is_refused = |stream: &&TcpStream| {
+        let mut start = [0; 12];
+        stream.set_nonblocking(true).unwrap();
+        stream.peek(&mut start).is_ok() && &start == b"HTTP/1.1 503"
+    };
+    streams.iter().filter(is_refused).count()
+}
+
 /// The body of an answer that must have the status 200.
 pub fn text(address: &str, path: &str) -> String {
     let (status, body) = receive(ask(address, path));
@@ -105,7 +115,8 @@ fn requests_beyond_the_limits_are_turned_away_and_the_server_recovers() {
     assert_eq!(statuses(profiles).filter(|&status| status == 200).count(), 2);
 
     let silent: Vec<_> = (0..30).map(|_| send(&address, "")).collect();
-    assert_eq!(receive(ask(&address, "/")).0, 503);
+    // There are twelve places. Which connections get them depends on how soon the workers wake.
+    service.wait_until(|| count_refused(&silent) >= 30 - 12);
     drop(silent);
     service.wait_until(|| receive(ask(&address, "/debug/pprof/heap")).0 == 200);
 }
@@ -174,7 +185,8 @@ fn every_format_and_every_option_of_the_command_is_served() {
 fn a_served_profile_has_what_the_other_instrument_has_measured_for_its_labels() {
     let service = leaking_service(&[("STACKSPY", "live,cpu"), ("STACKSPY_SERVE", "0")]);
     let address = service.address();
-    service.wait_until(|| text(&address, "/cpu.folded?label=route%3D%2Fleak").contains("burn"));
+    service.wait_until(|| text(&address, "/cpu.folded").contains("burn"));
+    assert_has(&text(&address, "/cpu.folded?label=route%3D%2Fleak"), "burn");
     let of_route = |path: &str| {
         let served = profile(text(&address, path).as_bytes());
         Recording::of(&served).label_totals.by_value("route")[&Some("/leak")].clone()
@@ -188,8 +200,8 @@ fn a_client_that_closes_frees_its_place_and_one_that_only_stops_sending_gets_its
     let service = leaking_service(&[("STACKSPY_SERVE", "0")]);
     let address = service.address();
     let status = || receive(ask(&address, "/debug/pprof/profile?seconds=1")).0;
-    let clients = [(); 2].map(|()| ask(&address, "/debug/pprof/profile?seconds=3600"));
-    std::thread::sleep(1000 * crate::MS);
+    let clients = [(); 3].map(|()| ask(&address, "/debug/pprof/profile?seconds=3600"));
+    service.wait_until(|| count_refused(&clients) == 1);
     assert_eq!(status(), 503);
     drop(clients);
     service.wait_until(|| status() == 200);

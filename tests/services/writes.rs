@@ -37,7 +37,6 @@ fn each_write_takes_the_next_number_for_all_its_kinds() {
         ("STACKSPY_SIGNAL", " usr2 "),
         ("STACKSPY_OUTPUT", "%k-%n.json"),
     ]);
-    service.wait_for_handler(libc::SIGUSR2);
     for last in ["cpu-1.json", "cpu-2.json"] {
         service.signal(libc::SIGUSR2);
         service.wait_until(|| service.file(last).exists());
@@ -51,9 +50,6 @@ fn each_write_takes_the_next_number_for_all_its_kinds() {
 #[test]
 fn without_a_file_the_signal_prints_the_report_and_the_program_goes_on() {
     let mut service = leaking_service(&[("STACKSPY", "alloc"), ("STACKSPY_SIGNAL", "SIGHUP")]);
-    service.wait_for_handler(libc::SIGHUP);
-    // For an instant, the handler is the one that reports and dies.
-    std::thread::sleep(500 * crate::MS);
     for reports in 1..=2 {
         service.signal(libc::SIGHUP);
         service.wait_until(|| service.stderr().matches("all threads").count() == reports);

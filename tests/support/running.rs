@@ -54,16 +54,6 @@ impl Running {
         })
     }
 
-    /// Waits until the child handles the signal, as it does before `main`.
-    pub fn wait_for_handler(&self, signal: i32) {
-        self.wait_until(|| {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
-            let status = status.unwrap();
-            let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
-            u64::from_str_radix(caught.trim(), 16).unwrap() & 1 << (signal - 1) != 0
-        });
-    }
-
     /// Lets the child map no more memory.
     pub fn take_address_space(&self) {
         let none = libc::rlimit { rlim_cur: 0, rlim_max: libc::RLIM_INFINITY };
