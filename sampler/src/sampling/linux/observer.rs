@@ -12,7 +12,7 @@ use stackspy_stacks::{Mark, RawFrame};
 use super::blocked::BlockedReader;
 use super::{procfs, threads};
 use crate::sampling::next_look::{interval_after, on_grid};
-use crate::sampling::run_queue::RunQueue;
+use crate::sampling::run_queue::{RunQueue, State};
 use crate::sampling::throttle::Throttle;
 use crate::sampling::waits::{Found, Look, Wait};
 
@@ -106,8 +106,9 @@ impl Watched {
         };
         let is_new = matches!(found, Found::Running | Found::Waiting(_));
         let queue_time = if is_new && has_run { procfs::queue_time(thread) } else { None };
+        let state = if matches!(found, Found::Running) { State::Runnable } else { State::Waiting };
         let preempted = queue_time.map_or(0, |queue_time| {
-            self.queue.preempted(queue_time, || procfs::preemptions(thread))
+            self.queue.preempted(queue_time, state, || procfs::waits(thread))
         });
         Look { thread, time, cpu_time: cpu_time.unwrap_or(0), preempted, found }
     }

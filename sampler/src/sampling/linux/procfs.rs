@@ -53,11 +53,11 @@ pub(super) fn queue_time(thread: ThreadId) -> Option<QueueTime> {
     read(thread, "schedstat", parse).ok()
 }
 
-/// How often a thread has lost its processor against its will. The file is long, and costly.
-pub(super) fn preemptions(thread: ThreadId) -> Option<u64> {
+/// How often a thread has left its processor to wait. The file is long, and costly.
+pub(super) fn waits(thread: ThreadId) -> Option<u64> {
     let status = std::fs::read(format!("/proc/self/task/{thread}/status")).ok()?;
     let mut lines = status.rsplit(|&byte| byte == b'\n');
-    words(lines.find_map(|line| line.strip_prefix(b"nonvoluntary_ctxt_switches:"))?)
+    words(lines.find_map(|line| line.strip_prefix(b"voluntary_ctxt_switches:"))?)
         .next()?
         .parse()
         .ok()
