@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use stackspy::{Metric, Profile};
+use stackspy_model::Recording;
+use stackspy_report::ProfileContents;
 
 use crate::support::running::Running;
 use crate::support::time::{placed, share, weight};
@@ -103,8 +105,11 @@ fn two_copies_of_stackspy_name_their_modules_and_see_nothing_of_each_other() {
     for name in files_in(folder.path()) {
         assert_lacks(&text(&name), "signals blocked");
         assert_lacks(&text(&name), "thread stackspy");
-        // A sample may meet `exit` before the samplers stop, but a report would take hundreds.
-        let samples = load(&name).metric(Metric::Samples);
+        // One copy waits for its threads to stop while the other still samples, and a busy machine
+        // makes that long. A report would compute instead, for hundreds of samples.
+        let mut running = Recording::from_profile(load(&name));
+        running.samples.retain(|sample| sample.wait.is_none());
+        let samples = running.into_profile().metric(Metric::Samples);
         assert!(samples.total(Metric::Samples) > 0 && weight(&samples, "exit") < 10, "{samples}");
     }
     assert_has(&text("cpu.json"), "stackspy: libspied_library.so in host, ");
