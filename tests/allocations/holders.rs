@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::hint::black_box;
+use std::process::Command;
 use std::rc::{Rc, Weak};
 use std::sync::{LazyLock, Mutex, mpsc};
 
 use stackspy::{AllocSpy, Budget, Metric, Profile, View};
 
 use crate::HAS_DEBUG_INFO;
-use crate::support::{alone, assert_has, assert_lacks};
+use crate::support::{alone, assert_has, assert_lacks, under_load};
 use crate::why::profile_of;
 
 /// Call this [`alone`]: a stale pointer that another test has left could take a block from its holder.
@@ -88,6 +89,17 @@ fn what_anything_still_reaches_never_fails_a_budget() {
         (Some(text()), Some(text()), Some(text()))
     );
     assert_eq!(worker.join().unwrap(), Ok(7));
+}
+
+/// musl holds a lock while it starts a child, and the copy of the process inherits that lock.
+#[test]
+fn a_scan_ends_while_another_thread_starts_children() {
+    alone(|| {
+        let start_child = |_| assert!(Command::new("true").status().unwrap().success());
+        under_load(1, start_child, || {
+            (0..30).for_each(|_| drop(nothing_lost().check(|| link(false))))
+        });
+    });
 }
 
 /// Values whose words look like those of other containers, and iterators that are under way.

@@ -30,7 +30,7 @@ impl Pages {
 impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: The mapping is this value's, and nothing borrows it any more.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
+        unsafe { libc::syscall(libc::SYS_munmap, self.start.as_ptr(), self.bytes) };
     }
 }
 

@@ -4,7 +4,8 @@
 //! it, and no fork handler runs. It has one thread, and the descriptors of the thread that made it.
 //!
 //! Hazard: in the copy, any lock may be held for good. So its code must not allocate, and takes its
-//! memory from [`MappedVec`].
+//! memory from [`MappedVec`]. musl's `sigaction` and `munmap` wait for locks, so the kernel is called
+//! directly for those.
 
 mod memory;
 
@@ -66,6 +67,32 @@ extern "C" fn end(_: c_int) -> ! {
     }
 }
 
+/// Has a signal end the copy.
+fn end_on(signal: c_int) {
+    /// The kernel's `sigaction` on x86-64 and aarch64.
+    #[repr(C)]
+    struct Action {
+        handler: extern "C" fn(c_int) -> !,
+        flags: c_long,
+        restorer: usize,
+        mask: u64,
+    }
+    /// x86-64 runs no handler without this flag. Ours never returns, so it needs no restorer.
+    const SA_RESTORER: c_int = 0x0400_0000;
+    let flags = (libc::SA_ONSTACK | SA_RESTORER).into();
+    let (action, no_old) = (Action { handler: end, flags, restorer: 0, mask: u64::MAX }, 0usize);
+    // SAFETY: The action has the kernel's layout, and its handler only ends the process.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigaction,
+            c_long::from(signal),
+            &action,
+            no_old,
+            size_of::<u64>(),
+        )
+    };
+}
+
 /// Sees that the copy never outlives its parent, leaves no core, and dies first if memory runs out.
 /// Says whether the parent is still there.
 fn prepare(parent: u32) -> bool {
@@ -73,11 +100,9 @@ fn prepare(parent: u32) -> bool {
     let _ = score.and_then(|mut file| file.write_all(b"1000"));
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT];
     crate::os::unblock_signals(&faults);
-    // SAFETY: The handler only ends the process, and the other calls take no pointer.
+    faults.into_iter().for_each(end_on);
+    // SAFETY: The calls take no pointer.
     unsafe {
-        for signal in faults {
-            crate::os::set_handler(signal, end as *const () as usize);
-        }
         libc::prctl(libc::PR_SET_PDEATHSIG, c_long::from(libc::SIGKILL));
         // From a new namespace of process ids, the parent has the id 0.
         [parent, 0].contains(&(libc::getppid() as u32))
