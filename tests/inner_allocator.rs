@@ -85,7 +85,7 @@ fn a_zeroed_gigabyte_stays_non_resident() {
     // SAFETY: The block is freed with its layout.
     let (resident, report) = measure(|| unsafe {
         let block = black_box(system.alloc_zeroed(layout));
-        let resident = stackspy::unrecorded(support::resident_bytes);
+        let resident = stackspy::unrecorded(support::anonymous_bytes);
         system.dealloc(block, layout);
         resident
     });

@@ -185,7 +185,7 @@ fn memory_does_not_grow_with_the_number_of_allocations() {
         let mut resident = [0; 2];
         for (count, resident) in [1, each].into_iter().zip(&mut resident) {
             ten_sites(count);
-            *resident = stackspy::unrecorded(support::resident_bytes);
+            *resident = stackspy::unrecorded(support::anonymous_bytes);
         }
         assert!(resident[1] < resident[0] + (1 << 20), "{resident:?}");
         assert_eq!(spy.close().unwrap().allocations(), 10 * (each + 1));
@@ -201,7 +201,7 @@ fn stacks_beyond_the_cap_share_a_labelled_row_and_totals_stay_exact() {
         (0..stacks).for_each(|path| descend(path, 10, &|| churn(1, 8)));
         let report = spy.close().unwrap();
         assert_eq!(totals(&report), (stacks, stacks * 8));
-        assert!(support::resident_bytes() < 1 << 30);
+        assert!(support::anonymous_bytes() < 1 << 30);
         let profile = report.profile().clone().context_size(1);
         let rows: Vec<_> = profile
             .sites()
@@ -220,7 +220,7 @@ fn many_threads_with_many_contexts_count_exactly_in_little_memory() {
     alone(|| {
         let spy = AllocSpy::builder().all_threads(true).context_size(8).start().unwrap();
         let (before, all_there) =
-            (support::resident_bytes(), std::sync::Barrier::new(THREADS as usize + 1));
+            (support::anonymous_bytes(), std::sync::Barrier::new(THREADS as usize + 1));
         let grown = std::thread::scope(|threads| {
             for _ in 0..THREADS {
                 threads.spawn(|| {
@@ -230,7 +230,7 @@ fn many_threads_with_many_contexts_count_exactly_in_little_memory() {
                 });
             }
             all_there.wait();
-            let grown = support::resident_bytes() - before;
+            let grown = support::anonymous_bytes() - before;
             all_there.wait();
             grown
         });
@@ -255,7 +255,7 @@ fn ten_thousand_short_threads_lose_no_counts_and_leave_no_memory() {
         let mut resident = [0; 2];
         for (threads, resident) in [100, 10_000].into_iter().zip(&mut resident) {
             (0..threads).for_each(|_| std::thread::spawn(|| churn(3, 1001)).join().unwrap());
-            *resident = support::resident_bytes();
+            *resident = support::anonymous_bytes();
         }
         assert!(resident[1] < resident[0] + (4 << 20), "{resident:?}");
         let report = spy.close().unwrap();

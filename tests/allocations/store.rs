@@ -15,7 +15,7 @@ fn five_hundred_threads_share_a_thousand_stacks() {
     alone(|| {
         let builder = AllocSpy::builder().entered_only().context_size(Limit::All);
         let (spy, all_done) = (builder.start().unwrap(), Barrier::new(THREADS as usize + 1));
-        let (handle, before) = (spy.handle(), support::resident_bytes());
+        let (handle, before) = (spy.handle(), support::anonymous_bytes());
         let mut resident = 0;
         std::thread::scope(|threads| {
             for _ in 0..THREADS {
@@ -27,7 +27,7 @@ fn five_hundred_threads_share_a_thousand_stacks() {
                 });
             }
             all_done.wait();
-            resident = support::resident_bytes() - before;
+            resident = support::anonymous_bytes() - before;
             all_done.wait();
         });
         assert!(resident < 128 << 20, "{resident}");
@@ -55,7 +55,7 @@ fn twenty_thousand_thread_names_each_have_their_own_count() {
                 };
                 thread.name(number.to_string()).spawn(work).unwrap().join().unwrap();
             }
-            *resident = support::resident_bytes();
+            *resident = support::anonymous_bytes();
         }
         // A row for each name, and not a table.
         assert!(resident[1] - resident[0] < NAMES * 512, "{resident:?}");

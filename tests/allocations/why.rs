@@ -186,7 +186,7 @@ mod resident {
                 let (burst, survivors): (Vec<_>, Vec<_>) =
                     (0..16_000).map(|_| (vec![1u8; 4000], survivor())).unzip();
                 drop(black_box(burst));
-                kernels = crate::support::resident_bytes();
+                kernels = crate::support::anonymous_bytes();
                 survivors
             });
             let site = profile
@@ -202,10 +202,9 @@ mod resident {
             let recording =
                 <stackspy_model::Recording as stackspy_report::ProfileContents>::of(&profile);
             let resident = recording.facts.resident.unwrap();
-            assert!(
-                resident.total().abs_diff(kernels) < 4 * MIB && resident.live < MIB,
-                "{resident:?} of {kernels}"
-            );
+            let anonymous = resident.total() - resident.files;
+            assert!(anonymous.abs_diff(kernels) < 4 * MIB, "{resident:?} of {kernels}");
+            assert!(resident.files > 0 && resident.live < MIB, "{resident:?}");
             assert_has(&profile.to_string(), "The view `resident` tells why");
             assert_has(
                 &profile.view(View::Resident).to_string(),

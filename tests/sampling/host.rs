@@ -144,10 +144,13 @@ fn ten_thousand_short_threads_leave_no_timers_descriptors_or_memory() {
             |count| (0..count).for_each(|_| std::thread::spawn(|| burn(MS / 20)).join().unwrap());
         let before = descriptors_and_timers();
         spawn(2000);
-        let resident = support::resident_bytes();
+        // The rings of perf events are no anonymous memory.
+        let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+        let (resident, mapped) = (support::anonymous_bytes(), mappings());
         spawn(8000);
         wait_for_descriptors_and_timers(before);
-        assert!(support::resident_bytes() < resident + (8 << 20));
+        assert!(support::anonymous_bytes() < resident + (8 << 20));
+        assert!(mappings() < mapped + 1000);
         sampler.clear_data();
         std::thread::spawn(|| first(500 * MS)).join().unwrap();
         assert_share(&sampler.close(), "::first", 1.0);
@@ -185,7 +188,9 @@ fn the_hosts_own_handlers_get_their_signals_and_none_of_ours() {
         }
         let profile = sampler.close();
         send_all();
-        assert_eq!(CALLS.load(SeqCst), 44);
+        // SAFETY: The handler only counts.
+        unsafe { libc::raise(libc::SIGWINCH) };
+        assert_eq!(CALLS.load(SeqCst), 45);
         assert_share(&profile, "::first", 1.0);
     });
 }

@@ -32,7 +32,7 @@ fn our_own_memory_explains_what_the_heap_does_not() {
         let own_and_resident = || {
             let own = own_bytes(spy.snapshot().unwrap().profile());
             stackspy::release_symbols();
-            (own, support::resident_bytes())
+            (own, support::anonymous_bytes())
         };
         own_and_resident();
         let before = own_and_resident();

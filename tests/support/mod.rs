@@ -174,10 +174,10 @@ pub fn under_load<T>(count: usize, work: impl Fn(usize) + Sync, body: impl FnOnc
     })
 }
 
-/// The process's resident memory.
-pub fn resident_bytes() -> u64 {
+/// The process's resident memory without the pages of files, which the kernel takes back at any time.
+pub fn anonymous_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
 }
 

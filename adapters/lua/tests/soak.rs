@@ -68,7 +68,7 @@ fn nothing_hangs_totals_are_exact_and_memory_is_level() {
                 // Sampling keeps finding stacks that it has not seen, so those are let go.
                 sampler.clear_data();
                 runs += run_lua_until(Instant::now() + PHASE);
-                resident.push(support::resident_bytes());
+                resident.push(support::anonymous_bytes());
             }
         });
         let samples = sampler.close().total(Metric::Samples);
