@@ -239,3 +239,23 @@ fn a_runtime_with_a_callback_is_woken_once_for_a_wait() {
     // A tick that finds the thread about to run wakes it too, which a busy machine makes likelier.
     assert_eq!((0..5).map(|_| wakes_in_a_wait()).find(|&wakes| wakes <= 1), Some(1));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn samples_that_only_wait_for_long_do_not_cost_the_next_ones() {
+    static WAITS: AtomicU32 = AtomicU32::new(0);
+    /// Stands for a preemption in the middle of each sample.
+    unsafe extern "C" fn wait(_: *mut std::ffi::c_void) {
+        WAITS.fetch_add(1, Relaxed);
+        std::thread::sleep(50 * MS);
+    }
+    alone(|| {
+        let sampler = CpuSampler::builder().all_threads(false).period(20 * MS).start().unwrap();
+        // SAFETY: The callback only counts and sleeps, which a signal handler may do.
+        let deferred = unsafe { guest::DeferredStack::with_callback(wait, std::ptr::null_mut()) };
+        vm::execute(&mut || burn(300 * MS));
+        deferred.supply([GuestFrame::new("working", None)]);
+        assert_eq!(sampler.close().lost_samples(), 0);
+        assert!(WAITS.load(Relaxed) > 2);
+    });
+}

@@ -86,6 +86,8 @@ fn record(job: &mut SampleJob) {
     if began < last_thread.rests_until && source != RecordSource::Request {
         return count_loss(inbox, source);
     }
+    // A slow sample may only have been preempted, so the next one is timed on the costly CPU clock.
+    let cpu_time_before = (last_thread.cost > inbox.period / 2).then(threads::current_cpu_time);
     // The name is read again now and then, in case the thread has been renamed.
     if last_thread.visits % 64 == 0 {
         last_thread.name = threads::current_name();
@@ -121,11 +123,12 @@ fn record(job: &mut SampleJob) {
         write_guest_stack(writer, thread, ticket, frames);
     }
 
-    // The lesser of the last two costs counts, because one slow sample may only have been
-    // preempted.
     let ended = threads::wall_time();
-    let usual_cost = std::mem::replace(&mut last_thread.cost, ended.saturating_sub(began))
-        .min(ended.saturating_sub(began));
+    let cost = match cpu_time_before {
+        Some(before) => threads::current_cpu_time().saturating_sub(before),
+        None => ended.saturating_sub(began),
+    };
+    let usual_cost = std::mem::replace(&mut last_thread.cost, cost).min(cost);
     if usual_cost > inbox.period / 2 {
         last_thread.rests_until = ended.saturating_add(usual_cost);
     }
