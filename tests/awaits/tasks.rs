@@ -64,6 +64,7 @@ fn a_leak_keeps_growing_and_a_pool_does_not() {
         }
     });
     let report = Report::of(&spy.close());
+    report.assert_has("keeps growing");
     let rate = cells(report.row("event: ", ""))[2].parse::<f64>().unwrap();
     assert!((70.0..130.0).contains(&rate), "{report}");
     assert_eq!(report.0.matches("keeps growing").count(), 1, "{report}");

@@ -172,7 +172,7 @@ pub(crate) fn of(bytes: &[u64], steps: &[Step], samples: Option<f64>) -> Growth 
         gained,
     };
 
-    if let Some((rises, trend)) = by_window.iter().find_map(|it| Some((it, it.trend()?))) {
+    if let Some((rises, trend)) = by_window.iter().find_map(|it| Some((it, it.trend(steps)?))) {
         let since_began = bytes[last].saturating_sub(rises.floors[trend.began.saturating_sub(1)]);
         let share = since_began as f64 / bytes[last].max(1) as f64;
         if samples.is_some_and(|samples| samples * share < FEWEST_SAMPLES) {
@@ -196,7 +196,7 @@ pub(crate) fn of(bytes: &[u64], steps: &[Step], samples: Option<f64>) -> Growth 
     }
     let latest = Some(&by_window[0]).filter(|rises| rises.has_just_risen());
     let clearest = by_window.iter().min_by_key(|rises| rises.fall).filter(|it| it.may_rise_again());
-    if let Some(rises) = latest.into_iter().chain(clearest).find(|it| !it.has_levelled_off()) {
+    if let Some(rises) = latest.into_iter().chain(clearest).find(|it| !it.has_levelled_off(steps)) {
         let last_rise = rises.without_lag(rises.steps[rises.steps.len() - 1]);
         return unclear(samples.map_or(Doubt::FewRises(time(last_rise)), |_| Doubt::FewSamples));
     }

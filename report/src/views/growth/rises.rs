@@ -3,6 +3,8 @@
 //! Spikes would hide a leak beneath them. So the bytes are first replaced by their *floor*: the
 //! least of each few steps in a row. The caller tries windows of several lengths.
 
+use stackspy_model::timeline::Step;
+
 /// The fewest rises that show a trend.
 const FEWEST_RISES: usize = 4;
 /// A pause ends a trend only if it takes one part in this many of all steps.
@@ -37,6 +39,15 @@ fn longest_gap(rises: &[usize]) -> usize {
 fn later_half(rises: &[usize]) -> &[usize] {
     let middle = rises[0].midpoint(rises[rises.len() - 1]);
     &rises[rises.partition_point(|&step| step <= middle) - 1..]
+}
+
+/// The step after which the last `count` of those in `first..=end` begin, or an earlier one if they are
+/// shorter than usual. A report cuts the last step short, which must not look like slower growth.
+fn start_of_last(count: usize, first: usize, end: usize, axis: &[Step]) -> usize {
+    let time_since =
+        |step: usize| axis[end].time.end.saturating_sub(axis[step].time.end).as_nanos();
+    let usual_time = time_since(first) * count as u128 / (end - first).max(1) as u128;
+    (first..=end - count).rev().find(|&step| time_since(step) >= usual_time).unwrap_or(first)
 }
 
 impl Rises {
@@ -83,14 +94,15 @@ impl Rises {
     }
 
     /// The trend at the end, if there is one.
-    pub(super) fn trend(&self) -> Option<Trend> {
+    pub(super) fn trend(&self, axis: &[Step]) -> Option<Trend> {
         let recent = self.since_last_pause();
         let end = self.floors.len() - 1;
         let is_steady =
-            |rises: &&[usize]| rises.last().is_some_and(|&last| self.is_steady(rises, last));
+            |rises: &&[usize]| rises.last().is_some_and(|&last| self.is_steady(rises, last, axis));
         // A leak may come in bursts with pauses, or go on slowly after a cache has filled.
         let slower = || {
-            Some(later_half(recent.first().map(|_| recent)?)).filter(|it| self.is_steady(it, end))
+            Some(later_half(recent.first().map(|_| recent)?))
+                .filter(|it| self.is_steady(it, end, axis))
         };
         let rises = [recent, &self.steps].into_iter().find(is_steady).or_else(slower)?;
         let (first, last) = (rises[0], rises[rises.len() - 1]);
@@ -110,25 +122,27 @@ impl Rises {
 
     /// Whether the rises keep their pace up to the step `end`, and may go on. A vector that doubles
     /// does so: its last gap is half of its time, and brings half of its bytes.
-    fn is_steady(&self, rises: &[usize], end: usize) -> bool {
+    fn is_steady(&self, rises: &[usize], end: usize, axis: &[Step]) -> bool {
         if rises.len() < FEWEST_RISES {
             return false;
         }
         let (first, last) = (rises[0], rises[rises.len() - 1]);
         let gain_since =
             |step: usize| u128::from(self.floors[end].saturating_sub(self.floors[step]));
+        let [later_half, last_quarter] = [(end - first).div_ceil(2), (end - first) / 4]
+            .map(|count| start_of_last(count, first, end, axis));
         let is_spread = 5 * longest_gap(rises) <= 3 * (last - first);
         is_spread
-            && 3 * gain_since(first.midpoint(end)) >= gain_since(first)
-            && 8 * gain_since(end - (end - first) / 4) >= gain_since(first)
+            && 3 * gain_since(later_half) >= gain_since(first)
+            && 8 * gain_since(last_quarter) >= gain_since(first)
             && self.is_pause_usual(rises)
     }
 
     /// Whether the floor has slowed to a crawl, as that of a cache that is nearly full does.
-    pub(super) fn has_levelled_off(&self) -> bool {
+    pub(super) fn has_levelled_off(&self, axis: &[Step]) -> bool {
         let last = self.floors.len() - 1;
         let gain_since =
             |step: usize| u128::from(self.floors[last].saturating_sub(self.floors[step]));
-        20 * gain_since(last - last / 4) < u128::from(self.floors[last])
+        20 * gain_since(start_of_last(last / 4, 0, last, axis)) < u128::from(self.floors[last])
     }
 }

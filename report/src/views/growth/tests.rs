@@ -257,3 +257,27 @@ fn a_leak_that_a_slow_exit_frees_is_no_all_clear_and_a_late_spike_is_no_leak() {
         printed(&history.bytes).contains("no site is still growing; 1 up and down")
     });
 }
+
+/// Judges a site by its bytes at each millisecond, in steps of a second and a shorter last one.
+fn judge_until(milliseconds: u64, bytes_at: impl Fn(u64) -> u64) -> Growth {
+    let starts = (0..milliseconds).step_by(1000);
+    let times = Vec::from_iter(starts.map(|start| start..milliseconds.min(start + 1000)));
+    let step = |time: &Range<u64>| Step {
+        time: Duration::from_millis(time.start)..Duration::from_millis(time.end),
+        ..Step::default()
+    };
+    let bytes = Vec::from_iter(times.iter().map(|time| bytes_at(time.end)));
+    of(&bytes, &Vec::from_iter(times.iter().map(step)), None)
+}
+
+#[test]
+fn a_short_last_step_neither_clears_a_leak_nor_accuses_a_cache() {
+    for end in (4001..40_000).step_by(100) {
+        for interval in [1, 50] {
+            let leak = judge_until(end, |time| time / interval);
+            assert!(!is_cleared(&leak) && (is_growing(&leak) || end < 6000), "{leak:?} at {end}");
+        }
+        let cache = judge_until(end, |time| time.min(end / 3));
+        assert!(!is_growing(&cache), "{cache:?} at {end}");
+    }
+}
