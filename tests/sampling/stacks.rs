@@ -195,10 +195,12 @@ fn a_function_without_a_symbol_in_a_library_that_is_gone_is_one_row() {
     let sampler = this_thread().start().unwrap();
     plugin.load_and_call(called_back);
     let profile = sampler.close();
-    let rows = profile.histogram();
-    let unnamed =
-        rows.iter().filter(|row| row.entry().name().starts_with("libstripped_plugin.so+"));
-    assert_eq!(unnamed.count(), 1, "{}", profile.limit(99));
+    // A tick may also meet the library's constructor or destructor, which are other functions.
+    let to_callback = paths(&profile).into_iter().map(|(path, _)| path);
+    let to_callback = to_callback.filter(|path| path.iter().any(|name| name.ends_with("::first")));
+    let unnamed: std::collections::HashSet<String> =
+        to_callback.flatten().filter(|name| name.starts_with("libstripped_plugin.so+")).collect();
+    assert_eq!(unnamed.len(), 1, "{}", profile.limit(99));
 }
 
 #[test]
