@@ -129,11 +129,11 @@ impl Rises {
         let (first, last) = (rises[0], rises[rises.len() - 1]);
         let gain_since =
             |step: usize| u128::from(self.floors[end].saturating_sub(self.floors[step]));
-        let [later_half, last_quarter] = [(end - first).div_ceil(2), (end - first) / 4]
+        let [last_half, last_quarter] = [(end - first).div_ceil(2), (end - first) / 4]
             .map(|count| start_of_last(count, first, end, axis));
         let is_spread = 5 * longest_gap(rises) <= 3 * (last - first);
         is_spread
-            && 3 * gain_since(later_half) >= gain_since(first)
+            && 3 * gain_since(last_half) >= gain_since(first)
             && 8 * gain_since(last_quarter) >= gain_since(first)
             && self.is_pause_usual(rises)
     }
