@@ -3,9 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
 
-use stackspy::Metric;
-
-use crate::support::time::{assert_share, paths, repeat_for};
+use crate::support::time::{assert_share, paths, placed, repeat_for};
 use crate::{MS, first, this_thread};
 
 /// Spends its time in many kinds of libc's code: with jump tables, frames of variable size, calls
@@ -43,15 +41,15 @@ fn calls_libc() {
 #[test]
 fn no_sample_in_libc_loses_its_callers() {
     let sampler = this_thread().period(MS / 5).start().unwrap();
-    repeat_for(1000 * MS, calls_libc);
+    // One tick in the kernel weighs 4 ms or more, which must stay far below the bound.
+    repeat_for(5000 * MS, calls_libc);
     let profile = sampler.close();
     assert_share(&profile, "::calls_libc", 1.0);
     let is_whole = |path: &[String]| path.iter().any(|name| name.ends_with("thread_start"));
-    // Samples are counted, since a single one of the scheduler's ticks weighs as much as twenty others.
-    let mut broken = paths(&profile.clone().metric(Metric::Samples));
+    let mut broken = paths(&profile);
     broken.retain(|(path, _)| !is_whole(path) && path[0] != "[time not sampled]");
     let lost: u64 = broken.iter().map(|(_, weight)| weight).sum();
-    assert!(lost * 200 < profile.total(Metric::Samples), "{broken:?}");
+    assert!(u128::from(lost) * 200 < placed(&profile).as_nanos(), "{broken:?}");
 }
 
 #[test]
