@@ -87,7 +87,9 @@ fn record(job: &mut SampleJob) {
         return count_loss(inbox, source);
     }
     // A slow sample may only have been preempted, so the next one is timed on the costly CPU clock.
-    let cpu_time_before = (last_thread.cost > inbox.period / 2).then(threads::current_cpu_time);
+    let is_cost_wanted = kernel_ticks::EARLY_SAMPLES.are_timed();
+    let cpu_time_before =
+        (last_thread.cost > inbox.period / 2 || is_cost_wanted).then(threads::current_cpu_time);
     // The name is read again now and then, in case the thread has been renamed.
     if last_thread.visits % 64 == 0 {
         last_thread.name = threads::current_name();
@@ -128,6 +130,9 @@ fn record(job: &mut SampleJob) {
         Some(before) => threads::current_cpu_time().saturating_sub(before),
         None => ended.saturating_sub(began),
     };
+    if is_cost_wanted {
+        kernel_ticks::EARLY_SAMPLES.add(cost);
+    }
     let usual_cost = std::mem::replace(&mut last_thread.cost, cost).min(cost);
     if usual_cost > inbox.period / 2 {
         last_thread.rests_until = ended.saturating_add(usual_cost);

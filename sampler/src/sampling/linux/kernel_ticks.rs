@@ -1,13 +1,13 @@
 //! Tells whether a timer may fire on a tick that finds a thread in the kernel. [`note_interruption`]
-//! runs in the signal handler.
+//! and the methods of [`EarlySamples`] run in the signal handler.
 //!
 //! Hazard: if the signal is raised while a system call is about to wait, the call ends in `EINTR`.
 //! Newer kernels raise it only on the way back to user mode, except inside `io_uring_enter`. A tick
 //! in user mode is always safe, but finds no time in the kernel.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::sampling::notes::{Interrupter, Note};
 
@@ -31,6 +31,32 @@ pub(super) fn note_interruption(context: &libc::ucontext_t) {
     }
 }
 
+/// The CPU time of the samples that come before the first search. At a short period they take longer
+/// than the program itself, and would use up the time that it has to make its rings.
+pub(super) struct EarlySamples {
+    are_timed: AtomicBool,
+    cpu_time: AtomicU64,
+}
+
+/// All samplers share this, since the samples of each delay the program.
+pub(super) static EARLY_SAMPLES: EarlySamples = EarlySamples::new();
+
+impl EarlySamples {
+    const fn new() -> Self {
+        Self { are_timed: AtomicBool::new(false), cpu_time: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn are_timed(&self) -> bool {
+        self.are_timed.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn add(&self, cpu_time: u64) {
+        self.cpu_time.fetch_add(cpu_time, Relaxed);
+    }
+}
+
 /// What is known of ticks in the kernel.
 enum Verdict {
     /// The program has not had the time to make its rings.
@@ -48,18 +74,28 @@ pub(super) struct KernelTicks {
     verdict: Verdict,
     /// The CPU time of all that is sampled, when the session began, or else `main`.
     cpu_time_at_start: u64,
+    early_samples: &'static EarlySamples,
+    /// What the early samples had taken by then.
+    sample_time_at_start: u64,
     /// Whether no review has come yet since stackspy's start-up.
     awaits_main: bool,
 }
 
 impl KernelTicks {
-    /// Decides as far as that can be done at a session's start, and gives the reason against.
-    pub(super) fn at_start(is_before_main: bool, cpu_time: u64) -> (Self, Option<Note>) {
-        let mut ticks = Self {
+    fn undecided(awaits_main: bool, cpu_time: u64, early_samples: &'static EarlySamples) -> Self {
+        early_samples.are_timed.store(true, Relaxed);
+        Self {
             verdict: Verdict::Undecided,
             cpu_time_at_start: cpu_time,
-            awaits_main: is_before_main,
-        };
+            early_samples,
+            sample_time_at_start: early_samples.cpu_time.load(Relaxed),
+            awaits_main,
+        }
+    }
+
+    /// Decides as far as that can be done at a session's start, and gives the reason against.
+    pub(super) fn at_start(is_before_main: bool, cpu_time: u64) -> (Self, Option<Note>) {
+        let mut ticks = Self::undecided(is_before_main, cpu_time, &EARLY_SAMPLES);
         let note = match interrupter_of_system() {
             Some(interrupter) => ticks.rule_out(interrupter),
             None if is_before_main => None,
@@ -78,12 +114,14 @@ impl KernelTicks {
 
     /// Searches again if that is due, given the CPU time of all that is sampled.
     pub(super) fn review(&mut self, cpu_time: u64, is_before_main: bool) -> Option<Note> {
+        let sample_time = self.early_samples.cpu_time.load(Relaxed);
         // Unoptimised, our own start-up would use up the time that the program has to make its rings.
         if self.awaits_main {
             self.awaits_main = is_before_main;
-            self.cpu_time_at_start = cpu_time;
+            (self.cpu_time_at_start, self.sample_time_at_start) = (cpu_time, sample_time);
         }
-        let cpu_time = cpu_time.saturating_sub(self.cpu_time_at_start);
+        let in_samples = sample_time - self.sample_time_at_start;
+        let cpu_time = cpu_time.saturating_sub(self.cpu_time_at_start + in_samples);
         let is_due = match self.verdict {
             Verdict::Undecided => cpu_time >= FIRST_SEARCH_AT,
             Verdict::Safe { next_search_at, interruptions } => {
@@ -96,13 +134,18 @@ impl KernelTicks {
 
     fn search(&mut self, cpu_time: u64) -> Option<Note> {
         let next_search_at = cpu_time.max(FIRST_SEARCH_AT).saturating_mul(2);
-        self.verdict = Verdict::Safe { next_search_at, interruptions: INTERRUPTIONS.load(Relaxed) };
+        self.decide(Verdict::Safe { next_search_at, interruptions: INTERRUPTIONS.load(Relaxed) });
         if has_ring() { self.rule_out(Interrupter::IoUring) } else { None }
     }
 
     fn rule_out(&mut self, interrupter: Interrupter) -> Option<Note> {
-        self.verdict = Verdict::Unsafe;
+        self.decide(Verdict::Unsafe);
         Some(Note::NoKernelTime(interrupter))
+    }
+
+    fn decide(&mut self, verdict: Verdict) {
+        self.verdict = verdict;
+        self.early_samples.are_timed.store(false, Relaxed);
     }
 }
 
@@ -160,8 +203,8 @@ mod tests {
 
     #[test]
     fn our_start_up_uses_none_of_the_time_that_a_program_has_for_its_rings() {
-        let mut ticks =
-            KernelTicks { verdict: Verdict::Undecided, cpu_time_at_start: 0, awaits_main: true };
+        static NO_SAMPLES: EarlySamples = EarlySamples::new();
+        let mut ticks = KernelTicks::undecided(true, 0, &NO_SAMPLES);
         let main_began = 4 * FIRST_SEARCH_AT;
         ticks.review(main_began / 2, true);
         ticks.review(main_began, false);
@@ -169,5 +212,19 @@ mod tests {
         assert!(ticks.are_undecided());
         ticks.review(main_began + FIRST_SEARCH_AT, false);
         assert!(ticks.are_safe());
+    }
+
+    #[test]
+    fn our_samples_use_none_of_the_time_that_a_program_has_for_its_rings() {
+        static SAMPLES: EarlySamples = EarlySamples::new();
+        let mut ticks = KernelTicks::undecided(true, 0, &SAMPLES);
+        let (main_began, in_samples) = (4 * FIRST_SEARCH_AT, 3 * FIRST_SEARCH_AT);
+        SAMPLES.add(main_began / 2);
+        ticks.review(main_began, false);
+        SAMPLES.add(in_samples);
+        ticks.review(main_began + in_samples + FIRST_SEARCH_AT - 1, false);
+        assert!(ticks.are_undecided() && SAMPLES.are_timed());
+        ticks.review(main_began + in_samples + FIRST_SEARCH_AT, false);
+        assert!(ticks.are_safe() && !SAMPLES.are_timed());
     }
 }
