@@ -102,15 +102,33 @@ fn wait_within(limit: Duration, command: &mut Command) -> ExitStatus {
 }
 
 /// Asks until there is an answer; `None` if none has come within the limit.
+///
+/// The limit is there to find hangs, so it is in the time of a machine with processors to spare.
 pub fn answer_within<T>(limit: Duration, mut answer: impl FnMut() -> Option<T>) -> Option<T> {
-    let began = Instant::now();
-    while began.elapsed() < limit {
+    let processors = std::thread::available_parallelism().unwrap().get() as u32;
+    let (mut waited, mut last_look) = (Duration::ZERO, Instant::now());
+    while waited < limit {
         if let Some(answer) = answer() {
             return Some(answer);
         }
         std::thread::sleep(Duration::from_millis(5));
+        let step = std::mem::replace(&mut last_look, Instant::now()).elapsed();
+        waited += step * processors / other_runnable_threads().max(processors);
     }
     None
+}
+
+/// How many threads of the whole machine run now or wait to, besides this one.
+#[cfg(target_os = "linux")]
+fn other_runnable_threads() -> u32 {
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap();
+    let runnable: u32 = load.split([' ', '/']).nth(3).unwrap().parse().unwrap();
+    runnable.saturating_sub(1)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn other_runnable_threads() -> u32 {
+    0
 }
 
 /// Waits for a child's end; `None` if it had to be killed.

@@ -61,11 +61,11 @@ fn loads_a_go_library() {
     }
 }
 
-/// Gives a child that hangs an end that shows.
-fn in_child_with_time_limit(body: impl FnOnce()) -> libc::c_int {
+/// If the child hangs, it ends when the test's time limit ends its parent.
+fn in_child_that_ends_with_parent(body: impl FnOnce()) -> libc::c_int {
     common::in_child(|| {
         // SAFETY: The call takes no pointer.
-        unsafe { libc::alarm(20) };
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
         body();
     })
 }
@@ -86,7 +86,7 @@ fn forks_children_that_load_a_library() {
     };
     let has_failed = |_: &u32| {
         plugin(called_back);
-        in_child_with_time_limit(|| with_function(c"plugin", |_| ())) != 0
+        in_child_that_ends_with_parent(|| with_function(c"plugin", |_| ())) != 0
     };
     println!("{} failed", (0..200).filter(has_failed).count());
 }
@@ -107,7 +107,7 @@ fn measures_in_a_child_while_the_loader_is_locked() {
     let holder =
         std::thread::spawn(|| unsafe { libc::dl_iterate_phdr(Some(hold), std::ptr::null_mut()) });
     STEPS.wait();
-    println!("{}", in_child_with_time_limit(measure));
+    println!("{}", in_child_that_ends_with_parent(measure));
     STEPS.wait();
     holder.join().unwrap();
 }
